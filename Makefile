@@ -1,0 +1,23 @@
+PYTHON ?= python3
+# DVC's stages call `python`, so the environment has to come first on the path.
+RUN = PATH="$(CURDIR)/.venv/bin:$$PATH"
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	@git rev-parse --git-dir >/dev/null 2>&1 || $(RUN) dvc config --local core.no_scm true
+	$(RUN) dvc repro
+	$(RUN) stream-store emit demo --seed 0 --root data
+
+test: .venv/.installed
+	$(RUN) pytest
+
+lint: .venv/.installed
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[pipeline,dev]"
+	touch $@

@@ -1,0 +1,29 @@
+"""Progress bars and notes, on standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+
+@contextmanager
+def progress(
+    title: str, total: int | None, unit: str, done: int = 0
+) -> Iterator[Callable[[int], object]]:
+    """Shows rate and time left; yields the function that advances the bar."""
+    # A log file gets a line now and then, not ten a second.
+    interval = 0.1 if sys.stderr.isatty() else 10
+    with tqdm(
+        desc=title,
+        total=total,
+        initial=done,
+        unit=unit,
+        unit_scale=unit == "B",
+        mininterval=interval,
+    ) as bar:
+        yield bar.update
+
+
+def note(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)

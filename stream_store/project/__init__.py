@@ -1,0 +1,1 @@
+"""A DVC project: its parameters, its plan and its template."""

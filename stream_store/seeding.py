@@ -1,0 +1,54 @@
+"""Randomness that a seed fixes for good.
+
+numpy may change what its `Generator` methods draw, but not Philox's raw bits, so everything here
+is built on those bits and on SHA-256. Any change to this file changes every published stream.
+"""
+
+import hashlib
+import json
+
+import numpy as np
+from numpy.typing import NDArray
+
+ORDER_VERSION = 1
+
+Key = tuple[int | str, ...]
+Indices = NDArray[np.int64]
+
+
+def digest(value: object) -> str:
+    """SHA-256 of a value's canonical JSON."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def integer(key: Key, bits: int) -> int:
+    """A uniform integer of that many bits."""
+    return int(digest([ORDER_VERSION, *key]), 16) >> (256 - bits)
+
+
+def permutation(key: Key, size: int) -> Indices:
+    """A uniform permutation of `range(size)`."""
+    draws = np.random.Philox(key=integer(key, 128)).random_raw(size)
+    # With its position in the low bits every draw is unique, so any sort gives one answer, and a
+    # plain sort is several times faster than an argsort.
+    low_bits = np.uint64((1 << size.bit_length()) - 1)
+    draws &= ~low_bits
+    draws |= np.arange(size, dtype=np.uint64)
+    draws.sort()
+    draws &= low_bits
+    return draws.view(np.int64)
+
+
+def failures_before_success(key: Key, probability: float) -> int:
+    """A geometric draw. It only multiplies, because logarithms differ between platforms."""
+    uniform = (integer(key, 52) + 1) / 2**52
+    powers = [1.0 - probability]
+    while powers[-1] >= uniform:
+        powers.append(powers[-1] * powers[-1])
+    failures, survival = 0, 1.0
+    for bit in reversed(range(len(powers))):
+        if survival * powers[bit] >= uniform:
+            survival *= powers[bit]
+            failures += 1 << bit
+    return failures

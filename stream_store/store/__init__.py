@@ -1,0 +1,1 @@
+"""Feature sets on disk: layout, manifest, reader and writer."""

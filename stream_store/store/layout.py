@@ -1,0 +1,28 @@
+"""Where things lie under a store's root."""
+
+import re
+from pathlib import Path
+
+from stream_store.errors import StreamStoreError
+
+SPLITS = ("train", "test")
+METADATA = "zarr.json"
+
+
+def feature_set_path(root: Path, name: str) -> Path:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise StreamStoreError(
+            f"{name!r} cannot name a feature set. Use up to 100 letters, digits, '_', '-' and '.', "
+            "starting with a letter or digit."
+        )
+    return root / "features" / f"{name}.zarr"
+
+
+def feature_set_names(root: Path) -> list[str]:
+    folders = (root / "features").glob("[!.]*.zarr")
+    return sorted(folder.stem for folder in folders if folder.is_dir())
+
+
+def shard_name(index: int, row_dimensions: int) -> str:
+    """Zarr's key for a chunk that spans whole rows."""
+    return f"c.{index}" + ".0" * row_dimensions

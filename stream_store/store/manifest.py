@@ -1,0 +1,96 @@
+"""The record of what a feature set holds, kept in its Zarr group's attributes."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from stream_store.errors import CorruptStoreError, StreamStoreError
+from stream_store.files import write_json
+from stream_store.seeding import digest
+from stream_store.store.layout import METADATA
+
+FORMAT = 1
+ATTRIBUTE = "stream_store"
+REMEDY = "Restore the set (`dvc checkout --force` or `dvc pull`), or build it again."
+
+
+@dataclass(frozen=True)
+class ArrayRecord:
+    dtype: str
+    shape: list[int]
+    shard_rows: int
+    shard_hashes: list[str]
+    metadata_hash: str
+    content_hash: str  # of the rows alone, however they are sharded
+
+    @property
+    def row_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize * math.prod(self.shape[1:])
+
+    @property
+    def shard_bytes(self) -> int:
+        return self.shard_rows * self.row_bytes
+
+
+@dataclass(frozen=True)
+class Manifest:
+    modality: str
+    class_names: dict[int, str]
+    domain_names: dict[int, str]
+    provenance: dict[str, Any]
+    splits: dict[str, dict[str, ArrayRecord]]
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the rows, not their origin or sharding."""
+        return digest(
+            {
+                f"{split}/{name}": [record.dtype, record.shape, record.content_hash]
+                for split, arrays in self.splits.items()
+                for name, record in arrays.items()
+            }
+        )
+
+    def write(self, folder: Path) -> None:
+        # JSON turns integer keys into text, which changes how they sort.
+        body = json.loads(json.dumps({"format": FORMAT, **asdict(self)}))
+        attributes = {ATTRIBUTE: body | {"checksum": digest(body)}}
+        write_json(
+            folder / METADATA, {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / METADATA
+        try:
+            body = json.loads(path.read_bytes())["attributes"][ATTRIBUTE]
+            if body["format"] > FORMAT:
+                raise StreamStoreError(
+                    f"{folder} has format {body['format']}, and this release reads up to "
+                    f"{FORMAT}. Upgrade stream-store."
+                )
+            intact = body.pop("checksum") == digest(body)
+        except FileNotFoundError:
+            raise CorruptStoreError(f"the manifest {path} is missing. {REMEDY}") from None
+        except (ValueError, KeyError, TypeError):
+            intact = False
+        if not intact:
+            raise CorruptStoreError(f"the manifest in {path} is damaged or altered. {REMEDY}")
+        return cls(
+            modality=body["modality"],
+            class_names=_by_number(body["class_names"]),
+            domain_names=_by_number(body["domain_names"]),
+            provenance=body["provenance"],
+            splits={
+                split: {name: ArrayRecord(**record) for name, record in arrays.items()}
+                for split, arrays in body["splits"].items()
+            },
+        )
+
+
+def _by_number(names: dict[str, str]) -> dict[int, str]:
+    return dict(sorted((int(number), name) for number, name in names.items()))

@@ -1,0 +1,1 @@
+"""Task streams: small descriptions from which every batch follows."""

@@ -1,0 +1,53 @@
+# Choose what to build in params.yaml. The `plan` stage turns that choice into pipeline/plan.yaml:
+# the lists that the stages below loop over, and the settings that each one tracks.
+vars:
+  - root: data
+  - pipeline/plan.yaml
+
+stages:
+  plan:
+    cmd: python pipeline/plan.py ${root}
+    params:
+      - params.yaml:
+    outs:
+      - pipeline/plan.yaml: {cache: false, persist: true}
+
+  # DVC reads the lists before `plan` runs. When they have just grown, this runs the new stages.
+  catch-up:
+    cmd: python pipeline/catch_up.py ${root}
+    params:
+      - pipeline/plan.yaml: [plan.added]
+    outs:
+      - ${root}/.caught-up
+
+  download:
+    foreach: ${plan.each.download}
+    do:
+      cmd: python pipeline/download.py ${root} ${key}
+      params:
+        - pipeline/plan.yaml: ["plan.download.${key}"]
+      outs:
+        - ${root}/raw/${key}.json
+
+  extract:
+    foreach: ${plan.each.extract}
+    do:
+      cmd: python pipeline/extract.py ${root} ${key}
+      deps:
+        - ${root}/raw/${item}.json
+      params:
+        - pipeline/plan.yaml: ["plan.extract.${key}"]
+      outs:
+        - ${root}/features/${key}.zarr
+      metrics:
+        - ${root}/metrics/${key}.json
+
+  sequences:
+    cmd: python pipeline/sequences.py ${root}
+    deps:
+      - ${root}/.caught-up
+      - ${root}/features
+    params:
+      - pipeline/plan.yaml: [plan.sequences]
+    outs:
+      - ${root}/streams

@@ -1,0 +1,97 @@
+"""Commands that say what is stored and whether it is intact."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from stream_store.api import Store
+from stream_store.commands.common import (
+    Json,
+    Root,
+    print_json,
+    print_summaries,
+    print_table,
+    summary,
+)
+from stream_store.errors import CorruptStoreError, StreamStoreError
+from stream_store.store.manifest import REMEDY
+
+NAMES_SHOWN = 20
+
+
+def list_sets(root: Root = None, as_json: Json = False) -> None:
+    """List the stored feature sets."""
+    store = Store(root)
+    summaries, failures = [], []
+    for name in store:
+        try:
+            summaries.append(summary(store[name]))
+        except StreamStoreError as error:
+            failures.append(str(error))
+    if as_json:
+        print_json(summaries)
+    elif summaries:
+        print_summaries(summaries)
+    if failures:
+        raise StreamStoreError("\n".join(failures))
+    if not summaries:
+        typer.echo(f"{store.root} has no feature sets. `dvc repro` builds them.", err=True)
+
+
+def show(
+    name: Annotated[str, typer.Argument(help="A feature set.")],
+    root: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Show a feature set's rows, classes and provenance."""
+    features = Store(root)[name]
+    details: dict[str, Any] = summary(features) | {
+        "path": str(features.path),
+        "fingerprint": features.fingerprint,
+        "class_names": features.class_names,
+        "domain_names": features.domain_names,
+        **features.provenance,
+    }
+    if as_json:
+        print_json(details)
+        return
+    for key in ("class_names", "domain_names"):
+        names = [f"{number}={text}" for number, text in details[key].items()]
+        more = [f"and {len(names) - NAMES_SHOWN} more"] if len(names) > NAMES_SHOWN else []
+        details[key] = names[:NAMES_SHOWN] + more
+    print_table(("", ""), _flattened(details))
+
+
+def _flattened(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in details.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value not in (None, []):
+            yield prefix + key, ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def verify(
+    names: Annotated[list[str] | None, typer.Argument(help="[default: every set]")] = None,
+    root: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Hash every stored file. Exits with 1 if any is damaged."""
+    store = Store(root)
+    problems = {}
+    for name in names or store:
+        try:
+            problems[name] = store[name].verify()
+        except CorruptStoreError as error:
+            problems[name] = [str(error).removesuffix(f". {REMEDY}")]
+    if not problems:
+        raise StreamStoreError(f"{store.root} has no feature sets to verify. Check --root.")
+    if as_json:
+        print_json(
+            [{"name": n, "ok": not found, "problems": found} for n, found in problems.items()]
+        )
+    else:
+        rows = [(name, line) for name, found in problems.items() for line in found or ["ok"]]
+        print_table(("name", "state"), rows)
+    if damaged := [name for name, found in problems.items() if found]:
+        raise CorruptStoreError(f"damaged: {', '.join(damaged)}. {REMEDY}")

@@ -1,0 +1,1 @@
+"""From source files to feature sets. Needs the `pipeline` extra."""

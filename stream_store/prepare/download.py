@@ -1,0 +1,104 @@
+"""Downloads one file. It takes its final name only once its checksum is right."""
+
+import hashlib
+import time
+from pathlib import Path
+
+import requests
+from filelock import FileLock
+
+from stream_store.errors import StreamStoreError
+from stream_store.prepare.sources.base import RemoteFile
+from stream_store.progress import note, progress
+
+ATTEMPTS = 3  # in a row that bring the file no further, for each URL
+PAUSE_SECONDS = 1.0
+TIMEOUT_SECONDS = 60
+
+
+class _Refused(Exception):
+    """Trying this URL again would not help."""
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def download(file: RemoteFile, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.part")
+    failures = []
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        if target.exists():  # another process got there first
+            return
+        for url in file.urls:
+            try:
+                _from_url(url, file, partial)
+            except _Refused as failure:
+                note(f"{url}: {failure}")
+                failures.append(f"\n  {url}: {failure}")
+            else:
+                partial.replace(target)
+                return
+    raise StreamStoreError(
+        f"could not download {file.name}:{''.join(failures)}\n"
+        f"Fetch it by hand, save it as {target}, and run this again."
+    )
+
+
+def _from_url(url: str, file: RemoteFile, partial: Path) -> None:
+    while True:
+        resumed = _size(partial) > 0
+        _transfer_with_retries(url, partial)
+        found = sha256_of(partial)
+        if found == file.sha256:
+            return
+        partial.unlink()
+        if not resumed:  # otherwise the fault may lie in the bytes that were here before
+            raise _Refused(f"wrong checksum: sha256 is {found}, not {file.sha256}")
+
+
+def _transfer_with_retries(url: str, partial: Path) -> None:
+    stalled, furthest = 0, _size(partial)
+    while True:
+        try:
+            return _transfer(url, partial)
+        except requests.RequestException as error:
+            stalled = 0 if _size(partial) > furthest else stalled + 1
+            furthest = max(furthest, _size(partial))
+            if stalled == ATTEMPTS:
+                cause = error if isinstance(error, requests.HTTPError) else type(error).__name__
+                raise _Refused(f"gave up after {ATTEMPTS} tries ({cause})") from None
+            time.sleep(PAUSE_SECONDS * 2**stalled)
+
+
+def _transfer(url: str, partial: Path) -> None:
+    have = _size(partial)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        status = response.status_code
+        if status == 416 and have:
+            return  # nothing is left to fetch; the checksum decides
+        if 400 <= status < 500 and status not in (408, 429):
+            raise _Refused(f"HTTP {status} {response.reason}")
+        response.raise_for_status()
+        if response.headers.get("Content-Type", "").startswith("text/html"):
+            raise _Refused("it sent a web page, not the file")
+        if status != 206:
+            have = 0
+        length = response.headers.get("Content-Length")
+        total = have + int(length) if length else None
+        # Some hosts label .gz files as gzip-encoded; the checksum is of the bytes as sent.
+        response.raw.headers.pop("Content-Encoding", None)
+        with (
+            partial.open("ab" if have else "wb") as output,
+            progress(partial.stem, total, "B", done=have) as advance,
+        ):
+            for chunk in response.iter_content(1 << 16):
+                output.write(chunk)
+                advance(len(chunk))
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

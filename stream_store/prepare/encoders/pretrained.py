@@ -1,0 +1,103 @@
+"""Loads pretrained weights onto a device, and records exactly which they were."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from xxhash import xxh3_128
+
+from stream_store.errors import StreamStoreError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    device = torch.device(name)
+    present = {
+        "cpu": 1,
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+    }
+    if (device.index or 0) >= present[device.type]:
+        raise StreamStoreError(f"this machine has no device {name!r}. Use 'auto' or 'cpu'.")
+    return device
+
+
+@contextmanager
+def exact_inference() -> Iterator[None]:
+    """By default CUDA rounds convolutions to TF32, which float32 features must not be."""
+    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+class Pretrained:
+    """A model on the Hugging Face Hub or in a folder. Its own code is never run."""
+
+    def __init__(self, model: str, revision: str | None, device: torch.device) -> None:
+        from huggingface_hub import hf_hub_download
+
+        self.model = model
+        self.device = device
+        self.revision: str | None = None
+        if not Path(model).is_dir():
+            with self._loading():
+                # The cache names a snapshot's folder after its commit.
+                self.revision = Path(
+                    hf_hub_download(model, "config.json", revision=revision)
+                ).parent.name
+        self.facts: dict[str, Any] = {
+            "model": model,
+            "revision": self.revision,
+            "device": device.type,
+        }
+
+    def from_transformers(self, auto_class: Any, **options: Any) -> Any:
+        import transformers
+
+        transformers.logging.set_verbosity_error()  # it reports the heads that we leave out
+        transformers.logging.disable_progress_bar()
+        with self._loading():
+            return auto_class.from_pretrained(
+                self.model, revision=self.revision, trust_remote_code=False, **options
+            )
+
+    def backbone(self, auto_class: Any) -> Any:
+        model, report = self.from_transformers(
+            auto_class, dtype=torch.float32, output_loading_info=True
+        )
+        absent = set(report["missing_keys"])
+        if needed := sorted(key for key in absent if not key.startswith("pooler.")):
+            raise StreamStoreError(f"{self.model} has no weights for {needed[0]}.")
+        return self.frozen(model, skip=absent)
+
+    def from_timm(self, **options: Any) -> Any:
+        import timm
+
+        place = (
+            f"hf-hub:{self.model}@{self.revision}" if self.revision else f"local-dir:{self.model}"
+        )
+        with self._loading():
+            return timm.create_model(place, pretrained=True, **options)
+
+    def frozen(self, module: torch.nn.Module, skip: set[str] | None = None) -> Any:
+        weights = xxh3_128()
+        for key, tensor in sorted(module.state_dict().items()):
+            if key not in (skip or ()):
+                weights.update(tensor.numpy().tobytes())
+        self.facts["weights_hash"] = weights.hexdigest()
+        return module.eval().requires_grad_(False).to(self.device)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the Hub, transformers and timm share no narrower base
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise StreamStoreError(
+                f"cannot load the model {self.model}: {reason}\nCheck its name and the connection, "
+                "or name another model or a local folder (--model, or `model` in params.yaml)."
+            ) from error

@@ -1,0 +1,79 @@
+"""DomainNet's Real and Sketch domains: the cleaned lists, read straight from the zip."""
+
+import functools
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from stream_store.errors import StreamStoreError
+from stream_store.prepare.sources.base import Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.images import decode
+
+_LINE = re.compile(r"([^/]+/([^/]+)/.+?)\s+(\d+)")
+
+
+def _read(domain: str, files: dict[str, Path]) -> Dataset:
+    archive = zipfile.ZipFile(files[f"{domain}.zip"])
+    members = set(archive.namelist())
+    class_names: dict[int, str] = {}
+
+    def split_rows(split: str) -> Rows:
+        listing = files[f"{domain}_{split}.txt"]
+        paths, labels = [], []
+        for number, line in enumerate(listing.read_text("utf-8-sig").splitlines(), 1):
+            if not line.strip():
+                continue
+            where = f"{listing}, line {number}"
+            if not (match := _LINE.fullmatch(line.strip())):
+                raise StreamStoreError(f"{where}: expected '<domain>/<class>/<file> <label>'.")
+            # Only the list knows the labels: they follow no sorting of the class names.
+            path, name, label = match[1], match[2], int(match[3])
+            if path not in members:
+                raise StreamStoreError(f"{where}: {archive.filename} has no {path}.")
+            if class_names.setdefault(label, name) != name:
+                raise StreamStoreError(f"{where}: label {label} is already {class_names[label]}.")
+            paths.append(path)
+            labels.append(label)
+        return Rows.of(labels, lambda row: _image(archive, paths[row]))
+
+    return Dataset(split_rows("train"), split_rows("test"), class_names)
+
+
+def _image(archive: zipfile.ZipFile, path: str) -> Any:
+    try:
+        return decode(archive.read(path), f"{path} in {archive.filename}")
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise StreamStoreError(f"cannot read {path} in {archive.filename}: {error}") from None
+
+
+def _source(domain: str, images: str, train: str, test: str) -> Source:
+    return Source(
+        modality="vision",
+        credit="Peng et al. (2019), Moment Matching for Multi-Source Domain Adaptation",
+        read=functools.partial(_read, domain),
+        files=hosted(
+            ("https://csr.bu.edu/ftp/visda/2019/multi-source/",),
+            {
+                f"domainnet/txt/{domain}_train.txt": train,
+                f"domainnet/txt/{domain}_test.txt": test,
+                f"{domain}.zip": images,
+            },
+        ),
+        folder="domainnet",
+    )
+
+
+REAL = _source(
+    "real",
+    images="d7fe010b430c5b510f85d657d38c4a1924822695fabea4fef57bd00dba251d63",
+    train="19d483256d24aef19e581b65eda8333fd918aef3eb733fe499ff384120e3a289",
+    test="2b3f75bcde309aeb5931292084b2162e936b5f189e3bb1ad716f0f74c460864c",
+)
+SKETCH = _source(
+    "sketch",
+    images="23a7dbae7016b343e934399beaa8a68728fb5e570ebe2c71df9b75cf91c499fc",
+    train="72f4bc6afa5702a1ccba800d0053c1427de87439dfaf246dbc9a2e71abfec54f",
+    test="3fb48fca18c507c4321f007c3f62b308ec232ff6928cbfe2af64e76ec366e840",
+)

@@ -1,0 +1,41 @@
+"""IMDb reviews, labelled by the rating in each file's name."""
+
+import re
+import tarfile
+from pathlib import Path
+
+from stream_store.prepare.sources.base import Dataset, Rows, Source, hosted
+
+RATINGS = (1, 2, 3, 4, 7, 8, 9, 10)
+_ARCHIVE = "aclImdb_v1.tar.gz"
+_REVIEW = re.compile(r"(?:\./)?aclImdb/(train|test)/(neg|pos)/(\d+)_(\d+)\.txt")
+
+
+def _read(files: dict[str, Path]) -> Dataset:
+    reviews: dict[str, list[tuple[str, int, int, str]]] = {"train": [], "test": []}
+    with tarfile.open(files[_ARCHIVE]) as archive:
+        for member in archive:
+            match = _REVIEW.fullmatch(member.name)
+            if match and member.isfile() and (content := archive.extractfile(member)):
+                split, polarity, number, rating = match.groups()
+                if int(rating) not in RATINGS:
+                    raise ValueError(f"{member.name} has a rating other than 1-4 or 7-10")
+                label = RATINGS.index(int(rating))
+                reviews[split].append((polarity, int(number), label, content.read().decode()))
+
+    def split_rows(split: str) -> Rows:
+        ordered = sorted(reviews[split])  # not the archive's order, which repacking changes
+        return Rows.of((review[2] for review in ordered), lambda row: ordered[row][3])
+
+    return Dataset(split_rows("train"), split_rows("test"), dict(enumerate(map(str, RATINGS))))
+
+
+SOURCE = Source(
+    modality="text",
+    credit="Maas et al. (2011), Learning Word Vectors for Sentiment Analysis",
+    read=_read,
+    files=hosted(
+        ("https://ai.stanford.edu/~amaas/data/sentiment/",),
+        {_ARCHIVE: "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"},
+    ),
+)

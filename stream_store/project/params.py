@@ -1,0 +1,110 @@
+"""`params.yaml`, validated."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from stream_store.errors import StreamStoreError, unknown
+from stream_store.prepare.settings import DEFAULT_MODELS, DatasetSettings, EncoderSettings
+from stream_store.prepare.sources import SOURCES
+from stream_store.streams.recipe import Recipe
+from stream_store.validation import Count, OneOrMore, Settings, read_yaml
+
+
+def _plain(name: str) -> str:
+    """Names become DVC stage names, parameter paths, file names and shell words."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
+        raise ValueError("a name takes up to 48 letters, digits, '-' and '_'.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_plain)]
+
+
+class Params(Settings):
+    streams: Annotated[tuple[str, ...], OneOrMore] = ()
+    seeds: Annotated[tuple[Count, ...], OneOrMore] = (0,)
+    device: str = "auto"
+    mirror: str | None = None
+    recipes: dict[Name, Recipe] = Field(default_factory=dict)
+    datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
+    encoders: dict[Name, EncoderSettings] = Field(default_factory=dict)
+    custom: Any = None  # the user's own stages keep their parameters here
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_yaml(path), str(path))
+
+    @classmethod
+    def beside(cls, root: Path) -> Self:
+        """The parameters of the project that holds this store, or else the defaults."""
+        path = root.parent / "params.yaml"
+        given = read_yaml(path) if path.is_file() else {}
+        ours = "streams" in given or "recipes" in given  # it may be another DVC project's
+        return cls.parse(given if ours else {}, str(path))
+
+    @field_validator("recipes", "datasets", mode="before")
+    @classmethod
+    def _empty_section(cls, given: object) -> object:
+        return {} if given is None else given
+
+    @field_validator("encoders", mode="before")
+    @classmethod
+    def _kind_from_name(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        filled = {}
+        for name, settings in given.items():
+            if isinstance(settings, dict | None) and "kind" not in (settings or {}):
+                if name not in DEFAULT_MODELS:
+                    choices = unknown("encoder", name, DEFAULT_MODELS)
+                    raise ValueError(f"{choices} An encoder of your own needs a `kind`.")
+                settings = {"kind": name, **(settings or {})}
+            filled[name] = settings
+        return filled
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name.lower()):
+            raise ValueError(unknown("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"]))
+        return name.lower()
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for stream in self.streams:
+            if stream not in self.recipes:
+                raise ValueError(f"streams: {unknown('stream', stream, self.recipes)}")
+        for name, dataset in self.datasets.items():
+            if name not in SOURCES and not dataset.source:
+                choices = unknown("dataset", name, SOURCES)
+                raise ValueError(f"datasets: {choices} A dataset of your own needs a `source`.")
+        return self
+
+    @property
+    def dataset_names(self) -> list[str]:
+        return list(SOURCES | self.datasets)
+
+    @property
+    def encoder_names(self) -> list[str]:
+        return list(DEFAULT_MODELS | self.encoders)
+
+    def dataset(self, name: str) -> DatasetSettings:
+        if name not in self.dataset_names:
+            raise StreamStoreError(unknown("dataset", name, self.dataset_names))
+        return self.datasets.get(name, DatasetSettings())
+
+    def encoder(self, name: str) -> EncoderSettings:
+        if name not in self.encoder_names:
+            raise StreamStoreError(unknown("encoder", name, self.encoder_names))
+        return self.encoders.get(name) or EncoderSettings.parse({"kind": name}, name)
+
+    def parts(self, feature_set: str) -> tuple[str, str] | None:
+        """The dataset and encoder that a name such as `mnist-pixels` stands for."""
+        for encoder in sorted(self.encoder_names, key=len, reverse=True):
+            dataset = feature_set.removesuffix(f"-{encoder}")
+            if dataset != feature_set and dataset in self.dataset_names:
+                return dataset, encoder
+        return None

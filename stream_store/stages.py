@@ -41,7 +41,8 @@ def plan(root: Path) -> None:
 
 def catch_up(root: Path) -> None:
     if added := read_plan()["added"]:
-        run_dvc(Path(), "repro", *added)
+        # Alone, since this stage holds a lock on what lies upstream of them.
+        run_dvc(Path(), "repro", "--single-item", *added)
     write_json(root / ".caught-up", added)
 
 

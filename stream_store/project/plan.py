@@ -35,10 +35,9 @@ def read_plan() -> dict[str, Any]:
 def update_plan(root: Path, params: Params) -> None:
     old = read_plan() if PLAN.exists() else {}
     wanted = _wanted(root, params)
-    plan: dict[str, Any] = {"added": [], "each": {}}
+    plan: dict[str, Any] = {"added": _added(wanted, old.get("each", {})), "each": {}}
     for group, stages in wanted.items():
         running = old.get("each", {}).get(group, {})
-        plan["added"] += [f"{group}@{key}" for key in stages if key not in running]
         plan["each"][group] = {key: stages[key]["name"] for key in stages}
         plan[group] = stages | {
             key: old[group][key] if _is_built(root, group, key, old) else None
@@ -54,6 +53,13 @@ def update_plan(root: Path, params: Params) -> None:
     writer.representer.ignore_aliases = lambda _: True
     writer.dump({"plan": plan}, text)
     write_text(PLAN, _HEADER + text.getvalue())
+
+
+def _added(wanted: Stages, running: Stages) -> list[str]:
+    """The new extractions, each after the stages that it needs."""
+    new = {k: v for k, v in wanted["extract"].items() if k not in running.get("extract", {})}
+    stages = [f"download@{settings['name']}" for settings in new.values()]
+    return [*dict.fromkeys(stages), *(f"extract@{name}" for name in new)]
 
 
 def _wanted(root: Path, params: Params) -> Stages:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from stream_store.errors import StreamStoreError, require_pipeline
 from stream_store.files import write_text
+from stream_store.progress import note
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the files inside the package; a checkout has them beside it.
 TEMPLATE = _PACKAGE / "_template" if (_PACKAGE / "_template").is_dir() else _PACKAGE.parent
 
 _DVC_CONFIG = {
-    "cache.type": "reflink,hardlink,copy",  # links, so that features are on disk once
+    # Keeps features on disk once. With reflink in the list, DVC takes a plain copy for a link.
+    "cache.type": "hardlink,copy",
     "core.analytics": "false",
     "core.check_update": "false",
 }
@@ -62,6 +64,8 @@ def _start_dvc(folder: Path) -> None:
         run_dvc(folder, "init", "--quiet", *flags)
         for key, value in _DVC_CONFIG.items():
             run_dvc(folder, "config", key, value)
+    else:
+        note("DVC's settings were kept. `dvc config cache.type hardlink,copy` halves disk use.")
     ignore = folder / ".dvcignore"
     ignored = ignore.read_text("utf-8") if ignore.exists() else ""
     if ".staging/" not in ignored.split():

@@ -1,0 +1,66 @@
+import os
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from stream_store import Store
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+MIRROR = os.environ.get("STREAM_STORE_MIRROR")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """No test inherits the caller's store or mirror, or downloads from a dataset host."""
+    monkeypatch.delenv("STREAM_STORE_ROOT", raising=False)
+    monkeypatch.delenv("STREAM_STORE_MIRROR", raising=False)
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host in dataset_hosts():
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+def dataset_hosts():
+    from urllib.parse import urlsplit
+
+    from stream_store.prepare.sources import SOURCES
+
+    urls = [url for source in SOURCES.values() for file in source.files for url in file.urls]
+    return {urlsplit(url).hostname for url in urls} - {"127.0.0.1"}
+
+
+@pytest.fixture(scope="session")
+def mirror():
+    if not MIRROR:
+        pytest.skip("set STREAM_STORE_MIRROR to test on real files")
+    return Path(MIRROR).resolve()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "data")
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 1024)
+
+
+@pytest.fixture
+def three_sets(store):
+    """Two vision sets and a text set. Every label is unique, so it identifies its row."""
+    for number, (name, modality) in enumerate([("a", "vision"), ("b", "vision"), ("c", "text")]):
+        rows = 100 + 10 * number
+        x = np.arange(rows * 24).reshape(rows, 24) + 1 + 10_000 * number
+        y = np.arange(rows) + 1000 * number
+        store.add(name, train=(x[:-30], y[:-30]), test=(x[-30:], y[-30:]), modality=modality)
+    return store

@@ -1,0 +1,144 @@
+"""Real `dvc repro` runs, on encoders that are quick."""
+
+import json
+import re
+import shutil
+import site
+import sys
+import sysconfig
+import venv
+
+import numpy as np
+import pytest
+from helpers import REPOSITORY, command, command_error, edit_params, run, write_mnist
+
+from stream_store import Store
+
+QUICK = {
+    "streams": ["quick"],
+    "recipes": {"quick": {"features": ["digits-pixels", "mnist-pixels"]}},
+    "datasets": {"mnist": {"unofficial": True}},
+    "mirror": "../mirror",
+}
+
+
+def repro(project, **changes):
+    """The stages that ran, apart from the planning ones."""
+    if changes:
+        edit_params(project, **changes)
+    output = run(project, "dvc", "repro")
+    return set(re.findall(r"Running stage '(.+)'", output)) - {"plan", "catch-up"}
+
+
+def git(folder, *arguments):
+    run(folder, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments)
+
+
+@pytest.fixture
+def project(tmp_path):
+    write_mnist(tmp_path / "mirror/mnist")
+    folder = tmp_path / "project"
+    folder.mkdir()
+    git(folder, "init")
+    assert command("init", folder).exit_code == 0
+    edit_params(folder, **QUICK)
+    return folder
+
+
+def test_only_what_changed_is_built_again(project):
+    store = Store(project / "data")
+    assert {"extract@digits-pixels", "extract@mnist-pixels", "sequences"} <= repro(project)
+    assert list(store) == ["digits-pixels", "mnist-pixels"]
+    assert sorted(path.stem for path in (store.root / "raw").iterdir()) == ["digits", "mnist"]
+    metrics = json.loads(run(project, "dvc", "metrics", "show", "--json"))[""]["data"]
+    assert metrics["data/metrics/mnist-pixels.json"]["data"]["rows"] == 80
+    assert len(metrics) == 2
+    assert "Running" not in run(project, "dvc", "repro")
+
+    assert repro(project, seeds=[1, 2]) == {"sequences"}
+    saved = store.load(store.root / "streams/quick/seed-2.json")
+    assert saved.fingerprint == store.stream("quick", seed=2).fingerprint
+    assert repro(project, custom={"learner": "er"}) == set()
+    changed = repro(project, datasets={"digits": {"limit": 30}})
+    assert changed == {"extract@digits-pixels", "sequences"}
+
+    # Leaving a stream keeps its features, and coming back extracts nothing.
+    assert repro(project, streams=["pmnist"]) == {"sequences"}
+    assert len(store["digits-pixels"].train) == 30
+    assert "Running" not in run(project, "dvc", "repro")
+    assert not any(stage.startswith("extract") for stage in repro(project, streams=["quick"]))
+
+    edit_params(project, sedes=[1])
+    output = run(project, "dvc", "repro", ok=False)
+    assert "unknown parameter 'sedes'" in output
+    assert "Traceback" not in output
+    assert store["mnist-pixels"].verify() == []
+
+
+def test_changing_an_encoder_redoes_only_its_stages(project):
+    conv1 = {"conv1": {"model": "timm/resnet18.a1_in1k"}}
+    recipes = {"maps": {"features": ["mnist-conv1"]}}
+    repro(project, streams=["pmnist", "maps"], recipes=recipes, encoders=conv1)
+    changed = repro(project, encoders={"conv1": conv1["conv1"] | {"revision": "main"}})
+    assert changed - {"sequences"} == {"extract@mnist-conv1"}
+
+
+def test_a_stream_that_failed_can_be_left_and_chosen_again(project, tmp_path):
+    edit_params(project, streams=["pmnist"], datasets={"mnist": {"unofficial": False}})
+    assert "fails the official checksum" in run(project, "dvc", "repro", ok=False)
+    repro(project, streams=["plain"], recipes={"plain": {"features": ["digits-pixels"]}})
+    assert list(Store(project / "data")) == ["digits-pixels"]
+    repro(project, streams=["pmnist"], datasets={"mnist": {"unofficial": True}})
+    assert len(Store(project / "data").stream("pmnist")[0].train) == 40
+
+
+def test_features_are_on_disk_once_and_reach_a_second_clone(project, tmp_path):
+    repro(project)
+    shard = project / "data/features/mnist-pixels.zarr/train/x/c.0.0"
+    assert any(shard.samefile(path) for path in (project / ".dvc/cache").rglob("*"))
+
+    run(project, "dvc", "remote", "add", "--default", "shelf", tmp_path / "remote")
+    run(project, "dvc", "push")
+    git(project, "add", "--all")
+    git(project, "commit", "--message", "Build")
+    clone = tmp_path / "clone"
+    git(tmp_path, "clone", project, clone)
+    assert list(Store(clone / "data")) == []
+    shutil.rmtree(tmp_path / "mirror")
+    run(clone, "dvc", "pull")
+    here, there = (Store(folder / "data").stream("quick") for folder in (project, clone))
+    assert there.fingerprint == here.fingerprint
+    np.testing.assert_array_equal(next(there.batches(8))[0], next(here.batches(8))[0])
+    assert "Running" not in run(clone, "dvc", "repro")
+
+
+def test_init_replaces_nothing(tmp_path):
+    (tmp_path / "params.yaml").write_text("mine: 1")
+    assert "already has its own params.yaml" in command_error("init", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["params.yaml"]
+
+
+def test_a_wheel_works_beside_the_users_own_modules_without_git(tmp_path):
+    run(tmp_path, sys.executable, "-m", "build", "--no-isolation", "-o", "dist", REPOSITORY)
+    # The new environment borrows this one's dependencies, but not its link to the checkout.
+    environment = tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    packages = environment / sysconfig.get_path("purelib", "venv", {"base": "."})
+    python, wheel = environment / "bin/python", next(tmp_path.glob("dist/*.whl"))
+    run(tmp_path, sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
+    installed = {path.name.partition("-")[0] for path in packages.iterdir()}
+    assert installed == {"stream_store"}
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+
+    folder = tmp_path / "folder"
+    folder.mkdir()
+    for name in ("pipeline.py", "cli.py"):
+        (folder / name).write_text("raise SystemExit('the user\\'s own module was run')")
+    path = {"PATH": f"{environment / 'bin'}:/usr/bin:/bin"}
+    run(folder, "stream-store", "init", ".", "--root", "store", environment=path)
+    edit_params(folder, streams=["plain"], recipes={"plain": {"features": ["digits-pixels"]}})
+    run(folder, "python", "-m", "dvc", "repro", environment=path)
+    emitted = run(folder, "stream-store", "emit", "plain", "--root", "store", environment=path)
+    assert "10 tasks" in emitted
+    where = run(folder, "python", "-c", "import stream_store as s; print(s)", environment=path)
+    assert str(environment) in where

@@ -29,12 +29,35 @@ stages:
       outs:
         - ${root}/raw/${key}.json
 
+  # In place of `download`, for files of your own.
+  scan:
+    foreach: ${plan.each.scan}
+    do:
+      cmd: python pipeline/scan.py ${root} ${key}
+      deps:
+        - ${item}
+      params:
+        - pipeline/plan.yaml: ["plan.scan.${key}"]
+      outs:
+        - ${root}/raw/${key}.json
+
+  train:
+    foreach: ${plan.each.train}
+    do:
+      cmd: python pipeline/train.py ${root} ${key}
+      deps:
+        - ${root}/${item}
+      params:
+        - pipeline/plan.yaml: ["plan.train.${key}"]
+      outs:
+        - ${root}/networks/${key}.safetensors
+
   extract:
     foreach: ${plan.each.extract}
     do:
       cmd: python pipeline/extract.py ${root} ${key}
       deps:
-        - ${root}/raw/${item}.json
+        - ${root}/${item}
       params:
         - pipeline/plan.yaml: ["plan.extract.${key}"]
       outs:
@@ -42,10 +65,20 @@ stages:
       metrics:
         - ${root}/metrics/${key}.json
 
+  concepts:
+    cmd: python pipeline/concepts.py ${root}
+    deps:
+      - ${root}/.caught-up
+      - ${root}/features
+    params:
+      - pipeline/plan.yaml: [plan.concepts]
+    outs:
+      - ${root}/concepts: {persist: true}  # keeps the tables of streams chosen earlier
+
   sequences:
     cmd: python pipeline/sequences.py ${root}
     deps:
-      - ${root}/.caught-up
+      - ${root}/concepts
       - ${root}/features
     params:
       - pipeline/plan.yaml: [plan.sequences]

@@ -1,31 +1,31 @@
 # Written from params.yaml by the `plan` stage. Commit it; do not edit it.
 plan:
   added: []
+  concepts: {}
   download:
     digits:
-      dataset:
-        unofficial: false
+      dataset: {}
+      input: ''
       mirror: null
-      name: digits
     generated-numbers:
-      dataset:
-        unofficial: false
+      dataset: {}
+      input: ''
       mirror: null
-      name: generated-numbers
     mnist5k:
-      dataset:
-        unofficial: false
+      dataset: {}
+      input: ''
       mirror: null
-      name: mnist5k
   each:
     download:
-      digits: digits
-      generated-numbers: generated-numbers
-      mnist5k: mnist5k
+      digits: ''
+      generated-numbers: ''
+      mnist5k: ''
     extract:
-      digits-vit: digits
-      generated-numbers-gpt2: generated-numbers
-      mnist5k-vit: mnist5k
+      digits-vit: raw/digits.json
+      generated-numbers-gpt2: raw/generated-numbers.json
+      mnist5k-vit: raw/mnist5k.json
+    scan: {}
+    train: {}
   extract:
     digits-vit:
       dataset:
@@ -33,12 +33,14 @@ plan:
       encoder:
         kind: vit
         model: google/vit-base-patch16-224
+      input: raw/digits.json
       name: digits
     generated-numbers-gpt2:
       dataset: {}
       encoder:
         kind: gpt2
         model: openai-community/gpt2
+      input: raw/generated-numbers.json
       name: generated-numbers
     mnist5k-vit:
       dataset:
@@ -46,7 +48,9 @@ plan:
       encoder:
         kind: vit
         model: google/vit-base-patch16-224
+      input: raw/mnist5k.json
       name: mnist5k
+  scan: {}
   sequences:
     recipes:
       demo:
@@ -55,8 +59,7 @@ plan:
         - digits-vit
         - mnist5k-vit
         - generated-numbers-gpt2
-        permutations: 5
-        rotations: 5
         switch_probability: 0.01
     seeds:
     - 0
+  train: {}

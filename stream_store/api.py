@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from stream_store.errors import StreamStoreError, unknown
+from stream_store.store.concepts import label_maps
 from stream_store.store.layout import feature_set_names, feature_set_path
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
@@ -72,6 +73,11 @@ class Store:
         rotations: int | None = None,
         epochs: int | None = None,
         switch_probability: float | None = None,
+        concepts: str | None = None,
+        group_by: Literal["class", "domain"] | None = None,
+        experiences: int | None = None,
+        shuffle: bool | None = None,
+        relabel: bool | None = None,
     ) -> Stream:
         """A stream from a recipe's name or from feature sets. Arguments override the recipe."""
         from stream_store.project.recipes import find_recipe
@@ -90,8 +96,15 @@ class Store:
             rotations=rotations,
             epochs=epochs,
             switch_probability=switch_probability,
+            concepts=concepts,
+            group_by=group_by,
+            experiences=experiences,
+            shuffle=shuffle,
+            relabel=relabel,
         )
-        return Stream(name, recipe, seed, [self[each] for each in recipe.features])
+        sets = [self[each] for each in recipe.features]
+        maps = label_maps(self.root, recipe.concepts, sets) if recipe.concepts else {}
+        return Stream(name, recipe, seed, sets, maps)
 
     def load(self, path: str | os.PathLike[str]) -> Stream:
         """The stream that a lock file pins. Refuses features other than the pinned ones."""
@@ -99,6 +112,9 @@ class Store:
 
         saved = lock.read(Path(path))
         recipe = Recipe.parse(saved["recipe"], f"{path}: recipe")
-        stream = Stream(saved["name"], recipe, saved["seed"], [self[n] for n in recipe.features])
-        lock.check(Path(path), saved, stream._lock())
+        sets = [self[each] for each in recipe.features]
+        lock.check_features(Path(path), saved, sets)
+        maps = lock.concept_maps(Path(path), saved, sets)
+        stream = Stream(saved["name"], recipe, saved["seed"], sets, maps)
+        lock.check_unedited(Path(path), saved, stream._lock())
         return stream

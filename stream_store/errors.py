@@ -36,3 +36,8 @@ def require_pipeline(*modules: str) -> None:
             f"this needs {', '.join(missing)}. Install stream-store with its `pipeline` extra: "
             'pip install ".[pipeline]" in a checkout, or add [pipeline] to the wheel or git URL.'
         )
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, short enough to quote."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

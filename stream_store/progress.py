@@ -27,3 +27,8 @@ def progress(
 
 def note(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+def printable(value: object) -> str:
+    """Control characters in users' text must not reach the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

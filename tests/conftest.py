@@ -34,8 +34,8 @@ def dataset_hosts():
 
     from stream_store.prepare.sources import SOURCES
 
-    urls = [url for source in SOURCES.values() for file in source.files for url in file.urls]
-    return {urlsplit(url).hostname for url in urls} - {"127.0.0.1"}
+    urls = [u for s in SOURCES.values() for copy in s.copies for f in copy.files for u in f.urls]
+    return {urlsplit(url).hostname for url in urls} - {"127.0.0.1", "huggingface.co"}  # models
 
 
 @pytest.fixture(scope="session")

@@ -89,7 +89,7 @@ def test_extract_records_unofficial_files_and_samples(root, tmp_path):
         ("verify --root nowhere", "no feature sets"),
         ("extract MNIST --encoder pixels", "Did you mean 'mnist'"),
         ("extract digits --encoder vitt", "Did you mean 'vit'"),
-        ("extract imdb --encoder vit", "imdb is a text dataset"),
+        ("extract imdb --encoder vit", "imdb holds texts"),
         ("extract digits --encoder pixels --limit 0", "limit"),
         ("extract digits --encoder pixels --model x", "uses no model"),
         ("extract digits --encoder vit --device gpu", "Valid choices: auto, cpu"),

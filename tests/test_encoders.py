@@ -25,6 +25,12 @@ def images():
     return [*photos, photos[0].convert("L"), photos[1].resize((3, 3))]
 
 
+def encoded(items, **settings):
+    content = "texts" if isinstance(items[0], str) else "images"
+    encoder = load_encoder(EncoderSettings(**settings), content, "auto")
+    return encoder.encode([encoder.prepare(item) for item in items])
+
+
 @torch.inference_mode()
 def plain_vit(images):
     processor, model = AutoImageProcessor.from_pretrained(VIT), ViTModel.from_pretrained(VIT)
@@ -48,7 +54,7 @@ def test_stored_vit_rows_match_transformers(store):
 
 
 def test_vit_on_photographs(images):
-    found = load_encoder(EncoderSettings(kind="vit"), "auto").encode(images)
+    found = encoded(images, kind="vit")
     assert cosines(found, plain_vit(images)).min() >= 0.9999
 
 
@@ -79,7 +85,7 @@ def test_stored_gpt2_rows_match_transformers(store, tmp_path):
 
 
 def test_conv1_matches_timm_and_torchvision(images):
-    encoder = load_encoder(EncoderSettings(kind="conv1", model=RESNET), "auto")
+    encoder = load_encoder(EncoderSettings(kind="conv1", model=RESNET), "images", "auto")
     prepare = transforms.Compose(
         [
             transforms.Resize((32, 32)),
@@ -91,14 +97,14 @@ def test_conv1_matches_timm_and_torchvision(images):
     with torch.inference_mode():
         expected = np.stack([layer(prepare(image.convert("RGB"))) for image in images])
     assert expected.shape[1:] == (64, 16, 16)
-    np.testing.assert_allclose(encoder.encode(images), expected, atol=1e-4)
+    np.testing.assert_allclose(encoded(images, kind="conv1", model=RESNET), expected, atol=1e-4)
     assert (encoder.facts["model"], encoder.facts["substitute"]) == (RESNET, True)
 
 
 def test_pixels_match_torchvision(images):
     steps = [transforms.Resize((28, 28)), transforms.Grayscale(), transforms.ToTensor()]
     prepare = transforms.Compose([*steps, transforms.Normalize(0.1307, 0.3081)])
-    found = load_encoder(EncoderSettings(kind="pixels"), "auto").encode(images)
+    found = encoded(images, kind="pixels")
     np.testing.assert_array_equal(found, np.stack([prepare(image).flatten() for image in images]))
 
 

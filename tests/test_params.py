@@ -43,7 +43,7 @@ def mine(**recipe):
         (mine(features=["mnist-pixel"]), "unknown encoder 'pixel'. Did you mean 'pixels'"),
         (mine(features=["mnsit-pixels"]), "unknown dataset 'mnsit'"),
         (mine(features=["mnist"]), "lacks its encoder"),
-        (mine(features=["imdb-vit"]), "recipes.mine.features: imdb is a text dataset"),
+        (mine(features=["imdb-vit"]), "recipes.mine.features: imdb holds texts"),
         (mine(), "recipes.mine.features: this parameter is required"),
     ],
 )

@@ -27,7 +27,7 @@ def repro(project, **changes):
     if changes:
         edit_params(project, **changes)
     output = run(project, "dvc", "repro")
-    return set(re.findall(r"Running stage '(.+)'", output)) - {"plan", "catch-up"}
+    return set(re.findall(r"Running stage '(.+)'", output)) - {"plan", "catch-up", "concepts"}
 
 
 def git(folder, *arguments):

@@ -30,6 +30,8 @@ app = typer.Typer(
 )
 app.command()(building.init)
 app.command()(building.extract)
+app.command()(building.add)
+app.command()(building.concepts)
 app.command("list")(inspecting.list_sets)
 app.command()(inspecting.show)
 app.command()(inspecting.verify)

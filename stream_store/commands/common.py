@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stream_store.progress import printable
 from stream_store.store.reader import FeatureSet
 
 Root = Annotated[
@@ -17,11 +18,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
-
-
-def printable(value: object) -> str:
-    """Control characters in users' text must not reach the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -59,6 +55,7 @@ def caveats(features: FeatureSet) -> list[str]:
         "generated": source.get("generated"),
         "unofficial": source.get("unofficial"),
         "sample": source.get("limit") and rows < sum(source["rows"].values()),
+        "rows skipped": source.get("skipped"),
         "substitute model": encoder.get("substitute"),
     }
     return [caveat for caveat, applies in flags.items() if applies]

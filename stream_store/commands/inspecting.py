@@ -60,7 +60,10 @@ def show(
         names = [f"{number}={text}" for number, text in details[key].items()]
         more = [f"and {len(names) - NAMES_SHOWN} more"] if len(names) > NAMES_SHOWN else []
         details[key] = names[:NAMES_SHOWN] + more
-    print_table(("", ""), _flattened(details))
+    skipped = details["source"].get("skipped", [])
+    details["source"] = details["source"] | {"skipped": None}
+    listed = [("skipped", f"{entry['row']}: {entry['reason']}") for entry in skipped]
+    print_table(("", ""), [*_flattened(details), *listed])
 
 
 def _flattened(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:

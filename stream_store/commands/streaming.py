@@ -1,7 +1,7 @@
 """Commands that make streams."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,12 +24,24 @@ def emit(
     seed: Seed = None,
     permutations: Annotated[int | None, typer.Option(help="Overrides the recipe's.")] = None,
     rotations: Annotated[int | None, typer.Option(help="Overrides the recipe's.")] = None,
+    concepts: Annotated[str | None, typer.Option(help="A concept table to apply.")] = None,
+    group_by: Annotated[str | None, typer.Option(help="Split each set by class or domain.")] = None,
+    experiences: Annotated[int | None, typer.Option(help="How many groups to make.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a lock file.")] = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
     """Print a stream's task sequence."""
-    stream = open_stream(Store(root), name, seed, permutations=permutations, rotations=rotations)
+    stream = open_stream(
+        Store(root),
+        name,
+        seed,
+        permutations=permutations,
+        rotations=rotations,
+        concepts=concepts,
+        group_by=group_by,
+        experiences=experiences,
+    )
     if output:
         stream.save(output)
     if as_json:
@@ -39,18 +51,15 @@ def emit(
         f"{stream.name}, seed {stream.seed}: {len(stream)} tasks ({stream.fingerprint[:12]})"
     )
     print_table(
-        ("task", "dataset", "transform", "gap", "train", "test"),
-        (
-            (t.index, t.dataset, t.transform, t.gap or "-", len(t.train), len(t.test))
-            for t in stream
-        ),
+        ("task", "name", "gap", "train", "test"),
+        ((t.index, t.name, t.gap or "-", len(t.train), len(t.test)) for t in stream),
     )
     for features in stream._sets:
         if notes := caveats(features):
             typer.echo(f"{features.name}: {', '.join(notes)}", err=True)
 
 
-def open_stream(store: Store, name: str, seed: int | None, **overrides: int | None) -> Stream:
+def open_stream(store: Store, name: str, seed: int | None, **overrides: Any) -> Stream:
     if not (name.lower().endswith(".json") or _holds_json(Path(name))):
         return store.stream(name, seed or 0, **overrides)
     stream = store.load(name)

@@ -1,7 +1,9 @@
 """Downloads one file. It takes its final name only once its checksum is right."""
 
+import gzip
 import hashlib
 import time
+import zlib
 from pathlib import Path
 
 import requests
@@ -51,12 +53,29 @@ def _from_url(url: str, file: RemoteFile, partial: Path) -> None:
     while True:
         resumed = _size(partial) > 0
         _transfer_with_retries(url, partial)
-        found = sha256_of(partial)
-        if found == file.sha256:
+        if not (fault := _fault(partial, file)):
             return
         partial.unlink()
         if not resumed:  # otherwise the fault may lie in the bytes that were here before
-            raise _Refused(f"wrong checksum: sha256 is {found}, not {file.sha256}")
+            raise _Refused(fault)
+
+
+def _fault(partial: Path, file: RemoteFile) -> str | None:
+    """Without a published checksum, the file must at least be a whole one of its kind."""
+    if file.sha256:
+        found = sha256_of(partial)
+        return None if found == file.sha256 else f"wrong checksum: {found}, not {file.sha256}"
+    if file.name.endswith(".parquet"):
+        with partial.open("rb") as content:
+            head = content.read(4)
+            content.seek(max(_size(partial) - 4, 0))
+            return None if head == content.read() == b"PAR1" else "not a whole Parquet file"
+    try:
+        with gzip.open(partial) as unpacked:
+            size = sum(map(len, iter(lambda: unpacked.read(1 << 20), b"")))  # checks the CRC
+    except (OSError, EOFError, zlib.error):
+        size = 0
+    return None if size else "not a whole gzip file"
 
 
 def _transfer_with_retries(url: str, partial: Path) -> None:

@@ -7,47 +7,84 @@ from typing import Any
 from stream_store.errors import StreamStoreError
 from stream_store.prepare.download import download, sha256_of
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources import SOURCES
-from stream_store.prepare.sources.base import RemoteFile
+from stream_store.prepare.sources import SOURCES, amazon
+from stream_store.prepare.sources.base import Copy, RemoteFile
 
 
 @dataclass(frozen=True)
 class Fetched:
+    copy: Copy
     paths: dict[str, Path]
     receipt: dict[str, Any]  # holds no path, so moving a mirror extracts nothing again
 
 
 def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None) -> Fetched:
     source = SOURCES[settings.source or name]
-    raw = root / "raw" / name
-    if mirror and source.files and not mirror.is_dir():
+    if mirror and source.copies[0].files and not mirror.is_dir():
         raise StreamStoreError(f"the mirror {mirror} is not a folder.")
-    names = [settings.folder] if settings.folder else [name, source.folder or name]
-    folders = [mirror / folder for folder in dict.fromkeys(names)] if mirror else []
-    paths, checksums = {}, {}
-    for file in source.files:
-        places = [folder / file.name for folder in (*folders, raw)]
-        path = next((place for place in places if place.is_file()), None)
-        if path is None:
-            if settings.folder or settings.source:
-                # The host's file would be another dataset than the one this name stands for.
-                raise StreamStoreError(
-                    f"{name} needs {file.name}. Put it at {' or '.join(map(str, places))}"
-                    f"{'' if mirror else ', or set the mirror'}."
-                )
-            download(file, path := raw / file.name)
-        paths[file.name] = path
-        checksums[file.name] = _checked(path, file, name, settings.unofficial)
-    official = all(checksums[file.name] == file.sha256 for file in source.files)
-    return Fetched(paths, {"unofficial": not official, "sha256": checksums})
+    shared = source.folder or settings.source or name
+    names = [settings.folder] if settings.folder else [name, shared]
+    mirrored = [mirror / folder for folder in dict.fromkeys(names)] if mirror else []
+    folders = [*mirrored, root / "raw" / (settings.folder or shared)]
 
-
-def _checked(path: Path, file: RemoteFile, name: str, unofficial: bool) -> str:
-    found = sha256_of(path)
-    if found != file.sha256 and not unofficial:
+    copies = _copies(name, settings, mirrored)
+    at_hand = [copy for copy in copies if all(_find(file, folders) for file in copy.files)]
+    if at_hand:
+        copy = min(at_hand, key=lambda each: each.name != "official")
+    elif settings.folder:
+        # A host's files would be another dataset than the one that this folder stands for.
+        wanted = min(copies, key=lambda each: each.name != "official").files
+        absent = next(file.name for file in wanted if not _find(file, folders))
         raise StreamStoreError(
-            f"{path} fails the official checksum: its sha256 is {found}, not {file.sha256}. "
-            "Replace it or, if it is a sample or a repacked copy, pass --unofficial "
-            f"(in params.yaml, `unofficial: true` under datasets.{name})."
+            f"{name} needs {absent}. Put it in {' or '.join(map(str, folders))}"
+            f"{'' if mirror else ', or set the mirror'}."
         )
-    return found
+    else:
+        copy = _download_one_of(copies, folders)
+
+    paths = {file.name: path for file in copy.files if (path := _find(file, folders))}
+    found = {file.name: sha256_of(paths[file.name]) for file in copy.files}
+    altered = [file for file in copy.files if file.sha256 not in (None, found[file.name])]
+    if altered and not settings.unofficial:
+        file = altered[0]
+        raise StreamStoreError(
+            f"{paths[file.name]} fails the official checksum: its sha256 is {found[file.name]}, "
+            f"not {file.sha256}. Replace it or, if it is a sample or a repacked copy, pass "
+            f"--unofficial (in params.yaml, `unofficial: true` under datasets.{name})."
+        )
+    unchecked = [file.name for file in copy.files if file.sha256 is None]
+    receipt = {
+        "copy": copy.name,
+        "unofficial": bool(altered or (unchecked and settings.unofficial)),
+        "sha256": found,
+        "no_published_checksum": unchecked,
+    }
+    return Fetched(copy, paths, receipt if copy.files else {})
+
+
+def _copies(name: str, settings: DatasetSettings, mirrored: list[Path]) -> list[Copy]:
+    source, full = SOURCES[settings.source or name], bool(settings.full)
+    copies = list(source.copies)
+    if source is amazon.SOURCE:
+        present = [each for folder in mirrored for each in amazon.categories_in(folder, full)]
+        copies = [amazon.copy_of(settings.categories or present or amazon.DEFAULT_CATEGORIES, full)]
+    return [copy for copy in copies if settings.use in (None, copy.name)]
+
+
+def _find(file: RemoteFile, folders: list[Path]) -> Path | None:
+    return next((folder / file.name for folder in folders if (folder / file.name).is_file()), None)
+
+
+def _download_one_of(copies: list[Copy], folders: list[Path]) -> Copy:
+    failures = {}
+    for copy in copies:
+        try:
+            for file in copy.files:
+                if not _find(file, folders):
+                    download(file, folders[-1] / file.name)
+        except StreamStoreError as error:
+            failures[copy.name] = str(error)
+        else:
+            return copy
+    # The official file is the one to fetch by hand, so its advice comes last.
+    raise StreamStoreError("\n".join(failures[name] for name in sorted(failures)))

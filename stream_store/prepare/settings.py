@@ -1,30 +1,55 @@
 """The parameters that decide what a feature set holds."""
 
+import codecs
 import os
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from stream_store.errors import unknown
+from stream_store.errors import StreamStoreError, unknown
 from stream_store.prepare.sources import SOURCES
-from stream_store.validation import PositiveCount, Settings
+from stream_store.prepare.sources.base import Content
+from stream_store.validation import Count, OneOrMore, PositiveCount, Settings
 
-EncoderKind = Literal["pixels", "conv1", "vit", "gpt2"]
+EncoderKind = Literal["pixels", "conv1", "vit", "gpt2", "resnet18", "convnet", "raw", "timm", "hf"]
 
+# The encoders that have a name of their own, each with its model.
 DEFAULT_MODELS: dict[str, str | None] = {
     "pixels": None,
     "conv1": "timm/resnet18.tv_in1k",
     "vit": "google/vit-base-patch16-224",
     "gpt2": "openai-community/gpt2",
+    "resnet18": "timm/resnet18.tv_in1k",
+    "convnet": None,
+    "raw": None,
 }
+DEFAULT_ENCODERS: dict[Content, EncoderKind] = {"images": "vit", "texts": "gpt2", "features": "raw"}
+
+_BUILT_IN_ONLY = ("source", "folder", "unofficial", "use", "categories", "full")
+_OWN_ONLY = ("text_column", "label_column", "encoding", "subset", "modality", "skip_unreadable")
+# What the files' receipt does not depend on.
+READING_OPTIONS = {"limit", *_OWN_ONLY} - {"subset"}
 
 
 class DatasetSettings(Settings):
-    source: str | None = None  # the built-in dataset whose layout these files have
-    folder: str | None = None  # their folder in the mirror
-    unofficial: bool = False
     limit: PositiveCount | None = None
+    # A built-in dataset, or files in the layout of one.
+    source: str | None = None
+    folder: str | None = None  # in the mirror
+    unofficial: bool | None = None
+    use: Literal["official", "hub"] | None = None
+    categories: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
+    full: bool | None = None
+    # The user's own data.
+    path: str | None = None
+    text_column: str | None = None
+    label_column: str | None = None
+    encoding: str | None = None
+    subset: str | None = None
+    modality: str | None = None
+    skip_unreadable: bool | None = None
 
     @field_validator("source")
     @classmethod
@@ -33,25 +58,74 @@ class DatasetSettings(Settings):
             raise ValueError(unknown("source", source, SOURCES))
         return source
 
+    @field_validator("categories")
+    @classmethod
+    def _file_stems(cls, categories: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for category in categories or ():
+            if not re.fullmatch(r"[A-Za-z_]+", category):
+                raise ValueError(f"{category!r} is not spelt as in a file name, like Video_Games.")
+        return categories
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError(unknown("encoding", encoding, ["utf-8", "utf-16", "cp1252"])) from None
+
+    def check(self, name: str) -> None:
+        """Refuses options that this dataset would ignore."""
+        if not self.path and (self.source or name) not in SOURCES:
+            raise ValueError(f"{unknown('dataset', name, SOURCES)} Your own needs a `path`.")
+        unused = list(_BUILT_IN_ONLY if self.path else _OWN_ONLY)
+        if not self.path:
+            source = self.source or name
+            unused += [] if source == "amazon" else ["categories", "full"]
+            if self.use and self.use not in [copy.name for copy in SOURCES[source].copies]:
+                raise ValueError(f"{name} has no {self.use} copy.")
+        for option in unused:
+            if getattr(self, option):
+                raise ValueError(f"`{option}` does not apply to {name}.")
+
 
 class EncoderSettings(Settings):
     kind: EncoderKind
     model: str | None = None
     revision: str | None = None
+    epochs: PositiveCount | None = None  # of `convnet`, which is trained here
+    seed: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, given: object) -> object:
+        if isinstance(given, str):  # timm:ID or hf:ID
+            kind, _, model = given.partition(":")
+            return {"kind": kind, "model": model or None}
+        return given
 
     @model_validator(mode="after")
-    def _model_fits(self) -> Self:
-        if self.kind == "pixels" and (self.model or self.revision):
-            raise ValueError("pixels uses no model.")
+    def _options_fit(self) -> Self:
+        if self.kind in ("timm", "hf") and not self.model:
+            raise ValueError(f"name the model, as in {self.kind}:ID.")
+        if DEFAULT_MODELS.get(self.kind, "") is None and (self.model or self.revision):
+            raise ValueError(f"{self.kind} uses no model.")
+        if self.kind != "convnet" and (self.epochs or self.seed is not None):
+            raise ValueError("`epochs` and `seed` apply to convnet alone.")
         return self
 
     @property
     def model_id(self) -> str:
         return self.model or DEFAULT_MODELS[self.kind] or ""
 
-    @property
-    def modality(self) -> str:
-        return "text" if self.kind == "gpt2" else "vision"
+    def check_reads(self, content: Content, dataset: str) -> None:
+        reads = {"gpt2": ["texts"], "raw": ["features"], "hf": ["images", "texts"]}
+        if content not in reads.get(self.kind, ["images"]):
+            raise StreamStoreError(
+                f"{dataset} holds {content}, which {self.kind} does not encode. "
+                f"Use {DEFAULT_ENCODERS[content]}."
+            )
 
 
 def mirror_folder(given: str | Path | None, in_params: str | None, project: Path) -> Path | None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stream_store.errors import StreamStoreError, unknown
+from stream_store.prepare.concepts import ConceptSettings
 from stream_store.prepare.settings import DEFAULT_MODELS, DatasetSettings, EncoderSettings
 from stream_store.prepare.sources import SOURCES
 from stream_store.streams.recipe import Recipe
@@ -31,6 +32,7 @@ class Params(Settings):
     recipes: dict[Name, Recipe] = Field(default_factory=dict)
     datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
     encoders: dict[Name, EncoderSettings] = Field(default_factory=dict)
+    concepts: dict[Name, ConceptSettings] = Field(default_factory=dict)
     custom: Any = None  # the user's own stages keep their parameters here
 
     @classmethod
@@ -45,7 +47,7 @@ class Params(Settings):
         ours = "streams" in given or "recipes" in given  # it may be another DVC project's
         return cls.parse(given if ours else {}, str(path))
 
-    @field_validator("recipes", "datasets", mode="before")
+    @field_validator("recipes", "datasets", "concepts", mode="before")
     @classmethod
     def _empty_section(cls, given: object) -> object:
         return {} if given is None else given
@@ -57,6 +59,8 @@ class Params(Settings):
             return {} if given is None else given
         filled = {}
         for name, settings in given.items():
+            if isinstance(settings, str) and name in DEFAULT_MODELS and ":" not in settings:
+                settings = {"model": settings}
             if isinstance(settings, dict | None) and "kind" not in (settings or {}):
                 if name not in DEFAULT_MODELS:
                     choices = unknown("encoder", name, DEFAULT_MODELS)
@@ -78,9 +82,10 @@ class Params(Settings):
             if stream not in self.recipes:
                 raise ValueError(f"streams: {unknown('stream', stream, self.recipes)}")
         for name, dataset in self.datasets.items():
-            if name not in SOURCES and not dataset.source:
-                choices = unknown("dataset", name, SOURCES)
-                raise ValueError(f"datasets: {choices} A dataset of your own needs a `source`.")
+            try:
+                dataset.check(name)
+            except ValueError as error:
+                raise ValueError(f"datasets.{name}: {error}") from None
         return self
 
     @property
@@ -97,8 +102,11 @@ class Params(Settings):
         return self.datasets.get(name, DatasetSettings())
 
     def encoder(self, name: str) -> EncoderSettings:
+        if name.startswith(("timm:", "hf:")):
+            return EncoderSettings.parse(name, "encoder")
         if name not in self.encoder_names:
-            raise StreamStoreError(unknown("encoder", name, self.encoder_names))
+            choices = [*self.encoder_names, "timm:ID", "hf:ID"]
+            raise StreamStoreError(unknown("encoder", name, choices))
         return self.encoders.get(name) or EncoderSettings.parse({"kind": name}, name)
 
     def parts(self, feature_set: str) -> tuple[str, str] | None:

@@ -17,33 +17,40 @@ from ruamel.yaml import YAML
 
 from stream_store.errors import StreamStoreError, unknown
 from stream_store.files import write_text
-from stream_store.prepare.extraction import check_pairing
+from stream_store.prepare.own.location import hub_id
+from stream_store.prepare.settings import READING_OPTIONS
+from stream_store.prepare.sources import SOURCES
 from stream_store.project.params import Params
-from stream_store.store.layout import METADATA, feature_set_names, feature_set_path
+from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, network_path
 from stream_store.validation import read_yaml
 
 PLAN = Path("pipeline/plan.yaml")
+GROUPS = ("download", "scan", "train", "extract")  # upstream first
 _HEADER = "# Written from params.yaml by the `plan` stage. Commit it; do not edit it.\n"
 
-Stages = dict[str, dict[str, Any]]  # stage group -> stage key -> its settings
+# Stage group -> stage key -> its settings, whose `input` is the file that the stage depends on.
+Stages = dict[str, dict[str, Any]]
 
 
 def read_plan() -> dict[str, Any]:
     return read_yaml(PLAN)["plan"]
 
 
+def receipt_path(root: Path, dataset: str) -> Path:
+    return root / "raw" / f"{dataset}.json"
+
+
 def update_plan(root: Path, params: Params) -> None:
     old = read_plan() if PLAN.exists() else {}
+    running = {group: old.get("each", {}).get(group, {}) for group in GROUPS}
     wanted = _wanted(root, params)
-    plan: dict[str, Any] = {"added": _added(wanted, old.get("each", {})), "each": {}}
+    kept = _kept(root, old, running)
+    plan: dict[str, Any] = {"added": _added(wanted, running), "each": {}}
     for group, stages in wanted.items():
-        running = old.get("each", {}).get(group, {})
-        plan["each"][group] = {key: stages[key]["name"] for key in stages}
-        plan[group] = stages | {
-            key: old[group][key] if _is_built(root, group, key, old) else None
-            for key in running
-            if key not in stages
-        }
+        plan["each"][group] = {key: stages[key]["input"] for key in stages}
+        dropped = {key: old[group][key] if (group, key) in kept else None for key in running[group]}
+        plan[group] = dropped | stages
+    plan["concepts"] = _concepts(root, params, wanted)
     plan["sequences"] = {
         "seeds": list(params.seeds),
         "recipes": {name: params.recipes[name].as_json() for name in params.streams},
@@ -55,43 +62,88 @@ def update_plan(root: Path, params: Params) -> None:
     write_text(PLAN, _HEADER + text.getvalue())
 
 
+def _upstream(name: str, settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """An extraction, and every stage that it could need."""
+    dataset = settings["name"]
+    return [("download", dataset), ("scan", dataset), ("train", name), ("extract", name)]
+
+
 def _added(wanted: Stages, running: Stages) -> list[str]:
-    """The new extractions, each after the stages that it needs."""
-    new = {k: v for k, v in wanted["extract"].items() if k not in running.get("extract", {})}
-    stages = [f"download@{settings['name']}" for settings in new.values()]
-    return [*dict.fromkeys(stages), *(f"extract@{name}" for name in new)]
+    needed = {
+        stage
+        for name, settings in wanted["extract"].items()
+        if running["extract"].get(name) != settings["input"]
+        for stage in _upstream(name, settings)
+    }
+    return [f"{group}@{key}" for group in GROUPS for key in wanted[group] if (group, key) in needed]
+
+
+def _kept(root: Path, old: dict[str, Any], running: Stages) -> set[tuple[str, str]]:
+    """The running stages that lead to a finished feature set."""
+    return {
+        stage
+        for name in running["extract"]
+        if (feature_set_path(root, name) / METADATA).exists()
+        for stage in _upstream(name, old["extract"][name])
+    }
 
 
 def _wanted(root: Path, params: Params) -> Stages:
-    stages: Stages = {"download": {}, "extract": {}}
+    stages: Stages = {group: {} for group in GROUPS}
     for stream in params.streams:
         for name in params.recipes[stream].features:
-            where = f"params.yaml: recipes.{stream}.features"
-            parts = params.parts(name)
-            if parts is None and name in feature_set_names(root):
-                continue  # the user added it
-            if parts is None:
-                raise StreamStoreError(f"{where}: {_misnamed(name, params)}")
-            dataset, encoder = params.dataset(parts[0]), params.encoder(parts[1])
             try:
-                check_pairing(parts[0], dataset, encoder)
+                if parts := params.parts(name):
+                    _want(stages, name, *parts, params)
+                elif name not in feature_set_names(root):  # where the user may have added it
+                    raise StreamStoreError(_misnamed(name, params))
             except StreamStoreError as error:
-                raise StreamStoreError(f"{where}: {error}") from None
-            files = dataset.model_copy(update={"limit": None}).as_json()
-            stages["download"][parts[0]] = {
-                "name": parts[0],
-                "dataset": files,
-                "mirror": params.mirror,
-            }
-            # Whether files are official reaches `extract` through the download's receipt.
-            rows = dataset.model_dump(mode="json", exclude_none=True, exclude={"unofficial"})
-            model = {"model": encoder.model_id} if encoder.model_id else {}
-            stages["extract"][name] = {
-                "name": parts[0],
-                "dataset": rows,
-                "encoder": encoder.as_json() | model,
-            }
+                raise StreamStoreError(f"params.yaml: recipes.{stream}.features: {error}") from None
     return stages
+
+
+def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, params: Params) -> None:
+    dataset, encoder = params.dataset(dataset_name), params.encoder(encoder_name)
+    given = dataset.as_json()
+    if not dataset.path:
+        encoder.check_reads(SOURCES[dataset.source or dataset_name].content, dataset_name)
+    files = {"dataset": {key: given[key] for key in given.keys() - READING_OPTIONS}}
+    if dataset.path and not hub_id(dataset.path):
+        stages["scan"][dataset_name] = files | {"input": str(Path(dataset.path).expanduser())}
+    else:
+        stages["download"][dataset_name] = files | {"input": "", "mirror": params.mirror}
+
+    given.pop("unofficial", None)  # it reaches later stages through the receipt
+    model = {"model": encoder.model_id} if encoder.model_id else {}
+    settings = {
+        "name": dataset_name,
+        "dataset": given,
+        "encoder": encoder.as_json() | model,
+        "input": receipt_path(Path(), dataset_name).as_posix(),
+    }
+    if encoder.kind == "convnet":
+        stages["train"][name] = settings
+        settings = settings | {"input": network_path(Path(), name).as_posix()}
+    stages["extract"][name] = settings
+
+
+def _concepts(root: Path, params: Params, wanted: Stages) -> dict[str, Any]:
+    tables = {}
+    for stream in params.streams:
+        if not (name := params.recipes[stream].concepts):
+            continue
+        if name not in params.concepts:
+            choices = unknown("concept table", name, params.concepts)
+            raise StreamStoreError(f"params.yaml: recipes.{stream}.concepts: {choices}")
+        available = sorted({*wanted["extract"], *feature_set_names(root)})
+        for features in params.concepts[name].features:
+            if features not in available:
+                raise StreamStoreError(
+                    f"params.yaml: concepts.{name}.features: {features!r} is neither stored nor "
+                    f"in a chosen stream. Valid choices: {', '.join(available)}."
+                )
+        tables[name] = params.concepts[name].as_json()
+    return tables
 
 
 def _misnamed(name: str, params: Params) -> str:
@@ -103,11 +155,3 @@ def _misnamed(name: str, params: Params) -> str:
     else:
         cause = unknown("dataset", dataset or name, params.dataset_names)
     return f"{name!r} is neither a stored feature set nor <dataset>-<encoder>: {cause}"
-
-
-def _is_built(root: Path, group: str, key: str, old: dict[str, Any]) -> bool:
-    if group == "download":
-        users = [name for name, dataset in old["each"]["extract"].items() if dataset == key]
-        in_use = any(_is_built(root, "extract", name, old) for name in users)
-        return in_use or (root / "raw" / f"{key}.json").exists()
-    return (feature_set_path(root, key) / METADATA).exists()

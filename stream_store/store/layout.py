@@ -5,17 +5,24 @@ from pathlib import Path
 
 from stream_store.errors import StreamStoreError
 
-SPLITS = ("train", "test")
 METADATA = "zarr.json"
 
 
-def feature_set_path(root: Path, name: str) -> Path:
+def checked_name(name: str, of: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise StreamStoreError(
-            f"{name!r} cannot name a feature set. Use up to 100 letters, digits, '_', '-' and '.', "
+            f"{name!r} cannot name {of}. Use up to 100 letters, digits, '_', '-' and '.', "
             "starting with a letter or digit."
         )
-    return root / "features" / f"{name}.zarr"
+    return name
+
+
+def feature_set_path(root: Path, name: str) -> Path:
+    return root / "features" / f"{checked_name(name, 'a feature set')}.zarr"
+
+
+def network_path(root: Path, name: str) -> Path:
+    return root / "networks" / f"{checked_name(name, 'a feature set')}.safetensors"
 
 
 def feature_set_names(root: Path) -> list[str]:

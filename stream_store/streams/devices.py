@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from stream_store.errors import StreamStoreError, require_pipeline
+from stream_store.errors import StreamStoreError, first_line, require_pipeline
 
 Pair = tuple[Any, Any]  # numpy arrays, or tensors on the chosen device
 
@@ -17,6 +17,5 @@ def mover(device: Any) -> Callable[[Pair], Pair]:
     try:
         target = torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        reason = str(error).splitlines()[0]
-        raise StreamStoreError(f"cannot use device {device!r}: {reason}") from None
+        raise StreamStoreError(f"cannot use device {device!r}: {first_line(error)}") from None
     return lambda pair: (torch.from_numpy(pair[0]).to(target), torch.from_numpy(pair[1]).to(target))

@@ -6,6 +6,8 @@ from typing import Any
 
 from stream_store.errors import StreamStoreError
 from stream_store.files import write_json
+from stream_store.store.reader import FeatureSet
+from stream_store.streams.groups import LabelMap
 
 FORMAT = 1
 _FIELDS = {
@@ -44,23 +46,41 @@ def read(path: Path) -> dict[str, Any]:
     return lock
 
 
-def check(path: Path, saved: dict[str, Any], rebuilt: dict[str, Any]) -> None:
-    """Refuses a stream that is not the saved one, and says what differs."""
+def check_features(path: Path, saved: dict[str, Any], sets: list[FeatureSet]) -> None:
     differences = [
-        f"{name} has fingerprint {here[:12]} here, not {str(saved['features'].get(name))[:12]}"
-        for name, here in rebuilt["features"].items()
-        if saved["features"].get(name) != here
+        f"{each.name} has fingerprint {each.fingerprint[:12]} here, not {str(pinned)[:12]}"
+        for each in sets
+        if (pinned := saved["features"].get(each.name)) != each.fingerprint
     ]
     if differences:
         raise StreamStoreError(
             f"{path} was saved from other features: {'; '.join(differences)}. "
             "Get the original sets (`dvc pull`), or make a new stream from these."
         )
+
+
+def check_unedited(path: Path, saved: dict[str, Any], rebuilt: dict[str, Any]) -> None:
     if saved["fingerprint"] != rebuilt["fingerprint"] or _names(saved) != _names(rebuilt):
-        raise StreamStoreError(
-            f"{path} has been edited: its seed, recipe, tasks and fingerprint disagree. "
-            "Save the stream again."
-        )
+        raise _edited(path)
+
+
+def concept_maps(path: Path, saved: dict[str, Any], sets: list[FeatureSet]) -> dict[str, LabelMap]:
+    """The file holds its own maps, so it outlives the tables that they came from."""
+    try:
+        maps = {
+            each.name: {label: int(pinned[str(label)]) for label in each.class_names}
+            for each in sets
+            if (pinned := saved.get("concepts", {}).get(each.name))
+        }
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise _edited(path) from None
+    return maps
+
+
+def _edited(path: Path) -> StreamStoreError:
+    return StreamStoreError(
+        f"{path} has been edited: its fingerprint disagrees with the rest. Save the stream again."
+    )
 
 
 def _names(lock: dict[str, Any]) -> list[object]:

@@ -1,8 +1,8 @@
 """How a stream is made from feature sets. With a seed, it fixes every batch."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from stream_store.validation import Count, OneOrMore, PositiveCount, Settings
 
@@ -11,10 +11,15 @@ MAX_PERMUTATIONS = 100_000
 
 class Recipe(Settings):
     features: Annotated[tuple[str, ...], OneOrMore]
-    permutations: Annotated[Count, Field(le=MAX_PERMUTATIONS)] = 5
-    rotations: Count = 5
+    permutations: Annotated[Count, Field(le=MAX_PERMUTATIONS)] | None = None
+    rotations: Count | None = None
     epochs: PositiveCount = 2
     switch_probability: Annotated[float, Field(ge=1e-9, le=1)] = 0.01
+    concepts: str | None = None
+    group_by: Literal["class", "domain"] | None = None
+    experiences: PositiveCount | None = None
+    shuffle: bool | None = None
+    relabel: bool | None = None
 
     @field_validator("features")
     @classmethod
@@ -24,3 +29,23 @@ class Recipe(Settings):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{repeated[0]!r} is listed twice.")
         return names
+
+    @model_validator(mode="after")
+    def _grouping_fits(self) -> Self:
+        if self.experiences and not self.group_by:
+            raise ValueError("`experiences` needs `group_by`: class or domain.")
+        if self.relabel and self.group_by != "class":
+            raise ValueError("`relabel` needs `group_by: class`.")
+        return self
+
+    def resolved(self) -> Self:
+        """Spells defaults out in one way, so that equal streams have equal fingerprints."""
+        usual = 0 if self.group_by else 5
+        return self.model_copy(
+            update={
+                "permutations": usual if self.permutations is None else self.permutations,
+                "rotations": usual if self.rotations is None else self.rotations,
+                "shuffle": False if self.shuffle is False else None,
+                "relabel": self.relabel or None,
+            }
+        )

@@ -9,6 +9,7 @@ from stream_store import seeding
 from stream_store.errors import StreamStoreError, whole_number
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
+from stream_store.streams.groups import LabelMap, parts_of
 from stream_store.streams.task import Gap, Task, TaskSplit
 from stream_store.streams.task_free import TaskFreeBatches
 from stream_store.streams.transforms import draw_transforms
@@ -18,18 +19,30 @@ if TYPE_CHECKING:
 
 
 class Stream(Sequence[Task]):
-    """Every feature set under every transform, shuffled. It copies nothing and has no cursor."""
+    """Each part of each feature set under each transform. It copies nothing and has no cursor."""
 
-    def __init__(self, name: str, recipe: "Recipe", seed: int, sets: list[FeatureSet]) -> None:
+    def __init__(
+        self,
+        name: str,
+        recipe: "Recipe",
+        seed: int,
+        sets: list[FeatureSet],
+        concepts: dict[str, LabelMap],
+    ) -> None:
         self.name = name
-        self.seed = whole_number("seed", seed)
+        self.seed = seed = whole_number("seed", seed)
         self.shape = _common_shape(sets)
-        self.num_classes = 1 + max(max(features.class_names) for features in sets)
-        self._recipe = recipe
+        self._recipe = recipe = recipe.resolved()
         self._sets = sets
-        transforms = draw_transforms(self.seed, recipe.permutations, recipe.rotations, self.shape)
-        pairs = [(features, transform) for features in sets for transform in transforms]
-        self._pairs = [pairs[i] for i in seeding.permutation((self.seed, "tasks"), len(pairs))]
+        self._concepts = concepts
+        parts = [part for s in sets for part in parts_of(s, recipe, seed, concepts.get(s.name))]
+        self.num_classes = max(part.num_classes for part in parts)
+        counts = recipe.permutations or 0, recipe.rotations or 0
+        transforms = draw_transforms(seed, *counts, self.shape)
+        self._pairs = [(part, transform) for part in parts for transform in transforms]
+        if recipe.shuffle is not False:
+            order = seeding.permutation((seed, "tasks"), len(self._pairs))
+            self._pairs = [self._pairs[index] for index in order]
         self.fingerprint = seeding.digest(self._description())
 
     def __repr__(self) -> str:
@@ -62,9 +75,9 @@ class Stream(Sequence[Task]):
         """
         size, recipe = whole_number("batch_size", batch_size, 1), self._recipe
         lengths = [
-            -(-recipe.epochs * len(features.train) // size)
+            -(-recipe.epochs * len(part.train) // size)
             + seeding.failures_before_success((self.seed, "switch", i), recipe.switch_probability)
-            for i, (features, _) in enumerate(self._pairs)
+            for i, (part, _) in enumerate(self._pairs)
         ]
         return TaskFreeBatches(self, lengths, self.fingerprint, size, rank, world_size, device)
 
@@ -73,25 +86,31 @@ class Stream(Sequence[Task]):
         lock.write(Path(path), self._lock())
 
     def _task(self, index: int) -> Task:
-        features, transform = self._pairs[index]
+        part, transform = self._pairs[index]
+        features = part.features
         return Task(
             index=index,
-            name=f"{features.name}/{transform}",
+            name=part.title if transform.kind == "identity" else f"{part.title}/{transform}",
             dataset=features.name,
             modality=features.modality,
             transform=transform,
-            gap=_gap(self._pairs[index - 1][0], features) if index else None,
-            train=TaskSplit(features.train, transform, (self.seed, "rows", index)),
-            test=TaskSplit(features.test, transform, None),
+            gap=_gap(self._pairs[index - 1][0].features, features) if index else None,
+            train=TaskSplit(part.train, transform, (self.seed, "rows", index)),
+            test=TaskSplit(part.test, transform, None),
         )
 
     def _description(self) -> dict[str, Any]:
         """All that the batches depend on."""
+        concepts = {
+            name: {str(label): concept for label, concept in mapping.items()}
+            for name, mapping in self._concepts.items()
+        }
         return {
             "order_version": seeding.ORDER_VERSION,
             "seed": self.seed,
             "recipe": self._recipe.as_json(),
             "features": {features.name: features.fingerprint for features in self._sets},
+            **({"concepts": concepts} if concepts else {}),
         }
 
     def _lock(self) -> dict[str, Any]:

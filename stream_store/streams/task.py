@@ -1,4 +1,4 @@
-"""A task: one feature set seen through one transform."""
+"""A task: a feature set, or a part of one, seen through one transform."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,9 @@ import numpy as np
 
 from stream_store.errors import whole_number
 from stream_store.seeding import Indices, Key
-from stream_store.store.reader import Features, Split
+from stream_store.store.reader import Features
 from stream_store.streams.devices import Pair, mover
+from stream_store.streams.groups import Selection
 from stream_store.streams.order import RowOrder
 from stream_store.streams.transforms import Transform, gather_for
 
@@ -22,9 +23,10 @@ COPY_BYTES = 4 << 20
 class TaskSplit:
     """A task's training or test rows. Also a map-style dataset for torch's `DataLoader`."""
 
-    def __init__(self, split: Split, transform: Transform, shuffle_key: Key | None) -> None:
-        self._x, self._y = split._arrays["x"], split._arrays["y"]
-        self._size = len(split)
+    def __init__(self, selection: Selection, transform: Transform, shuffle_key: Key | None) -> None:
+        self._selection = selection
+        self._x, self._y = selection.split._arrays["x"], selection.split._arrays["y"]
+        self._size = len(selection)
         self._shape = tuple(self._x.record.shape[1:])
         self._gather = gather_for(transform, self._shape)
         self._shuffle_key = shuffle_key
@@ -62,6 +64,18 @@ class TaskSplit:
         size = whole_number("batch_size", batch_size, 1)
         return Epoch(self, size, whole_number("epoch", epoch), device)
 
+    def row_ids(self) -> Indices:
+        """Each row's position in its source, in the order of `arrays`. For the evaluator."""
+        return self._selected(self._selection.split.row_ids())
+
+    def domains(self) -> Indices | None:
+        """Each row's hidden domain, in the order of `arrays`. For the evaluator."""
+        domains = self._selection.split.domains()
+        return None if domains is None else self._selected(domains)
+
+    def _selected(self, values: Indices) -> Indices:
+        return values if self._selection.rows is None else values[self._selection.rows]
+
     def _order(self) -> RowOrder:
         assert self._shuffle_key is not None
         return RowOrder(self._size, self._shuffle_key)
@@ -71,7 +85,11 @@ class TaskSplit:
         self._y.inspect()
 
     def _fetch(self, rows: Indices) -> tuple[Features, Indices]:
-        return self._gather(*self._x.locate(rows)), self._y.take(rows)
+        chosen, labels = self._selection.rows, self._selection.labels
+        if chosen is not None:
+            rows = chosen.take(rows)
+        y = self._y.take(rows)
+        return self._gather(*self._x.locate(rows)), y if labels is None else labels.take(y)
 
 
 class Epoch:

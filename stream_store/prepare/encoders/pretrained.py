@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from xxhash import xxh3_128
 
-from stream_store.errors import StreamStoreError
+from stream_store.errors import StreamStoreError, first_line
 
 
 def choose_device(name: str) -> torch.device:
@@ -96,7 +96,7 @@ class Pretrained:
         try:
             yield
         except Exception as error:  # the Hub, transformers and timm share no narrower base
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            reason = first_line(error)
             raise StreamStoreError(
                 f"cannot load the model {self.model}: {reason}\nCheck its name and the connection, "
                 "or name another model or a local folder (--model, or `model` in params.yaml)."

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from stream_store.seeding import Indices
 
+Content = Literal["images", "texts", "features"]
+
 
 @dataclass(frozen=True)
 class RemoteFile:
     name: str
-    sha256: str
+    sha256: str | None  # None where nobody has published one
     urls: tuple[str, ...]
 
 
@@ -22,16 +24,21 @@ class Rows:
     """One split. Labels are known up front; items are loaded only when they are encoded."""
 
     labels: Indices
-    load: Callable[[int], Any]  # a row's id -> a PIL image or a text
+    load: Callable[[int], Any]  # a row's id -> a PIL image, a text or an array
     ids: Indices  # ascending positions in the source
+    domains: Indices | None = None
 
     @classmethod
-    def of(cls, labels: Iterable[int], load: Callable[[int], Any]) -> "Rows":
+    def of(
+        cls, labels: Iterable[int], load: Callable[[int], Any], domains: Iterable[int] | None = None
+    ) -> "Rows":
         values = np.fromiter(labels, np.int64)
-        return cls(values, load, np.arange(len(values)))
+        hidden = None if domains is None else np.fromiter(domains, np.int64)
+        return cls(values, load, np.arange(len(values)), hidden)
 
-    def pick(self, positions: Indices) -> "Rows":
-        return Rows(self.labels[positions], self.load, self.ids[positions])
+    def pick(self, positions: Indices | slice) -> "Rows":
+        domains = None if self.domains is None else self.domains[positions]
+        return Rows(self.labels[positions], self.load, self.ids[positions], domains)
 
 
 @dataclass(frozen=True)
@@ -40,21 +47,30 @@ class Dataset:
     test: Rows
     class_names: dict[int, str]
     facts: dict[str, Any] = field(default_factory=dict)  # recorded in the manifest
+    domain_names: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One published form of a dataset. Row order may differ between copies."""
+
+    read: Callable[[dict[str, Path]], Dataset]
+    files: tuple[RemoteFile, ...] = ()
+    name: Literal["official", "hub"] = "official"
 
 
 @dataclass(frozen=True)
 class Source:
-    modality: str
+    content: Content
     credit: str
-    read: Callable[[dict[str, Path]], Dataset]
-    files: tuple[RemoteFile, ...] = ()
-    folder: str | None = None  # a mirror folder that several datasets share
+    copies: tuple[Copy, ...]  # in the order that downloads try them
+    folder: str | None = None  # where several datasets share their files
 
 
 DIGITS = {digit: str(digit) for digit in range(10)}
 
 
-def hosted(prefixes: Iterable[str], checksums: dict[str, str]) -> tuple[RemoteFile, ...]:
+def hosted(prefixes: tuple[str, ...], checksums: dict[str, str | None]) -> tuple[RemoteFile, ...]:
     """Files that lie under each of the prefixes, best first."""
     return tuple(
         RemoteFile(Path(path).name, sha256, tuple(prefix + path for prefix in prefixes))

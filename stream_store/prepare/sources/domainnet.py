@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store.errors import StreamStoreError
-from stream_store.prepare.sources.base import Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
 from stream_store.prepare.sources.images import decode
 
 _LINE = re.compile(r"([^/]+/([^/]+)/.+?)\s+(\d+)")
@@ -49,18 +49,18 @@ def _image(archive: zipfile.ZipFile, path: str) -> Any:
 
 
 def _source(domain: str, images: str, train: str, test: str) -> Source:
+    files = hosted(
+        ("https://csr.bu.edu/ftp/visda/2019/multi-source/",),
+        {
+            f"domainnet/txt/{domain}_train.txt": train,
+            f"domainnet/txt/{domain}_test.txt": test,
+            f"{domain}.zip": images,
+        },
+    )
     return Source(
-        modality="vision",
+        content="images",
         credit="Peng et al. (2019), Moment Matching for Multi-Source Domain Adaptation",
-        read=functools.partial(_read, domain),
-        files=hosted(
-            ("https://csr.bu.edu/ftp/visda/2019/multi-source/",),
-            {
-                f"domainnet/txt/{domain}_train.txt": train,
-                f"domainnet/txt/{domain}_test.txt": test,
-                f"{domain}.zip": images,
-            },
-        ),
+        copies=(Copy(functools.partial(_read, domain), files),),
         folder="domainnet",
     )
 

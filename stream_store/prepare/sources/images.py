@@ -1,9 +1,11 @@
-"""Turns pixels and image files into PIL images."""
+"""Turns pixels and image files into 8-bit PIL images, as a viewer would show them."""
 
 import io
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from stream_store.errors import StreamStoreError
@@ -12,21 +14,77 @@ from stream_store.prepare.sources.base import Rows
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
+# Named, because Pillow would otherwise hand PostScript to an interpreter.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
-def pixel_rows(pixels: NDArray[Any], labels: Iterable[int]) -> Rows:
+
+class UnreadableImage(StreamStoreError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"cannot read the image {name}: {reason}")
+        self.reason = reason
+
+
+def pixel_rows(
+    pixels: NDArray[Any], labels: Iterable[int], domains: Iterable[int] | None = None
+) -> Rows:
     """`pixels` is uint8: (rows, height, width) or (rows, height, width, 3)."""
     from PIL import Image
 
-    rows = Rows.of(labels, lambda row: Image.fromarray(pixels[row]))
+    rows = Rows.of(labels, lambda row: Image.fromarray(pixels[row]), domains)
     if len(rows.labels) != len(pixels):
         raise ValueError(f"there are {len(pixels)} images but {len(rows.labels)} labels")
     return rows
 
 
-def decode(content: bytes, name: str) -> "Image":
+def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
+    """An upright RGB image. With `at_least`, a JPEG may shrink to that many pixels a side."""
+    from PIL import Image, UnidentifiedImageError
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this, before it decodes
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # on large images and on broken EXIF
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        image.load()
+        turn = _turn(image)
+        rgb = _as_rgb(image)
+    except Image.DecompressionBombError:
+        raise UnreadableImage(name, f"it has more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableImage(name, f"it is not a valid {'/'.join(FORMATS)} file") from None
+    except Exception as error:  # Pillow's decoders raise nearly every type on damaged bytes
+        raise UnreadableImage(name, str(error)) from None
+    return rgb.transpose(Image.Transpose[turn]) if turn else rgb
+
+
+def _turn(image: "Image") -> str | None:
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    except Exception:  # broken EXIF says nothing about the pixels
+        return None
+
+
+def _as_rgb(image: "Image") -> "Image":
     from PIL import Image
 
-    try:
-        return Image.open(io.BytesIO(content)).convert("RGB")
-    except OSError as error:
-        raise StreamStoreError(f"cannot read the image {name}: {error}") from None
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
+        values = np.array(image, np.float32)
+        scale = 255 if image.mode == "F" and values.max() <= 1 else 1
+        if image.mode.startswith("I;16") or values.max() > 255:
+            values /= 257
+        image = Image.fromarray(np.rint(values * scale).clip(0, 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

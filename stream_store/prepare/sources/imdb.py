@@ -4,11 +4,16 @@ import re
 import tarfile
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
 
 RATINGS = (1, 2, 3, 4, 7, 8, 9, 10)
 _ARCHIVE = "aclImdb_v1.tar.gz"
 _REVIEW = re.compile(r"(?:\./)?aclImdb/(train|test)/(neg|pos)/(\d+)_(\d+)\.txt")
+
+_FILES = hosted(
+    ("https://ai.stanford.edu/~amaas/data/sentiment/",),
+    {_ARCHIVE: "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"},
+)
 
 
 def _read(files: dict[str, Path]) -> Dataset:
@@ -31,11 +36,7 @@ def _read(files: dict[str, Path]) -> Dataset:
 
 
 SOURCE = Source(
-    modality="text",
+    content="texts",
     credit="Maas et al. (2011), Learning Word Vectors for Sentiment Analysis",
-    read=_read,
-    files=hosted(
-        ("https://ai.stanford.edu/~amaas/data/sentiment/",),
-        {_ARCHIVE: "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"},
-    ),
+    copies=(Copy(_read, _FILES),),
 )

@@ -5,8 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_store.prepare.sources.base import DIGITS, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import DIGITS, Copy, Dataset, Rows, Source, hosted
 from stream_store.prepare.sources.images import pixel_rows
+
+_FILES = hosted(
+    (
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    ),
+    {
+        "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+        "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+        "t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+        "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+    },
+)
 
 
 def _read(files: dict[str, Path]) -> Dataset:
@@ -20,19 +33,7 @@ def _read(files: dict[str, Path]) -> Dataset:
 
 
 SOURCE = Source(
-    modality="vision",
+    content="images",
     credit="LeCun, Cortes and Burges (1998), The MNIST database of handwritten digits",
-    read=_read,
-    files=hosted(
-        (
-            "https://ossci-datasets.s3.amazonaws.com/mnist/",
-            "https://storage.googleapis.com/cvdf-datasets/mnist/",
-        ),
-        {
-            "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
-            "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
-            "t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
-            "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
-        },
-    ),
+    copies=(Copy(_read, _FILES),),
 )

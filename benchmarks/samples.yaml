@@ -1,0 +1,28 @@
+# Laid over params.yaml by recipes.py, for a mirror that holds samples of the datasets.
+# PACS photographs and sketches, in DomainNet's layout, stand in for DomainNet.
+datasets:
+  svhn: {unofficial: true}
+  cifar10: {unofficial: true}
+  cifar100: {unofficial: true}
+  cifar100-coarse: {unofficial: true, limit: 2000}
+  cinic10: {unofficial: true}
+  omniglot: {unofficial: true}
+  imdb: {unofficial: true, limit: 500}
+  amazon: {unofficial: true, limit: 400}
+  pacs-photo: {source: domainnet-real, folder: domainnet_standin_pacs, unofficial: true, limit: 300}
+  pacs-sketch: {source: domainnet-sketch, folder: domainnet_standin_pacs, unofficial: true, limit: 300}
+
+encoders:
+  conv1: {model: timm/resnet18.a1_in1k}
+  resnet18: {model: timm/resnet18.a1_in1k}
+
+recipes:
+  s-modal: &stand-in
+    features: [pacs-photo-vit, pacs-sketch-vit, imdb-gpt2, amazon-gpt2]
+  s-modal-paper: *stand-in
+  s-modal-random: *stand-in
+
+concepts:  # the stand-in has six classes
+  clip: {features: &pacs [pacs-photo-vit, pacs-sketch-vit], k: 3, model: sentence-transformers/all-MiniLM-L6-v2}
+  paper: {features: *pacs}
+  random: {features: *pacs, k: 3}

@@ -1,0 +1,106 @@
+"""Groups classes into concepts: by k-means on their names, at random, or as Stream published."""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from stream_store import seeding
+from stream_store.errors import StreamStoreError, require_pipeline
+from stream_store.store.concepts import Concept, ConceptTable, class_key, concept_paths
+from stream_store.store.reader import FeatureSet
+from stream_store.validation import Count, OneOrMore, PositiveCount, Settings
+
+CLIP = "openai/clip-vit-base-patch32"
+PUBLISHED = Path(__file__).with_name("domainnet_concepts.csv")
+
+
+class ConceptSettings(Settings):
+    features: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
+    method: Literal["kmeans", "random", "paper"] = "kmeans"
+    k: PositiveCount = 10
+    seed: Annotated[Count, Field(lt=2**32)] = 0
+    model: str | None = None
+    revision: str | None = None
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if self.method != "kmeans" and (self.model or self.revision):
+            raise ValueError(f"the {self.method} method uses no model.")
+        if self.method == "paper" and (self.k, self.seed) != (10, 0):
+            raise ValueError("the published table has 10 concepts and no seed.")
+        return self
+
+
+def build_concepts(
+    root: Path, name: str, settings: ConceptSettings, sets: list[FeatureSet], device: str
+) -> ConceptTable:
+    # Sorted, so that nothing depends on the order in which classes are listed.
+    classes = sorted({class_key(text) for each in sets for text in each.class_names.values()})
+    facts: dict[str, Any] = {}
+    if concept_paths(root, name)[1].exists():
+        try:
+            old = ConceptTable.read(root, name)
+            if old.settings == settings.as_json() and sorted(old.concepts) == classes:
+                return old
+        except StreamStoreError:
+            pass  # a damaged table is made again
+    if settings.method == "paper":
+        concepts = _published(classes, name)
+    elif settings.k > len(classes):
+        raise StreamStoreError(
+            f"concepts.{name}: k is {settings.k}, but {', '.join(settings.features)} have only "
+            f"{len(classes)} classes. Lower k."
+        )
+    elif settings.method == "random":
+        groups = seeding.permutation((settings.seed, "concepts"), len(classes)) % settings.k
+        concepts = _numbered(classes, groups, np.zeros(len(classes)))
+    else:
+        concepts, facts = _clustered(classes, settings, device)
+    table = ConceptTable(concepts, settings.as_json(), facts)
+    table.write(root, name)
+    return table
+
+
+def _published(classes: list[str], name: str) -> dict[str, Concept]:
+    with PUBLISHED.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    known = {class_key(r["class"]): Concept(int(r["concept"]), r["concept_name"]) for r in rows}
+    if absent := [each for each in classes if each not in known]:
+        raise StreamStoreError(
+            f"concepts.{name}: the published table covers DomainNet's classes, and {absent[0]!r} "
+            "is not one. Use the kmeans method."
+        )
+    return {each: known[each] for each in classes}
+
+
+def _clustered(
+    classes: list[str], settings: ConceptSettings, device: str
+) -> tuple[dict[str, Concept], dict[str, Any]]:
+    require_pipeline("sklearn", "torch", "transformers")
+    from sklearn.cluster import KMeans
+    from sklearn.preprocessing import normalize
+
+    from stream_store.prepare.encoders.pretrained import Pretrained, choose_device
+    from stream_store.prepare.encoders.text import TextTransformer
+
+    pretrained = Pretrained(settings.model or CLIP, settings.revision, choose_device(device))
+    encoder = TextTransformer(pretrained)
+    embeddings = encoder.encode([encoder.prepare(each) for each in classes])
+    directions = normalize(embeddings.astype(np.float64))
+    clusters = KMeans(settings.k, n_init=10, random_state=settings.seed).fit(directions)
+    distances = clusters.transform(directions).min(axis=1)
+    facts = pretrained.facts | {"substitute": pretrained.model != CLIP}
+    return _numbered(classes, clusters.labels_, distances), facts
+
+
+def _numbered(classes: list[str], groups: Any, distances: Any) -> dict[str, Concept]:
+    """Numbers groups by their first class in the alphabet; names each after its most central."""
+    concepts: dict[str, Concept] = {}
+    for number, group in enumerate(dict.fromkeys(groups.tolist())):
+        members = np.flatnonzero(groups == group)
+        concept = Concept(number, classes[members[distances[members].round(4).argmin()]])
+        concepts |= {classes[member]: concept for member in members}
+    return concepts

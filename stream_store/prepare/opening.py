@@ -1,0 +1,89 @@
+"""Opens a built-in dataset or the user's own as labelled rows, sampled if a limit is set."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from stream_store.errors import StreamStoreError, require_pipeline
+from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources import SOURCES
+from stream_store.prepare.sources.base import Content, Dataset, Rows
+from stream_store.sampling import stratified_sample
+
+_MODALITIES = {"images": "vision", "texts": "text", "features": "unknown"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which dataset is wanted, and where its files may be."""
+
+    root: Path
+    name: str
+    settings: DatasetSettings
+    mirror: Path | None = None
+
+    @property
+    def known_content(self) -> Content | None:
+        """What a built-in dataset holds. The user's own has to be opened first."""
+        return None if self.settings.path else SOURCES[self.settings.source or self.name].content
+
+
+@dataclass(frozen=True)
+class Opened:
+    dataset: Dataset
+    content: Content
+    modality: str
+
+
+def open_dataset(request: Request) -> Opened:
+    require_pipeline("PIL", "requests")
+    if content := request.known_content:
+        dataset = _built_in(request)
+    else:
+        from stream_store.prepare.own import read_own
+
+        dataset, content = read_own(request.settings)
+    limit = request.settings.limit
+    sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
+    for split in [split for split, size in sizes.items() if not size]:
+        raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
+    dataset = replace(
+        dataset,
+        train=_sampled(dataset.train, limit, "train"),
+        test=_sampled(dataset.test, limit, "test"),
+        facts={"dataset": request.name, **dataset.facts, "rows": sizes, "limit": limit},
+    )
+    modality = (request.settings.modality or _MODALITIES[content]).strip().lower()
+    return Opened(dataset, content, modality)
+
+
+def _built_in(request: Request) -> Dataset:
+    from stream_store.prepare.fetch import fetch
+
+    name, settings = request.name, request.settings
+    fetched = fetch(request.root, name, settings, request.mirror)
+    try:
+        dataset = fetched.copy.read(fetched.paths)
+    except StreamStoreError:
+        raise
+    except Exception as error:  # tar, zip, pickle, MATLAB and Parquet readers share no base
+        files = ", ".join(map(str, fetched.paths.values()))
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise StreamStoreError(f"cannot read {name} from {files}: {cause}") from error
+    # Files that only borrow a layout are not that dataset, and do not get its credit.
+    borrowed = settings.source and fetched.receipt.get("unofficial")
+    credit = SOURCES[settings.source or name].credit
+    origin = {"layout": settings.source} if borrowed else {"credit": credit}
+    return replace(dataset, facts=origin | fetched.receipt | dataset.facts)
+
+
+def _sampled(rows: Rows, limit: int | None, split: str) -> Rows:
+    if not limit:
+        return rows
+    strata = rows.labels
+    if rows.domains is not None:
+        pairs = strata * (rows.domains.max() + 1) + rows.domains
+        if len(np.unique(pairs)) <= limit:  # room for every domain of every class
+            strata = pairs
+    return rows.pick(stratified_sample(strata, limit, ("limit", split)))

@@ -1,0 +1,108 @@
+"""Amazon reviews (2018), labelled by stars.
+
+Products share reviews, so only a text's first row is kept. There is no official split: a text's
+hash decides its side, which therefore stays the same whatever categories are chosen.
+"""
+
+import gzip
+import itertools
+import json
+import zlib
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stream_store.errors import StreamStoreError
+from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+
+DEFAULT_CATEGORIES = ("Industrial_and_Scientific", "Prime_Pantry", "Software")
+_PREFIX = "https://mcauleylab.ucsd.edu/public_datasets/data/amazon_v2/"
+_CHECKSUMS = {
+    "Software_5": "1495184a2d3a166516b1fbc5be57c5dbcc9fd44eb6be3df72a67aeb5546cd9ed",
+    "Industrial_and_Scientific_5": "b7caf0901c77f172be833a7bf94fe52834d6da8ad429a2aeeecb922b89c5026a",
+    "Prime_Pantry_5": "2761286f45bad08ed77627a35efede9fbf0f5a00b79201829fd7b2f4fafd5594",
+    "Gift_Cards": "c8e18cd3f0baf97bdce2887ec6644d58506736610131019801a0a27dbb96e77b",
+}
+
+
+def copy_of(categories: Sequence[str], full: bool) -> Copy:
+    """The 5-core files of these categories, or their full ones."""
+    folder, suffix = ("categoryFiles", "") if full else ("categoryFilesSmall", "_5")
+    stems = sorted({f"{category}{suffix}" for category in categories})
+    return Copy(
+        _read, hosted((_PREFIX,), {f"{folder}/{s}.json.gz": _CHECKSUMS.get(s) for s in stems})
+    )
+
+
+def categories_in(folder: Path, full: bool) -> list[str]:
+    stems = [path.name.removesuffix(".json.gz") for path in folder.glob("[!.]*.json.gz")]
+    return [stem.removesuffix("_5") for stem in stems if stem.endswith("_5") != full]
+
+
+def _lines(paths: Sequence[Path]) -> Iterator[tuple[Path, int, bytes]]:
+    for path in paths:
+        try:
+            with gzip.open(path) as file:
+                for number, line in enumerate(file, 1):
+                    if not line.isspace():
+                        yield path, number, line
+        except (OSError, EOFError, zlib.error) as error:
+            raise StreamStoreError(f"cannot read {path}: {error}. Fetch it again.") from None
+
+
+def _review(path: Path, number: int, line: bytes) -> tuple[str, int]:
+    try:
+        review = json.loads(line)
+        return (review.get("reviewText") or "") + "", (1, 2, 3, 4, 5).index(review["overall"])
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise StreamStoreError(
+            f"{path}, line {number}: expected a JSON review with `overall` from 1 to 5."
+        ) from None
+
+
+class _Texts:
+    """Reads forward through the files, so that 20 million texts need not be in memory."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        self._lines, self._next = _lines(paths), 0
+
+    def __call__(self, row: int) -> str:
+        if row < self._next:
+            self._lines, self._next = _lines(self._paths), 0
+        line = next(itertools.islice(self._lines, row - self._next, None))
+        self._next = row + 1
+        return _review(*line)[0]
+
+
+def _read(files: dict[str, Path]) -> Dataset:
+    paths = list(files.values())
+    hashes, labels = array("Q"), array("b")
+    for line in _lines(paths):
+        text, label = _review(*line)
+        hashes.append(xxh3_64_intdigest(text.strip().encode(errors="replace")))
+        labels.append(label)
+    distinct, firsts = np.unique(np.asarray(hashes), return_index=True)
+    has_text = distinct != xxh3_64_intdigest(b"")
+
+    def rows(chosen: np.ndarray) -> Rows:
+        ids = np.sort(firsts[chosen & has_text])
+        return Rows(np.asarray(labels)[ids].astype(np.int64), _Texts(paths), ids)
+
+    held = distinct % np.uint64(5) == 0
+    facts = {
+        "split": "a fifth of the distinct texts is held out, by hash",
+        "repeated_or_empty_rows": len(hashes) - int(has_text.sum()),
+    }
+    return Dataset(rows(~held), rows(held), {star - 1: str(star) for star in range(1, 6)}, facts)
+
+
+SOURCE = Source(
+    content="texts",
+    credit="Ni, Li and McAuley (2019), Justifying Recommendations using Distantly-Labeled Reviews "
+    "and Fine-Grained Aspects",
+    copies=(copy_of(DEFAULT_CATEGORIES, full=False),),
+)

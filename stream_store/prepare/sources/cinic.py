@@ -1,0 +1,69 @@
+"""CINIC-10's ImageNet images. Its CIFAR-10 images are left out, and `valid` is the test split."""
+
+import re
+import tarfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stream_store.prepare.sources.base import Copy, Dataset, RemoteFile, Rows, Source
+from stream_store.prepare.sources.hub import hub_copy, image_rows
+from stream_store.prepare.sources.images import decode
+
+CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_MEMBER = re.compile(rf"(?:.*/)?(train|valid)/({'|'.join(CLASSES)})/([^./][^/]*\.png)")
+_BITSTREAM = "bitstreams/e8e186cc-2688-48f1-aa5a-3fda1a43f8b6"
+_FILE = RemoteFile(
+    "CINIC-10.tar.gz",
+    "31b095acf6d75e25a9e028bae82a07a0f94ff6b00671be2802d34ac4efa81a9e",
+    (
+        f"https://datashare.ed.ac.uk/server/api/core/{_BITSTREAM}/content",
+        f"https://datashare.ed.ac.uk/{_BITSTREAM}/download",
+        "https://datashare.ed.ac.uk/bitstream/handle/10283/3192/CINIC-10.tar.gz",
+    ),
+)
+
+
+def _from_cifar(path: str) -> bool:
+    return "cifar" in Path(path).name.lower()  # it is spelt both cifar10- and cifar-10-
+
+
+def _read(files: dict[str, Path]) -> Dataset:
+    images: dict[str, list[tuple[int, str, bytes]]] = {"train": [], "valid": []}
+    with tarfile.open(files[_FILE.name]) as archive:
+        for member in archive:
+            match = _MEMBER.fullmatch(member.name)
+            wanted = member.isfile() and not _from_cifar(member.name)
+            if match and wanted and (content := archive.extractfile(member)):
+                images[match[1]].append((CLASSES.index(match[2]), member.name, content.read()))
+
+    def split_rows(split: str) -> Rows:
+        ordered = sorted(images[split])
+        labels = (label for label, _, _ in ordered)
+        return Rows.of(labels, lambda row: decode(ordered[row][2], ordered[row][1]))
+
+    return Dataset(split_rows("train"), split_rows("valid"), dict(enumerate(CLASSES)))
+
+
+def _read_hub(train: Any, test: Any) -> Dataset:
+    def split_rows(table: Any) -> Rows:
+        paths = [cell["path"].as_py() for cell in table.data.column("image")]
+        if not all(paths) or not any(map(_from_cifar, paths)):
+            raise ValueError("it lacks the file names that tell CIFAR-10's images apart")
+        kept = np.flatnonzero([not _from_cifar(path) for path in paths])
+        return image_rows(table, "image", "label").pick(kept)
+
+    names = dict(enumerate(train.features["label"].names))
+    return Dataset(split_rows(train), split_rows(test), names)
+
+
+_REVISION = "44c23bab233087df95aad862c5b6fa0e5e6030cf"
+SOURCE = Source(
+    content="images",
+    credit="Darlow et al. (2018), CINIC-10 is not ImageNet or CIFAR-10",
+    copies=(
+        Copy(_read, (_FILE,)),
+        hub_copy("flwrlabs/cinic10", _REVISION, "data", "validation", _read_hub),
+    ),
+)

@@ -1,0 +1,44 @@
+"""Parquet copies on the Hugging Face Hub, for datasets whose own hosts are poor."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stream_store.errors import require_pipeline
+from stream_store.prepare.sources.base import Copy, Dataset, Rows, hosted
+from stream_store.prepare.sources.images import decode
+
+
+def hub_copy(
+    repository: str, revision: str, folder: str, test: str, read: Callable[[Any, Any], Dataset]
+) -> Copy:
+    """`read` gets the training and the test table, as `datasets.Dataset`s."""
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    names = [f"{split}-00000-of-00001.parquet" for split in ("train", test)]
+    prefix = f"{endpoint}/datasets/{repository}/resolve/{revision}/{folder}/"
+
+    def read_files(files: dict[str, Path]) -> Dataset:
+        dataset = read(*(read_parquet(files[name]) for name in names))
+        dataset.facts["origin"] = f"{repository}@{revision}"
+        return dataset
+
+    return Copy(read_files, hosted((prefix,), dict.fromkeys(names)), "hub")
+
+
+def read_parquet(path: Path) -> Any:
+    require_pipeline("datasets")
+    import datasets
+    import pyarrow.parquet
+
+    return datasets.Dataset(pyarrow.parquet.read_table(path))
+
+
+def image_rows(table: Any, image: str, label: str, domain: str | None = None) -> Rows:
+    cells = table.data.column(image)
+
+    def load(row: int) -> Any:
+        return decode(cells[row]["bytes"].as_py(), f"in row {row} of the Parquet copy")
+
+    domains = table.data.column(domain).to_pylist() if domain else None
+    return Rows.of(table.data.column(label).to_pylist(), load, domains)

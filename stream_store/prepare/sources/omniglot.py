@@ -1,0 +1,54 @@
+"""Omniglot by alphabet. Characters are the hidden domains; drawers 16 to 20 are the test split."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.images import decode
+
+LAST_TRAINING_DRAWER = 15
+_MEMBER = re.compile(r"images_\w+/([^/]+)/(character\d+)/\d+_(\d+)\.png")
+_FILES = hosted(
+    ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python/",),
+    {
+        "images_background.zip": "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
+        "images_evaluation.zip": "1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee",
+    },
+)
+
+
+def _read(files: dict[str, Path]) -> Dataset:
+    drawings = []
+    for path in files.values():
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if match := _MEMBER.fullmatch(name):
+                    character = f"{match[1]}/{match[2]}"
+                    drawings.append((match[1], character, int(match[3]), name, archive.read(name)))
+    alphabets, characters, drawers, names, contents = zip(*sorted(drawings), strict=True)
+    class_names, labels = np.unique(alphabets, return_inverse=True)
+    domain_names, domains = np.unique(characters, return_inverse=True)
+
+    def load(row: int) -> Any:
+        return decode(contents[row], names[row])
+
+    rows = Rows.of(labels, load, domains)
+    trains = np.array(drawers) <= LAST_TRAINING_DRAWER
+    return Dataset(
+        rows.pick(np.flatnonzero(trains)),
+        rows.pick(np.flatnonzero(~trains)),
+        dict(enumerate(class_names.tolist())),
+        domain_names=dict(enumerate(domain_names.tolist())),
+    )
+
+
+SOURCE = Source(
+    content="images",
+    credit="Lake, Salakhutdinov and Tenenbaum (2015), Human-level concept learning through "
+    "probabilistic program induction",
+    copies=(Copy(_read, _FILES),),
+)

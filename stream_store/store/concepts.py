@@ -1,0 +1,111 @@
+"""Concept tables: a CSV for people to read, and beside it its hash and how it was made."""
+
+import csv
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from stream_store.errors import CorruptStoreError, StreamStoreError
+from stream_store.files import write_json, write_text
+from stream_store.seeding import digest
+from stream_store.store.layout import checked_name
+from stream_store.store.reader import FeatureSet
+
+FORMAT = 1
+_REBUILD = "Run `dvc repro` with a stream that uses it, or `stream-store concepts`."
+
+
+class Concept(NamedTuple):
+    number: int
+    name: str
+
+
+def class_key(name: str) -> str:
+    """`The_Eiffel_Tower` and `the eiffel tower` are one class."""
+    return " ".join(name.replace("_", " ").split()).casefold()
+
+
+def concept_paths(root: Path, name: str) -> tuple[Path, Path]:
+    stem = checked_name(name, "a concept table")
+    return root / "concepts" / f"{stem}.csv", root / "concepts" / f"{stem}.json"
+
+
+@dataclass(frozen=True)
+class ConceptTable:
+    concepts: dict[str, Concept]  # by class key
+    settings: dict[str, Any]
+    model: dict[str, Any]
+
+    @property
+    def hash(self) -> str:
+        return digest({key: concept.number for key, concept in self.concepts.items()})
+
+    def label_map(self, features: FeatureSet) -> dict[int, int]:
+        for name in features.class_names.values():
+            if class_key(name) not in self.concepts:
+                raise StreamStoreError(
+                    f"{features.name} has the class {name!r}, which its concept table lacks. "
+                    f"{_REBUILD}"
+                )
+        names = features.class_names
+        return {label: self.concepts[class_key(names[label])].number for label in names}
+
+    def write(self, root: Path, name: str) -> None:
+        table, record = concept_paths(root, name)
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(("class", "concept", "concept_name"))
+        for concept, key in sorted((concept, key) for key, concept in self.concepts.items()):
+            writer.writerow((_as_text(key), concept.number, _as_text(concept.name)))
+        write_text(table, text.getvalue())
+        facts = {
+            "format": FORMAT,
+            "hash": self.hash,
+            "settings": self.settings,
+            "model": self.model,
+        }
+        write_json(record, facts)
+
+    @classmethod
+    def read(cls, root: Path, name: str) -> Self:
+        table, record = concept_paths(root, name)
+        try:
+            facts = json.loads(record.read_bytes())
+            if facts["format"] > FORMAT:
+                raise StreamStoreError(f"{record} has a newer format. Upgrade stream-store.")
+            with table.open(encoding="utf-8-sig", newline="") as file:
+                rows = [row for row in csv.reader(file) if row][1:]
+            concepts = {
+                key.removeprefix("'"): Concept(int(number), title.removeprefix("'"))
+                for key, number, title in rows
+            }
+            found = cls(concepts, facts["settings"], facts["model"])
+            if found.hash == facts["hash"]:
+                return found
+        except FileNotFoundError as error:
+            raise StreamStoreError(
+                f"there is no concept table {error.filename}. {_REBUILD}"
+            ) from None
+        except (ValueError, KeyError, TypeError, csv.Error):
+            pass
+        raise CorruptStoreError(f"{table} no longer matches its hash in {record.name}. {_REBUILD}")
+
+
+def label_maps(root: Path, name: str, sets: list[FeatureSet]) -> dict[str, dict[int, int]]:
+    """For the sets that the table was made from. The others keep their own labels."""
+    table = ConceptTable.read(root, name)
+    covered = table.settings["features"]
+    maps = {each.name: table.label_map(each) for each in sets if each.name in covered}
+    if not maps:
+        raise StreamStoreError(
+            f"the concept table {name!r} is for {', '.join(covered)}, and this stream has none of "
+            "those. Change its `features` and build it again."
+        )
+    return maps
+
+
+def _as_text(cell: str) -> str:
+    """Keeps a spreadsheet from taking a class name for a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "'")) else cell

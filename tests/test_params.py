@@ -1,10 +1,11 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import REPOSITORY, edit_params
 
-from stream_store import StreamStoreError, stages
+from stream_store import Store, StreamStoreError, stages
 from stream_store.project.plan import PLAN, read_plan
 
 
@@ -44,6 +45,11 @@ def mine(**recipe):
         (mine(features=["mnsit-pixels"]), "unknown dataset 'mnsit'"),
         (mine(features=["mnist"]), "lacks its encoder"),
         (mine(features=["imdb-vit"]), "recipes.mine.features: imdb holds texts"),
+        ({"datasets": {"mnist": {"categories": "Books"}}}, "`categories` does not apply to mnist"),
+        ({"datasets": {"imdb": {"use": "hub"}}}, "imdb has no hub copy"),
+        (mine(features="mnist-pixels", concepts="clpi"), "unknown concept table 'clpi'.*clip"),
+        (mine(features="mnist-pixels", concepts="clip"), "concepts.clip.features: .*mnist-pixels"),
+        (mine(features="x-vit") | {"datasets": {"x": {"path": "lost"}}}, "no file or folder lost"),
         (mine(), "recipes.mine.features: this parameter is required"),
     ],
 )
@@ -76,3 +82,23 @@ def test_broken_yaml_names_the_line(project):
     Path("params.yaml").write_text("streams: [demo]\nstreams: [pmnist]\n")
     with pytest.raises(StreamStoreError, match=r"(?s)not valid YAML.*line 2"):
         stages.plan(Path("data"))
+
+
+PAPER_COUNTS = {"s-num": 20, "s-num-vector": 20, "s-vis": 20, "s-modal": 40, "s-modal-paper": 40}
+
+
+@pytest.mark.parametrize(("name", "tasks"), PAPER_COUNTS.items())
+def test_recipes_keep_the_papers_task_counts(project, name, tasks):
+    plan = planned(project, streams=[name])
+    store, rows = Store("data"), (np.ones((2, 4)), [0, 1])
+    for features in plan["extract"]:
+        store.add(features, rows, rows, class_names=["dog", "horse"])
+    # CLIP is not needed to count tasks.
+    planned(
+        project,
+        concepts={
+            t: {"features": "domainnet-real-vit", "method": "paper"} for t in plan["concepts"]
+        },
+    )
+    stages.concepts(Path("data"))
+    assert len(store.stream(name)) == tasks

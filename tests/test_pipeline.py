@@ -142,3 +142,27 @@ def test_a_wheel_works_beside_the_users_own_modules_without_git(tmp_path):
     assert "10 tasks" in emitted
     where = run(folder, "python", "-c", "import stream_store as s; print(s)", environment=path)
     assert str(environment) in where
+
+
+def test_own_files_networks_and_concepts_are_stages_too(project):
+    x, y = np.arange(40.0).reshape(20, 2), np.arange(20) % 4
+    np.savez(project / "my features.npz", x=x, y=y)
+    ran = repro(
+        project,
+        streams=["own", "trained"],
+        recipes={
+            "own": {"features": ["mine-raw"], "concepts": "halves"},
+            "trained": {"features": ["mnist-convnet"]},
+        },
+        datasets={"mine": {"path": "my features.npz"}},
+        encoders={"convnet": {"epochs": 1}},
+        concepts={"halves": {"features": ["mine-raw"], "method": "random", "k": 2}},
+    )
+    assert {"scan@mine", "train@mnist-convnet", "extract@mnist-convnet"} <= ran
+    assert Store(project / "data").stream("own").num_classes == 2
+
+    np.savez(project / "my features.npz", x=x + 1, y=y)
+    assert repro(project) == {"scan@mine", "extract@mine-raw", "sequences"}
+    thirds = {"halves": {"features": ["mine-raw"], "method": "random", "k": 3}}
+    assert repro(project, concepts=thirds) == {"sequences"}
+    assert Store(project / "data").stream("own").num_classes == 3

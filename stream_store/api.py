@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from stream_store.errors import StreamStoreError, unknown
+from stream_store.errors import StreamStoreError, unknown, whole_number
 from stream_store.store.concepts import label_maps
-from stream_store.store.layout import feature_set_names, feature_set_path
+from stream_store.store.layout import METADATA, feature_set_names, feature_set_path
 from stream_store.store.reader import FeatureSet
+from stream_store.store.remote import DEFAULT_CACHE_BYTES, Place, Remote, ShardCache
 from stream_store.streams import lock
 from stream_store.streams.stream import Stream
 
@@ -16,15 +17,28 @@ from stream_store.streams.stream import Stream
 
 
 class Store:
-    """A folder of feature sets. The default is `$STREAM_STORE_ROOT`, then `data`."""
+    """Feature sets in a folder or at an fsspec URL. The default is `$STREAM_STORE_ROOT`, or `data`.
 
-    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
-        root = os.environ.get("STREAM_STORE_ROOT") or "data" if root is None else root
-        if "://" in str(root):
-            raise StreamStoreError(f"{root} is a URL. Copy the store to a folder and open that.")
-        self.root = Path(os.path.abspath(Path(root).expanduser()))  # noqa: PTH100 (keeps symlinks)
-        if self.root.is_file():
-            raise StreamStoreError(f"{self.root} is a file; a store is a folder.")
+    A URL's shards are fetched as they are needed, into a `cache` folder of at most `cache_bytes`.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | None = None,
+        *,
+        cache: str | os.PathLike[str] | None = None,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+    ) -> None:
+        given = os.environ.get("STREAM_STORE_ROOT") or "data" if root is None else os.fspath(root)
+        given = given.removeprefix("file://")
+        self.root: Place
+        if "://" in given:
+            folder = _absolute(cache) if cache else ShardCache.default_folder()
+            self.root = Remote(given, ShardCache(folder, whole_number("cache_bytes", cache_bytes)))
+        else:
+            self.root = _absolute(given)
+            if self.root.is_file():
+                raise StreamStoreError(f"{self.root} is a file; a store is a folder.")
 
     def __repr__(self) -> str:
         return f"Store({str(self.root)!r})"
@@ -35,8 +49,8 @@ class Store:
 
     def __getitem__(self, name: str) -> FeatureSet:
         path = feature_set_path(self.root, name)
-        if not path.is_dir():
-            stored = list(self)
+        if not (path.is_dir() if isinstance(path, Path) else (path / METADATA).is_file()):
+            stored = [each for each in self if each != name]
             problem = (
                 unknown("feature set", name, stored) if stored else f"no feature set {name!r}."
             )
@@ -61,7 +75,7 @@ class Store:
         """
         from stream_store.store.arrays import write_arrays
 
-        write_arrays(feature_set_path(self.root, name), train, test, modality, class_names)
+        write_arrays(feature_set_path(self._folder, name), train, test, modality, class_names)
         return self[name]
 
     def stream(
@@ -71,15 +85,51 @@ class Store:
         *,
         permutations: int | None = None,
         rotations: int | None = None,
-        epochs: int | None = None,
-        switch_probability: float | None = None,
+        tasks: int | None = None,
+        endless: bool | None = None,
         concepts: str | None = None,
         group_by: Literal["class", "domain"] | None = None,
         experiences: int | None = None,
         shuffle: bool | None = None,
         relabel: bool | None = None,
+        epochs: int | None = None,
+        switch_probability: float | None = None,
+        online: bool | None = None,
+        blur: float | None = None,
+        repeats: int | None = None,
+        imbalance: float | None = None,
+        validation: float | None = None,
     ) -> Stream:
-        """A stream from a recipe's name or from feature sets. Arguments override the recipe."""
+        """A stream from a recipe's name or from feature sets. Keywords override the recipe."""
+        given = locals().items()
+        overrides = {key: value for key, value in given if key not in ("self", "features", "seed")}
+        return self._stream(features, seed, overrides)
+
+    def load(self, path: str | os.PathLike[str]) -> Stream:
+        """The stream that a lock file pins. Refuses features other than the pinned ones."""
+        from stream_store.streams.recipe import Recipe
+
+        file = Store(path).root if "://" in str(path).removeprefix("file://") else Path(path)
+        saved = lock.read(file)
+        recipe = Recipe.parse(saved["recipe"], f"{file}: recipe")
+        sets = [self[each] for each in recipe.features]
+        lock.check_features(file, saved, sets)
+        maps = lock.concept_maps(file, saved, sets)
+        stream = Stream(saved["name"], recipe, saved["seed"], sets, maps)
+        lock.check_unedited(file, saved, stream._lock())
+        return stream
+
+    @property
+    def _folder(self) -> Path:
+        if isinstance(self.root, Remote):
+            raise StreamStoreError(
+                f"{self.root} is a URL, which is only read. Build in a folder, then copy it there."
+            )
+        return self.root
+
+    def _stream(
+        self, features: str | Sequence[str], seed: int, overrides: dict[str, Any]
+    ) -> Stream:
         from stream_store.project.recipes import find_recipe
         from stream_store.streams.recipe import Recipe
 
@@ -90,31 +140,13 @@ class Store:
             name = ",".join(recipe.features)
         else:
             raise StreamStoreError(f"a stream takes a name or a list of names; got {features!r}.")
-        recipe = recipe.changed(
-            f"stream {name!r}",
-            permutations=permutations,
-            rotations=rotations,
-            epochs=epochs,
-            switch_probability=switch_probability,
-            concepts=concepts,
-            group_by=group_by,
-            experiences=experiences,
-            shuffle=shuffle,
-            relabel=relabel,
-        )
+        if overrides.get("tasks") is not None or overrides.get("endless"):
+            recipe = recipe.model_copy(update={"tasks": None, "endless": None})
+        recipe = recipe.changed(f"stream {name!r}", **overrides)
         sets = [self[each] for each in recipe.features]
         maps = label_maps(self.root, recipe.concepts, sets) if recipe.concepts else {}
         return Stream(name, recipe, seed, sets, maps)
 
-    def load(self, path: str | os.PathLike[str]) -> Stream:
-        """The stream that a lock file pins. Refuses features other than the pinned ones."""
-        from stream_store.streams.recipe import Recipe
 
-        saved = lock.read(Path(path))
-        recipe = Recipe.parse(saved["recipe"], f"{path}: recipe")
-        sets = [self[each] for each in recipe.features]
-        lock.check_features(Path(path), saved, sets)
-        maps = lock.concept_maps(Path(path), saved, sets)
-        stream = Stream(saved["name"], recipe, saved["seed"], sets, maps)
-        lock.check_unedited(Path(path), saved, stream._lock())
-        return stream
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (keeps symlinks)

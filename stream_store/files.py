@@ -1,19 +1,31 @@
-"""Small files that are either whole or absent."""
+"""Files that are either whole or absent."""
 
 import json
-import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from stream_store.errors import StreamStoreError
 
-def write_bytes(path: Path, content: bytes) -> None:
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if all goes well."""
     # Renaming also leaves alone the DVC cache entry that the old file may be hard-linked to.
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.partial")
     try:
-        partial.write_bytes(content)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -22,3 +34,15 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def check_free_space(folder: Path, needed: int, what: str) -> None:
+    existing = next(
+        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
+    )
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise StreamStoreError(
+            f"{what} needs {needed / 1e6:,.0f} MB, but {existing} has only {free / 1e6:,.0f} MB "
+            "free. Nothing was changed. Make room, or use another disk."
+        )

@@ -16,16 +16,16 @@ def stratified_sample(labels: Indices, size: int, key: Key) -> Indices:
     """
     if size >= len(labels):
         return np.arange(len(labels))
-    rank, count = _rank_in_class(labels, key)
+    rank, count = rank_in_class(labels, key)
     # Spreading each class evenly over [0, 1) makes every prefix proportional.
     priority = np.where(rank == 0, 0.0, (rank + 0.5) / count)
     return np.sort(np.lexsort((labels, -count, priority))[:size])
 
 
-def holdout(labels: Indices, key: Key) -> tuple[Indices, Indices]:
-    """Training and test positions. A fifth of each class is held out, but never its only row."""
-    rank, count = _rank_in_class(labels, key)
-    held = rank < np.minimum(np.maximum(np.rint(count * TEST_SHARE), 1), count - 1)
+def holdout(labels: Indices, key: Key, share: float = TEST_SHARE) -> tuple[Indices, Indices]:
+    """Training and test positions. That share of each class is held out, but never its only row."""
+    rank, count = rank_in_class(labels, key)
+    held = rank < np.minimum(np.maximum(np.rint(count * share), 1), count - 1)
     if not held.any():
         raise StreamStoreError(
             f"cannot make a test split: none of the {len(labels)} rows shares its label with "
@@ -34,7 +34,7 @@ def holdout(labels: Indices, key: Key) -> tuple[Indices, Indices]:
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def _rank_in_class(labels: Indices, key: Key) -> tuple[Indices, Indices]:
+def rank_in_class(labels: Indices, key: Key) -> tuple[Indices, Indices]:
     """Each row's place in a shuffle of its class, and the size of that class."""
     shuffled = seeding.permutation(key, len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]

@@ -40,6 +40,15 @@ def permutation(key: Key, size: int) -> Indices:
     return draws.view(np.int64)
 
 
+def uniforms(key: Key, positions: Indices) -> NDArray[np.float64]:
+    """A draw in [0, 1) for each position, whichever others are asked for (SplitMix64)."""
+    word = np.uint64
+    bits = (positions.astype(word) + word(1)) * word(0x9E3779B97F4A7C15) + word(integer(key, 64))
+    bits = (bits ^ (bits >> word(30))) * word(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> word(27))) * word(0x94D049BB133111EB)
+    return ((bits ^ (bits >> word(31))) >> word(11)) / 2.0**53
+
+
 def failures_before_success(key: Key, probability: float) -> int:
     """A geometric draw. It only multiplies, because logarithms differ between platforms."""
     uniform = (integer(key, 52) + 1) / 2**52

@@ -26,6 +26,7 @@ def _not_a_flag(value: object) -> object:
 OneOrMore = BeforeValidator(_as_list)
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 
 
 class Settings(BaseModel):
@@ -47,7 +48,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise StreamStoreError(f"{where}: {_first_problem(error)}") from None
 
-    def changed(self, where: str, **overrides: object) -> Self:
+    def changed(self, where: str, /, **overrides: object) -> Self:
         """A validated copy with the overrides that are not None."""
         given = {key: value for key, value in overrides.items() if value is not None}
         return self.parse(self.model_dump() | given, where)

@@ -64,3 +64,11 @@ def three_sets(store):
         y = np.arange(rows) + 1000 * number
         store.add(name, train=(x[:-30], y[:-30]), test=(x[-30:], y[-30:]), modality=modality)
     return store
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")

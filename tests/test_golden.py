@@ -38,6 +38,18 @@ def digests(root):
         "vectors, seed 1": store.stream(["image", "text"], seed=1),
         "maps": store.stream(["maps"], seed=2),
         "several windows": store.stream(["large"], seed=3, permutations=1, rotations=0),
+        "later rounds": store.stream(["maps"], seed=4, permutations=1, rotations=1, tasks=7),
+        "groups": store.stream(["image"], seed=5, group_by="class", experiences=3, relabel=True),
+        "scenarios": store.stream(
+            ["image", "text"],
+            6,
+            tasks=45,
+            blur=0.5,
+            repeats=2,
+            imbalance=5,
+            validation=0.2,
+            online=True,
+        ),
     }
     return {
         name: {

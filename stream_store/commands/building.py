@@ -80,9 +80,9 @@ def extract(
         categories=category or None,
         path=path,
     )
-    mirror = mirror_folder(mirror, params.mirror, store.root.parent)
+    mirror = mirror_folder(mirror, params.mirror, store._folder.parent)
     name = name or f"{dataset}-{re.sub(r'[^A-Za-z0-9_.]+', '-', encoder)}"[:100]
-    _build(name, Request(store.root, dataset, settings, mirror), params, encoder, model, as_json)
+    _build(name, Request(store._folder, dataset, settings, mirror), params, encoder, model, as_json)
 
 
 def add(
@@ -129,7 +129,7 @@ def add(
     )
     if model and not encoder:
         raise StreamStoreError("--model needs the --encoder that it is for.")
-    _build(name, Request(store.root, name, settings), params, encoder, model, as_json)
+    _build(name, Request(store._folder, name, settings), params, encoder, model, as_json)
 
 
 def concepts(
@@ -155,7 +155,7 @@ def concepts(
         "concepts", features=features, method=method, k=k, seed=seed, model=model
     )
     sets = [store[each] for each in settings.features]
-    table = build_concepts(store.root, name, settings, sets, params.device)
+    table = build_concepts(store._folder, name, settings, sets, params.device)
     rows = sorted((*concept, key) for key, concept in table.concepts.items())
     if as_json:
         print_json({"hash": table.hash, "concepts": {key: number for number, _, key in rows}})
@@ -167,12 +167,12 @@ def _project(root: str | None, device: str | None) -> tuple[Store, "Params"]:
     from stream_store.project.params import Params
 
     store = Store(root)
-    return store, Params.beside(store.root).changed("options", device=device)
+    return store, Params.beside(store._folder).changed("options", device=device)
 
 
 def _from_project(path: str, store: Store) -> str:
     """Paths in params.yaml are relative to it, wherever the command runs."""
-    found = store.root.parent / Path(path).expanduser()
+    found = store._folder.parent / Path(path).expanduser()
     return str(found) if found.exists() else path
 
 

@@ -10,6 +10,8 @@ from stream_store.commands.common import Json, Root, caveats, print_json, print_
 from stream_store.errors import StreamStoreError
 from stream_store.streams.stream import Stream
 
+TASKS_SHOWN = 100_000
+
 StreamName = Annotated[
     str,
     typer.Argument(
@@ -17,53 +19,87 @@ StreamName = Annotated[
     ),
 ]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="[default: 0, or the lock file's]")]
+Permutations = Annotated[int | None, typer.Option(metavar="N", help="Overrides the recipe's.")]
+Rotations = Annotated[int | None, typer.Option(metavar="N", help="Overrides the recipe's.")]
+Tasks = Annotated[int | None, typer.Option(metavar="N", help="How many tasks the stream has.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other recipe option, such as blur=0.2."),
+]
 
 
 def emit(
     name: StreamName,
     seed: Seed = None,
-    permutations: Annotated[int | None, typer.Option(help="Overrides the recipe's.")] = None,
-    rotations: Annotated[int | None, typer.Option(help="Overrides the recipe's.")] = None,
-    concepts: Annotated[str | None, typer.Option(help="A concept table to apply.")] = None,
-    group_by: Annotated[str | None, typer.Option(help="Split each set by class or domain.")] = None,
-    experiences: Annotated[int | None, typer.Option(help="How many groups to make.")] = None,
+    permutations: Permutations = None,
+    rotations: Rotations = None,
+    tasks: Tasks = None,
+    changes: Changes = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a lock file.")] = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
     """Print a stream's task sequence."""
-    stream = open_stream(
-        Store(root),
-        name,
-        seed,
-        permutations=permutations,
-        rotations=rotations,
-        concepts=concepts,
-        group_by=group_by,
-        experiences=experiences,
-    )
+    counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
+    stream = open_stream(Store(root), name, seed, counts, changes)
     if output:
         stream.save(output)
+    described = stream._lock(TASKS_SHOWN)
     if as_json:
-        print_json(stream._lock())
+        print_json(described)
         return
-    typer.echo(
-        f"{stream.name}, seed {stream.seed}: {len(stream)} tasks ({stream.fingerprint[:12]})"
-    )
+    length, listed = described["length"], described["tasks"]
+    title = f"{stream.name}, seed {stream.seed}: {length or 'endless'} tasks"
+    typer.echo(f"{title} ({stream.fingerprint[:12]})")
     print_table(
         ("task", "name", "gap", "train", "test"),
-        ((t.index, t.name, t.gap or "-", len(t.train), len(t.test)) for t in stream),
+        ((t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]) for t in listed),
     )
+    if length != len(listed):
+        typer.echo(f"These are the first {len(listed)} tasks.", err=True)
     for features in stream._sets:
         if notes := caveats(features):
             typer.echo(f"{features.name}: {', '.join(notes)}", err=True)
 
 
-def open_stream(store: Store, name: str, seed: int | None, **overrides: Any) -> Stream:
+def export(
+    name: StreamName,
+    output: Annotated[Path, typer.Option(metavar="FILE.h5")],
+    seed: Seed = None,
+    permutations: Permutations = None,
+    rotations: Rotations = None,
+    tasks: Tasks = None,
+    changes: Changes = None,
+    root: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Write every task's rows, transformed, to an HDF5 file."""
+    from stream_store.interop import hdf5
+
+    counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
+    stream = open_stream(Store(root), name, seed, counts, changes)
+    hdf5.export(stream, output)
+    size = output.stat().st_size
+    if as_json:
+        facts = {"tasks": len(stream), "bytes": size, "fingerprint": stream.fingerprint}
+        print_json({"output": str(output)} | facts)
+    else:
+        typer.echo(f"{output}: {len(stream)} tasks, {size / 1e6:,.1f} MB")
+
+
+def open_stream(
+    store: Store, name: str, seed: int | None, counts: dict[str, Any], changes: list[str] | None
+) -> Stream:
+    overrides = {key: value for key, value in counts.items() if value is not None}
+    for change in changes or ():
+        key, equals, value = change.partition("=")
+        if not equals:
+            raise StreamStoreError(f"--set takes KEY=VALUE, such as blur=0.2; got {change!r}.")
+        overrides[key.strip().replace("-", "_")] = value.strip()
     if not (name.lower().endswith(".json") or _holds_json(Path(name))):
-        return store.stream(name, seed or 0, **overrides)
+        return store._stream(name, seed or 0, overrides)
     stream = store.load(name)
-    if seed not in (None, stream.seed) or any(value is not None for value in overrides.values()):
+    if seed not in (None, stream.seed) or overrides:
         raise StreamStoreError(
             f"{name} fixes its seed ({stream.seed}) and its tasks. Leave those options out, or "
             "name the recipe instead."

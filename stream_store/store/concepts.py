@@ -5,13 +5,14 @@ import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from stream_store.errors import CorruptStoreError, StreamStoreError
 from stream_store.files import write_json, write_text
 from stream_store.seeding import digest
-from stream_store.store.layout import checked_name
+from stream_store.store.layout import P, checked_name
 from stream_store.store.reader import FeatureSet
+from stream_store.store.remote import Place
 
 FORMAT = 1
 _REBUILD = "Run `dvc repro` with a stream that uses it, or `stream-store concepts`."
@@ -27,9 +28,9 @@ def class_key(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-def concept_paths(root: Path, name: str) -> tuple[Path, Path]:
+def concept_paths(root: P, name: str) -> tuple[P, P]:
     stem = checked_name(name, "a concept table")
-    return root / "concepts" / f"{stem}.csv", root / "concepts" / f"{stem}.json"
+    return cast(P, root / "concepts" / f"{stem}.csv"), cast(P, root / "concepts" / f"{stem}.json")
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,14 @@ class ConceptTable:
         write_json(record, facts)
 
     @classmethod
-    def read(cls, root: Path, name: str) -> Self:
+    def read(cls, root: Place, name: str) -> Self:
         table, record = concept_paths(root, name)
         try:
             facts = json.loads(record.read_bytes())
             if facts["format"] > FORMAT:
                 raise StreamStoreError(f"{record} has a newer format. Upgrade stream-store.")
-            with table.open(encoding="utf-8-sig", newline="") as file:
-                rows = [row for row in csv.reader(file) if row][1:]
+            lines = table.read_bytes().decode("utf-8-sig").splitlines()
+            rows = [row for row in csv.reader(lines) if row][1:]
             concepts = {
                 key.removeprefix("'"): Concept(int(number), title.removeprefix("'"))
                 for key, number, title in rows
@@ -93,7 +94,7 @@ class ConceptTable:
         raise CorruptStoreError(f"{table} no longer matches its hash in {record.name}. {_REBUILD}")
 
 
-def label_maps(root: Path, name: str, sets: list[FeatureSet]) -> dict[str, dict[int, int]]:
+def label_maps(root: Place, name: str, sets: list[FeatureSet]) -> dict[str, dict[int, int]]:
     """For the sets that the table was made from. The others keep their own labels."""
     table = ConceptTable.read(root, name)
     covered = table.settings["features"]

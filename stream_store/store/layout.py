@@ -2,8 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import TypeVar, cast
 
 from stream_store.errors import StreamStoreError
+from stream_store.store.remote import Place, children
+
+P = TypeVar("P", bound=Place)
 
 METADATA = "zarr.json"
 
@@ -17,17 +21,16 @@ def checked_name(name: str, of: str) -> str:
     return name
 
 
-def feature_set_path(root: Path, name: str) -> Path:
-    return root / "features" / f"{checked_name(name, 'a feature set')}.zarr"
+def feature_set_path(root: P, name: str) -> P:
+    return cast(P, root / "features" / f"{checked_name(name, 'a feature set')}.zarr")
 
 
 def network_path(root: Path, name: str) -> Path:
     return root / "networks" / f"{checked_name(name, 'a feature set')}.safetensors"
 
 
-def feature_set_names(root: Path) -> list[str]:
-    folders = (root / "features").glob("[!.]*.zarr")
-    return sorted(folder.stem for folder in folders if folder.is_dir())
+def feature_set_names(root: Place) -> list[str]:
+    return sorted(each.stem for each in children(root / "features") if each.name.endswith(".zarr"))
 
 
 def shard_name(index: int, row_dimensions: int) -> str:

@@ -12,6 +12,7 @@ from stream_store.errors import CorruptStoreError, StreamStoreError
 from stream_store.files import write_json
 from stream_store.seeding import digest
 from stream_store.store.layout import METADATA
+from stream_store.store.remote import Place
 
 FORMAT = 1
 ATTRIBUTE = "stream_store"
@@ -64,7 +65,7 @@ class Manifest:
         )
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Place) -> Self:
         path = folder / METADATA
         try:
             body = json.loads(path.read_bytes())["attributes"][ATTRIBUTE]
@@ -73,7 +74,11 @@ class Manifest:
                     f"{folder} has format {body['format']}, and this release reads up to "
                     f"{FORMAT}. Upgrade stream-store."
                 )
-            intact = body.pop("checksum") == digest(body)
+            intact = body.pop("checksum") == digest(body) and all(
+                record["dtype"] == ("<f4" if name == "x" else "<i8")
+                for arrays in body["splits"].values()
+                for name, record in arrays.items()
+            )
         except FileNotFoundError:
             raise CorruptStoreError(f"the manifest {path} is missing. {REMEDY}") from None
         except (ValueError, KeyError, TypeError):

@@ -1,13 +1,12 @@
 """Feature sets, opened for reading."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_store.seeding import Indices
 from stream_store.store.layout import METADATA
 from stream_store.store.manifest import ArrayRecord, Manifest
+from stream_store.store.remote import Place
 from stream_store.store.shards import ShardedArray
 
 Features = NDArray[np.float32]
@@ -16,7 +15,7 @@ Features = NDArray[np.float32]
 class Split:
     """The training or test rows of a feature set, as stored."""
 
-    def __init__(self, folder: Path, records: dict[str, ArrayRecord]) -> None:
+    def __init__(self, folder: Place, records: dict[str, ArrayRecord]) -> None:
         self._folder = folder
         self._arrays = {name: ShardedArray(folder / name, records[name]) for name in records}
 
@@ -46,7 +45,7 @@ class Split:
 class FeatureSet:
     """Frozen features of one dataset, with their labels and provenance."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         manifest = Manifest.read(path)
         self.name = path.stem
         self.path = path

@@ -16,7 +16,29 @@ from stream_store.store.manifest import ArrayRecord
 _MAP_FIXED = 0x10  # the same on Linux, macOS and the BSDs; Python does not export it
 
 
-class MappedTable:
+class Table:
+    """Room for all of an array's shards, `stride` rows apart."""
+
+    rows: NDArray[Any]
+
+    def __init__(self, record: ArrayRecord, stride: int) -> None:
+        self.stride = stride
+        self.placed = np.zeros(len(record.shard_hashes), bool)
+        self.full = False
+        self._shard_rows = record.shard_rows
+
+    def place(self, shard: int, file: io.BufferedReader) -> memoryview:
+        """Makes a shard's rows readable, and returns its bytes."""
+        start = shard * self.stride
+        rows = self.rows[start : start + self._shard_rows]
+        self._fill(rows, file)
+        return rows.data
+
+    def _fill(self, rows: NDArray[Any], file: io.BufferedReader) -> None:
+        raise NotImplementedError
+
+
+class MappedTable(Table):
     """Reserves address space, then maps each shard into its place.
 
     The page cache holds the data, shared between processes. Unlike `numpy.memmap`, this keeps no
@@ -26,34 +48,27 @@ class MappedTable:
     def __init__(self, record: ArrayRecord) -> None:
         # A mapping must start on a page boundary, so unused rows may follow each shard.
         step = mmap.PAGESIZE // math.gcd(mmap.PAGESIZE, record.row_bytes)
-        self.stride = -(-record.shard_rows // step) * step
-        self._record = record
-        rows = self.stride * len(record.shard_hashes)
-        space = mmap.mmap(-1, rows * record.row_bytes, mmap.MAP_PRIVATE, mmap.PROT_READ)
-        self.rows: NDArray[Any] = np.frombuffer(space, record.dtype).reshape(-1, *record.shape[1:])
+        super().__init__(record, -(-record.shard_rows // step) * step)
+        size = self.stride * len(self.placed) * record.row_bytes
+        space = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        self.rows = np.frombuffer(space, record.dtype).reshape(-1, *record.shape[1:])
 
-    def place(self, shard: int, file: io.BufferedReader) -> None:
-        address = self.rows[shard * self.stride :].ctypes.data
-        flags = mmap.MAP_PRIVATE | _MAP_FIXED
-        size = self._record.shard_bytes
-        if _system_mmap()(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
+    def _fill(self, rows: NDArray[Any], file: io.BufferedReader) -> None:
+        address, flags = rows.ctypes.data, mmap.MAP_PRIVATE | _MAP_FIXED
+        if _system_mmap()(address, rows.nbytes, mmap.PROT_READ, flags, file.fileno(), 0) != address:
             code = ctypes.get_errno()
             raise OSError(code, os.strerror(code), file.name)
 
 
-class CopiedTable:
+class CopiedTable(Table):
     """Reads each shard into its place, where files cannot be mapped side by side (Windows)."""
 
     def __init__(self, record: ArrayRecord) -> None:
-        self.stride = record.shard_rows
-        shape = (self.stride * len(record.shard_hashes), *record.shape[1:])
-        self.rows: NDArray[Any] = np.empty(shape, record.dtype)
+        super().__init__(record, record.shard_rows)
+        self.rows = np.empty((self.stride * len(self.placed), *record.shape[1:]), record.dtype)
 
-    def place(self, shard: int, file: io.BufferedReader) -> None:
-        file.readinto(self.rows[shard * self.stride : (shard + 1) * self.stride].data)
-
-
-Table = MappedTable | CopiedTable
+    def _fill(self, rows: NDArray[Any], file: io.BufferedReader) -> None:
+        file.readinto(rows.data)
 
 
 def new_table(record: ArrayRecord) -> Table:

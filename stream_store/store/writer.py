@@ -20,7 +20,7 @@ from stream_store.store.layout import METADATA, shard_name
 from stream_store.store.manifest import ArrayRecord, Manifest
 
 SHARD_BYTES = 4 << 20
-MAX_SHARDS = 16_384  # each is one memory mapping, and Linux allows a process 65,530
+MAX_SHARDS = 32_768  # each is one memory mapping, and Linux allows a process 65,530
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,78 @@
-"""Hands batches over as torch tensors, for those who ask for a device."""
+"""Batches as torch tensors. Features that fit stay on the device, and are gathered there."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from stream_store.errors import StreamStoreError, first_line, require_pipeline
+from stream_store.seeding import Indices
+from stream_store.store.shards import ShardedArray
+from stream_store.streams.gathers import Gather
 
 Pair = tuple[Any, Any]  # numpy arrays, or tensors on the chosen device
 
+DEVICE_SHARE = 0.5  # of the free memory, for one split; the model needs the rest
 
-def mover(device: Any) -> Callable[[Pair], Pair]:
+
+def checked_device(device: Any) -> Any:
     if device is None:
-        return lambda pair: pair
+        return None
     require_pipeline("torch")
     import torch
 
     try:
-        target = torch.empty(0, device=device).device
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise StreamStoreError(f"cannot use device {device!r}: {first_line(error)}") from None
-    return lambda pair: (torch.from_numpy(pair[0]).to(target), torch.from_numpy(pair[1]).to(target))
+
+
+def to_device(values: Any, device: Any) -> Any:
+    if device is None:
+        return values
+    import torch
+
+    return torch.from_numpy(values).to(device)
+
+
+def resident_gather(
+    array: ShardedArray, gather: Gather, device: Any
+) -> Callable[[Indices], Any] | None:
+    """Gathers rows on the device, or is None if the array does not fit there."""
+    import torch
+
+    if device not in array.on_devices:
+        if array.record.shape[0] * array.record.row_bytes > _room(device):
+            return None
+        table, start = torch.empty(array.record.shape, dtype=torch.float32, device=device), 0
+        for block in array.blocks():
+            table[start : start + len(block)] = torch.from_numpy(block)
+            start += len(block)
+        array.on_devices[device] = table
+    channels, cells = (
+        None if order is None else to_device(order, device)
+        for order in (gather.channels, gather.cells)
+    )
+    return functools.partial(_gathered, array.on_devices[device], channels, cells, gather.spare)
+
+
+def _gathered(table: Any, channels: Any, cells: Any, spare: int | None, rows: Indices) -> Any:
+    x = table.index_select(0, to_device(rows, table.device))
+    if channels is not None:
+        x = x.index_select(1, channels)
+    if cells is None:
+        return x
+    grids = x.view(-1, len(cells))
+    if spare is not None:
+        grids[:, spare] = 0
+    return grids.index_select(1, cells).view(x.shape)
+
+
+def _room(device: Any) -> float:
+    import torch
+
+    if device.type == "cuda":
+        return DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        free = torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+        return DEVICE_SHARE * free
+    return 0  # on the CPU the mapped files are already there, and tensors share numpy's memory

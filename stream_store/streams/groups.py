@@ -1,7 +1,6 @@
 """Divides a feature set into experiences, by class or by hidden domain."""
 
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ from stream_store import seeding
 from stream_store.errors import StreamStoreError
 from stream_store.seeding import Indices
 from stream_store.store.reader import FeatureSet, Split
+from stream_store.streams.scenarios import carve_validation, long_tail
 
 if TYPE_CHECKING:
     from stream_store.streams.recipe import Recipe
@@ -28,6 +28,9 @@ class Selection:
     def __len__(self) -> int:
         return len(self.split if self.rows is None else self.rows)
 
+    def narrowed(self, positions: Indices) -> "Selection":
+        return replace(self, rows=positions if self.rows is None else self.rows[positions])
+
 
 @dataclass(frozen=True)
 class Part:
@@ -37,6 +40,7 @@ class Part:
     title: str
     train: Selection
     test: Selection
+    validation: Selection | None
     num_classes: int
 
 
@@ -46,30 +50,57 @@ def parts_of(
     mapping = concepts or {label: label for label in features.class_names}
     table = np.zeros(max(features.class_names) + 1, np.int64)
     table[list(mapping)] = list(mapping.values())
-    part = functools.partial(Part, features)
-    splits = (features.train, features.test)
+    whole = _whole(features, recipe, seed, table, table if concepts else None)
     if not recipe.group_by:
-        train, test = (Selection(split, None, table if concepts else None) for split in splits)
-        return [part(features.name, train, test, int(table.max()) + 1)]
+        return [_part(features, features.name, whole, int(table.max()) + 1)]
 
-    keys = [_keys(features, split, recipe.group_by, table) for split in splits]
+    keys = [_keys(features, each, recipe.group_by, table) for each in whole]
     groups = _groups(features, np.unique(keys[0]), recipe, seed)
-    rows = [_rows_by_group(each, groups) for each in keys]
+    divided = [_rows_by_group(each, groups) for each in keys]
     parts = []
     for index, members in enumerate(groups):
         labels = table
         if recipe.relabel:  # a class becomes its place in the experience
             labels = np.minimum(np.searchsorted(members, table), len(members) - 1)
-        train, test = (Selection(splits[side], rows[side][index], labels) for side in (0, 1))
-        parts.append(part(f"{features.name}/part-{index}", train, test, int(labels.max()) + 1))
+        selections = [
+            replace(each.narrowed(rows[index]), labels=labels)
+            for each, rows in zip(whole, divided, strict=True)
+        ]
+        title = f"{features.name}/part-{index}"
+        parts.append(_part(features, title, selections, int(labels.max()) + 1))
     return parts
 
 
-def _keys(features: FeatureSet, split: Split, group_by: str, labels: Indices) -> Indices:
+def _part(features: FeatureSet, title: str, selections: list[Selection], classes: int) -> Part:
+    train, test, *validation = selections
+    return Part(features, title, train, test, validation[0] if validation else None, classes)
+
+
+def _whole(
+    features: FeatureSet, recipe: "Recipe", seed: int, table: Indices, labels: Indices | None
+) -> list[Selection]:
+    """The training rows, the test rows and, if asked for, the validation rows."""
+    train, others = (
+        Selection(features.train, None, labels),
+        [Selection(features.test, None, labels)],
+    )
+    if recipe.validation:
+        classes = _keys(features, train, "class", table)
+        kept, held = carve_validation(classes, recipe.validation, seed, features.name)
+        train, others = train.narrowed(kept), [*others, train.narrowed(held)]
+    if recipe.imbalance:
+        train = train.narrowed(
+            long_tail(_keys(features, train, "class", table), recipe.imbalance, seed)
+        )
+    return [train, *others]
+
+
+def _keys(features: FeatureSet, selection: Selection, group_by: str, labels: Indices) -> Indices:
+    split = selection.split
     keys = labels[split.labels()] if group_by == "class" else split.domains()
     if keys is None:
         raise StreamStoreError(f"{features.name} has no domains to group by. Use group_by: class.")
-    return keys
+    return keys if selection.rows is None else keys[selection.rows]
 
 
 def _groups(features: FeatureSet, present: Indices, recipe: "Recipe", seed: int) -> list[Indices]:

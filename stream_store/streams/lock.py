@@ -7,9 +7,11 @@ from typing import Any
 from stream_store.errors import StreamStoreError
 from stream_store.files import write_json
 from stream_store.store.reader import FeatureSet
+from stream_store.store.remote import Place
 from stream_store.streams.groups import LabelMap
 
 FORMAT = 1
+TASKS_LISTED = 1000  # the description fixes the rest
 _FIELDS = {
     "format": int,
     "name": str,
@@ -28,7 +30,7 @@ def write(path: Path, lock: dict[str, Any]) -> None:
         raise StreamStoreError(f"cannot write the lock file {path}: {error.strerror}.") from None
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Place) -> dict[str, Any]:
     try:
         lock = json.loads(path.read_bytes())
     except OSError as error:
@@ -46,7 +48,7 @@ def read(path: Path) -> dict[str, Any]:
     return lock
 
 
-def check_features(path: Path, saved: dict[str, Any], sets: list[FeatureSet]) -> None:
+def check_features(path: Place, saved: dict[str, Any], sets: list[FeatureSet]) -> None:
     differences = [
         f"{each.name} has fingerprint {each.fingerprint[:12]} here, not {str(pinned)[:12]}"
         for each in sets
@@ -59,12 +61,12 @@ def check_features(path: Path, saved: dict[str, Any], sets: list[FeatureSet]) ->
         )
 
 
-def check_unedited(path: Path, saved: dict[str, Any], rebuilt: dict[str, Any]) -> None:
+def check_unedited(path: Place, saved: dict[str, Any], rebuilt: dict[str, Any]) -> None:
     if saved["fingerprint"] != rebuilt["fingerprint"] or _names(saved) != _names(rebuilt):
         raise _edited(path)
 
 
-def concept_maps(path: Path, saved: dict[str, Any], sets: list[FeatureSet]) -> dict[str, LabelMap]:
+def concept_maps(path: Place, saved: dict[str, Any], sets: list[FeatureSet]) -> dict[str, LabelMap]:
     """The file holds its own maps, so it outlives the tables that they came from."""
     try:
         maps = {
@@ -77,7 +79,7 @@ def concept_maps(path: Path, saved: dict[str, Any], sets: list[FeatureSet]) -> d
     return maps
 
 
-def _edited(path: Path) -> StreamStoreError:
+def _edited(path: Place) -> StreamStoreError:
     return StreamStoreError(
         f"{path} has been edited: its fingerprint disagrees with the rest. Save the stream again."
     )

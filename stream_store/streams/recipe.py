@@ -4,9 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stream_store.validation import Count, OneOrMore, PositiveCount, Settings
+from stream_store.validation import Count, OneOrMore, PositiveCount, Real, Settings
 
 MAX_PERMUTATIONS = 100_000
+MAX_TASKS = 1_000_000  # beyond that, ask for an endless stream
 
 
 class Recipe(Settings):
@@ -14,12 +15,19 @@ class Recipe(Settings):
     permutations: Annotated[Count, Field(le=MAX_PERMUTATIONS)] | None = None
     rotations: Count | None = None
     epochs: PositiveCount = 2
-    switch_probability: Annotated[float, Field(ge=1e-9, le=1)] = 0.01
+    switch_probability: Annotated[Real, Field(ge=1e-9, le=1)] = 0.01
     concepts: str | None = None
     group_by: Literal["class", "domain"] | None = None
     experiences: PositiveCount | None = None
     shuffle: bool | None = None
     relabel: bool | None = None
+    tasks: Annotated[PositiveCount, Field(le=MAX_TASKS)] | None = None
+    endless: bool | None = None
+    online: bool | None = None
+    blur: Annotated[Real, Field(ge=0, le=1)] | None = None
+    repeats: Annotated[PositiveCount, Field(le=MAX_TASKS)] | None = None
+    imbalance: Annotated[Real, Field(ge=1)] | None = None
+    validation: Annotated[Real, Field(ge=0, lt=1)] | None = None
 
     @field_validator("features")
     @classmethod
@@ -31,7 +39,9 @@ class Recipe(Settings):
         return names
 
     @model_validator(mode="after")
-    def _grouping_fits(self) -> Self:
+    def _options_fit(self) -> Self:
+        if self.tasks and self.endless:
+            raise ValueError("a stream has a number of `tasks` or is `endless`, not both.")
         if self.experiences and not self.group_by:
             raise ValueError("`experiences` needs `group_by`: class or domain.")
         if self.relabel and self.group_by != "class":
@@ -46,6 +56,11 @@ class Recipe(Settings):
                 "permutations": usual if self.permutations is None else self.permutations,
                 "rotations": usual if self.rotations is None else self.rotations,
                 "shuffle": False if self.shuffle is False else None,
-                "relabel": self.relabel or None,
+                "repeats": None if self.repeats == 1 else self.repeats,
+                "imbalance": None if self.imbalance == 1 else self.imbalance,
+            }
+            | {
+                option: getattr(self, option) or None
+                for option in ("relabel", "endless", "online", "blur", "validation")
             }
         )

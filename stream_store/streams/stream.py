@@ -1,18 +1,22 @@
 """A seeded sequence of tasks."""
 
+import itertools
+import operator
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from stream_store import seeding
 from stream_store.errors import StreamStoreError, whole_number
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
 from stream_store.streams.groups import LabelMap, parts_of
+from stream_store.streams.ranks import Batching
+from stream_store.streams.schedule import Schedule
 from stream_store.streams.task import Gap, Task, TaskSplit
 from stream_store.streams.task_free import TaskFreeBatches
-from stream_store.streams.transforms import draw_transforms
+from stream_store.streams.transforms import gather_for
 
 if TYPE_CHECKING:
     from stream_store.streams.recipe import Recipe
@@ -35,32 +39,37 @@ class Stream(Sequence[Task]):
         self._recipe = recipe = recipe.resolved()
         self._sets = sets
         self._concepts = concepts
-        parts = [part for s in sets for part in parts_of(s, recipe, seed, concepts.get(s.name))]
-        self.num_classes = max(part.num_classes for part in parts)
-        counts = recipe.permutations or 0, recipe.rotations or 0
-        transforms = draw_transforms(seed, *counts, self.shape)
-        self._pairs = [(part, transform) for part in parts for transform in transforms]
-        if recipe.shuffle is not False:
-            order = seeding.permutation((seed, "tasks"), len(self._pairs))
-            self._pairs = [self._pairs[index] for index in order]
+        self._parts = [p for s in sets for p in parts_of(s, recipe, seed, concepts.get(s.name))]
+        self._schedule = Schedule(self._parts, recipe, seed, self.shape)
+        self.endless = self._schedule.length is None
+        self.num_classes = max(part.num_classes for part in self._parts)
         self.fingerprint = seeding.digest(self._description())
 
     def __repr__(self) -> str:
-        return f"<Stream {self.name}: seed {self.seed}, {len(self)} tasks>"
+        return f"<Stream {self.name}: seed {self.seed}, {self._schedule.length or 'endless'} tasks>"
 
     def __len__(self) -> int:
-        return len(self._pairs)
+        if self._schedule.length is None:
+            raise TypeError("an endless stream has no length; slice it, or ask for tasks=N")
+        return self._schedule.length
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> Iterator[Task]:
-        return map(self._task, range(len(self)))
+        return map(self._task, itertools.count() if self.endless else range(len(self)))
 
     @overload
     def __getitem__(self, index: int) -> Task: ...
     @overload
     def __getitem__(self, index: slice) -> list[Task]: ...
     def __getitem__(self, index: int | slice) -> Task | list[Task]:
+        if self.endless:
+            ends = (index.start or 0, index.stop) if isinstance(index, slice) else (index,)
+            if any(end is None or operator.index(end) < 0 for end in ends):
+                raise IndexError("an endless stream has no last task")
         try:
-            chosen = range(len(self))[index]
+            chosen = range(max(ends) + 1 if self.endless else len(self))[index]
         except IndexError:
             raise IndexError(f"task {index} is outside a stream of {len(self)} tasks") from None
         return self._task(chosen) if isinstance(chosen, int) else [self._task(i) for i in chosen]
@@ -73,30 +82,41 @@ class Stream(Sequence[Task]):
         A task lasts the recipe's `epochs`; from then on each batch is its last with
         `switch_probability`. `batch_size` is global: ranks get equal, adjacent slices.
         """
-        size, recipe = whole_number("batch_size", batch_size, 1), self._recipe
-        lengths = [
-            -(-recipe.epochs * len(part.train) // size)
-            + seeding.failures_before_success((self.seed, "switch", i), recipe.switch_probability)
-            for i, (part, _) in enumerate(self._pairs)
-        ]
-        return TaskFreeBatches(self, lengths, self.fingerprint, size, rank, world_size, device)
+        return TaskFreeBatches(self, Batching(batch_size, rank, world_size), device)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the lock file that `Store.load` opens."""
         lock.write(Path(path), self._lock())
 
+    def to_avalanche(self) -> Any:
+        """An Avalanche benchmark with an experience a task, in `train_stream` and `test_stream`."""
+        from stream_store.interop.avalanche import benchmark
+
+        return benchmark(self)
+
+    def _finite(self, purpose: str) -> Self:
+        if self.endless:
+            raise StreamStoreError(
+                f"{purpose} needs a stream that ends. Ask for a number of tasks."
+            )
+        return self
+
     def _task(self, index: int) -> Task:
-        part, transform = self._pairs[index]
-        features = part.features
+        part, transform = self._schedule.part(index), self._schedule.transform(index)
+        features, gather = part.features, gather_for(transform, self.shape)
         return Task(
             index=index,
-            name=part.title if transform.kind == "identity" else f"{part.title}/{transform}",
+            name=f"{part.title}/{transform}".removesuffix("/identity"),
             dataset=features.name,
             modality=features.modality,
             transform=transform,
-            gap=_gap(self._pairs[index - 1][0].features, features) if index else None,
-            train=TaskSplit(part.train, transform, (self.seed, "rows", index)),
-            test=TaskSplit(part.test, transform, None),
+            gap=_gap(self._schedule.part(index - 1).features, features) if index else None,
+            visit=self._schedule.visit(index),
+            train=TaskSplit(part.train, gather, (self.seed, "rows", index)),
+            test=TaskSplit(part.test, gather, None),
+            validation=None
+            if part.validation is None
+            else TaskSplit(part.validation, gather, None),
         )
 
     def _description(self) -> dict[str, Any]:
@@ -113,7 +133,7 @@ class Stream(Sequence[Task]):
             **({"concepts": concepts} if concepts else {}),
         }
 
-    def _lock(self) -> dict[str, Any]:
+    def _lock(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:
         tasks = [
             {
                 "index": task.index,
@@ -125,10 +145,12 @@ class Stream(Sequence[Task]):
                 "train_rows": len(task.train),
                 "test_rows": len(task.test),
             }
-            for task in self
+            for task in self[
+                : min(self._schedule.length or self._schedule.round_length, most_tasks)
+            ]
         ]
         heading = {"format": lock.FORMAT, "name": self.name, "fingerprint": self.fingerprint}
-        return heading | self._description() | {"tasks": tasks}
+        return heading | self._description() | {"length": self._schedule.length, "tasks": tasks}
 
 
 def _common_shape(sets: list[FeatureSet]) -> tuple[int, ...]:

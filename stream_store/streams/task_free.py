@@ -1,14 +1,104 @@
 """A stream as one run of batches, with no task ids and no boundaries."""
 
-import bisect
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
+
+from stream_store import seeding
 from stream_store.errors import StreamStoreError, whole_number
-from stream_store.streams.devices import Pair, mover
+from stream_store.seeding import Indices
+from stream_store.streams.dataloader import declare_iterable, worker_turn
+from stream_store.streams.devices import Pair, checked_device, to_device
 from stream_store.streams.order import RowOrder
-from stream_store.streams.task import Task, TaskSplit
+from stream_store.streams.ranks import Batching
+from stream_store.streams.task import TaskSplit
+from stream_store.streams.timeline import Timeline
+
+if TYPE_CHECKING:
+    from stream_store.streams.stream import Stream
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a batch hides, row by row. `task` is the one that the schedule is on at its start."""
+
+    task: int
+    tasks: Indices
+    row_ids: Indices
+    domains: Indices | None  # -1 for rows of a set that has none
+
+
+class _OpenTask(NamedTuple):
+    split: TaskSplit
+    order: RowOrder
+    fetch: Callable[[Indices], Pair]
+
+
+class _Reader:
+    """Makes batch n from n alone. It keeps the tasks around n open, which only saves time."""
+
+    def __init__(self, stream: "Stream", batching: Batching, device: Any) -> None:
+        self.timeline = Timeline(stream._schedule, batching.size)
+        self._stream = stream
+        self._batching = batching
+        self._device = device
+        self._open: dict[int, _OpenTask] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_open": {}}
+
+    def span(self, batch: int) -> tuple[int, int] | None:
+        """This rank's positions in a batch; None past the end."""
+        batching, timeline = self._batching, self.timeline
+        start = batch * batching.size
+        ahead = start + batching.size + batching.world_size - 1
+        if timeline.start <= ahead < timeline.stop or timeline.seek(ahead):
+            return start + batching.offset, start + batching.offset + batching.share
+        rows = timeline.stop  # it now stands on the last task
+        return batching.span(batch, rows) if batch < batching.count(rows) else None
+
+    def batch(self, start: int, stop: int) -> Pair:
+        timeline = self.timeline
+        if not timeline.start <= start < timeline.stop:
+            timeline.seek(start)
+        if timeline.pure.start <= start and stop <= timeline.pure.stop:
+            task = self._open.get(timeline.task) or self._task(timeline.task)
+            return task.fetch(task.order.rows(start - timeline.start, stop - timeline.start))
+        x = np.empty((stop - start, *self._stream.shape), np.float32)
+        y = np.empty(stop - start, np.int64)
+        for index, places, positions in timeline.pieces(start, stop):
+            task = self._task(index)
+            x[places], y[places] = task.split._fetch(task.order.at(positions))
+        return to_device(x, self._device), to_device(y, self._device)
+
+    def truth(self, start: int, stop: int) -> Truth:
+        self.timeline.seek(start)
+        scheduled = self.timeline.task
+        tasks, row_ids, domains = np.full((3, stop - start), -1, np.int64)
+        for index, places, positions in self.timeline.pieces(start, stop):
+            task = self._task(index)
+            stored, arrays = (
+                task.split._stored(task.order.at(positions)),
+                task.split._selection.split._arrays,
+            )
+            tasks[places], row_ids[places] = index, arrays["row_id"].take(stored)
+            if "domain" in arrays:
+                domains[places] = arrays["domain"].take(stored)
+        known = any(features.domain_names for features in self._stream._sets)
+        return Truth(scheduled, tasks, row_ids, domains if known else None)
+
+    def _task(self, index: int) -> _OpenTask:
+        if index not in self._open:
+            for other in [other for other in self._open if abs(other - index) > 1]:
+                del self._open[other]
+            for task in self._open.values():
+                task.split._release_if_large()
+            split = self._stream[index].train
+            split._inspect()
+            self._open[index] = _OpenTask(split, split._order(), split._fetcher(self._device))
+        return self._open[index]
 
 
 class TaskFreeBatches:
@@ -17,73 +107,90 @@ class TaskFreeBatches:
     Batches run on across epochs, so all are full: a short one would give a boundary away.
     """
 
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        lengths: Sequence[int],
-        fingerprint: str,
-        batch_size: int,
-        rank: int,
-        world_size: int,
-        device: Any,
-    ) -> None:
-        rank, world_size = whole_number("rank", rank), whole_number("world_size", world_size, 1)
-        if rank >= world_size:
-            raise StreamStoreError(f"rank {rank} is outside a world_size of {world_size}.")
-        if batch_size % world_size:
-            raise StreamStoreError(
-                f"batch_size {batch_size} is the global size, so world_size {world_size} must "
-                "divide it."
-            )
-        self._tasks = tasks
-        self._starts = [0, *itertools.accumulate(lengths)]
-        self._identity = {"stream": fingerprint, "batch_size": batch_size}
-        self._batch_size = batch_size
-        self._share = batch_size // world_size
-        self._offset = rank * self._share
-        self._move = mover(device)
+    def __init__(self, stream: "Stream", batching: Batching, device: Any) -> None:
+        declare_iterable(type(self))
+        self._stream = stream
+        self._batching = batching
+        self._reader = _Reader(stream, batching, checked_device(device))
+        self._oracle = _Reader(stream, batching, None)  # so that asking disturbs no reading
         self._position = 0
-        self._current = range(0)  # the batches of the task in hand
-        self._split: TaskSplit
-        self._order: RowOrder
+        self._count: int | None = None
+        if not self._reader.timeline.seek(batching.world_size - 1):
+            batching.check_enough(self._reader.timeline.stop)
+        self._turn, self._turns = 0, 1
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        """All of the stream's batches, counting those already given."""
+        if self._stream._schedule.length is None:
+            raise TypeError("an endless stream has no number of batches")
+        if self._count is None:
+            self._count = self._batching.count(self._reader.timeline.total())
+        return self._count
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> Self:
+        self._turn, self._turns = worker_turn()
         return self
 
     def __next__(self) -> Pair:
-        if self._position not in self._current:
-            self._enter_task()
-        start = (self._position - self._current.start) * self._batch_size + self._offset
-        batch = self._move(self._split._fetch(self._order.rows(start, start + self._share)))
-        self._position += 1
+        span = self._reader.span(self._position + self._turn)
+        if span is None:
+            raise StopIteration
+        batch = self._reader.batch(*span)
+        self._position += self._turns
         return batch
 
-    def _enter_task(self) -> None:
-        if self._position >= len(self):
-            raise StopIteration
-        index = bisect.bisect_right(self._starts, self._position) - 1
-        split = self._tasks[index].train
-        split._inspect()
-        self._split, self._order = split, split._order()
-        self._current = range(self._starts[index], self._starts[index + 1])
+    def truth(self, batch: int | None = None) -> Truth:
+        """For the evaluator: this rank's rows of a batch, by default of the last one given."""
+        if batch is None and not self._position:
+            raise StreamStoreError("no batch has been given yet. Pass the batch's number.")
+        number = self._position - 1 if batch is None else whole_number("batch", batch)
+        if batch is None:
+            self._catch_up(self._oracle.timeline)
+        if not (span := self._oracle.span(number)):
+            raise StreamStoreError(f"batch {number} is past the stream's {len(self)} batches.")
+        return self._oracle.truth(*span)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {**self._identity, "batch": self._position}
+    def state_dict(self, batch: int | None = None) -> dict[str, Any]:
+        """The state after `batch` batches, by default those given.
+
+        `DataLoader` workers advance copies of this object, so with them pass your own count.
+        """
+        number = self._position if batch is None else whole_number("batch", batch)
+        timeline = self._oracle.timeline
+        self._catch_up(timeline)
+        timeline.seek(number * self._batching.size)
+        # Where that task starts saves adding up the lengths of all the tasks before it.
+        landmark = [timeline.task, timeline.start]
+        return self._identity() | {"batch": number, "landmark": [*landmark, self._seal(landmark)]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on after the last batch that `state` had given, with any number of ranks."""
-        if not isinstance(state, Mapping) or not state.keys() >= self.state_dict().keys():
+        if not isinstance(state, Mapping) or not state.keys() >= {*self._identity(), "batch"}:
             raise StreamStoreError("this is not a state that `state_dict` returned.")
-        for key, here in self._identity.items():
+        for key, here in self._identity().items():
             if state[key] != here:
                 raise StreamStoreError(
                     f"this state is for another {key}: {state[key]}, where these batches have "
                     f"{here}. Resume with the same features, recipe, seed and batch size."
                 )
         position = whole_number("the state's batch", state["batch"])
-        if position > len(self):
+        match state.get("landmark"):
+            case [int(task), int(start), seal] if seal == self._seal([task, start]):
+                for reader in (self._reader, self._oracle):
+                    reader.timeline.stand(task, start)
+        if position and not self._reader.timeline.seek((position - 1) * self._batching.size):
             raise StreamStoreError(f"the state is at batch {position} of only {len(self)}.")
         self._position = position
+
+    def _identity(self) -> dict[str, Any]:
+        return {"stream": self._stream.fingerprint, "batch_size": self._batching.size}
+
+    def _seal(self, landmark: list[int]) -> str:
+        return seeding.digest([self._identity(), landmark])[:16]
+
+    def _catch_up(self, timeline: Timeline) -> None:
+        if timeline.task < (ahead := self._reader.timeline).task:
+            timeline.stand(ahead.task, ahead.start)

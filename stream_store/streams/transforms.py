@@ -2,20 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stream_store import seeding
 from stream_store.errors import StreamStoreError
 from stream_store.seeding import Indices
 from stream_store.store.reader import Features
+from stream_store.streams.gathers import Gather
 
 Shape = tuple[int, ...]
-Gather = Callable[[Features, Indices], Features]
 
 VECTOR_ANGLES = tuple(range(5, 45, 5))
 MAP_ANGLES = tuple(range(30, 360, 30))
@@ -23,14 +22,19 @@ MAP_ANGLES = tuple(range(30, 360, 30))
 
 @dataclass(frozen=True)
 class Transform:
-    """What makes a task differ from its feature set. `value` is a seed, or degrees."""
+    """What makes a task differ from its feature set. `value` is a seed, or degrees.
+
+    There are few angles, so the later rounds of a long stream permute by the seed `base` first.
+    """
 
     kind: Literal["identity", "permutation", "rotation"] = "identity"
     value: int = 0
+    base: int | None = None
 
     def __str__(self) -> str:
         short = {"permutation": "perm", "rotation": "rot"}
-        return f"{short[self.kind]}-{self.value}" if self.kind in short else self.kind
+        own = f"{short[self.kind]}-{self.value}" if self.kind in short else self.kind
+        return own if self.base is None else f"perm-{self.base}+{own}"
 
     def __call__(self, x: ArrayLike) -> Features:
         """Transforms a batch: (rows, width) or (rows, channels, height, width)."""
@@ -40,63 +44,44 @@ class Transform:
         return gather_for(self, batch.shape[1:])(batch, np.arange(len(batch)))
 
 
-def draw_transforms(seed: int, permutations: int, rotations: int, shape: Shape) -> list[Transform]:
+def draw_transforms(
+    seed: int, permutations: int, rotations: int, shape: Shape, round_number: int
+) -> list[Transform]:
     angles = VECTOR_ANGLES if len(shape) == 1 else MAP_ANGLES
     if rotations > len(angles):
         raise StreamStoreError(
             f"rotations is {rotations}, but features of shape {shape} have only {len(angles)} "
-            f"angles ({angles[0]} to {angles[-1]} degrees). Ask for more permutations instead."
+            f"angles ({angles[0]} to {angles[-1]} degrees). Ask for more tasks instead."
         )
-    if permutations and shape[0] == 1:
+    if (permutations or round_number) and shape[0] == 1:
         raise StreamStoreError(
             f"features of shape {shape} have one channel, so a permutation would change nothing. "
-            "Store them flattened, or set permutations to 0."
+            "Store them flattened, or use one round of rotations alone."
         )
-    seeds = [seeding.integer((seed, "permutation", index), 48) for index in range(permutations)]
-    chosen = seeding.permutation((seed, "angles"), len(angles))[:rotations]
+    key = (seed, "round", round_number) if round_number else (seed,)
+    base = seeding.integer((*key, "base"), 48) if round_number else None
+    seeds = [seeding.integer((*key, "permutation", index), 48) for index in range(permutations)]
+    chosen = seeding.permutation((*key, "angles"), len(angles))[:rotations]
     drawn = [Transform("permutation", value) for value in seeds]
-    drawn += [Transform("rotation", angles[index]) for index in chosen]
-    return drawn or [Transform()]
+    drawn += [Transform("rotation", angles[index], base) for index in chosen]
+    return drawn or [Transform() if base is None else Transform("permutation", base)]
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)
 def gather_for(transform: Transform, shape: Shape) -> Gather:
-    """A function that picks rows from a table and transforms them."""
-    if transform.kind == "identity":
-        return _rows
-    if transform.kind == "permutation":
-        order = seeding.permutation((transform.value, "columns"), shape[0])
-        return functools.partial(_columns if len(shape) == 1 else _channels, order)
-    if len(shape) == 1:
-        side = math.isqrt(shape[0] - 1) + 1
-        sources = _rotated_grid(side, side, transform.value)[: shape[0]]
-        sources[sources >= shape[0]] = -1  # the padding is zeros
-    else:
-        sources = _rotated_grid(shape[1], shape[2], transform.value)
-    keep = np.where(sources < 0, 0, -1).astype(np.int32)
-    return functools.partial(_cells, np.maximum(sources, 0), keep)
-
-
-def _rows(table: Features, rows: Indices) -> Features:
-    return table.take(rows, axis=0)
-
-
-def _columns(order: Indices, table: Features, rows: Indices) -> Features:
-    # "wrap" is numpy's quickest mode; every index is in range anyway.
-    return table.take(rows, axis=0).take(order, axis=1, mode="wrap")
-
-
-def _channels(order: Indices, table: Features, rows: Indices) -> Features:
-    planes = table.reshape(-1, *table.shape[2:])
-    return planes.take(rows[:, None] * len(order) + order, axis=0)
-
-
-def _cells(sources: Indices, keep: NDArray[np.int32], table: Features, rows: Indices) -> Features:
-    grids = table.take(rows, axis=0).reshape(-1, len(sources)).take(sources, axis=1, mode="wrap")
-    # Masking bits is faster than assigning zeros and, unlike multiplying, never gives -0.0.
-    bits = grids.view(np.int32)
-    bits &= keep
-    return grids.reshape(len(rows), *table.shape[1:])
+    seed = transform.value if transform.kind == "permutation" else transform.base
+    order = None if seed is None else seeding.permutation((seed, "columns"), shape[0])
+    rotates = transform.kind == "rotation"
+    if len(shape) > 1:
+        return Gather(
+            order, _rotated_grid(shape[1], shape[2], transform.value) if rotates else None
+        )
+    if not rotates:
+        return Gather(cells=order)
+    side = math.isqrt(shape[0] - 1) + 1
+    sources = _rotated_grid(side, side, transform.value)[: shape[0]]
+    sources[sources >= shape[0]] = -1  # the padding is zeros
+    return Gather(cells=sources if order is None else np.where(sources < 0, -1, order[sources]))
 
 
 def _rotated_grid(height: int, width: int, degrees: int) -> Indices:

@@ -1,0 +1,1 @@
+"""The interfaces that users already have: TaskScheduler, Avalanche and HDF5."""

@@ -1,0 +1,193 @@
+"""The Stream paper's `TaskScheduler`, with its authors' task order and transforms for a seed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_store import seeding
+from stream_store.api import Store
+from stream_store.errors import StreamStoreError, require_pipeline, unknown, whole_number
+from stream_store.streams.gathers import Gather
+from stream_store.streams.groups import Part
+from stream_store.streams.task import TaskSplit
+from stream_store.streams.transforms import Transform, gather_for
+
+# The authors' name for a stream -> its recipe, and their names for its datasets.
+_STREAMS = {
+    "snum": ("s-num", ("MNIST", "SVHN")),
+    "snumv": ("s-num-vector", ("MNIST", "SVHN")),
+    "svis": ("s-vis", ("CIFAR10", "CImagenet")),
+    "smodal": ("s-modal-paper", ("DomainNetReal", "DomainNetSketch", "Imdb", "Amazon")),
+    "pmnist": ("pmnist", ("MNIST",)),
+    "splitcifar": ("split-cifar100", tuple(f"CIFAR100-{number}" for number in range(10))),
+}
+HEAD_SIZE = 10
+
+
+class _Task(NamedTuple):
+    name: str
+    part: Part
+    kind: str
+    value: int
+
+
+class TaskScheduler:
+    """Iterating gives each task's (training loader, validation loader), with {"x", "y"} batches."""
+
+    def __init__(
+        self,
+        dataset_root_path: str | os.PathLike[str],
+        dataset: str,
+        batch_size: int,
+        stream_seed: int = 0,
+        num_rotations: int = 5,
+        num_perm: int = 5,
+    ) -> None:
+        require_pipeline("torch")
+        if dataset not in _STREAMS:
+            raise StreamStoreError(unknown("dataset", dataset, _STREAMS))
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self._seed = whole_number("stream_seed", stream_seed)
+        if self._seed >= 2**32:
+            raise StreamStoreError("stream_seed must be below 2**32.")
+        recipe, names = _STREAMS[dataset]
+        self._stream = Store(dataset_root_path).stream(recipe, permutations=0, rotations=0)
+        parts = self._stream._parts
+        if len(parts) != len(names):
+            raise StreamStoreError(
+                f"{dataset} has {len(names)} datasets, but the recipe {recipe} gives {len(parts)}."
+            )
+        random = np.random.RandomState(self._seed)  # numpy has frozen this generator
+        transforms = [("rot", 0)]
+        if dataset != "splitcifar":
+            transforms = self._transforms(random, num_rotations, num_perm)
+        self._tasks = [
+            _Task(
+                f"{part.features.modality}:{_title(name, part)}_{kind}_{value}", part, kind, value
+            )
+            for name, part in zip(names, parts, strict=True)
+            for kind, value in transforms
+        ]
+        self._tasks = [self._tasks[index] for index in random.permutation(len(self._tasks))]
+        self.task_names = [task.name for task in self._tasks]
+        self._given = 0
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        if self._given == len(self):
+            self._given = 0
+        return self
+
+    def __next__(self) -> tuple[Any, Any]:
+        if self._given == len(self):
+            raise StopIteration
+        self._given += 1
+        return self.get_dataloader("train"), self.get_dataloader("val")
+
+    @property
+    def task_name(self) -> str:
+        """The task last handed out, or the first one before that."""
+        return self.task_names[self._current]
+
+    def get_dataloader(self, split: str, batch_size: int | None = None) -> Any:
+        """A loader of the current task. `val` is the test split, as it is in the paper."""
+        import torch
+
+        if split not in ("train", "val", "test"):
+            raise StreamStoreError(unknown("split", split, ["train", "val", "test"]))
+        task = self._tasks[self._current]
+        rows = TaskSplit(
+            task.part.train if split == "train" else task.part.test, self._gather(task), None
+        )
+        seed = seeding.integer((self._seed, "scheduler", self._current), 63)
+        return torch.utils.data.DataLoader(
+            _Keyed(rows),  # type: ignore[arg-type]
+            whole_number("batch_size", self.batch_size if batch_size is None else batch_size, 1),
+            shuffle=split == "train",
+            collate_fn=_keyed_batch,
+            generator=torch.Generator().manual_seed(seed),
+        )
+
+    def make_backbone_config(self) -> dict[str, Any]:
+        shape = self._stream.shape
+        return {
+            "name": "linear" if len(shape) == 1 else "resnet18",
+            "input_dim": list(shape),
+            "output_dim": max(HEAD_SIZE, self._stream.num_classes),
+        }
+
+    @property
+    def _current(self) -> int:
+        return max(self._given - 1, 0)
+
+    def _transforms(self, random: Any, rotations: int, permutations: int) -> list[tuple[str, int]]:
+        import torch
+
+        angles = range(5, 40, 5) if len(self._stream.shape) == 1 else range(0, 360, 30)
+        if whole_number("num_rotations", rotations) > len(angles):
+            raise StreamStoreError(f"num_rotations is {rotations}, of only {len(angles)} angles.")
+        if not whole_number("num_perm", permutations) + rotations:
+            raise StreamStoreError("num_rotations and num_perm cannot both be 0.")
+        chosen = random.choice(angles, rotations, replace=False).tolist() if rotations else []
+        generator = torch.Generator().manual_seed(self._seed)
+        seeds = torch.empty(permutations, dtype=torch.int32).random_(generator=generator).tolist()
+        return [("perm", seed) for seed in seeds] + [("rot", angle) for angle in chosen]
+
+    def _gather(self, task: _Task) -> Gather:
+        import torch
+
+        shape = self._stream.shape
+        if task.kind == "rot":
+            return gather_for(
+                Transform("rotation", task.value) if task.value else Transform(), shape
+            )
+        order = torch.randperm(
+            shape[0], generator=torch.Generator().manual_seed(task.value)
+        ).numpy()
+        return Gather(cells=order) if len(shape) == 1 else Gather(channels=order)
+
+
+def _title(name: str, part: Part) -> str:
+    """A stand-in keeps its own name."""
+    source = part.features.provenance["source"]
+    return source["dataset"].replace("_", "-") if "layout" in source else name
+
+
+class _Keyed:
+    def __init__(self, rows: TaskSplit) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        import torch
+
+        x, y = self._rows[index]
+        return {"x": torch.from_numpy(x), "y": int(y)}
+
+    def __getitems__(self, indices: Sequence[int]) -> "_KeyedSamples":
+        return _KeyedSamples(self._rows.__getitems__(indices))
+
+
+class _KeyedSamples(Sequence[dict[str, Any]]):
+    """Lets a loader of the user's own collate `_Keyed` as usual."""
+
+    def __init__(self, samples: Any) -> None:
+        self.samples = samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: Any) -> Any:
+        return dict(zip("xy", self.samples[index], strict=True))
+
+
+def _keyed_batch(batch: Any) -> dict[str, Any]:
+    import torch
+
+    return dict(zip("xy", torch.utils.data.default_collate(batch.samples), strict=True))

@@ -1,0 +1,37 @@
+"""Picks rows from a table and rearranges their columns, in as few passes as numpy allows."""
+
+import numpy as np
+
+from stream_store.seeding import Indices
+from stream_store.store.reader import Features
+
+
+class Gather:
+    """`channels` reorders a map's channels. `cells` gives the source of each cell of a channel, or
+    of each column of a vector; -1 stands for zero.
+    """
+
+    def __init__(self, channels: Indices | None = None, cells: Indices | None = None) -> None:
+        self.channels = channels
+        self.cells = cells
+        self.spare: int | None = None
+        if cells is not None and (cells < 0).any():
+            # Filling some cells with zero leaves others unread. Zeroing one of those and reading
+            # from it costs far less than a pass to write the zeros.
+            self.spare = int(np.setdiff1d(np.arange(len(cells)), cells)[0])
+            self.cells = np.where(cells < 0, self.spare, cells)
+
+    def __call__(self, table: Features, rows: Indices) -> Features:
+        if self.channels is None:
+            x = table.take(rows, 0)
+        else:
+            planes = table.reshape(-1, *table.shape[2:])
+            x = planes.take(rows[:, None] * len(self.channels) + self.channels, 0)
+        if self.cells is None:
+            return x
+        grids = x if x.ndim == 2 else x.reshape(-1, len(self.cells))
+        if self.spare is not None:
+            grids[:, self.spare] = 0
+        # "wrap" is numpy's quickest mode; every index is in range anyway.
+        moved = grids.take(self.cells, 1, None, "wrap")
+        return moved if x.ndim == 2 else moved.reshape(x.shape)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC's stages call `python`, so the environment has to come first on the path.
 RUN = PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: .venv/.installed
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(RUN) dvc config --local core.no_scm true
@@ -19,5 +19,10 @@ lint: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --editable ".[pipeline,dev]"
+	.venv/bin/python -m pip install --quiet --editable ".[pipeline,ray,dev]"
 	touch $@
+
+# Needs no network: the models have random weights of the real shapes.
+gpu: .venv/.installed
+	$(RUN) HF_HUB_OFFLINE=1 pytest -m gpu
+	$(RUN) HF_HUB_OFFLINE=1 python benchmarks/gpu.py

@@ -2,7 +2,9 @@
 streams: [demo]
 seeds: [0]
 
-device: auto  # CUDA, then MPS, then the CPU; or cpu, cuda, cuda:N, mps
+device: auto  # every CUDA GPU, else MPS, else the CPU; or cpu, cuda, cuda:N, mps
+compile: false  # torch.compile, which pays off on long GPU runs
+engine: local  # or ray, with ray_address and ray_actors
 mirror: null  # a folder with <dataset>/<official file name>; null means $STREAM_STORE_MIRROR
 
 # Feature sets are named <dataset>-<encoder>. A stream is each set under 5 permutations and
@@ -81,6 +83,7 @@ datasets:
   # birds: {path: photos/birds}  # your own data; a recipe then names birds-vit
 
 # `model` is a Hugging Face id or a folder; `revision` pins a commit.
+# `precision` is auto (float16 for vit and gpt2 on CUDA, else float32), float32, float16 or bfloat16.
 encoders:
   vit: {model: google/vit-base-patch16-224}
   gpt2: {model: openai-community/gpt2}

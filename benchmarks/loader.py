@@ -1,11 +1,14 @@
-"""The loader beside a per-sample DataLoader and the two-`take` floor, on random features.
+"""The loader beside its peers and the two-`take` floor, on the same random features.
 
+    pip install continuum==1.2.7
     python benchmarks/loader.py [--rows 100000] [--only vectors]
 
-Exits with 1 if a target is missed. The maps need 13 GB of memory and 7 GB of disk.
+Exits with 1 if a target is missed. The maps need 14 GB of memory and 7 GB of disk.
+Opening, resuming and large stores are timed by scale.py.
 """
 
 import argparse
+import functools
 import itertools
 import math
 import statistics
@@ -15,15 +18,21 @@ import time
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision.transforms.functional import rotate
 
 from stream_store import Store
 
 BATCH = 64
 SHAPES = {"vectors": (768,), "maps": (64, 16, 16)}
-SLOW_BATCHES = 300  # the per-sample loader is timed on part of an epoch
-TARGETS = {"permutation": 20, "rotation": 150, "floor": 0.7}  # for vectors
+SLOW_BATCHES = 300  # the slow loaders are timed on part of an epoch
+SLOW = "per-sample DataLoader"
+FLOOR = "two-take floor"
+# For vectors: how many times as fast as each rival our own batches must be.
+TARGETS = {
+    "permutation": {SLOW: 20, FLOOR: 0.9, "Avalanche": 10, "Continuum, no transform": 5},
+    "rotation": {SLOW: 150, FLOOR: 0.9},
+}
 
 
 class PerSample(Dataset):
@@ -54,6 +63,32 @@ def per_sample(x, y, transform):
     return itertools.islice(batches, SLOW_BATCHES)
 
 
+def stock(dataset):
+    batches = iter(DataLoader(dataset, BATCH, shuffle=True))
+    next(batches)
+    return itertools.islice(batches, SLOW_BATCHES)
+
+
+def peers(x, y):
+    """Each peer's own dataset, through a DataLoader with no workers, which is its faster way."""
+    from avalanche.benchmarks.utils import as_classification_dataset
+    from avalanche.benchmarks.utils.transform_groups import TransformGroups
+    from continuum import ClassIncremental
+    from continuum.datasets import InMemoryDataset
+    from continuum.tasks import TaskType
+
+    tensors = TensorDataset(torch.from_numpy(x), torch.from_numpy(y))
+    tensors.targets = y.tolist()
+    order = torch.randperm(x.shape[1])
+    groups = TransformGroups({"train": lambda row: row[order], "eval": None})
+    in_memory = InMemoryDataset(x, y, data_type=TaskType.TENSOR)
+    return {
+        "Avalanche": as_classification_dataset(tensors, groups),
+        "Continuum, no transform": ClassIncremental(in_memory, nb_tasks=1)[0],
+        "TensorDataset, no transform": tensors,
+    }
+
+
 def floor(x, y, kind):
     """Two takes in memory, rows and then columns. Shuffling and zero fill are not counted."""
     generator = np.random.default_rng(0)
@@ -68,7 +103,7 @@ def floor(x, y, kind):
 
 def rate(batches):
     started = time.perf_counter()
-    rows = sum(len(y) for _, y in batches)
+    rows = sum(len(batch[1]) for batch in batches)
     return rows / (time.perf_counter() - started)
 
 
@@ -82,23 +117,34 @@ def measure(store, x, y, kind, rounds):
     counts = {"permutations": 0, "rotations": 0} | {f"{kind}s": 1}
     stream = store.stream(["random"], epochs=1, **counts)
     task = stream[0]
+    datasets = peers(x, y) if kind == "permutation" and x.ndim == 2 else {}
+    datasets["ours, stock DataLoader"] = task.train
     contenders = {
-        "per-sample DataLoader": lambda: per_sample(x, y, task.transform),
-        "two-take floor": lambda: floor(x, y, kind),
-        "task-wise": lambda: task.train.batches(BATCH),
-        "task-free": lambda: stream.batches(BATCH),
+        SLOW: lambda: per_sample(x, y, task.transform),
+        **{name: functools.partial(stock, dataset) for name, dataset in datasets.items()},
+        "ours, task-wise": lambda: task.train.batches(BATCH),
+        FLOOR: lambda: floor(x, y, kind),
+        "ours, task-free": lambda: stream.batches(BATCH),
     }
     return median_rates(contenders, rounds)
+
+
+def checks(rates, kind):
+    """(what, ratio, target)"""
+    pairs = [(ours, *each) for ours in ("task-wise", "task-free") for each in TARGETS[kind].items()]
+    pairs += [("stock DataLoader", "TensorDataset, no transform", 1)] * (kind == "permutation")
+    for ours, rival, target in pairs:
+        yield f"{kind}, {ours} over {rival}", rates[f"ours, {ours}"] / rates[rival], target
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", choices=SHAPES)
     arguments = parser.parse_args()
 
-    missed = []
+    ratios = []
     print(
         "| Features | Transform | Path | Rows/s | x per-sample | x floor |\n" + "| --- " * 6 + "|"
     )
@@ -112,12 +158,13 @@ def main():
             for kind in ("permutation", "rotation"):
                 rates = measure(store, x, y, kind, arguments.rounds)
                 for path, value in rates.items():
-                    gain = value / rates["per-sample DataLoader"]
-                    share = value / rates["two-take floor"]
+                    gain = value / rates[SLOW]
+                    share = value / rates[FLOOR]
                     print(f"| {name} | {kind} | {path} | {value:,.0f} | {gain:.1f} | {share:.2f} |")
-                    has_target = name == "vectors" and path.startswith("task")
-                    if has_target and (gain < TARGETS[kind] or share < TARGETS["floor"]):
-                        missed.append(f"{kind}, {path}")
+                ratios += checks(rates, kind) if name == "vectors" else []
+    print("\n| Vectors | Ratio | Target |\n| --- | --- | --- |")
+    print("\n".join(f"| {what} | {ratio:.2f} | {target} |" for what, ratio, target in ratios))
+    missed = [what for what, ratio, target in ratios if ratio < target]
     sys.exit(f"Missed: {'; '.join(missed)}" if missed else 0)
 
 

@@ -7,7 +7,6 @@ Exits with 1 if a probe's AUC is not clearly above chance.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -67,14 +66,13 @@ def main():
         batches = sum(1 for _ in stream.batches(64))
         print(f"| {stream.name} | {len(stream)} | {stream.num_classes} | {batches:,} |")
 
-    print("\n| Feature set | Train | Test | Seconds | Accuracy | Commonest class | AUC |")
-    print("| --- " * 7 + "|")
+    print("\n| Feature set | Train | Test | Accuracy | Commonest class | AUC |")
+    print("| --- " * 6 + "|")
     weak = []
     for name in store:
         features = store[name]
-        seconds = json.loads((store.root / f"metrics/{name}.json").read_text())["seconds"]
         accuracy, commonest, auc = probe(features)
-        sizes = f"{len(features.train):,} | {len(features.test):,} | {seconds:.0f}"
+        sizes = f"{len(features.train):,} | {len(features.test):,}"
         print(f"| {name} | {sizes} | {accuracy:.3f} | {commonest:.3f} | {auc:.3f} |", flush=True)
         weak += [name] if auc < CLEARLY_ABOVE_CHANCE else []
     sys.exit(f"Not clearly above chance: {', '.join(weak)}" if weak else 0)

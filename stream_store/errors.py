@@ -28,14 +28,18 @@ def whole_number(name: str, value: object, minimum: int = 0) -> int:
     return int(value)
 
 
-def require_pipeline(*modules: str) -> None:
+def require_extra(extra: str, *modules: str) -> None:
     """Names the extra to install, where an import would only name a module."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
         raise StreamStoreError(
-            f"this needs {', '.join(missing)}. Install stream-store with its `pipeline` extra: "
-            'pip install ".[pipeline]" in a checkout, or add [pipeline] to the wheel or git URL.'
+            f"this needs {', '.join(missing)}. Install stream-store with its `{extra}` extra: "
+            f'pip install ".[{extra}]" in a checkout, or add [{extra}] to the wheel or git URL.'
         )
+
+
+def require_pipeline(*modules: str) -> None:
+    require_extra("pipeline", *modules)
 
 
 def first_line(error: BaseException) -> str:

@@ -24,6 +24,7 @@ from stream_store.project.params import Params
 from stream_store.project.plan import PLAN, read_plan, receipt_path, update_plan
 from stream_store.project.template import run_dvc
 from stream_store.store.layout import feature_set_path, network_path
+from stream_store.store.staging import clear_staging, sole_builder
 
 __all__ = [
     "catch_up",
@@ -81,8 +82,9 @@ def train(root: Path, name: str) -> None:
 def extract(root: Path, name: str) -> None:
     metrics = {}
     if settings := _settings("extract", name):
-        started, device = time.perf_counter(), Params.read(_PARAMS).device
-        features = extraction.extract(name, *_job(root, settings), device)
+        started, params = time.perf_counter(), Params.read(_PARAMS)
+        # DVC deletes the set if it is killed while hashing it, so the shards outlive this stage.
+        features = extraction.extract(name, *_job(root, settings), params, keep_shards=True)
         seconds = round(time.perf_counter() - started, 2)
         metrics = {"rows": len(features.train) + len(features.test), "seconds": seconds}
     else:
@@ -103,6 +105,9 @@ def concepts(root: Path) -> None:
 def sequences(root: Path) -> None:
     planned = read_plan()
     _remove_placeholders(root, planned)
+    for path in (feature_set_path(root, name) for name in planned["each"]["extract"]):
+        with suppress(StreamStoreError), sole_builder(path):
+            clear_staging(path)
     shutil.rmtree(root / "streams", ignore_errors=True)
     (root / "streams").mkdir()
     for name in planned["sequences"]["recipes"]:

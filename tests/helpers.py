@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from stream_store.commands import app
+from stream_store.prepare.sources.images import ImageFile, as_image
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -86,3 +87,9 @@ def write_mnist(folder, rows=40):
 def cosines(a, b):
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def loaded(rows, row):
+    """A row's item, with an image file decoded."""
+    item = rows.load(row)
+    return as_image(item) if isinstance(item, ImageFile) else item

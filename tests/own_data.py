@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from helpers import loaded
+
 from stream_store.prepare.opening import Request, open_dataset
 from stream_store.prepare.settings import DatasetSettings
 
@@ -14,7 +16,7 @@ def labelled(dataset, split=None):
     """(item, label's name) in source order, of one split or of both."""
     splits = [getattr(dataset, name) for name in ([split] if split else ["train", "test"])]
     found = {
-        row: (rows.load(row), dataset.class_names[label])
+        row: (loaded(rows, row), dataset.class_names[label])
         for rows in splits
         for row, label in zip(rows.ids.tolist(), rows.labels, strict=True)
     }

@@ -10,7 +10,7 @@ from torchvision import transforms
 from transformers import AutoImageProcessor, AutoTokenizer, GPT2Model, ViTModel
 
 from stream_store.prepare.encoders import load_encoder
-from stream_store.prepare.encoders.pretrained import choose_device
+from stream_store.prepare.encoders.compute import available_devices
 from stream_store.prepare.settings import EncoderSettings
 
 RESNET = "timm/resnet18.a1_in1k"
@@ -27,8 +27,10 @@ def images():
 
 def encoded(items, **settings):
     content = "texts" if isinstance(items[0], str) else "images"
-    encoder = load_encoder(EncoderSettings(**settings), content, "auto")
-    return encoder.encode([encoder.prepare(item) for item in items])
+    encoder = load_encoder(EncoderSettings(**settings), content, "cpu")
+    return encoder.encode(
+        encoder.prepare(items if content == "texts" else list(map(np.asarray, items)))
+    )
 
 
 @torch.inference_mode()
@@ -70,7 +72,7 @@ def test_stored_gpt2_rows_match_transformers(store, tmp_path):
     ]
     members = {f"aclImdb/train/neg/{i}_2.txt": text.encode() for i, text in enumerate(texts)}
     write_tar(tmp_path / "imdb/aclImdb_v1.tar.gz", members | {"aclImdb/test/pos/0_9.txt": b"Yes"})
-    options = ("--mirror", tmp_path, "--unofficial", "--root", store.root)
+    options = ("--mirror", tmp_path, "--unofficial", "--root", store.root, "--precision", "float32")
     command_json("extract", "imdb", "--encoder", "gpt2", *options)
     x, _ = store["imdb-gpt2"].train.arrays()
 
@@ -115,9 +117,11 @@ def test_a_model_that_does_not_load_is_an_error_not_a_fallback(store, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+    ("gpus", "mps", "chosen"),
+    [(2, True, ["cuda:0", "cuda:1"]), (0, True, ["mps"]), (0, False, ["cpu"])],
 )
-def test_auto_prefers_cuda_then_mps(monkeypatch, cuda, mps, chosen):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+def test_auto_prefers_every_cuda_gpu_then_mps(monkeypatch, gpus, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device("auto").type == chosen
+    assert available_devices("auto") == chosen

@@ -29,7 +29,7 @@ def mine(**recipe):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"seed": 1}, "unknown parameter 'seed'. Did you mean 'seeds'.*streams, seeds, device"),
+        ({"seed": 1}, "unknown parameter 'seed'. Did you mean 'seeds'.*device.*streams, seeds"),
         ({"streams": ["pmnsit"]}, "streams: unknown stream 'pmnsit'.*Valid choices: .*demo"),
         ({"seeds": [0, -1]}, r"seeds\.1: .*got -1"),
         ({"device": "gpu"}, "device: unknown device 'gpu'.*auto, cpu, cuda"),

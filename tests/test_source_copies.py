@@ -13,7 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import datasets
 import numpy as np
 import pytest
-from helpers import command_error, write_mnist, write_tar
+from helpers import command_error, loaded, write_mnist, write_tar
 from PIL import Image
 
 from stream_store import StreamStoreError
@@ -78,7 +78,7 @@ def test_a_failing_official_host_leads_to_the_hub_copy_which_is_recorded(host, t
     dataset = opened(tmp_path, "svhn")
     assert (dataset.facts["copy"], dataset.facts["origin"]) == ("hub", "ufldl-stanford/svhn@main")
     assert dataset.train.labels.tolist() == [3, 0, 9, 3]
-    np.testing.assert_array_equal(dataset.test.load(2), PIXELS[2])
+    np.testing.assert_array_equal(loaded(dataset.test, 2), PIXELS[2])
     with pytest.raises(StreamStoreError, match=r"save it as .*raw/svhn/train_32x32\.mat"):
         opened(tmp_path, "svhn", use="official")
 
@@ -107,7 +107,7 @@ def test_official_files_at_hand_win(host, tmp_path):
     write_cifar10(tmp_path / "cifar10")
     dataset = opened(tmp_path, "cifar10", tmp_path, unofficial=True)
     assert dataset.facts["copy"] == "official"
-    np.testing.assert_array_equal(dataset.train.load(5), PIXELS[1])
+    np.testing.assert_array_equal(loaded(dataset.train, 5), PIXELS[1])
     assert not list(tmp_path.parent.rglob("escaped"))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torchvision
+from helpers import loaded
 from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -30,7 +31,7 @@ def read(tmp_path, mirror):
 
 
 def items(rows):
-    return [rows.load(row) for row in rows.ids.tolist()]
+    return [loaded(rows, row) for row in rows.ids.tolist()]
 
 
 def assert_same(rows, pixels, labels):
@@ -181,7 +182,11 @@ def test_omniglot(read, mirror, tmp_path, trusting):
     for split, expected in theirs.items():
         rows = getattr(ours, split)
         found = [
-            (ours.class_names[y], ours.domain_names[d], hash(rows.load(i).convert("L").tobytes()))
+            (
+                ours.class_names[y],
+                ours.domain_names[d],
+                hash(loaded(rows, i).convert("L").tobytes()),
+            )
             for i, y, d in zip(rows.ids, rows.labels, rows.domains, strict=True)
         ]
         assert sorted(found) == sorted(expected)

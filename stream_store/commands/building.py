@@ -19,6 +19,7 @@ from stream_store.errors import StreamStoreError, unknown
 
 if TYPE_CHECKING:
     from stream_store.prepare.opening import Request
+    from stream_store.prepare.settings import EncoderSettings
     from stream_store.project.params import Params
 
 _ENCODERS = (
@@ -29,6 +30,10 @@ Limit = Annotated[
 ]
 Model = Annotated[
     str | None, typer.Option(help="A substitute for the encoder's model: a Hub id or a folder.")
+]
+Precision = Annotated[
+    str | None,
+    typer.Option(help="auto (float16 for vit and gpt2 on CUDA), float32, float16, bfloat16."),
 ]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 
@@ -61,6 +66,7 @@ def extract(
         list[str] | None, typer.Option(help="An Amazon category; may be repeated.")
     ] = None,
     model: Model = None,
+    precision: Precision = None,
     name: Annotated[str | None, typer.Option(help="[default: <dataset>-<encoder>]")] = None,
     device: Device = None,
     root: Root = None,
@@ -82,7 +88,15 @@ def extract(
     )
     mirror = mirror_folder(mirror, params.mirror, store._folder.parent)
     name = name or f"{dataset}-{re.sub(r'[^A-Za-z0-9_.]+', '-', encoder)}"[:100]
-    _build(name, Request(store._folder, dataset, settings, mirror), params, encoder, model, as_json)
+    _build(
+        name,
+        Request(store._folder, dataset, settings, mirror),
+        params,
+        encoder,
+        model,
+        precision,
+        as_json,
+    )
 
 
 def add(
@@ -107,6 +121,7 @@ def add(
     ] = False,
     limit: Limit = None,
     model: Model = None,
+    precision: Precision = None,
     device: Device = None,
     root: Root = None,
     as_json: Json = False,
@@ -127,9 +142,7 @@ def add(
         skip_unreadable=skip_unreadable,
         limit=limit,
     )
-    if model and not encoder:
-        raise StreamStoreError("--model needs the --encoder that it is for.")
-    _build(name, Request(store._folder, name, settings), params, encoder, model, as_json)
+    _build(name, Request(store._folder, name, settings), params, encoder, model, precision, as_json)
 
 
 def concepts(
@@ -182,6 +195,7 @@ def _build(
     params: "Params",
     encoder: str | None,
     model: str | None,
+    precision: str | None,
     as_json: bool,
 ) -> None:
     from stream_store.prepare import extraction
@@ -191,12 +205,17 @@ def _build(
         request.settings.check(request.name)
     except ValueError as error:
         raise StreamStoreError(str(error)) from None
-    settings = params.encoder(encoder) if encoder else None
-    if settings and model:  # a pinned revision belongs to the model it was written for
-        settings = settings.parse({"kind": settings.kind, "model": model}, "--model")
+
+    def look_up(encoder: str) -> "EncoderSettings":
+        settings = params.encoder(encoder)
+        if model:  # a pinned revision belongs to the model it was written for
+            settings = settings.model_copy(update={"revision": None})
+        return settings.changed("options", model=model, precision=precision)
+
+    settings = look_up(encoder) if encoder else None
     if settings and settings.kind == "convnet":
         train_network(name, request, settings)
-    built = summary(extraction.extract(name, request, settings or params.encoder, params.device))
+    built = summary(extraction.extract(name, request, settings or look_up, params))
     if as_json:
         print_json(built)
     else:

@@ -83,12 +83,13 @@ def _clustered(
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
 
-    from stream_store.prepare.encoders.pretrained import Pretrained, choose_device
+    from stream_store.prepare.encoders.compute import Compute
+    from stream_store.prepare.encoders.pretrained import Pretrained
     from stream_store.prepare.encoders.text import TextTransformer
 
-    pretrained = Pretrained(settings.model or CLIP, settings.revision, choose_device(device))
-    encoder = TextTransformer(pretrained)
-    embeddings = encoder.encode([encoder.prepare(each) for each in classes])
+    pretrained = Pretrained(settings.model or CLIP, settings.revision)
+    encoder = TextTransformer(pretrained, Compute.choose(device, "float32"))
+    embeddings = encoder.encode(encoder.prepare(classes))
     directions = normalize(embeddings.astype(np.float64))
     clusters = KMeans(settings.k, n_init=10, random_state=settings.seed).fit(directions)
     distances = clusters.transform(directions).min(axis=1)

@@ -23,6 +23,16 @@ class Request:
     settings: DatasetSettings
     mirror: Path | None = None
 
+    def anchored(self) -> "Request":
+        """With absolute paths, for a process that has another working folder."""
+        path = self.settings.path
+        if path and Path(path).expanduser().exists():
+            path = str(Path(path).expanduser().absolute())
+        settings = self.settings.model_copy(update={"path": path})
+        return Request(
+            self.root.absolute(), self.name, settings, self.mirror and self.mirror.absolute()
+        )
+
     @property
     def known_content(self) -> Content | None:
         """What a built-in dataset holds. The user's own has to be opened first."""

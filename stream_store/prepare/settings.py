@@ -94,6 +94,7 @@ class EncoderSettings(Settings):
     kind: EncoderKind
     model: str | None = None
     revision: str | None = None
+    precision: Literal["auto", "float32", "float16", "bfloat16"] | None = None
     epochs: PositiveCount | None = None  # of `convnet`, which is trained here
     seed: Count | None = None
 
@@ -111,6 +112,8 @@ class EncoderSettings(Settings):
             raise ValueError(f"name the model, as in {self.kind}:ID.")
         if DEFAULT_MODELS.get(self.kind, "") is None and (self.model or self.revision):
             raise ValueError(f"{self.kind} uses no model.")
+        if not self.uses_torch and self.precision not in (None, "auto", "float32"):
+            raise ValueError(f"{self.kind} is always float32.")
         if self.kind != "convnet" and (self.epochs or self.seed is not None):
             raise ValueError("`epochs` and `seed` apply to convnet alone.")
         return self
@@ -119,6 +122,10 @@ class EncoderSettings(Settings):
     def model_id(self) -> str:
         return self.model or DEFAULT_MODELS[self.kind] or ""
 
+    @property
+    def uses_torch(self) -> bool:
+        return self.kind not in ("pixels", "raw")
+
     def check_reads(self, content: Content, dataset: str) -> None:
         reads = {"gpt2": ["texts"], "raw": ["features"], "hf": ["images", "texts"]}
         if content not in reads.get(self.kind, ["images"]):
@@ -126,6 +133,23 @@ class EncoderSettings(Settings):
                 f"{dataset} holds {content}, which {self.kind} does not encode. "
                 f"Use {DEFAULT_ENCODERS[content]}."
             )
+
+
+class Execution(Settings):
+    """Where and how extraction runs. Changing these extracts nothing again."""
+
+    device: str = "auto"
+    compile: bool = False
+    engine: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    ray_actors: PositiveCount | None = None
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name.lower()):
+            raise ValueError(unknown("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"]))
+        return name.lower()
 
 
 def mirror_folder(given: str | Path | None, in_params: str | None, project: Path) -> Path | None:

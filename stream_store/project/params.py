@@ -8,10 +8,15 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stream_store.errors import StreamStoreError, unknown
 from stream_store.prepare.concepts import ConceptSettings
-from stream_store.prepare.settings import DEFAULT_MODELS, DatasetSettings, EncoderSettings
+from stream_store.prepare.settings import (
+    DEFAULT_MODELS,
+    DatasetSettings,
+    EncoderSettings,
+    Execution,
+)
 from stream_store.prepare.sources import SOURCES
 from stream_store.streams.recipe import Recipe
-from stream_store.validation import Count, OneOrMore, Settings, read_yaml
+from stream_store.validation import Count, OneOrMore, read_yaml
 
 
 def _plain(name: str) -> str:
@@ -24,10 +29,9 @@ def _plain(name: str) -> str:
 Name = Annotated[str, AfterValidator(_plain)]
 
 
-class Params(Settings):
+class Params(Execution):
     streams: Annotated[tuple[str, ...], OneOrMore] = ()
     seeds: Annotated[tuple[Count, ...], OneOrMore] = (0,)
-    device: str = "auto"
     mirror: str | None = None
     recipes: dict[Name, Recipe] = Field(default_factory=dict)
     datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
@@ -68,13 +72,6 @@ class Params(Settings):
                 settings = {"kind": name, **(settings or {})}
             filled[name] = settings
         return filled
-
-    @field_validator("device")
-    @classmethod
-    def _known_device(cls, name: str) -> str:
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name.lower()):
-            raise ValueError(unknown("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"]))
-        return name.lower()
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:

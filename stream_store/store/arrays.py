@@ -1,6 +1,6 @@
 """Checks a program's own arrays and stores them as a feature set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_store.errors import StreamStoreError
+from stream_store.files import check_free_space
 from stream_store.sampling import holdout
 from stream_store.seeding import Indices
-from stream_store.store.writer import Block, SplitBlocks, write_feature_set
+from stream_store.store.staging import clear_staging, replacing_set, sole_builder
+from stream_store.store.writer import (
+    Shard,
+    SplitContent,
+    finite_float32,
+    padded,
+    rows_per_shard,
+    write_group,
+)
 
-BLOCK_BYTES = 16 << 20
 MAX_CLASSES = 10_000_000
 
 
@@ -46,17 +54,23 @@ def write_arrays(
     else:
         parts = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
     features = [columns[0] for columns in splits.values()]
-    write_feature_set(
-        path,
-        {
-            split: SplitBlocks(len(rows), _blocks(features[i], labels[i], domains[i], rows))
-            for split, (i, rows) in zip(("train", "test"), parts, strict=True)
-        },
-        modality=modality.strip().lower(),
-        class_names=_class_names(found, class_names, name),
-        domain_names=domain_names,
-        provenance={"source": {"dataset": name, "origin": "arrays given to Store.add"}},
-    )
+    names = _class_names(found, class_names, name)
+    contents = {
+        split: _content(features[i], labels[i], domains[i], rows, f"{name}, {split} split")
+        for split, (i, rows) in zip(("train", "test"), parts, strict=True)
+    }
+    check_free_space(path.parent, sum(4 * x.size + 24 * len(x) for x in features), name)
+    with sole_builder(path):
+        with replacing_set(path) as folder:
+            write_group(
+                folder,
+                contents,
+                modality=modality.strip().lower(),
+                class_names=names,
+                domain_names=domain_names,
+                provenance={"source": {"dataset": name, "origin": "arrays given to Store.add"}},
+            )
+        clear_staging(path)
 
 
 def _columns(given: Sequence[Any], title: str) -> list[NDArray[Any]]:
@@ -122,8 +136,10 @@ def _class_names(
     return names
 
 
-def _blocks(x: NDArray[Any], y: Indices, domains: Indices | None, rows: Indices) -> Iterator[Block]:
-    size = max(BLOCK_BYTES // x[0].nbytes, 1)
-    for start in range(0, len(rows), size):
-        part = rows[start : start + size]
-        yield Block(x[part], y[part], part, None if domains is None else domains[part])
+def _content(
+    x: NDArray[Any], y: Indices, domains: Indices | None, rows: Indices, title: str
+) -> SplitContent:
+    size = rows_per_shard(len(rows), 4 * x[0].size)
+    parts = (rows[start : start + size] for start in range(0, len(rows), size))
+    shards = (Shard(padded(finite_float32(x[part], part, title), size)) for part in parts)
+    return SplitContent(shards, y[rows], rows, None if domains is None else domains[rows])

@@ -16,7 +16,7 @@ from stream_store.store.remote import Place
 
 FORMAT = 1
 ATTRIBUTE = "stream_store"
-REMEDY = "Restore the set (`dvc checkout --force` or `dvc pull`), or build it again."
+REMEDY = "Build the set again. In a DVC project, `chmod -R u+w` its folder and run `dvc repro`."
 
 
 @dataclass(frozen=True)

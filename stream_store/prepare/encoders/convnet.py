@@ -15,11 +15,10 @@ from xxhash import xxh3_128_hexdigest
 from stream_store import seeding
 from stream_store.errors import StreamStoreError
 from stream_store.files import write_bytes
-from stream_store.prepare.encoders.pretrained import exact_inference
+from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
 from stream_store.prepare.encoders.weightless import small_grey
 from stream_store.prepare.sources.base import Rows
 from stream_store.progress import progress
-from stream_store.store.reader import Features
 
 WIDTH = 64
 MEAN, DEVIATION = 0.9221, 0.2681
@@ -38,8 +37,8 @@ def _network() -> nn.Sequential:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _normalised(greys: Sequence[Any]) -> torch.Tensor:
-    return (torch.from_numpy(np.stack(greys))[:, None] / 255 - MEAN) / DEVIATION
+def _normalised(greys: torch.Tensor) -> torch.Tensor:
+    return (greys[:, None] / 255 - MEAN) / DEVIATION
 
 
 def train(rows: Rows, origin: str, path: Path, epochs: int | None, seed: int | None) -> None:
@@ -51,7 +50,9 @@ def train(rows: Rows, origin: str, path: Path, epochs: int | None, seed: int | N
     epochs, seed = epochs or EPOCHS, seed or 0
     if len(rows.ids) < 2:
         raise StreamStoreError("convnet needs at least two training rows.")
-    x = _normalised([small_grey(rows.load(row)) for row in rows.ids.tolist()])
+    x = _normalised(
+        torch.from_numpy(np.stack([small_grey(rows.load(i)) for i in rows.ids.tolist()]))
+    )
     x = nn.functional.pad(x, [MAX_SHIFT] * 4, mode="replicate")
     y = torch.from_numpy(rows.labels if rows.domains is None else rows.domains)
     steps = -(-len(y) // BATCH_ROWS)
@@ -75,24 +76,25 @@ def train(rows: Rows, origin: str, path: Path, epochs: int | None, seed: int | N
     write_bytes(path, save(network.state_dict(), {"training": json.dumps(facts)}))
 
 
-class Convnet:
-    chunk_rows = 512
-    prepare = staticmethod(small_grey)
-
-    def __init__(self, path: Path, device: torch.device) -> None:
+class Convnet(BatchedEncoder):
+    def __init__(self, path: Path, compute: Compute) -> None:
         with torch.device("meta"):  # draws no random weights
             network = _network()
         network.load_state_dict(load_file(path), assign=True)
-        self._network, self._device = network.eval().to(device), device
+        self._network = network.eval().to(compute.device, compute.dtype)
         with safe_open(path, "pt") as file:
             training = json.loads(file.metadata()["training"])
-        self.facts: dict[str, Any] = {
-            "training": training,
-            "weights_hash": xxh3_128_hexdigest(path.read_bytes()),
-            "device": device.type,
-            "preprocessing": f"bilinear to 28x28, greyscale, mean {MEAN}, deviation {DEVIATION}",
-        }
+        super().__init__(
+            compute,
+            cpu_budget=512,
+            gpu_budget=4096,
+            training=training,
+            weights_hash=xxh3_128_hexdigest(path.read_bytes()),
+            preprocessing=f"bilinear to 28x28, greyscale, mean {MEAN}, deviation {DEVIATION}",
+        )
 
-    def encode(self, inputs: Sequence[Any]) -> Features:
-        with exact_inference():
-            return self._network(_normalised(inputs).to(self._device)).cpu().numpy()
+    def prepare(self, items: Sequence[Any]) -> list[Any]:
+        return [small_grey(item) for item in items]
+
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        return self._network(_normalised(*tensors).to(self.compute.dtype))

@@ -11,37 +11,13 @@ from xxhash import xxh3_128
 from stream_store.errors import StreamStoreError, first_line
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-    device = torch.device(name)
-    present = {
-        "cpu": 1,
-        "cuda": torch.cuda.device_count(),
-        "mps": int(torch.backends.mps.is_available()),
-    }
-    if (device.index or 0) >= present[device.type]:
-        raise StreamStoreError(f"this machine has no device {name!r}. Use 'auto' or 'cpu'.")
-    return device
-
-
-@contextmanager
-def exact_inference() -> Iterator[None]:
-    """By default CUDA rounds convolutions to TF32, which float32 features must not be."""
-    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
 class Pretrained:
     """A model on the Hugging Face Hub or in a folder. Its own code is never run."""
 
-    def __init__(self, model: str, revision: str | None, device: torch.device) -> None:
+    def __init__(self, model: str, revision: str | None) -> None:
         from huggingface_hub import hf_hub_download
 
         self.model = model
-        self.device = device
         self.revision: str | None = None
         if not Path(model).is_dir():
             with self._loading():
@@ -52,7 +28,6 @@ class Pretrained:
         self.facts: dict[str, Any] = {
             "model": model,
             "revision": self.revision,
-            "device": device.type,
         }
 
     def from_transformers(self, auto_class: Any, **options: Any) -> Any:
@@ -89,7 +64,7 @@ class Pretrained:
             if key not in (skip or ()):
                 weights.update(tensor.numpy().tobytes())
         self.facts["weights_hash"] = weights.hexdigest()
-        return module.eval().requires_grad_(False).to(self.device)
+        return module.eval().requires_grad_(False)
 
     @contextmanager
     def _loading(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Text backbones from transformers."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,71 +9,71 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from stream_store.errors import StreamStoreError
-from stream_store.prepare.encoders.pretrained import Pretrained, exact_inference
-from stream_store.store.reader import Features
+from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.pretrained import Pretrained
 
 MAX_TOKENS = 1024
 MAX_TOKEN_LENGTH = 256  # in characters, and twice GPT-2's longest
 
 
-class TextTransformer:
+class TextTransformer(BatchedEncoder):
     """The mean of the last hidden states over a text's real tokens."""
 
-    def __init__(self, pretrained: Pretrained) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         model = pretrained.backbone(AutoModel)
         self._projects = hasattr(model, "get_text_features")  # CLIP and its kin
         if not self._projects and model.main_input_name != "input_ids":
             raise StreamStoreError(f"{pretrained.model} is not a text model.")
         self._tokenizer = pretrained.from_transformers(AutoTokenizer)
+        self._tokenising = threading.Lock()  # it has threads of its own, and is not re-entrant
         config = model.config.get_text_config()
         config.use_cache = False
-        self._model = model.get_encoder() if model.config.is_encoder_decoder else model
-        self._device = pretrained.device
+        self._causal = config.model_type == "gpt2"
+        if self._causal and config.activation_function == "gelu_new":
+            for block in model.h:
+                block.mlp.act = torch.nn.GELU("tanh")  # the same function, as one kernel
+        self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(
+            compute.device
+        )
         positions = getattr(config, "max_position_embeddings", MAX_TOKENS)
         self._max_tokens = min(MAX_TOKENS, positions, self._tokenizer.model_max_length)
-        on_cpu = self._device.type == "cpu"
-        self._token_budget = 1024 if on_cpu else 16_384
-        self.chunk_rows = 64 if on_cpu else 1024
         averaged = "mean of the last hidden states over real tokens"
-        self.facts: dict[str, Any] = {
-            "preprocessing": f"the first {self._max_tokens} tokens; an empty text is one end token",
-            "output": "projected embedding" if self._projects else averaged,
-        }
+        super().__init__(
+            compute,
+            cpu_budget=1024,
+            gpu_budget=32_768,
+            preprocessing=f"the first {self._max_tokens} tokens; an empty text is one end token",
+            output="projected embedding" if self._projects else averaged,
+        )
 
-    def prepare(self, item: str) -> list[int]:
+    def prepare(self, items: Sequence[str]) -> list[list[int]]:
+        longest = self._max_tokens * MAX_TOKEN_LENGTH
         # JSON can hold half a surrogate pair, which the tokenizer refuses.
-        text = item[: self._max_tokens * MAX_TOKEN_LENGTH].encode(errors="replace").decode()
-        tokens = self._tokenizer.encode(text, truncation=True, max_length=self._max_tokens)
-        return tokens or [self._tokenizer.eos_token_id]
+        texts = [text[:longest].encode(errors="replace").decode() for text in items]
+        with self._tokenising:
+            encoded = self._tokenizer(texts, truncation=True, max_length=self._max_tokens)
+        return [tokens or [self._tokenizer.eos_token_id] for tokens in encoded["input_ids"]]
 
-    def encode(self, inputs: Sequence[list[int]]) -> Features:
-        batches = list(_by_length([len(tokens) for tokens in inputs], self._token_budget))
-        features = np.concatenate(
-            [self._forward([inputs[row] for row in rows]) for rows in batches]
-        )
-        return features[np.concatenate(batches).argsort()]
+    def size(self, prepared: Any) -> int:
+        return len(prepared)
 
-    def _forward(self, tokens: list[list[int]]) -> Features:
-        pad = torch.nn.utils.rnn.pad_sequence
-        padding = self._tokenizer.pad_token_id or 0  # masked, so GPT-2 needs no real one
-        ids = pad([torch.tensor(row) for row in tokens], True, padding).to(self._device)
-        mask = pad([torch.ones(len(row), dtype=torch.long) for row in tokens], True).to(
-            self._device
-        )
-        with exact_inference():
+    def collate(self, inputs: list[Any]) -> tuple[Any, ...]:
+        lengths = np.array([len(tokens) for tokens in inputs])
+        real = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(real.shape, self._tokenizer.pad_token_id or 0, np.int64)
+        ids[real] = np.concatenate(inputs)
+        return ids, real.astype(np.int64)
+
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        ids, real = tensors
+        dtype = self.compute.dtype
+        # Only the matrix products are halved: GPT-2's sums reach thousands beside values of 0.1.
+        with torch.autocast(ids.device.type, dtype, enabled=dtype != torch.float32):
             if self._projects:
-                projected = self._model.get_text_features(input_ids=ids, attention_mask=mask)
-                return projected.pooler_output.cpu().numpy()
+                return self._model.get_text_features(
+                    input_ids=ids, attention_mask=real
+                ).pooler_output
+            # A causal model never looks ahead at padding, and without a mask attention is fused.
+            mask = None if self._causal else real
             hidden = self._model(input_ids=ids, attention_mask=mask).last_hidden_state
-            return ((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)).cpu().numpy()
-
-
-def _by_length(lengths: list[int], budget: int) -> Iterator[list[int]]:
-    """Groups texts of like length, so that little of a batch is padding."""
-    batch: list[int] = []
-    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[row] > budget:
-            yield batch
-            batch = []
-        batch.append(row)
-    yield batch
+        return (hidden.float() * real[..., None]).sum(1) / real.sum(1, keepdim=True)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import timm
 import torch
-from PIL import Image
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
 from stream_store.errors import StreamStoreError
-from stream_store.prepare.encoders.pretrained import Pretrained, exact_inference
-from stream_store.store.reader import Features
+from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.pixel_input import Normalise
+from stream_store.prepare.encoders.pretrained import Pretrained
+from stream_store.prepare.sources.images import as_image, resized
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -33,48 +33,44 @@ def hub_id(model: str) -> str:
     return known.hf_hub_id
 
 
-class Conv1:
+class Conv1(BatchedEncoder):
     """The first convolution alone, with no batch norm or ReLU: 64x16x16 maps."""
 
-    chunk_rows = 128
-
-    def __init__(self, pretrained: Pretrained) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         layer = getattr(pretrained.from_timm(), "conv1", None)
         if not isinstance(layer, torch.nn.Conv2d):
             raise StreamStoreError(f"{pretrained.model} has no plain `conv1` layer; use a ResNet.")
-        self._layer = pretrained.frozen(layer)
-        self._device = pretrained.device
-        self._mean = torch.tensor(MEAN, device=self._device).view(3, 1, 1)
-        self._deviation = torch.tensor(DEVIATION, device=self._device).view(3, 1, 1)
-        self.facts: dict[str, Any] = {
-            "preprocessing": f"RGB, bilinear to 32x32, mean {MEAN}, deviation {DEVIATION}",
-            "output": "conv1, before batch norm",
-        }
+        super().__init__(
+            compute,
+            cpu_budget=128,
+            gpu_budget=1024,
+            preprocessing=f"RGB, bilinear to 32x32, mean {MEAN}, deviation {DEVIATION}",
+            output="conv1, before batch norm",
+        )
+        self._normalise = Normalise(MEAN, DEVIATION).to(compute.device)
+        self._layer = pretrained.frozen(layer).to(compute.device, compute.dtype)
 
-    def prepare(self, item: Image.Image) -> Any:
-        return np.asarray(item.convert("RGB").resize((32, 32), Image.Resampling.BILINEAR))
+    def prepare(self, items: Sequence[Any]) -> list[Any]:
+        return [resized(item, (32, 32)) for item in items]
 
-    def encode(self, inputs: Sequence[Any]) -> Features:
-        pixels = torch.from_numpy(np.stack(inputs)).to(self._device)
-        with exact_inference():
-            scaled = pixels.permute(0, 3, 1, 2).contiguous() / 255
-            return self._layer((scaled - self._mean) / self._deviation).cpu().numpy()
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        return self._layer(self._normalise(*tensors).to(self.compute.dtype))
 
 
-class Pooled:
+class Pooled(BatchedEncoder):
     """What the model's classifier would see, after the model's own preprocessing."""
 
-    def __init__(self, pretrained: Pretrained) -> None:
-        self._model = pretrained.frozen(pretrained.from_timm(num_classes=0))
-        self._device = pretrained.device
-        preprocessing = resolve_model_data_config(self._model)
-        self._transform = create_transform(**preprocessing)
-        self.chunk_rows = 8 if self._device.type == "cpu" else 128
-        self.facts: dict[str, Any] = {"preprocessing": preprocessing, "output": "pooled features"}
+    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
+        model = pretrained.frozen(pretrained.from_timm(num_classes=0))
+        steps = resolve_model_data_config(model)
+        super().__init__(compute, 8, 128, preprocessing=steps, output="pooled features")
+        self._side = max(steps["input_size"])
+        self._crop = create_transform(**steps, normalize=False)
+        self._normalise = Normalise(steps["mean"], steps["std"]).to(compute.device)
+        self._model = model.to(compute.device, compute.dtype)
 
-    def prepare(self, item: Image.Image) -> Any:
-        return self._transform(item.convert("RGB"))
+    def prepare(self, items: Sequence[Any]) -> list[Any]:
+        return [self._crop(as_image(item, self._side)).permute(1, 2, 0).numpy() for item in items]
 
-    def encode(self, inputs: Sequence[Any]) -> Features:
-        with exact_inference():
-            return self._model(torch.stack(list(inputs)).to(self._device)).cpu().numpy()
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        return self._model(self._normalise(*tensors).to(self.compute.dtype))

@@ -12,8 +12,9 @@ import numpy as np
 
 from stream_store.errors import StreamStoreError, first_line, require_pipeline
 from stream_store.prepare.own.collection import Collection, split_named
-from stream_store.store.arrays import BLOCK_BYTES, check_features
+from stream_store.store.arrays import check_features
 
+BLOCK_BYTES = 16 << 20
 _ROLES = {
     **dict.fromkeys(("x", "features", "feats", "embeddings", "data"), "x"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets"), "y"),

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from stream_store.errors import StreamStoreError
 from stream_store.prepare.own.labels import label_text, numbered
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.base import Content, Dataset, Rows
-from stream_store.prepare.sources.images import UnreadableImage, decode
+from stream_store.prepare.sources.images import ImageFile, UnreadableImage, decode
 from stream_store.progress import note, printable
 from stream_store.sampling import holdout
 from stream_store.seeding import Indices
@@ -79,7 +79,7 @@ class Collection:
             return self.refuse(where, error.reason)
         except OSError as error:
             return self.refuse(where, error.strerror or str(error))
-        self.add("images", where, content, lambda: decode(read(), where), label, split)
+        self.add("images", where, content, lambda: ImageFile(where, read), label, split)
 
     def add(
         self,
@@ -116,19 +116,20 @@ class Collection:
         if any(row.domain for row in used.values()):
             domains, domain_names = numbered([row.domain for row in used.values()])
         rows = Rows(labels, lambda i: used[i].load(), np.fromiter(used, np.int64), domains)
+        hashes = np.array([row.content_hash for row in used.values()], np.uint64)
         if tested:
             trains = np.array([row.split == "train" for row in used.values()])
             how = f"the data's own {tested} split"
         else:
-            hashes = np.array([row.content_hash for row in used.values()], np.uint64)
             trains = _trains(labels, hashes)
             how = "a seeded fifth of each class is held out; identical rows stay together"
         train, test = rows.pick(np.flatnonzero(trains)), rows.pick(np.flatnonzero(~trains))
         if unseen := sorted(set(test.labels.tolist()) - set(train.labels.tolist())):
             note(f"{path}: no training row has the label {class_names[unseen[0]]!r}.")
-        return Dataset(
-            train, test, class_names, {"split": how, "skipped": self._skipped}, domain_names
-        )
+        # Whatever option or upstream change alters the rows, this alters too.
+        rows_hash = xxh3_128_hexdigest(hashes.tobytes())
+        facts = {"split": how, "rows_hash": rows_hash, "skipped": self._skipped}
+        return Dataset(train, test, class_names, facts, domain_names)
 
     def _report_skipped(self) -> None:
         for entry in self._skipped[:SKIPPED_SHOWN]:

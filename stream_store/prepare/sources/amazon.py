@@ -97,7 +97,8 @@ def _read(files: dict[str, Path]) -> Dataset:
         "split": "a fifth of the distinct texts is held out, by hash",
         "repeated_or_empty_rows": len(hashes) - int(has_text.sum()),
     }
-    return Dataset(rows(~held), rows(held), {star - 1: str(star) for star in range(1, 6)}, facts)
+    stars = {star - 1: str(star) for star in range(1, 6)}
+    return Dataset(rows(~held), rows(held), stars, facts, distinct=True)
 
 
 SOURCE = Source(

@@ -24,7 +24,7 @@ class Rows:
     """One split. Labels are known up front; items are loaded only when they are encoded."""
 
     labels: Indices
-    load: Callable[[int], Any]  # a row's id -> a PIL image, a text or an array
+    load: Callable[[int], Any]  # a row's id -> a text, an array or an ImageFile
     ids: Indices  # ascending positions in the source
     domains: Indices | None = None
 
@@ -48,6 +48,7 @@ class Dataset:
     class_names: dict[int, str]
     facts: dict[str, Any] = field(default_factory=dict)  # recorded in the manifest
     domain_names: dict[int, str] = field(default_factory=dict)
+    distinct: bool = False  # known to repeat no text, which saves looking
 
 
 @dataclass(frozen=True)

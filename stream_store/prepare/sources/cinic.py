@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_store.prepare.sources.base import Copy, Dataset, RemoteFile, Rows, Source
 from stream_store.prepare.sources.hub import hub_copy, image_rows
-from stream_store.prepare.sources.images import decode
+from stream_store.prepare.sources.images import ImageFile
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _MEMBER = re.compile(rf"(?:.*/)?(train|valid)/({'|'.join(CLASSES)})/([^./][^/]*\.png)")
@@ -41,7 +41,7 @@ def _read(files: dict[str, Path]) -> Dataset:
     def split_rows(split: str) -> Rows:
         ordered = sorted(images[split])
         labels = (label for label, _, _ in ordered)
-        return Rows.of(labels, lambda row: decode(ordered[row][2], ordered[row][1]))
+        return Rows.of(labels, lambda row: ImageFile.of(*ordered[row][1:]))
 
     return Dataset(split_rows("train"), split_rows("valid"), dict(enumerate(CLASSES)))
 

@@ -5,11 +5,10 @@ import re
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
 
 from stream_store.errors import StreamStoreError
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
-from stream_store.prepare.sources.images import decode
+from stream_store.prepare.sources.images import ImageFile
 
 _LINE = re.compile(r"([^/]+/([^/]+)/.+?)\s+(\d+)")
 
@@ -41,11 +40,16 @@ def _read(domain: str, files: dict[str, Path]) -> Dataset:
     return Dataset(split_rows("train"), split_rows("test"), class_names)
 
 
-def _image(archive: zipfile.ZipFile, path: str) -> Any:
-    try:
-        return decode(archive.read(path), f"{path} in {archive.filename}")
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise StreamStoreError(f"cannot read {path} in {archive.filename}: {error}") from None
+def _image(archive: zipfile.ZipFile, path: str) -> ImageFile:
+    name = f"{path} in {archive.filename}"
+
+    def read() -> bytes:
+        try:
+            return archive.read(path)
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise StreamStoreError(f"cannot read {name}: {error}") from None
+
+    return ImageFile(name, read)
 
 
 def _source(domain: str, images: str, train: str, test: str) -> Source:

@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_store.errors import require_pipeline
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, hosted
-from stream_store.prepare.sources.images import decode
+from stream_store.prepare.sources.images import ImageFile
 
 
 def hub_copy(
@@ -38,7 +38,7 @@ def image_rows(table: Any, image: str, label: str, domain: str | None = None) ->
     cells = table.data.column(image)
 
     def load(row: int) -> Any:
-        return decode(cells[row]["bytes"].as_py(), f"in row {row} of the Parquet copy")
+        return ImageFile.of(f"in row {row} of the Parquet copy", cells[row]["bytes"].as_py())
 
     domains = table.data.column(domain).to_pylist() if domain else None
     return Rows.of(table.data.column(label).to_pylist(), load, domains)

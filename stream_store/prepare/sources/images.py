@@ -1,8 +1,10 @@
 """Turns pixels and image files into 8-bit PIL images, as a viewer would show them."""
 
+import functools
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
 # Named, because Pillow would otherwise hand PostScript to an interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+# A JPEG is decoded at no less than six times ViT's input, or the model's if that is larger.
+# At four times, ViT's features fell below a cosine of 0.9999 with the full decoding's.
+DECODE_MARGIN, SMALLEST_INPUT = 6, 224
 _ORIENTATION = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -32,19 +37,54 @@ _TURNS = {
 class UnreadableImage(StreamStoreError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"cannot read the image {name}: {reason}")
-        self.reason = reason
+        self.name, self.reason = name, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnreadableImage, (self.name, self.reason)
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """An image that is read and decoded only by the thread that shrinks it."""
+
+    name: str
+    read: Callable[[], bytes]
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> "ImageFile":
+        return cls(name, functools.partial(bytes, content))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ImageFile.of, (self.name, self.read())  # an open archive cannot travel
 
 
 def pixel_rows(
     pixels: NDArray[Any], labels: Iterable[int], domains: Iterable[int] | None = None
 ) -> Rows:
     """`pixels` is uint8: (rows, height, width) or (rows, height, width, 3)."""
-    from PIL import Image
-
-    rows = Rows.of(labels, lambda row: Image.fromarray(pixels[row]), domains)
+    rows = Rows.of(labels, pixels.__getitem__, domains)
     if len(rows.labels) != len(pixels):
         raise ValueError(f"there are {len(pixels)} images but {len(rows.labels)} labels")
     return rows
+
+
+def as_image(item: ImageFile | NDArray[Any], final_side: int | None = None) -> "Image":
+    """An RGB image. Saying how small it will be made lets a large JPEG be decoded smaller."""
+    from PIL import Image
+
+    if isinstance(item, ImageFile):
+        at_least = final_side and max(final_side, SMALLEST_INPUT) * DECODE_MARGIN
+        return decode(item.read(), item.name, at_least)
+    return Image.fromarray(item).convert("RGB")
+
+
+def resized(
+    item: ImageFile | NDArray[Any], size: tuple[int, int], resample: int = 2
+) -> NDArray[Any]:
+    """(height, width, 3) bytes. `resample` is Pillow's; 2 is bilinear."""
+    if isinstance(item, np.ndarray) and item.shape == (size[1], size[0], 3):
+        return item
+    return np.asarray(as_image(item, max(size)).resize(size, resample))
 
 
 def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
@@ -55,8 +95,11 @@ def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
     warnings.filterwarnings("ignore", module=r"PIL\.")  # on large images and on broken EXIF
     try:
         image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if at_least:
-            image.draft(None, (at_least, at_least))
+        for scale in (8, 4, 2) if at_least else ():
+            # A side that the scale does not divide would be padded, which shifts the picture.
+            if all(side % scale == 0 and side // scale >= (at_least or 0) for side in image.size):
+                image.draft(None, (image.width // scale, image.height // scale))
+                break
         image.load()
         turn = _turn(image)
         rgb = _as_rgb(image)

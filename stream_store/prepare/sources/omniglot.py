@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
-from stream_store.prepare.sources.images import decode
+from stream_store.prepare.sources.images import ImageFile
 
 LAST_TRAINING_DRAWER = 15
 _MEMBER = re.compile(r"images_\w+/([^/]+)/(character\d+)/\d+_(\d+)\.png")
@@ -34,7 +34,7 @@ def _read(files: dict[str, Path]) -> Dataset:
     domain_names, domains = np.unique(characters, return_inverse=True)
 
     def load(row: int) -> Any:
-        return decode(contents[row], names[row])
+        return ImageFile.of(names[row], contents[row])
 
     rows = Rows.of(labels, load, domains)
     trains = np.array(drawers) <= LAST_TRAINING_DRAWER

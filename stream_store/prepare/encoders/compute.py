@@ -1,0 +1,117 @@
+"""Runs a model in batches on a device. CUDA differs from the CPU only in this file."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from stream_store.errors import StreamStoreError
+from stream_store.progress import note
+from stream_store.store.reader import Features
+
+
+def available_devices(name: str) -> list[str]:
+    """`auto` is CUDA, then MPS, then the CPU. `cuda` is every GPU."""
+    if name == "auto" and torch.cuda.is_available():
+        name = "cuda"
+    elif name == "auto":
+        name = "mps" if torch.backends.mps.is_available() else "cpu"
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name == "cuda" and gpus:
+        return gpus
+    if name == "cpu" or name in gpus or (name == "mps" and torch.backends.mps.is_available()):
+        return [name]
+    raise StreamStoreError(f"this machine has no device {name!r}. Use 'auto' or 'cpu'.")
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    precision: str
+    compiled: bool = False
+
+    @classmethod
+    def choose(
+        cls,
+        device: str,
+        precision: str | None,
+        tolerates_half: bool = False,
+        compiled: bool = False,
+    ) -> Self:
+        chosen = torch.device(available_devices(device)[0])
+        if chosen.type == "cuda":
+            torch.backends.cudnn.allow_tf32 = False  # float32 must mean float32
+        if precision in (None, "auto"):
+            precision = "float16" if tolerates_half and chosen.type == "cuda" else "float32"
+        return cls(chosen, str(precision), compiled)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    def upload(self, values: Any) -> torch.Tensor:
+        """Pinned memory lets the copy be queued while the GPU is still on the batch before."""
+        tensor = torch.as_tensor(values)
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+
+class BatchedEncoder:
+    """Batches inputs of like size under a budget, which it halves whenever memory runs out."""
+
+    def __init__(self, compute: Compute, cpu_budget: int, gpu_budget: int, **facts: Any) -> None:
+        self.compute = compute
+        self._budget = cpu_budget if compute.device.type == "cpu" else gpu_budget
+        self._forward = torch.compile(self.forward) if compute.compiled else self.forward
+        self.facts = facts | {
+            "device": compute.device.type,
+            "precision": compute.precision,
+            "compiled": compute.compiled,
+            "torch": torch.__version__.partition("+")[0],
+        }
+
+    def size(self, prepared: Any) -> int:
+        return 1
+
+    def collate(self, inputs: list[Any]) -> tuple[Any, ...]:
+        return (np.stack(inputs),)
+
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        raise NotImplementedError
+
+    def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = int) -> Features:
+        sizes = np.array([self.size(each) for each in inputs])
+        order = np.argsort(-sizes, kind="stable")  # a batch is padded to its first input's size
+        device, outputs, done = self.compute.device, [], 0
+        current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        with current, torch.inference_mode():
+            while done < len(order):
+                rows = order[done : done + max(self._budget // sizes[order[done]], 1)]
+                try:
+                    outputs.append(self._run([inputs[row] for row in rows]))
+                except torch.OutOfMemoryError:
+                    self._halve(len(rows), int(sizes[rows[0]]))
+                    continue
+                done += len(rows)
+                advance(len(rows))
+            # The only point at which the host waits for the device.
+            features = (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).cpu().numpy()
+        return features if sizes.min() == sizes.max() else features[order.argsort()]
+
+    def _run(self, inputs: list[Any]) -> torch.Tensor:
+        tensors = map(self.compute.upload, self.collate(inputs))
+        # A copy, since a slice would keep the whole hidden state alive.
+        return self._forward(*tensors).float().contiguous()
+
+    def _halve(self, rows: int, size: int) -> None:
+        if rows == 1:
+            raise StreamStoreError(
+                f"{self.compute.device} has too little free memory for even one row. "
+                "Free some, or use another device."
+            ) from None
+        self._budget = rows // 2 * size
+        note(f"{self.compute.device} ran out of memory; going on with batches of half the size")

@@ -1,0 +1,22 @@
+"""Images travel to the device as bytes, a quarter of the traffic, and are normalised there."""
+
+from collections.abc import Sequence
+
+import torch
+
+
+class Normalise(torch.nn.Module):
+    """(rows, height, width, channels) uint8 to (rows, channels, height, width) floats."""
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+
+    def __init__(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        super().__init__()
+        means, deviations = (torch.tensor(each).view(-1, 1, 1) for each in (mean, deviation))
+        self.register_buffer("scale", 1 / (255 * deviations))
+        self.register_buffer("shift", -means / deviations)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        planes = pixels.permute(0, 3, 1, 2).contiguous()
+        return torch.addcmul(self.shift, planes.to(self.scale.dtype), self.scale)

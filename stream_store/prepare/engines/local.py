@@ -1,0 +1,57 @@
+"""Makes shards in this process, on every GPU that the machine has."""
+
+import queue
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from stream_store.prepare.encoders import devices_for
+from stream_store.prepare.engines import Advance, Description, Job
+from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker, usable_cores
+from stream_store.prepare.work import Piece, Work
+
+
+class LocalEngine:
+    def __init__(self, job: Job) -> None:
+        devices = devices_for(job.settings, job.execution.device)
+        threads = max(usable_cores() // len(devices), 1)
+        self._workers = [Worker(job.encoder(device), threads) for device in devices]
+
+    def describe(self, item: Any) -> Description:
+        return Description.of(self._workers[0].encoder, item)
+
+    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
+        free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in self._workers * SHARDS_IN_FLIGHT:
+            free.put(worker)
+
+        def make(piece: Piece, items: list[Any]) -> None:
+            worker = free.get()
+            try:
+                worker.make(work, piece, items, advance)
+            finally:
+                free.put(worker)
+
+        slots = free.qsize()
+        running: set[Future[None]] = set()
+        with ThreadPoolExecutor(slots) as pool:
+            try:
+                for piece in pieces:
+                    items = work.items(piece)
+                    running = _at_most(running, slots - 1)  # which is what bounds memory
+                    running.add(pool.submit(make, piece, items))
+                _at_most(running, 0)
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+
+def _at_most(running: set[Future[None]], count: int) -> set[Future[None]]:
+    while len(running) > count:
+        done, running = wait(running, return_when=FIRST_COMPLETED)
+        for future in done:
+            future.result()
+    return running

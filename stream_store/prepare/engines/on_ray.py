@@ -1,0 +1,157 @@
+"""Makes shards on Ray Data: one model an actor, each writing to the store's shared folder."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from stream_store.errors import StreamStoreError, first_line, require_extra
+from stream_store.prepare.engines import Advance, Description, Job
+from stream_store.prepare.engines.worker import Worker
+from stream_store.prepare.opening import open_dataset
+from stream_store.prepare.work import Piece, Work
+from stream_store.store.layout import feature_set_path
+
+RESTARTS = 5  # of one actor
+
+
+class RayEngine:
+    def __init__(self, job: Job) -> None:
+        require_extra("ray", "ray")
+        self._job = job
+        self._ours = _connect(job.execution.ray_address or os.environ.get("RAY_ADDRESS"))
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cores = [int(node["CPU"]) for node in nodes if node.get("CPU")]
+        wants_gpu = job.execution.device not in ("cpu", "mps") and job.settings.uses_torch
+        gpus = int(sum(node.get("GPU", 0) for node in nodes)) if wants_gpu else 0
+        self._actors = job.execution.ray_actors or gpus or len(cores)
+        if not cores or self._actors > (gpus or sum(cores)):
+            self.close()
+            raise StreamStoreError(
+                f"ray_actors is {self._actors}, but the cluster has {gpus} usable GPUs and "
+                f"{sum(cores)} CPUs."
+            )
+        per_node = -(-self._actors // len(cores))
+        self._threads = max(min(cores) // per_node, 1)
+        self._resources: dict[str, Any] = {"num_cpus": self._threads, "num_gpus": 1 if gpus else 0}
+        # Ray shows an actor only the GPU that it was given.
+        self._device = "cuda" if gpus else job.execution.device.replace("auto", "cpu")
+
+    def describe(self, item: Any) -> Description:
+        import ray
+
+        task = ray.remote(**self._resources)(_describe)
+        return _reported(lambda: ray.get(task.remote(self._job, self._device, item)))
+
+    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        shards = ray.data.from_items([p._asdict() for p in pieces], override_num_blocks=len(pieces))
+        made = shards.map_batches(
+            _ShardActor,
+            fn_constructor_args=(self._job, self._device, self._threads, work.folder),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(size=min(self._actors, len(pieces))),
+            max_restarts=RESTARTS,
+            max_task_retries=RESTARTS,
+            **self._resources,
+        )
+
+        def consume() -> None:
+            with redirect_stdout(sys.stderr):
+                for batch in made.iter_batches(batch_size=None, prefetch_batches=0):
+                    for error in filter(None, batch["error"]):
+                        raise StreamStoreError(str(error))
+                    advance(int(batch["rows"].sum()))
+
+        _reported(consume)
+
+    def close(self) -> None:
+        import ray
+
+        if self._ours:
+            ray.shutdown()
+
+
+class _ShardActor:
+    def __init__(self, job: Job, device: str, threads: int, folder: Path) -> None:
+        self._job, self._device, self._threads, self._folder = job, device, threads, folder
+        self._ready: tuple[Work, Worker] | None = None
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        piece = Piece(str(batch["split"][0]), int(batch["start"][0]), int(batch["stop"][0]))
+        try:
+            work, worker = self._ready = self._ready or self._set_up()
+            worker.make(work, piece, work.items(piece), lambda _: None)
+        except (StreamStoreError, OSError) as error:  # as data, so that it stays one message
+            return {"rows": [0], "error": [str(error)]}
+        return {"rows": [piece.stop - piece.start], "error": [""]}
+
+    def _set_up(self) -> tuple[Work, Worker]:
+        job = self._job
+        if not self._folder.is_dir():
+            raise StreamStoreError(
+                f"a Ray worker cannot see {self._folder}. Share the store's folder."
+            )
+        opened, encoder = open_dataset(job.request), job.encoder(self._device)
+        train = opened.dataset.train
+        described = Description.of(encoder, train.load(int(train.ids[0])))
+        work = Work(feature_set_path(job.request.root, job.name), opened, *described)
+        if work.folder != self._folder:
+            raise StreamStoreError(
+                "a Ray worker has other data, weights or libraries than this machine."
+            )
+        return work, Worker(encoder, self._threads)
+
+
+def _describe(job: Job, device: str, item: Any) -> Description:
+    return Description.of(job.encoder(device), item)
+
+
+def _reported(call: Callable[[], Any]) -> Any:
+    from ray.exceptions import RayError
+
+    try:
+        return call()
+    except RayError as error:
+        cause = getattr(error, "cause", None)
+        if isinstance(cause, StreamStoreError):
+            raise cause from None
+        raise StreamStoreError(
+            f"Ray failed: {first_line(cause or error)} Finished shards are kept; run this again."
+        ) from error
+
+
+def _connect(address: str | None) -> bool:
+    """Joins a cluster, or starts one that talks to nobody. False if the program has its own."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not address and "ray" not in sys.modules:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback alone
+    import ray
+
+    if ray.is_initialized():
+        return False
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address:
+        try:
+            ray.init(address, **quiet)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise StreamStoreError(f"cannot join Ray at {address}: {first_line(error)}") from None
+        return True
+    # Unless its home has this file, a new cluster queries cloud metadata services, even with
+    # usage statistics off. Workers get the real home back, where the models are cached.
+    home, environment = tempfile.mkdtemp(prefix="ray-home-"), {"HOME": str(Path.home())}
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    with patch.dict(os.environ, HOME=home):
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": environment}, **quiet)
+    return True

@@ -1,0 +1,25 @@
+"""Runs the manual's Python examples, on random features under the demo's names."""
+
+import re
+
+import pytest
+from helpers import REPOSITORY, random_rows
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+EXAMPLES = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
+
+
+@pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
+def test_examples_run(store, monkeypatch, page):
+    for name in ("digits-vit", "mnist5k-vit", "generated-numbers-gpt2"):
+        store.add(name, random_rows(100, (768,)), random_rows(20, (768,)))
+    monkeypatch.chdir(store.root.parent)
+    exec("\n".join(EXAMPLES[page]), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        text = (page.parent / (target or page.name)).read_text()
+        headings = [line.lower().replace(" ", "-") for line in re.findall(r"(?m)^#+ (.*)", text)]
+        assert not anchor or anchor in headings

@@ -1,0 +1,153 @@
+"""Batching, precision and devices, on small models with random weights."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from helpers import command_json, cosines
+from PIL import Image
+from random_models import save_gpt2, save_vit
+from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+
+from stream_store import StreamStoreError
+from stream_store.prepare.encoders import load_encoder
+from stream_store.prepare.encoders.text import TextTransformer
+from stream_store.prepare.engines import local
+from stream_store.prepare.settings import EncoderSettings
+from stream_store.prepare.sources.images import ImageFile, as_image
+
+TEXTS = [f"{'word ' * (7 * row % 40)}{row}" for row in range(60)]
+IMAGES = list(np.random.default_rng(0).integers(256, size=(20, 224, 224, 3), dtype=np.uint8))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    vit = {
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
+    return {
+        "vit": save_vit(folder / "vit", **vit),
+        "gpt2": save_gpt2(folder / "gpt2", n_embd=64, n_layer=2, n_head=2),
+    }
+
+
+@torch.inference_mode()
+def one_at_a_time(models, kind, items):
+    model = AutoModel.from_pretrained(models[kind])
+    if kind == "vit":
+        processor = AutoImageProcessor.from_pretrained(models[kind])
+        return np.stack([model(**processor(i, return_tensors="pt"))[0][0, 0] for i in items])
+    tokenizer = AutoTokenizer.from_pretrained(models[kind])
+    return np.stack([model(**tokenizer(t, return_tensors="pt"))[0][0].mean(0) for t in items])
+
+
+def encoder_and_items(models, kind, device="cpu", compiled=False, **options):
+    settings = EncoderSettings(kind=kind, model=models[kind], **options)
+    content, items = ("images", IMAGES) if kind == "vit" else ("texts", TEXTS)
+    return load_encoder(settings, content, device, compiled=compiled), items
+
+
+@pytest.mark.parametrize("kind", ["vit", "gpt2"])
+@pytest.mark.parametrize("budget", [1, 3, 500, 100_000])
+def test_features_do_not_depend_on_batches_or_neighbours(models, kind, budget):
+    encoder, items = encoder_and_items(models, kind)
+    encoder._budget = budget
+    found = encoder.encode(encoder.prepare(items[::-1]))[::-1]
+    np.testing.assert_allclose(found, one_at_a_time(models, kind, items), atol=1e-4)
+
+
+def on_gpu(*values):
+    return pytest.param(*values, marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize("kind", ["vit", "gpt2"])
+@pytest.mark.parametrize(
+    ("device", "asked", "used", "compiled", "least"),
+    [
+        ("cpu", "auto", "float32", False, 0.9999),
+        ("cpu", "float16", "float16", False, 0.999),
+        on_gpu("cuda", "float32", "float32", False, 0.9999),
+        on_gpu("cuda", "auto", "float16", False, 0.999),
+        on_gpu("cuda", "auto", "float16", True, 0.999),
+    ],
+)
+def test_precision_is_used_and_recorded(models, kind, device, asked, used, compiled, least):
+    encoder, items = encoder_and_items(models, kind, device, compiled, precision=asked)
+    found, expected = encoder.encode(encoder.prepare(items)), one_at_a_time(models, kind, items)
+    assert (encoder.facts["precision"], found.dtype) == (used, np.float32)
+    assert cosines(found, expected).min() >= least
+    assert (np.abs(found - expected).max() > 1e-4) == (used == "float16")
+
+
+def test_running_out_of_memory_halves_the_batch(models):
+    encoder, items = encoder_and_items(models, "vit")
+    forward, sizes, room = encoder._forward, [], 3
+
+    def cramped(pixels):
+        sizes.append(len(pixels))
+        if len(pixels) > room:
+            raise torch.OutOfMemoryError
+        return forward(pixels)
+
+    encoder._forward = cramped
+    found = encoder.encode(encoder.prepare(items))
+    assert sizes == [8, 4] + [2] * 10
+    np.testing.assert_allclose(found, one_at_a_time(models, "vit", items), atol=1e-4)
+    room = 0
+    with pytest.raises(StreamStoreError, match="even one row"):
+        encoder.encode(encoder.prepare(items))
+
+
+@pytest.mark.gpu
+def test_a_real_shortage_on_the_gpu_halves_the_batch(tmp_path):
+    encoder, items = encoder_and_items({"vit": save_vit(tmp_path)}, "vit", "cuda")
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + (300 << 20)
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert len(encoder.encode(items * 15)) == 300
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert encoder._budget < 256
+
+
+@pytest.mark.parametrize("devices", [["cpu"], ["cpu", "cpu"], on_gpu(None)])
+def test_each_distinct_text_is_encoded_once_by_one_of_the_devices(
+    models, store, tmp_path, monkeypatch, devices
+):
+    texts = [TEXTS[row * row % 59] for row in range(150)] + TEXTS
+    lines = [
+        f"{text},{row % 3},{'train' if row < 170 else 'test'}" for row, text in enumerate(texts)
+    ]
+    (path := tmp_path / "t.csv").write_text("\n".join(["text,label,split", *lines]))
+    calls, encode = [], TextTransformer.encode
+    monkeypatch.setattr(
+        TextTransformer, "encode", lambda *given: calls.append(given[:2]) or encode(*given)
+    )
+    if devices:
+        monkeypatch.setattr(local, "devices_for", lambda *_: devices)
+    options = ("--model", models["gpt2"], "--precision", "float32", "--root", store.root)
+    command_json("add", "t", path, *options)
+
+    assert sum(len(inputs) for _, inputs in calls[1:]) == len(TEXTS)  # after one trial row
+    assert not devices or len({id(encoder) for encoder, _ in calls}) == len(devices)
+    found = np.concatenate([store["t"].train.arrays()[0], store["t"].test.arrays()[0]])
+    np.testing.assert_allclose(found, one_at_a_time(models, "gpt2", texts), atol=1e-4)
+
+
+def test_a_large_jpeg_is_decoded_smaller_and_keeps_its_features():
+    from sklearn.datasets import load_sample_images
+
+    photos = load_sample_images().images
+    mosaic = np.concatenate([np.concatenate(photos * 3, axis=1)] * 8)  # real detail, 13 megapixels
+    Image.fromarray(mosaic).save(content := io.BytesIO(), "JPEG", quality=92)
+    file = ImageFile.of("large", content.getvalue())
+    assert as_image(file, 224).width == as_image(file).width // 2
+    encoder = load_encoder(EncoderSettings(kind="vit"), "images", "cpu")
+    small, full = encoder.encode(encoder.prepare([file, np.asarray(as_image(file))]))
+    assert cosines([small], [full])[0] >= 0.9999

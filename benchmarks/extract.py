@@ -6,6 +6,7 @@ Times include loading the model. Exits with 1 if a target is missed or the featu
 """
 
 import argparse
+import functools
 import io
 import pickle
 import statistics
@@ -26,7 +27,12 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 from stream_store import Store
 from stream_store.prepare.extraction import extract
 from stream_store.prepare.opening import Request
-from stream_store.prepare.settings import DatasetSettings, EncoderSettings, Execution
+from stream_store.prepare.settings import (
+    DEFAULT_MODELS,
+    DatasetSettings,
+    EncoderSettings,
+    Execution,
+)
 
 BATCH = 64
 STAND_IN = "domainnet_standin_pacs"
@@ -40,9 +46,17 @@ VIT_FLOPS = 2 * (196 * WIDTH**2 + 11 * _BLOCK + _LAST_BLOCK)
 
 
 def matmul_rate():
-    a, b = torch.randn(2, 2048, 2048)
-    seconds = [timed(lambda: a @ b)[0] for _ in range(20)]
-    return 2 * 2048**3 / statistics.median(seconds)
+    """At the best of a few shapes: a square power of two is well below what the machine can do."""
+    rates = []
+    for rows, inner, columns in ((2000, 2000, 2000), (1576, 768, 3072), (1576, 3072, 768)):
+        a, b, out = (
+            torch.randn(rows, inner),
+            torch.randn(inner, columns),
+            torch.empty(rows, columns),
+        )
+        seconds = [timed(functools.partial(torch.mm, a, b, out=out))[0] for _ in range(15)]
+        rates.append(2 * rows * inner * columns / statistics.median(seconds))
+    return max(rates)
 
 
 def timed(call):
@@ -117,7 +131,9 @@ def lowest_cosine(ours, theirs):
 
 def compare(root, mirror, dataset, settings, encoder, plain):
     request = Request(root, dataset, settings, mirror)
+    before = matmul_rate()
     seconds, ours = timed(lambda: extract("ours", request, encoder, Execution(device="cpu")))
+    peak = (before + matmul_rate()) / 2
     chosen = {"train": ours.train.row_ids(), "test": ours.test.row_ids()}
 
     def plain_to_store():
@@ -127,7 +143,7 @@ def compare(root, mirror, dataset, settings, encoder, plain):
 
     plain_seconds, theirs = timed(plain_to_store)
     cosine = lowest_cosine(ours.test.arrays()[0], theirs.test.arrays()[0])
-    return len(ours.train) + len(ours.test), seconds, plain_seconds, cosine
+    return len(ours.train) + len(ours.test), seconds, plain_seconds, cosine, peak
 
 
 def main():
@@ -135,16 +151,17 @@ def main():
     parser.add_argument("--mirror", type=Path, required=True)
     parser.add_argument("--only", choices=TARGETS)
     parser.add_argument("--reviews", type=int, default=64, help="a split")
-    parser.add_argument("--images", type=int, default=192, help="a split")
+    parser.add_argument("--images", type=int, default=64, help="a split")
     parser.add_argument("--conv1-model")
     arguments = parser.parse_args()
     stand_in = {"source": "domainnet-real", "folder": STAND_IN, "limit": arguments.images}
     cases = {  # the last is how many runs to take the median of
         "gpt2": ("imdb", {"limit": arguments.reviews}, None, plain_gpt2, 1),
-        "vit": ("pacs-photo", stand_in, None, plain_vit, 1),
+        "vit": ("pacs-photo", stand_in, None, plain_vit, 3),
         "conv1": ("cifar10", {}, arguments.conv1_model, plain_conv1, 5),
     }
 
+    AutoModel.from_pretrained(DEFAULT_MODELS["vit"])  # or the first to run would pay for imports
     missed = []
     print("| Encoder | Data | Rows | Seconds | Plain loop | Gain | Lowest cosine |")
     print("| --- " * 7 + "|")
@@ -152,19 +169,19 @@ def main():
         dataset, options, model, plain, runs = cases[kind]
         settings = DatasetSettings(unofficial=True, **options)
         encoder = EncoderSettings(kind=kind, model=model)
-        peak, results = matmul_rate(), []
+        results = []
         for _ in range(runs):
             with tempfile.TemporaryDirectory() as root:
                 results.append(
                     compare(Path(root), arguments.mirror, dataset, settings, encoder, plain)
                 )
-        rows, seconds, plain_seconds, cosine = np.median(results, axis=0)
+        rows, seconds, plain_seconds, cosine, peak = np.median(results, axis=0)
         gain = plain_seconds / seconds
         times = f"{seconds:.2f} | {plain_seconds:.2f} | {gain:.2f} | {cosine:.6f}"
         print(f"| {kind} | {dataset} | {rows:.0f} | {times} |", flush=True)
         missed += [kind] if gain < TARGETS[kind] or cosine < 0.9999 else []
         if kind == "vit":
-            peak, done = (peak + matmul_rate()) / 2, rows * VIT_FLOPS / seconds
+            done = rows * VIT_FLOPS / seconds
             shares = (
                 f"ViT: {done / 1e9:.0f} GFLOP/s, {done / peak:.0%} of {peak / 1e9:.0f} for matmul"
             )

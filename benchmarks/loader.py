@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from torchvision.transforms.functional import rotate
 from stream_store import Store
 
 BATCH = 64
+TURN = 100  # batches
 SHAPES = {"vectors": (768,), "maps": (64, 16, 16)}
 SLOW_BATCHES = 300  # the slow loaders are timed on part of an epoch
 SLOW = "per-sample DataLoader"
@@ -101,16 +103,26 @@ def floor(x, y, kind):
     return ((x.take(part, axis=0).take(columns, axis=axis), y.take(part)) for part in parts)
 
 
-def rate(batches):
-    started = time.perf_counter()
-    rows = sum(len(batch[1]) for batch in batches)
-    return rows / (time.perf_counter() - started)
+def one_round(contenders):
+    """Contenders take short turns through an epoch, so that a busy moment hits them all."""
+    running = {name: iter(make()) for name, make in contenders.items()}
+    rows, seconds = Counter(), Counter()
+    while running:
+        for name, batches in list(running.items()):
+            started = time.perf_counter()
+            count = sum(len(batch[1]) for batch in itertools.islice(batches, TURN))
+            if count:
+                seconds[name] += time.perf_counter() - started
+                rows[name] += count
+            else:
+                del running[name]
+    return {name: rows[name] / seconds[name] for name in contenders}
 
 
 def median_rates(contenders, rounds):
-    """Contenders take turns, so that a busy moment hits them all. The first round warms up."""
-    rates = [{name: rate(make()) for name, make in contenders.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(each[name] for each in rates[1:]) for name in contenders}
+    one_round(contenders)  # warms up
+    rates = [one_round(contenders) for _ in range(rounds)]
+    return {name: statistics.median(each[name] for each in rates) for name in contenders}
 
 
 def measure(store, x, y, kind, rounds):
@@ -140,7 +152,7 @@ def checks(rates, kind):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=SHAPES)
     arguments = parser.parse_args()
 

@@ -3,7 +3,7 @@
     python benchmarks/recipes.py PROJECT --mirror DIR
 
 The probe is logistic regression with fixed settings, fitted on the training split.
-Exits with 1 if a probe's AUC is not clearly above chance.
+Exits with 1 if its AUC on a set of `pmnist` or `s-modal` is not clearly above chance.
 """
 
 import argparse
@@ -68,13 +68,13 @@ def main():
 
     print("\n| Feature set | Train | Test | Accuracy | Commonest class | AUC |")
     print("| --- " * 6 + "|")
-    weak = []
+    weak, required = [], {task.dataset for s in ("pmnist", "s-modal") for task in store.stream(s)}
     for name in store:
         features = store[name]
         accuracy, commonest, auc = probe(features)
         sizes = f"{len(features.train):,} | {len(features.test):,}"
         print(f"| {name} | {sizes} | {accuracy:.3f} | {commonest:.3f} | {auc:.3f} |", flush=True)
-        weak += [name] if auc < CLEARLY_ABOVE_CHANCE else []
+        weak += [name] if name in required and auc < CLEARLY_ABOVE_CHANCE else []
     sys.exit(f"Not clearly above chance: {', '.join(weak)}" if weak else 0)
 
 

@@ -130,10 +130,11 @@ class Store:
     def _stream(
         self, features: str | Sequence[str], seed: int, overrides: dict[str, Any]
     ) -> Stream:
-        from stream_store.project.recipes import find_recipe
         from stream_store.streams.recipe import Recipe
 
         if isinstance(features, str):
+            from stream_store.project.recipes import find_recipe
+
             name, recipe = features, find_recipe(self.root, features)
         elif isinstance(features, Sequence):
             recipe = Recipe.parse({"features": list(features)}, "stream")

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tqdm import tqdm
-
 
 @contextmanager
 def progress(
     title: str, total: int | None, unit: str, done: int = 0
 ) -> Iterator[Callable[[int], object]]:
     """Shows rate and time left; yields the function that advances the bar."""
+    from tqdm import tqdm  # not at the top: the loader has no use for it
+
     # A log file gets a line now and then, not ten a second.
     interval = 0.1 if sys.stderr.isatty() else 10
     with tqdm(
@@ -26,6 +26,8 @@ def progress(
 
 
 def note(message: str) -> None:
+    from tqdm import tqdm
+
     tqdm.write(message, file=sys.stderr)
 
 

@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from stream_store.errors import StreamStoreError, unknown
 
@@ -74,6 +72,9 @@ def _first_problem(error: ValidationError) -> str:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Uses DVC's own parser, so that both read the same values."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
     try:
         content = YAML(typ="safe", pure=True).load(path)
     except YAMLError as error:

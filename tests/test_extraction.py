@@ -96,7 +96,7 @@ def test_running_out_of_memory_halves_the_batch(models):
 
     encoder._forward = cramped
     found = encoder.encode(encoder.prepare(items))
-    assert sizes == [8, 4] + [2] * 10
+    assert sizes == [4] + [2] * 10
     np.testing.assert_allclose(found, one_at_a_time(models, "vit", items), atol=1e-4)
     room = 0
     with pytest.raises(StreamStoreError, match="even one row"):

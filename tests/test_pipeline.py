@@ -166,3 +166,15 @@ def test_own_files_networks_and_concepts_are_stages_too(project):
     thirds = {"halves": {"features": ["mine-raw"], "method": "random", "k": 3}}
     assert repro(project, concepts=thirds) == {"sequences"}
     assert Store(project / "data").stream("own").num_classes == 3
+
+
+def test_a_shard_altered_in_place_is_repaired_as_the_error_says(project):
+    repro(project, streams=["pmnist"])
+    folder = project / "data/features/mnist-pixels.zarr"
+    (shard := folder / "train/x/c.0.0").chmod(0o644)
+    shard.write_bytes(bytes(shard.stat().st_size))
+    shard.chmod(0o444)
+    assert "chmod -R u+w" in command_error("verify", "--root", project / "data")
+    run(project, "chmod", "-R", "u+w", folder)
+    repro(project)
+    assert command("verify", "--root", project / "data").exit_code == 0

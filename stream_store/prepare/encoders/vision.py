@@ -39,7 +39,7 @@ def image_encoder(pretrained: Pretrained, compute: Compute) -> "Vit | AnyBackbon
 
 class Vit(BatchedEncoder):
     def __init__(self, model: Any, steps: dict[str, Any], compute: Compute) -> None:
-        super().__init__(compute, 8, 256, preprocessing=steps, output=_FIRST_TOKEN)
+        super().__init__(compute, 4, 256, preprocessing=steps, output=_FIRST_TOKEN)
         self._size = steps["size"]["width"], steps["size"]["height"]
         self._resample = steps["resample"]
         self._normalise = Normalise(steps["image_mean"], steps["image_std"]).to(compute.device)

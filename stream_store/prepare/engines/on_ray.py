@@ -1,7 +1,10 @@
 """Makes shards on Ray Data: one model an actor, each writing to the store's shared folder."""
 
+import atexit
 import logging
 import os
+import secrets
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -151,6 +154,8 @@ def _connect(address: str | None) -> bool:
     # Unless its home has this file, a new cluster queries cloud metadata services, even with
     # usage statistics off. Workers get the real home back, where the models are cached.
     home, environment = tempfile.mkdtemp(prefix="ray-home-"), {"HOME": str(Path.home())}
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or it would go in that home
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     with patch.dict(os.environ, HOME=home):
         ray.init("local", include_dashboard=False, runtime_env={"env_vars": environment}, **quiet)

@@ -42,6 +42,11 @@ def require_pipeline(*modules: str) -> None:
     require_extra("pipeline", *modules)
 
 
+def require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise StreamStoreError("this needs torch. Install it, or stream-store's `pipeline` extra.")
+
+
 def first_line(error: BaseException) -> str:
     """Another library's message, short enough to quote."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -83,6 +83,7 @@ def test_extract_records_unofficial_files_and_samples(root, tmp_path):
     [
         ("show d", "Valid choices: a, b, c"),
         ("emit nothing", "unknown stream 'nothing'"),
+        ("emit a --root nowhere", "No feature set was found in"),
         ("emit demo", "dvc repro"),
         ("emit missing.json", "cannot read the lock file"),
         ("emit a --seed -1", "seed must be"),
@@ -106,3 +107,10 @@ def test_a_mistake_is_one_message(root, arguments, message):
 def test_a_missing_extra_is_named(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     assert "`pipeline` extra" in command_error("extract", "digits", "--encoder", "conv1")
+
+
+@pytest.mark.parametrize("name", ["emit", "export"])
+def test_output_replaces_no_file_of_another_kind(root, tmp_path, name):
+    (path := tmp_path / "notes.txt").write_text("mine")
+    assert "Choose another --output" in command_error(name, "a", "--output", path)
+    assert path.read_text() == "mine"

@@ -157,6 +157,8 @@ def test_long_texts_are_read_up_to_the_limit(tmp_path):
 BAD_ROWS = [
     ("t.csv", "Fine, I think,5", "3 cells under 2 headings"),
     ("t.csv", "no label,", "no label"),
+    ("t.csv", "no rating,n/a", "marks a missing value"),
+    ("t.csv", "broken formula,#DIV/0!", "marks a missing value"),
     ("t.csv", "only a text", "1 cells"),
     ("t.csv", '"Half" quoted,5', "quotes are unbalanced"),
     ("t.jsonl", '{"text": "cut', "not a JSON object"),
@@ -212,3 +214,9 @@ def test_an_unusable_file_says_why(tmp_path, name, content, options, message):
 def test_a_mistyped_path_is_not_taken_for_a_hub_id(path):
     with pytest.raises(StreamStoreError, match="there is no file or folder"):
         opened(path)
+
+
+def test_a_lone_label_is_pointed_out_and_none_may_be_a_class(tmp_path, capsys):
+    rows = [("a", "None"), ("b", "None"), ("c", "mild"), ("d", "mild"), ("Total", "4")]
+    assert labelled(opened(saved(tmp_path, "t.csv", table(rows)))) == rows
+    assert "line 6: no other row has its label, '4'" in capsys.readouterr().err

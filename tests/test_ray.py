@@ -34,7 +34,7 @@ def actors(parent):
 
 
 def test_the_store_equals_the_local_one_though_an_actor_is_killed(tmp_path):
-    extract = ["extract", "digits", "--encoder", "resnet18", "--limit", "130", "--device", "cpu"]
+    extract = ["extract", "digits", "--encoder", "resnet18", "--limit", "96", "--device", "cpu"]
     extract += ["--model", "timm/resnet18.a1_in1k", "--root", str(tmp_path / "data")]
     command_json(*extract, "--name", "local")
     (tmp_path / "params.yaml").write_text(PARAMS)

@@ -246,3 +246,14 @@ def test_a_large_split_maps_one_window_at_a_time(store, monkeypatch):
             mapped.append(maps.read().count("large.zarr/train/x/"))
     assert max(mapped) == 128
     np.testing.assert_array_equal(np.sort(np.concatenate(seen).ravel()), np.arange(rows))
+
+
+def test_a_last_lone_row_is_neither_replayed_nor_lost_when_ranks_change(store):
+    store.add("s", random_rows(97), random_rows(5))
+    stream = store.stream("s", online=True, permutations=1, rotations=0)
+    paired, alone = stream.batches(12, world_size=2), stream.batches(12)
+    assert (len(list(paired)), len(alone)) == (8, 9)
+    alone.load_state_dict(paired.state_dict())
+    assert list(alone) == []
+    with pytest.raises(StreamStoreError, match="1 training rows cannot feed 2 ranks"):
+        paired.load_state_dict(alone.state_dict(8))

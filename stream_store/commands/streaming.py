@@ -43,6 +43,7 @@ def emit(
     counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
     stream = open_stream(Store(root), name, seed, counts, changes)
     if output:
+        _check_replaceable(output, _holds_json(output), "a lock file")
         stream.save(output)
     described = stream._lock(TASKS_SHOWN)
     if as_json:
@@ -56,7 +57,7 @@ def emit(
         ((t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]) for t in listed),
     )
     if length != len(listed):
-        typer.echo(f"These are the first {len(listed)} tasks.", err=True)
+        typer.echo(f"The stream goes on after task {len(listed) - 1}.", err=True)
     for features in stream._sets:
         if notes := caveats(features):
             typer.echo(f"{features.name}: {', '.join(notes)}", err=True)
@@ -78,6 +79,7 @@ def export(
 
     counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
     stream = open_stream(Store(root), name, seed, counts, changes)
+    _check_replaceable(output, output.suffix.lower() in (".h5", ".hdf5"), "an .h5 file")
     hdf5.export(stream, output)
     size = output.stat().st_size
     if as_json:
@@ -105,6 +107,11 @@ def open_stream(
             "name the recipe instead."
         )
     return stream
+
+
+def _check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
+    if path.is_file() and path.stat().st_size and not same_kind:
+        raise StreamStoreError(f"{path} exists and is not {kind}. Choose another --output.")
 
 
 def _holds_json(path: Path) -> bool:

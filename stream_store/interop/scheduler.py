@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_store import seeding
 from stream_store.api import Store
-from stream_store.errors import StreamStoreError, require_pipeline, unknown, whole_number
+from stream_store.errors import StreamStoreError, require_torch, unknown, whole_number
 from stream_store.streams.gathers import Gather
 from stream_store.streams.groups import Part
 from stream_store.streams.task import TaskSplit
@@ -45,7 +45,7 @@ class TaskScheduler:
         num_rotations: int = 5,
         num_perm: int = 5,
     ) -> None:
-        require_pipeline("torch")
+        require_torch()
         if dataset not in _STREAMS:
             raise StreamStoreError(unknown("dataset", dataset, _STREAMS))
         self.batch_size = whole_number("batch_size", batch_size, 1)

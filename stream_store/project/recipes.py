@@ -24,7 +24,16 @@ def find_recipe(root: Place, name: str) -> Recipe:
         known.append(candidate)
     if "," in name:
         return Recipe.parse({"features": name}, f"stream {name!r}")
-    raise StreamStoreError(unknown("stream", name, dict.fromkeys(known)))
+    hint = " `Store.load` opens lock files." if name.endswith(".json") else ""
+    if not _listed(root):
+        hint += f" No feature set was found in {root}."
+    raise StreamStoreError(unknown("stream", name, dict.fromkeys(known)) + hint)
+
+
+def _listed(root: Place) -> list[str]:
+    with suppress(StreamStoreError):
+        return feature_set_names(root)
+    return []
 
 
 def _candidates(root: Place, wanted: str) -> Iterator[tuple[str, Any, str]]:

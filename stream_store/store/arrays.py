@@ -56,7 +56,7 @@ def write_arrays(
     features = [columns[0] for columns in splits.values()]
     names = _class_names(found, class_names, name)
     contents = {
-        split: _content(features[i], labels[i], domains[i], rows, f"{name}, {split} split")
+        split: _content(features[i], labels[i], domains[i], rows, f"{name}, {list(given)[i]} split")
         for split, (i, rows) in zip(("train", "test"), parts, strict=True)
     }
     check_free_space(path.parent, sum(4 * x.size + 24 * len(x) for x in features), name)

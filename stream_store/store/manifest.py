@@ -16,7 +16,7 @@ from stream_store.store.remote import Place
 
 FORMAT = 1
 ATTRIBUTE = "stream_store"
-REMEDY = "Build the set again. In a DVC project, `chmod -R u+w` its folder and run `dvc repro`."
+REMEDY = "Restore or rebuild the set. In a DVC project: `chmod -R u+w` it, then `dvc repro`."
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from stream_store.errors import StreamStoreError, first_line, require_pipeline
+from stream_store.errors import StreamStoreError, first_line, require_torch
 from stream_store.seeding import Indices
 from stream_store.store.shards import ShardedArray
 from stream_store.streams.gathers import Gather
@@ -17,7 +17,7 @@ DEVICE_SHARE = 0.5  # of the free memory, for one split; the model needs the res
 def checked_device(device: Any) -> Any:
     if device is None:
         return None
-    require_pipeline("torch")
+    require_torch()
     import torch
 
     try:

@@ -145,7 +145,9 @@ class TaskFreeBatches:
     def truth(self, batch: int | None = None) -> Truth:
         """For the evaluator: this rank's rows of a batch, by default of the last one given."""
         if batch is None and not self._position:
-            raise StreamStoreError("no batch has been given yet. Pass the batch's number.")
+            raise StreamStoreError(
+                "this object has given no batch (workers use copies). Pass a number."
+            )
         number = self._position - 1 if batch is None else whole_number("batch", batch)
         if batch is None:
             self._catch_up(self._oracle.timeline)
@@ -156,11 +158,15 @@ class TaskFreeBatches:
     def state_dict(self, batch: int | None = None) -> dict[str, Any]:
         """The state after `batch` batches, by default those given.
 
-        `DataLoader` workers advance copies of this object, so with them pass your own count.
+        `DataLoader` workers advance copies of this object, so with them pass your own count,
+        from the start of the stream.
         """
         number = self._position if batch is None else whole_number("batch", batch)
         timeline = self._oracle.timeline
         self._catch_up(timeline)
+        if not self._oracle.span(number):
+            # At the end, count a remainder as its own batch, as it is with fewer ranks.
+            number = max(number, -(-timeline.stop // self._batching.size))
         timeline.seek(number * self._batching.size)
         # Where that task starts saves adding up the lengths of all the tasks before it.
         landmark = [timeline.task, timeline.start]
@@ -183,6 +189,8 @@ class TaskFreeBatches:
                     reader.timeline.stand(task, start)
         if position and not self._reader.timeline.seek((position - 1) * self._batching.size):
             raise StreamStoreError(f"the state is at batch {position} of only {len(self)}.")
+        left = 0 if self._reader.span(position) else self._reader.timeline.stop
+        self._batching.check_enough(left - position * self._batching.size)
         self._position = position
 
     def _identity(self) -> dict[str, Any]:

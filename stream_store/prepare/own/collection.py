@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from stream_store.errors import StreamStoreError
-from stream_store.prepare.own.labels import label_text, numbered
+from stream_store.prepare.own.labels import label_text, missing_markers, numbered
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.base import Content, Dataset, Rows
 from stream_store.prepare.sources.images import ImageFile, UnreadableImage, decode
@@ -34,6 +34,7 @@ def split_named(name: object) -> str | None:
 class _Row:
     """An item and its label are added together or not at all, so they cannot slip."""
 
+    where: str
     split: str
     label: str
     domain: str
@@ -98,10 +99,14 @@ class Collection:
             return self.refuse(where, "it has no label")
         if not (side := "train" if split is None else split_named(split)):
             return self.refuse(where, f"its split is {split!r}, not train, validation or test")
-        row = _Row(side, name, label_text(domain), xxh3_64_intdigest(content), load)
+        row = _Row(where, side, name, label_text(domain), xxh3_64_intdigest(content), load)
         self._rows[len(self._rows) + len(self._skipped)] = row
 
     def dataset(self) -> Dataset:
+        markers = missing_markers({row.label for row in self._rows.values()})
+        for position in [i for i, row in self._rows.items() if row.label in markers]:
+            row = self._rows.pop(position)
+            self.refuse(row.where, f"its label is {row.label!r}, which marks a missing value")
         self._report_skipped()
         path, present = self.settings.path, {row.split for row in self._rows.values()}
         if "train" not in present:
@@ -112,6 +117,11 @@ class Collection:
         used = {i: row for i, row in self._rows.items() if row.split in ("train", tested)}
 
         labels, class_names = numbered([row.label for row in used.values()], self.class_order)
+        if lone := np.flatnonzero(np.bincount(labels)[labels] == 1).tolist():
+            row = list(used.values())[lone[0]]  # often a line of totals, or a typing slip
+            note(
+                f"{printable(row.where)}: no other row has its label, {row.label!r}. Is it a class?"
+            )
         domains, domain_names = None, dict[int, str]()
         if any(row.domain for row in used.values()):
             domains, domain_names = numbered([row.domain for row in used.values()])

@@ -10,6 +10,8 @@ import numpy as np
 
 from stream_store.seeding import Indices
 
+_NO_VALUE = {"na", "n/a", "nan", "null", "none", "inf", "-", "?"}
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!")
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d{0,30}))(?:[.,]00?)?")
 
 
@@ -20,8 +22,17 @@ def label_text(value: object) -> str:
     if not isinstance(value, str | int | float) or (isinstance(value, float) and math.isnan(value)):
         return ""
     text = str(value).encode(errors="replace").decode()
-    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    text = unicodedata.normalize("NFKC", " ".join(text.split()))
     return str(int(match[1])) if (match := _WHOLE.fullmatch(text)) else text
+
+
+def missing_markers(labels: set[str]) -> set[str]:
+    """Labels that say a value is missing. `None` or `NA` may be a class, but not among numbers."""
+    errors = {label for label in labels if _SPREADSHEET_ERROR.fullmatch(label)}
+    doubtful = {label for label in labels if label.casefold() in _NO_VALUE}
+    others = labels - errors - doubtful
+    among_numbers = len(others) > 1 and all(_by_value(label)[0] < math.inf for label in others)
+    return errors | doubtful if among_numbers else errors
 
 
 def numbered(labels: Sequence[str], order: Sequence[str] = ()) -> tuple[Indices, dict[int, str]]:

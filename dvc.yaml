@@ -18,7 +18,7 @@ stages:
     params:
       - pipeline/plan.yaml: [plan.added]
     outs:
-      - ${root}/.caught-up
+      - ${root}/.caught-up: {persist: true}  # or DVC's run cache would skip a list it has seen
 
   download:
     foreach: ${plan.each.download}

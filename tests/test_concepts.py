@@ -119,6 +119,7 @@ def test_the_table_is_inert_text_and_edits_are_caught(store):
         }
     assert store.stream("things", concepts="mine", permutations=0).num_classes == 2
     path.write_text(path.read_text().replace(",0,", ",1,", 1))
+    assert "damaged: concepts/mine" in command_error("verify", "--root", store.root)
     with pytest.raises(CorruptStoreError, match="no longer matches its hash"):
         store.stream("things", concepts="mine", permutations=0)
 
@@ -127,7 +128,7 @@ def test_the_table_is_inert_text_and_edits_are_caught(store):
     ("options", "message"),
     [
         ("", "needs --features"),
-        ("--features things", "k is 10, but things have only 2 classes"),
+        ("--features things", "k is 10, but there are only 2 classes in things"),
         ("--features things --method paper", "'unicorn' is not one"),
         ("--features things --method random --model x", "uses no model"),
     ],

@@ -89,6 +89,7 @@ def test_class_folders_among_clutter(tmp_path):
     shutil.copytree(folder, tmp_path / "unzipped/__MACOSX/photos")
     for clutter in (".DS_Store", "bus/._0.PNG", "bus/Thumbs.db", "bus/notes.txt", "README.md"):
         (folder / clutter).write_text("clutter")
+    (folder / "Car/1.PNG").rename(folder / "Car/1")
     (folder / "empty").mkdir()
     (folder / "bus/loop").symlink_to(folder)
     dataset = opened(tmp_path / "unzipped")

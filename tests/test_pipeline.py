@@ -68,6 +68,12 @@ def test_only_what_changed_is_built_again(project):
     assert "Running" not in run(project, "dvc", "repro")
     assert not any(stage.startswith("extract") for stage in repro(project, streams=["quick"]))
 
+    # So it does once they have been cleared away, however often that happens.
+    repro(project, streams=["pmnist"])
+    shutil.rmtree(store.root / "features/digits-pixels.zarr", ignore_errors=True)
+    assert not any(stage.startswith("extract") for stage in repro(project, streams=["quick"]))
+    assert len(store["digits-pixels"].train) == 30
+
     edit_params(project, sedes=[1])
     output = run(project, "dvc", "repro", ok=False)
     assert "unknown parameter 'sedes'" in output

@@ -67,3 +67,26 @@ def test_the_users_files_give_identical_bytes(tmp_path):
     run(tmp_path, "stream-store", "add", "ray", "photos", "--encoder", "pixels")
     store = Store(tmp_path / "data")
     assert store["ray"].fingerprint == store["local"].fingerprint
+
+
+HOST = """
+import subprocess, sys
+from pathlib import Path
+from stream_store.prepare.engines.on_ray import _connect
+
+_connect(None)
+import ray
+
+address = ray.get_runtime_context().gcs_address
+Path("params.yaml").write_text(f"recipes: {{}}\\nengine: ray\\nray_address: {address}\\n")
+subprocess.run(sys.argv[1:], check=True)
+print("jobs:", len(ray._private.state.jobs()))
+"""
+
+
+def test_an_existing_cluster_is_joined(tmp_path):
+    extract = ("extract", "moons", "--encoder", "raw", "--limit", 64)
+    command_json(*extract, "--name", "local", "--root", tmp_path / "data")
+    assert "jobs: 2" in run(tmp_path, sys.executable, "-c", HOST, "stream-store", *extract)
+    store = Store(tmp_path / "data")
+    assert store["moons-raw"].fingerprint == store["local"].fingerprint

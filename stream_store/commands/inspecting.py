@@ -15,7 +15,9 @@ from stream_store.commands.common import (
     summary,
 )
 from stream_store.errors import CorruptStoreError, StreamStoreError
+from stream_store.store.concepts import ConceptTable
 from stream_store.store.manifest import REMEDY
+from stream_store.store.remote import children
 
 NAMES_SHOWN = 20
 
@@ -79,7 +81,7 @@ def verify(
     root: Root = None,
     as_json: Json = False,
 ) -> None:
-    """Hash every stored file. Exits with 1 if any is damaged."""
+    """Hash every feature set and concept table. Exits with 1 if any is damaged."""
     store = Store(root)
     problems = {}
     for name in names or store:
@@ -87,6 +89,13 @@ def verify(
             problems[name] = store[name].verify()
         except CorruptStoreError as error:
             problems[name] = [str(error).removesuffix(f". {REMEDY}")]
+    tables = [] if names else children(store.root / "concepts")
+    for table in (each for each in tables if each.name.endswith(".json")):
+        problems[f"concepts/{table.stem}"] = []
+        try:
+            ConceptTable.read(store.root, table.stem)
+        except StreamStoreError as error:
+            problems[f"concepts/{table.stem}"] = [str(error)]
     if not problems:
         raise StreamStoreError(f"{store.root} has no feature sets to verify. Check --root.")
     if as_json:

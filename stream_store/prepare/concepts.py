@@ -51,8 +51,8 @@ def build_concepts(
         concepts = _published(classes, name)
     elif settings.k > len(classes):
         raise StreamStoreError(
-            f"concepts.{name}: k is {settings.k}, but {', '.join(settings.features)} have only "
-            f"{len(classes)} classes. Lower k."
+            f"concepts.{name}: k is {settings.k}, but there are only {len(classes)} classes in "
+            f"{', '.join(settings.features)}. Lower k."
         )
     elif settings.method == "random":
         groups = seeding.permutation((settings.seed, "concepts"), len(classes)) % settings.k

@@ -15,7 +15,10 @@ _SUFFIXES = frozenset(f"{_READABLE} {_OTHER_PHOTOS}".split())
 
 
 def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.is_dir()
+    if path.suffix or not path.is_file():
+        return path.suffix.lower() in _SUFFIXES and not path.is_dir()
+    with path.open("rb") as file:  # pictures saved from the web often have no extension
+        return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF"))
 
 
 def has_images(folder: Path) -> bool:

@@ -174,6 +174,8 @@ def main():
                     share = value / rates[FLOOR]
                     print(f"| {name} | {kind} | {path} | {value:,.0f} | {gain:.1f} | {share:.2f} |")
                 ratios += checks(rates, kind) if name == "vectors" else []
+    if not ratios:
+        return
     print("\n| Vectors | Ratio | Target |\n| --- | --- | --- |")
     print("\n".join(f"| {what} | {ratio:.2f} | {target} |" for what, ratio, target in ratios))
     missed = [what for what, ratio, target in ratios if ratio < target]

@@ -19,7 +19,7 @@ lint: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --editable ".[pipeline,ray,dev]"
+	.venv/bin/python -m pip install --editable ".[pipeline,baselines,ray,dev]"
 	touch $@
 
 # Needs no network: the models have random weights of the real shapes.

@@ -42,6 +42,10 @@ def require_pipeline(*modules: str) -> None:
     require_extra("pipeline", *modules)
 
 
+def require_baselines(*modules: str) -> None:
+    require_extra("baselines", *modules)
+
+
 def require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
         raise StreamStoreError("this needs torch. Install it, or stream-store's `pipeline` extra.")

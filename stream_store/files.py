@@ -1,9 +1,12 @@
 """Files that are either whole or absent."""
 
+import csv
+import io
 import json
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,6 +37,21 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """A leading quote keeps a spreadsheet from taking a name for a formula."""
+    text, risky = io.StringIO(), ("=", "+", "-", "@", "'", "\t", "\r")
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
+
+
+def file_name(text: str) -> str:
+    """Any text as a short, plain name."""
+    return re.sub(r"[^\w+,-]+", "_", text, flags=re.ASCII)[:60] or "_"
 
 
 def check_free_space(folder: Path, needed: int, what: str) -> None:

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from stream_store.errors import StreamStoreError, unknown
 
@@ -12,7 +20,7 @@ def _as_list(value: object) -> object:
     """Lets `a` and `a, b` stand for `[a]` and `[a, b]`."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | float) else value
 
 
 def _not_a_flag(value: object) -> object:
@@ -25,6 +33,9 @@ OneOrMore = BeforeValidator(_as_list)
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+Positive = Annotated[Real, Field(gt=0)]
+NotNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
 
 
 class Settings(BaseModel):
@@ -54,6 +65,13 @@ class Settings(BaseModel):
     def as_json(self) -> dict[str, Any]:
         """Leaves out unset options, so that new ones never change an old hash."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def checked(value: object, annotation: Any, where: str) -> Any:
+    try:
+        return TypeAdapter(annotation).validate_python(value)
+    except ValidationError as error:
+        raise StreamStoreError(f"{where}: {_first_problem(error)}") from None
 
 
 def _first_problem(error: ValidationError) -> str:

@@ -1,14 +1,13 @@
 """Concept tables: a CSV for people to read, and beside it its hash and how it was made."""
 
 import csv
-import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 from stream_store.errors import CorruptStoreError, StreamStoreError
-from stream_store.files import write_json, write_text
+from stream_store.files import csv_text, write_json, write_text
 from stream_store.seeding import digest
 from stream_store.store.layout import P, checked_name
 from stream_store.store.reader import FeatureSet
@@ -55,12 +54,9 @@ class ConceptTable:
 
     def write(self, root: Path, name: str) -> None:
         table, record = concept_paths(root, name)
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(("class", "concept", "concept_name"))
-        for concept, key in sorted((concept, key) for key, concept in self.concepts.items()):
-            writer.writerow((_as_text(key), concept.number, _as_text(concept.name)))
-        write_text(table, text.getvalue())
+        ordered = sorted((concept, key) for key, concept in self.concepts.items())
+        rows = [(key, concept.number, concept.name) for concept, key in ordered]
+        write_text(table, csv_text([("class", "concept", "concept_name"), *rows]))
         facts = {
             "format": FORMAT,
             "hash": self.hash,
@@ -105,8 +101,3 @@ def label_maps(root: Place, name: str, sets: list[FeatureSet]) -> dict[str, dict
             "those. Change its `features` and build it again."
         )
     return maps
-
-
-def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from taking a class name for a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "'")) else cell

@@ -1,0 +1,108 @@
+"""A detector that scores each batch's novelty, and raises an alarm above a threshold."""
+
+import copy
+import dataclasses
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from stream_store import tensor_files
+from stream_store.detectors import BUILT_IN
+from stream_store.detectors.recording import Recording, Scores, best_threshold
+from stream_store.errors import StreamStoreError
+from stream_store.meta_statistics import checked_names
+from stream_store.methods import Method
+from stream_store.validation import Count, Real
+
+SILENT = -math.inf
+TINY = 1e-30  # a variance's floor; some statistics are as small as 1e-10
+Aggregate = Literal["mean", "max"]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class ThresholdDetector(Method):
+    """`score` is the last batch's novelty. It is minus infinity for the first `warm_up`."""
+
+    statistic: str = "loss"
+    threshold: Real | None = None
+    warm_up: Count = 10
+
+    def _start(self) -> None:
+        self.statistics = checked_names(self.statistic)
+        self.reset()
+
+    @property
+    def ready(self) -> bool:
+        return self.threshold is not None
+
+    def reset(self) -> None:
+        """Forgets the batches that it has seen, but not its training."""
+        self.score = SILENT
+        self._seen = 0
+
+    def update(self, statistics: Mapping[str, Any]) -> bool:
+        if self.threshold is None:
+            raise StreamStoreError(f"{type(self).__name__} needs `fit`, or a threshold.")
+        return self._advance(statistics[self.statistic]) > self.threshold
+
+    def scores(self, recording: Recording) -> Scores:
+        """What `score` would be after each batch of a recording, starting afresh."""
+        fresh = copy.copy(self)
+        fresh.reset()
+        return np.array([fresh._advance(value) for value in recording.statistics[self.statistic]])
+
+    def fit(self, recordings: Sequence[Recording]) -> Self:
+        """Sets the threshold that has the highest F1 on the recordings."""
+        self.threshold = best_threshold([self.scores(each) for each in recordings], recordings)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        names = {target: name for name, target in BUILT_IN.items()}
+        if not (name := names.get(f"{type(self).__module__}:{type(self).__name__}")):
+            raise StreamStoreError("only built-in detectors are saved: loading one runs no code.")
+        facts = {"name": name, "options": dataclasses.asdict(self)}
+        tensor_files.write(Path(path), "detector", facts, self._arrays())
+
+    def _advance(self, value: Any) -> float:
+        novelty = self._novelty(np.array(value, np.float64, ndmin=1))
+        self._seen += 1
+        self.score = SILENT if self._seen <= self.warm_up or math.isnan(novelty) else novelty
+        return self.score
+
+    def _novelty(self, value: Scores) -> float:
+        raise NotImplementedError
+
+    def _arrays(self) -> tensor_files.Arrays:
+        return {}
+
+    def _restore(self, arrays: tensor_files.Arrays) -> None:
+        """Takes back what `_arrays` gave."""
+
+
+class RunningMoments:
+    """An exponential moving mean and variance. Until 1 / `momentum` values, the plain ones."""
+
+    def __init__(self, momentum: float) -> None:
+        self.mean: Any = 0.0
+        self.variance: Any = 0.0
+        self.count = 0
+        self._momentum = momentum
+
+    def add(self, value: Scores) -> None:
+        self.count += 1
+        weight, change = max(self._momentum, 1 / self.count), value - self.mean
+        self.mean = self.mean + weight * change
+        self.variance = (1 - weight) * (self.variance + weight * change * change)
+
+    def standardised(self, value: Scores) -> Scores:
+        if self.count < 2:
+            return np.zeros_like(value)
+        return (value - self.mean) / np.sqrt(self.variance + TINY)
+
+
+def aggregated(values: Scores, how: Aggregate) -> float:
+    return float(values.max() if how == "max" else values.sum() / len(values))

@@ -1,0 +1,37 @@
+"""A control chart of the loss."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_store.detectors.base import SILENT, TINY, RunningMoments, ThresholdDetector
+from stream_store.detectors.recording import Scores
+from stream_store.validation import PositiveCount, Share
+
+
+@dataclass(eq=False, kw_only=True)
+class EWMA(ThresholdDetector):
+    """Zhu et al., 2022, as "Stream" uses it: the loss less its exponentially weighted average,
+    in deviations of the last `window` losses.
+
+    >>> detector = EWMA(threshold=4)
+    >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
+    20
+    """
+
+    smoothing: Share = 0.2
+    window: PositiveCount = 100
+
+    def reset(self) -> None:
+        super().reset()
+        self._average = RunningMoments(self.smoothing)
+        self._losses: deque[float] = deque(maxlen=self.window)
+
+    def _novelty(self, value: Scores) -> float:
+        loss, novelty = value.mean(), SILENT
+        if len(self._losses) >= 2:
+            novelty = float((loss - self._average.mean) / np.sqrt(np.var(self._losses) + TINY))
+        self._average.add(loss)
+        self._losses.append(float(loss))
+        return novelty

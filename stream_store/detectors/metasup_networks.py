@@ -1,0 +1,35 @@
+"""Two classifiers of a window of statistics. Both give the logit of a recent boundary."""
+
+import torch
+from torch import Tensor, nn
+
+from stream_store.seeded_torch import Dropout
+
+HEADS = 4
+
+
+class Transformer(nn.Module):
+    """An embedding, positions, one layer of self-attention and a head on the last position."""
+
+    def __init__(self, width: int, hidden: int, window: int, dropout: Dropout) -> None:
+        super().__init__()
+        self.embedding = nn.Linear(width, hidden)
+        self.positions = nn.Parameter(0.1 * torch.randn(window, hidden))
+        self.attention = nn.MultiheadAttention(hidden, HEADS, batch_first=True)
+        self.head = nn.Sequential(nn.ReLU(), dropout, nn.Linear(hidden, 1))
+
+    def forward(self, windows: Tensor) -> Tensor:
+        tokens = torch.relu(self.embedding(windows) + self.positions)
+        last = tokens[:, -1:]  # the head reads no other position's output
+        attended, _ = self.attention(last, tokens, tokens, need_weights=False)
+        return self.head(last + attended).flatten()
+
+
+class LSTM(nn.Module):
+    def __init__(self, width: int, hidden: int, dropout: Dropout) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, hidden, batch_first=True)
+        self.head = nn.Sequential(dropout, nn.Linear(hidden, 1))
+
+    def forward(self, windows: Tensor) -> Tensor:
+        return self.head(self.lstm(windows)[0][:, -1]).flatten()

@@ -1,0 +1,33 @@
+"""A jump in the entropy of the learner's predictions."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from stream_store.detectors.base import SILENT, TINY, ThresholdDetector
+from stream_store.detectors.recording import Scores
+from stream_store.validation import PositiveCount
+
+
+@dataclass(eq=False, kw_only=True)
+class OneShot(ThresholdDetector):
+    """After Wortsman et al., "Supermasks in Superposition", 2020, where one Frank-Wolfe step
+    picks the task's mask of least entropy. One network has no masks, so the step picks among the
+    last `window` batches, and the score is this batch's entropy over that one's.
+
+    >>> detector = OneShot(threshold=1.5)
+    >>> [detector.update({"uncertainty": h}) for h in [1.0, 1.2] * 10 + [2.0]].index(True)
+    20
+    """
+
+    statistic: str = "uncertainty"
+    window: PositiveCount = 5
+
+    def reset(self) -> None:
+        super().reset()
+        self._entropies: deque[float] = deque(maxlen=self.window)
+
+    def _novelty(self, value: Scores) -> float:
+        entropy = float(value.sum())
+        novelty = entropy / max(min(self._entropies), TINY) if self._entropies else SILENT
+        self._entropies.append(entropy)
+        return novelty

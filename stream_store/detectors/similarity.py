@@ -1,0 +1,37 @@
+"""How far a vector of statistics points away from the last few."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_store.detectors.base import SILENT, TINY, ThresholdDetector
+from stream_store.detectors.recording import Scores
+from stream_store.errors import StreamStoreError
+from stream_store.meta_statistics import SCALARS
+from stream_store.validation import PositiveCount
+
+
+@dataclass(eq=False, kw_only=True)
+class Similarity(ThresholdDetector):
+    """Fostiropoulos, Zhu and Itti, "Stream": one minus the mean cosine of equation 4.
+
+    >>> detector = Similarity(threshold=0.5)
+    >>> [detector.update({"feature-mean": v}) for v in [[1, 0]] * 20 + [[0, 1]]].index(True)
+    20
+    """
+
+    statistic: str = "feature-mean"
+    window: PositiveCount = 10
+
+    def reset(self) -> None:
+        if self.statistic in SCALARS:
+            raise StreamStoreError(f"similarity compares vectors; {self.statistic} is a number.")
+        super().reset()
+        self._directions: deque[Scores] = deque(maxlen=self.window)
+
+    def _novelty(self, value: Scores) -> float:
+        direction, earlier = value / np.sqrt(value @ value + TINY), self._directions
+        novelty = 1 - float((np.array(earlier) @ direction).mean()) if earlier else SILENT
+        earlier.append(direction)
+        return novelty

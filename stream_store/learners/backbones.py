@@ -1,0 +1,46 @@
+"""The Stream paper's networks: ResMLP for vectors, and ResNet-18 for maps."""
+
+import torch
+from torch import nn
+
+from stream_store.seeded_torch import Dropout, generator, initialising
+
+WIDTH, DROPOUT = 32, 0.15
+RESNET_CHANNELS = 64
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, random: torch.Generator) -> None:
+        super().__init__()
+        self.path = nn.Sequential(
+            nn.Linear(inputs, WIDTH, bias=False),
+            nn.BatchNorm1d(WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, 2 * WIDTH, bias=False),
+            nn.BatchNorm1d(2 * WIDTH),
+        )
+        self.shortcut = nn.Sequential(
+            nn.Linear(inputs, 2 * WIDTH, bias=False), nn.BatchNorm1d(2 * WIDTH)
+        )
+        self.dropout = Dropout(DROPOUT, random)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.dropout(torch.relu(self.path(x) + self.shortcut(x)))
+
+
+def backbone(shape: tuple[int, ...], num_classes: int, seed: int) -> nn.Sequential:
+    """Two parts: all that leads to the penultimate features, then a linear head."""
+    with initialising(seed, "backbone"):
+        if len(shape) == 1:
+            random = generator(seed, "dropout")
+            blocks = _Block(WIDTH, random), _Block(2 * WIDTH, random)
+            body = nn.Sequential(nn.Linear(shape[0], WIDTH), *blocks)
+            return nn.Sequential(body, nn.Linear(2 * WIDTH, num_classes))
+        from torchvision.models import resnet18
+
+        resnet = resnet18(num_classes=num_classes)
+        head, resnet.fc = resnet.fc, nn.Identity()
+        # The store holds the first convolution's output. Other maps only need its channel count.
+        fits = shape[0] == RESNET_CHANNELS
+        resnet.conv1 = nn.Identity() if fits else nn.Conv2d(shape[0], RESNET_CHANNELS, 1)
+        return nn.Sequential(resnet, head)

@@ -1,0 +1,66 @@
+"""Replay with a fast and a slow average of the network."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from stream_store.learners.base import Floats
+from stream_store.learners.er import ER
+from stream_store.learners.memory import Rows
+from stream_store.validation import NotNegative, Share
+
+
+@dataclass(eq=False, kw_only=True)
+class CLSER(ER):
+    """Arani, Sarfraz and Zonooz, "Learning Fast, Learning Slow", 2022. A replayed row is held to
+    the scores of whichever average is surer of its label. The stable average predicts.
+
+    >>> learner = CLSER(shape=(2,), num_classes=2)
+    >>> for _ in range(50):
+    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    consistency_weight: NotNegative = 1.0
+    plastic_frequency: Share = 1.0
+    plastic_decay: Share = 0.99
+    stable_frequency: Share = 0.9
+    stable_decay: Share = 0.99
+
+    def _start(self) -> None:
+        super()._start()
+        self.plastic, self.stable = (
+            copy.deepcopy(self.network).eval().requires_grad_(False) for _ in range(2)
+        )
+        self._states = [_state(each) for each in (self.network, self.plastic, self.stable)]
+        self._steps_taken = 0
+
+    def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        x, y = replayed
+        plastic, stable = self.plastic(x), self.stable(x)
+        sure_plastic, sure_stable = (s.softmax(1).gather(1, y[:, None]) for s in (plastic, stable))
+        drift = mse_loss(scores, torch.where(sure_stable > sure_plastic, stable, plastic))
+        return super()._replay_loss(scores, replayed) + self.consistency_weight * drift
+
+    def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
+        super()._remember(x, y, scores)
+        self._steps_taken += 1
+        working, plastic, stable = self._states
+        for average, frequency, decay in (
+            (plastic, self.plastic_frequency, self.plastic_decay),
+            (stable, self.stable_frequency, self.stable_decay),
+        ):
+            if torch.rand(1, generator=self._random) < frequency:
+                torch._foreach_lerp_(average, working, max(1 - decay, 1 / self._steps_taken))
+
+    def _predict(self, x: Floats) -> Floats:
+        return self._scores(self.stable, x)
+
+
+def _state(network: nn.Module) -> list[Tensor]:
+    """Weights, and batch norm's running moments."""
+    return [values for values in network.state_dict().values() if values.is_floating_point()]

@@ -1,0 +1,32 @@
+"""Dark experience replay, with labels."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from stream_store.learners.er import ER
+from stream_store.learners.memory import Rows
+from stream_store.validation import NotNegative
+
+
+@dataclass(eq=False, kw_only=True)
+class DERPlusPlus(ER):
+    """Buzzega et al., "Dark Experience for General Continual Learning", 2020. Replayed rows are
+    also held to the scores that they had when they were stored. One draw serves both terms.
+
+    >>> learner = DERPlusPlus(shape=(2,), num_classes=2)
+    >>> for _ in range(50):
+    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    distillation_weight: NotNegative = 1.0
+
+    def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        drift = mse_loss(scores, replayed[2])
+        return super()._replay_loss(scores, replayed) + self.distillation_weight * drift
+
+    def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
+        self.buffer.add(x, y, scores)

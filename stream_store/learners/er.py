@@ -1,0 +1,41 @@
+"""Experience replay."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from stream_store.learners.memory import Memory, Reservoir, Rows
+from stream_store.learners.sgd import SGD
+from stream_store.seeded_torch import generator
+from stream_store.validation import NotNegative, PositiveCount
+
+
+@dataclass(eq=False, kw_only=True)
+class ER(SGD):
+    """Riemer et al., "Learning to Learn without Forgetting", 2018. Each step also trains on
+    `replay` rows from a reservoir of `memory`.
+
+    >>> learner = ER(shape=(2,), num_classes=2)
+    >>> for label in [0] * 30 + [1] * 60:
+    ...     learner.learn([[1 - label, label]] * 8, [label] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    memory: PositiveCount = 500
+    replay: PositiveCount = 128
+    replay_weight: NotNegative = 1.0
+
+    def _start(self) -> None:
+        super()._start()
+        self.buffer: Memory = Reservoir(self.memory, generator(self.seed, "memory"))
+
+    def _replayed(self) -> Rows:
+        return self.buffer.sample(self.replay)
+
+    def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        return self.replay_weight * cross_entropy(scores, replayed[1])
+
+    def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
+        self.buffer.add(x, y)

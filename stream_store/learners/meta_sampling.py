@@ -1,0 +1,92 @@
+"""Replay of only what came just before a surprise."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stream_store import methods
+from stream_store.detectors import Detector
+from stream_store.errors import StreamStoreError
+from stream_store.learners import BUILT_IN
+from stream_store.learners.base import BuiltInLearner, Floats, Labels
+from stream_store.learners.er import ER
+from stream_store.learners.memory import Memory, Rows
+from stream_store.meta_statistics import Statistics, wanted_by
+from stream_store.seeded_torch import generator
+from stream_store.validation import Count, PositiveCount
+
+
+@dataclass(eq=False, kw_only=True)
+class MetaSampling(BuiltInLearner):
+    """Fostiropoulos, Zhu and Itti, "Stream", Algorithm 1. On an alarm, `sample` of the last
+    `short_term` rows enter the `rehearsal` learner's memory. Then `warm_up` batches are ignored.
+
+    >>> from stream_store.detectors import Z
+    >>> learner = MetaSampling(shape=(2,), num_classes=2, detector=Z(threshold=5))
+    >>> for label in [0] * 60 + [1] * 60:
+    ...     learner.learn([[1 - label, label]] * 8, [label] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    detector: Any
+    device: str = "cpu"
+    rehearsal: str = "er"
+    rehearsal_options: dict[str, Any] = field(default_factory=dict)
+    short_term: PositiveCount = 100
+    sample: PositiveCount = 10
+    warm_up: Count = 10
+
+    def _start(self) -> None:
+        methods.require_methods(self.detector, "detector", "update")
+        kind = methods.find("rehearsal learner", self.rehearsal, BUILT_IN)
+        if not (isinstance(kind, type) and issubclass(kind, ER)):
+            raise StreamStoreError(
+                f"rehearsal is er, der++, cls-er or a subclass of ER; got {self.rehearsal!r}."
+            )
+        facts = {key: getattr(self, key) for key in ("shape", "num_classes", "seed", "device")}
+        self.learner: ER = methods.build(kind, self.rehearsal_options, facts)
+        gate = _Gate(self, self.learner.buffer)
+        self.learner.buffer = gate
+        self.learner.watch(gate)
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        self.learner.learn(x, y)
+
+    def _predict(self, x: Floats) -> Floats:
+        return self.learner.predict(x)
+
+
+class _Gate:
+    """Stands before the long-term memory. It hears of a batch's statistics before its rows."""
+
+    def __init__(self, settings: MetaSampling, long_term: Memory) -> None:
+        self.statistics = wanted_by(settings.detector)
+        self._settings = settings
+        self._detector: Detector = settings.detector
+        self._long_term = long_term
+        self._recent: Rows = ()
+        self._resting = settings.warm_up
+        self._random = generator(settings.seed, "meta-sampling")
+
+    def update(self, statistics: Statistics) -> bool:
+        alarm = bool(self._detector.update(statistics))
+        if alarm and not self._resting:
+            if self._recent:
+                order = torch.randperm(len(self._recent[0]), generator=self._random)
+                self._long_term.add(*(f[order[: self._settings.sample]] for f in self._recent))
+            self._recent, self._resting = (), self._settings.warm_up
+        return alarm
+
+    def add(self, *fields: Tensor) -> None:
+        if self._resting:
+            self._resting -= 1
+            return
+        old = self._recent or tuple(each[:0] for each in fields)
+        pairs = zip(old, fields, strict=True)
+        self._recent = tuple(torch.cat(pair)[-self._settings.short_term :] for pair in pairs)
+
+    def sample(self, count: int) -> Rows:
+        return self._long_term.sample(count)

@@ -1,0 +1,118 @@
+"""Plain fine-tuning: the Stream paper's dummy learner, and the base of its other learners."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from stream_store.detectors import Detector
+from stream_store.learners.backbones import backbone
+from stream_store.learners.base import BuiltInLearner, Floats, Labels
+from stream_store.learners.memory import Rows
+from stream_store.learners.network_statistics import NetworkStatistics
+from stream_store.meta_statistics import wanted_by
+from stream_store.seeded_torch import generator
+from stream_store.streams.devices import checked_device
+from stream_store.validation import Positive, PositiveCount, Share
+
+MOST_ROWS_A_STEP = 1024
+
+
+@dataclass(eq=False, kw_only=True)
+class TorchLearner(BuiltInLearner):
+    """It takes one step a batch. Told of `whole_tasks`, it makes `passes` over each instead."""
+
+    device: str = "cpu"
+    whole_tasks: bool = False
+    passes: PositiveCount = 10
+    batch_size: PositiveCount = 64
+
+    def _start(self) -> None:
+        self._device = checked_device(self.device)
+        self._random = generator(self.seed, "rows")
+
+    def _tensor(self, values: Floats | Labels) -> Tensor:
+        return torch.from_numpy(values).to(self._device)
+
+    def _steps(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        if not self.whole_tasks:
+            yield x, y
+            return
+        for _ in range(self.passes):
+            order = torch.randperm(len(y), generator=self._random)
+            for rows in order.tensor_split(-(-len(y) // self.batch_size)):
+                yield x[rows], y[rows]
+
+
+@dataclass(eq=False, kw_only=True)
+class SGD(TorchLearner):
+    """Fostiropoulos, Zhu and Itti, "Stream", appendix F. It does nothing against forgetting.
+
+    >>> learner = SGD(shape=(2,), num_classes=2)
+    >>> for _ in range(50):
+    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    learning_rate: Positive = 0.1
+    momentum: Share = 0.5
+
+    def _start(self) -> None:
+        super()._start()
+        self.network = backbone(self.shape, self.num_classes, self.seed).to(self._device)
+        self._optimiser = torch.optim.SGD(
+            self.network.parameters(), self.learning_rate, self.momentum, foreach=True
+        )
+        self._watcher: tuple[Detector, NetworkStatistics] | None = None
+
+    def watch(self, detector: Detector) -> None:
+        """From now on, each step hands the detector the statistics that it asks for."""
+        self._watcher = detector, NetworkStatistics(self.network, wanted_by(detector))
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        for batch in self._steps(self._tensor(x), self._tensor(y)):
+            self._step(*batch)
+
+    def _step(self, x: Tensor, y: Tensor) -> None:
+        # One pass over new and replayed rows, so that batch norm sees what it will in testing.
+        replayed = self._replayed()
+        inputs = torch.cat([x, replayed[0]]) if replayed else x.detach()
+        if self.network.training != (trains := len(inputs) > 1):
+            self.network.train(trains)  # one row has no batch statistics
+        self._optimiser.zero_grad()
+        scores = (self._watcher[1].forward if self._watcher else self.network)(inputs)
+        own = scores[: len(y)]
+        losses = [cross_entropy(own, y)]
+        if replayed:
+            losses.append(self._replay_loss(scores[len(y) :], replayed))
+        if self._watcher:
+            detector, statistics = self._watcher
+            found = statistics.before_backward(own, y)
+            if statistics.needs_gradients:
+                losses.pop(0).backward(retain_graph=bool(replayed))
+                statistics.add_gradients(found, len(y))
+            detector.update(found)
+        if losses:
+            torch.autograd.backward(losses)
+        self._optimiser.step()
+        self._remember(x, y, own.detach())
+
+    def _replayed(self) -> Rows:
+        return ()
+
+    def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        raise NotImplementedError
+
+    def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
+        """Called after each step."""
+
+    def _predict(self, x: Floats) -> Floats:
+        return self._scores(self.network, x)
+
+    @torch.no_grad()
+    def _scores(self, network: torch.nn.Module, x: Floats) -> Floats:
+        blocks = self._tensor(x).split(MOST_ROWS_A_STEP)
+        return torch.cat(list(map(network.eval(), blocks))).cpu().numpy()

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from stream_store.commands import building, inspecting, streaming
+from stream_store.commands import building, detecting, inspecting, running, streaming
 from stream_store.errors import StreamStoreError
 
 
@@ -37,3 +37,7 @@ app.command()(inspecting.show)
 app.command()(inspecting.verify)
 app.command()(streaming.emit)
 app.command()(streaming.export)
+app.command()(running.run)
+app.command()(detecting.record)
+app.command()(detecting.train_detector)
+app.command()(detecting.protocols)

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from stream_store.errors import StreamStoreError
 from stream_store.progress import printable
+from stream_store.store.caveats import caveats
 from stream_store.store.reader import FeatureSet
 
 Root = Annotated[
@@ -14,6 +16,23 @@ Root = Annotated[
     typer.Option(metavar="DIR", help="The store. [default: $STREAM_STORE_ROOT, then data]"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str]:
+    found = {}
+    for pair in given or ():
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise StreamStoreError(f"{flag} takes KEY=VALUE, such as {example}; got {pair!r}.")
+        found[key.strip().replace("-", "_")] = value.strip()
+    return found
+
+
+def figure(value: float | None, interval: float | None = None) -> str:
+    if value is None:
+        return "-"
+    text = str(value) if isinstance(value, int) else f"{value:.3f}"
+    return text if interval is None else f"{text} ± {interval:.3f}"
 
 
 def print_json(value: object) -> None:
@@ -45,20 +64,6 @@ def summary(features: FeatureSet) -> dict[str, Any]:
         "classes": len(features.class_names),
         "notes": caveats(features),
     }
-
-
-def caveats(features: FeatureSet) -> list[str]:
-    """What sets these features apart from the published ones."""
-    source, encoder = features.provenance["source"], features.provenance.get("encoder", {})
-    rows = len(features.train) + len(features.test)
-    flags = {
-        "generated": source.get("generated"),
-        "unofficial": source.get("unofficial"),
-        "sample": source.get("limit") and rows < sum(source["rows"].values()),
-        "rows skipped": source.get("skipped"),
-        "substitute model": encoder.get("substitute"),
-    }
-    return [caveat for caveat, applies in flags.items() if applies]
 
 
 def print_summaries(summaries: list[dict[str, Any]]) -> None:

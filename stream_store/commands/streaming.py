@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from stream_store.api import Store
-from stream_store.commands.common import Json, Root, caveats, print_json, print_table
+from stream_store.commands.common import Json, Root, pairs, print_json, print_table
 from stream_store.errors import StreamStoreError
+from stream_store.store.caveats import caveats
 from stream_store.streams.stream import Stream
 
 TASKS_SHOWN = 100_000
@@ -43,7 +44,7 @@ def emit(
     counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
     stream = open_stream(Store(root), name, seed, counts, changes)
     if output:
-        _check_replaceable(output, _holds_json(output), "a lock file")
+        check_replaceable(output, _holds_json(output), "a lock file")
         stream.save(output)
     described = stream._lock(TASKS_SHOWN)
     if as_json:
@@ -79,7 +80,7 @@ def export(
 
     counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
     stream = open_stream(Store(root), name, seed, counts, changes)
-    _check_replaceable(output, output.suffix.lower() in (".h5", ".hdf5"), "an .h5 file")
+    check_replaceable(output, output.suffix.lower() in (".h5", ".hdf5"), "an .h5 file")
     hdf5.export(stream, output)
     size = output.stat().st_size
     if as_json:
@@ -93,12 +94,8 @@ def open_stream(
     store: Store, name: str, seed: int | None, counts: dict[str, Any], changes: list[str] | None
 ) -> Stream:
     overrides = {key: value for key, value in counts.items() if value is not None}
-    for change in changes or ():
-        key, equals, value = change.partition("=")
-        if not equals:
-            raise StreamStoreError(f"--set takes KEY=VALUE, such as blur=0.2; got {change!r}.")
-        overrides[key.strip().replace("-", "_")] = value.strip()
-    if not (name.lower().endswith(".json") or _holds_json(Path(name))):
+    overrides |= pairs("--set", changes, "blur=0.2")
+    if not is_lock_file(name):
         return store._stream(name, seed or 0, overrides)
     stream = store.load(name)
     if seed not in (None, stream.seed) or overrides:
@@ -109,7 +106,11 @@ def open_stream(
     return stream
 
 
-def _check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
+def is_lock_file(name: str) -> bool:
+    return name.lower().endswith(".json") or _holds_json(Path(name))
+
+
+def check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
     if path.is_file() and path.stat().st_size and not same_kind:
         raise StreamStoreError(f"{path} exists and is not {kind}. Choose another --output.")
 

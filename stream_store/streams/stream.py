@@ -94,6 +94,14 @@ class Stream(Sequence[Task]):
 
         return benchmark(self)
 
+    def with_seed(self, seed: int) -> "Stream":
+        """The same recipe, features and concepts under another seed."""
+        return self._varied(seed)
+
+    def _varied(self, seed: int, **changes: Any) -> "Stream":
+        recipe = self._recipe.parse(self._recipe.as_json() | changes, f"stream {self.name!r}")
+        return Stream(self.name, recipe, seed, self._sets, self._concepts)
+
     def _finite(self, purpose: str) -> Self:
         if self.endless:
             raise StreamStoreError(

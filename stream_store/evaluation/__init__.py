@@ -1,0 +1,1 @@
+"""The one loop that knows the truth, and all that is measured with it."""

@@ -1,0 +1,90 @@
+"""Scores of a learner. A value that is not defined is None, and means leave it out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Value = float | None
+
+
+def mean(values: Iterable[Value]) -> Value:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def interval(values: Iterable[Value]) -> Value:
+    """Half the width of the mean's 95% confidence interval, by Student's t."""
+    from scipy.special import stdtrit
+
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return None
+    return float(stdtrit(len(known) - 1, 0.975) * np.std(known, ddof=1) / np.sqrt(len(known)))
+
+
+def auc(scores: NDArray[Any], y: NDArray[Any]) -> Value:
+    """Hand and Till's one-against-one AUC of the softmax, over the classes that `y` has.
+
+    scikit-learn's takes a call for each pair of classes, and refuses absent ones.
+    """
+    classes, places, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    if len(classes) < 2:
+        return None
+    total = 0.0
+    for place, odds in enumerate(_log_odds(scores)[:, classes].T):
+        own = np.sort(odds[places == place])
+        not_above = np.searchsorted(own, odds, "left") + np.searchsorted(own, odds, "right")
+        beaten = np.bincount(places, 1 - not_above / (2 * len(own))) / sizes
+        total += beaten.sum() - beaten[place]
+    return float(total / (len(classes) * (len(classes) - 1)))
+
+
+def _log_odds(scores: NDArray[Any]) -> NDArray[np.float64]:
+    """They rank as the softmax does, but never round to a tie at 0 or 1."""
+    scores = np.array(scores, np.float64)
+    scores[np.isneginf(scores).all(1)] = 0
+    rows, best = np.arange(len(scores)), scores.argmax(1)
+    scores -= scores[rows, best, None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        weights = np.exp(scores)
+        odds = scores - np.log(weights.sum(1, keepdims=True) - weights)
+        scores[rows, best] = -np.inf
+        odds[rows, best] = -np.logaddexp.reduce(scores, 1)
+    return odds
+
+
+def backward_transfer(learned: Sequence[Value], final: Sequence[Value]) -> Value:
+    """The final score less the one just after learning, for every task but the last."""
+    pairs = zip(learned[:-1], final, strict=False)
+    return mean(end - own for own, end in pairs if own is not None and end is not None)
+
+
+def forgetting(
+    learned: Sequence[Value], checkpoints: Sequence[int], matrix: Sequence[Sequence[Value]]
+) -> Value:
+    """A task's best score between learning it and the last task, less its final one."""
+    drops = []
+    for task, (own, end) in enumerate(zip(learned[:-1], matrix[-1], strict=False)):
+        rows = zip(checkpoints, matrix[:-1], strict=False)
+        later = [row[task] or 0 for after, row in rows if after > task]
+        if own is not None and end is not None:
+            drops.append(max([own, *later]) - end)
+    return mean(drops)
+
+
+def dispersion(thresholds: Sequence[float]) -> Value:
+    """The variance-to-mean ratio (VMR)."""
+    size = abs(float(np.mean(thresholds)))
+    return float(np.var(thresholds, ddof=1) / size) if len(thresholds) > 1 and size else None
+
+
+def relative_time(runs: Sequence[dict[str, Any]], references: Sequence[dict[str, Any]]) -> Value:
+    """Training time over that of the reference runs on the same streams."""
+    seconds = {run["fingerprint"]: run["seconds"]["learning"] for run in references}
+    paired = [run for run in runs if run["fingerprint"] in seconds]
+    if not paired:
+        return None
+    own = sum(run["seconds"]["learning"] for run in paired)
+    return own / sum(seconds[run["fingerprint"]] for run in paired)

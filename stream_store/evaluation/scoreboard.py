@@ -1,0 +1,123 @@
+"""Tests a learner after each task, and works out the figures of the run."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_store.errors import StreamStoreError
+from stream_store.evaluation import metrics
+from stream_store.evaluation.metrics import Value
+from stream_store.learners import Learner
+from stream_store.streams.stream import Stream
+from stream_store.streams.task import Task, TaskSplit
+
+BLOCK_VALUES = 1 << 22
+
+
+class Mark(NamedTuple):
+    auc: Value
+    accuracy: Value
+    rows: int
+
+
+def predicted(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArray[np.float64]:
+    given = learner.predict(x)
+    given = given.detach().cpu().double() if hasattr(given, "detach") else given
+    name, wanted = type(learner).__name__, (len(x), num_classes)
+    if np.shape(given) != wanted:
+        raise StreamStoreError(
+            f"{name}.predict must give a score for each row and class: shape {wanted}, not "
+            f"{np.shape(given)}. A class not yet seen may score minus infinity."
+        )
+    scores = np.asarray(given, np.float64)
+    if not (scores < np.inf).all():
+        raise StreamStoreError(
+            f"{name}.predict gave NaN or infinity. If training diverged, lower its learning rate."
+        )
+    return scores
+
+
+def blocks(split: TaskSplit, stream: Stream) -> Any:
+    return split.batches(max(BLOCK_VALUES // int(np.prod(stream.shape)), 1))
+
+
+class Scoreboard:
+    """After any task it tests that task and the next; at a checkpoint, all of them."""
+
+    def __init__(self, stream: Stream, split: str, checkpoints: int) -> None:
+        self.seconds = 0.0
+        self._stream, self._split = stream, split
+        count = min(checkpoints, len(stream))
+        self._checkpoints = [-(-len(stream) * (n + 1) // count) - 1 for n in range(count)]
+        self._learned: list[Mark] = []
+        self._ahead: list[Value] = [None]
+        self._matrix: list[list[Mark]] = []
+        self._pooled_auc: Value = None
+
+    def after(self, index: int, learner: Learner, isolated: bool) -> None:
+        whole = not isolated and index == self._checkpoints[len(self._matrix)]
+        tasks = self._stream[:] if whole else self._stream[index : index + 2]
+        # A task that comes again has the same rows.
+        by_name = {name: self._mark(learner, t) for name, t in {t.name: t for t in tasks}.items()}
+        marks = {task.index: by_name[task.name] for task in tasks}
+        self._learned.append(marks[index])
+        if index + 1 in marks:
+            self._ahead.append(marks[index + 1].auc)
+        if whole:
+            self._matrix.append(list(marks.values()))
+        last = index + 1 == len(self._stream)
+        if whole and last and all(mark.auc is None for mark in marks.values()):
+            tested = [self._tested(learner, task) for task in tasks]
+            self._pooled_auc = metrics.auc(*map(np.concatenate, zip(*tested, strict=True)))
+
+    def figures(self) -> dict[str, Any]:
+        final = self._matrix[-1] if self._matrix else self._learned
+        learned = [mark.auc for mark in self._learned]
+        aucs = [[mark.auc for mark in row] for row in self._matrix]
+        checkpoints = self._checkpoints[: len(aucs)]
+        auc = metrics.mean(mark.auc for mark in final)
+        curve = [
+            {"task": after, "auc": metrics.mean(m.auc for m in row[: after + 1])}
+            | {"accuracy": _accuracy(row)}
+            for after, row in zip(checkpoints, self._matrix, strict=True)
+        ]
+        return {
+            "auc": self._pooled_auc if auc is None else auc,
+            "accuracy": _accuracy(final),
+            "average_accuracy": metrics.mean(point["accuracy"] for point in curve),
+            "forward_transfer": metrics.mean(self._ahead),
+            "backward_transfer": metrics.backward_transfer(learned, aucs[-1]) if aucs else None,
+            "forgetting": metrics.forgetting(learned, checkpoints, aucs) if aucs else None,
+            "tasks": [
+                {"name": task.name, "gap": task.gap, "auc_before": ahead, "auc_learned": own}
+                | {"auc": end.auc, "accuracy": end.accuracy}
+                for task, ahead, own, end in zip(
+                    self._stream, self._ahead, learned, final, strict=True
+                )
+            ],
+            "curve": curve,
+            "auc_matrix": aucs,
+            "accuracy_matrix": [[mark.accuracy for mark in row] for row in self._matrix],
+        }
+
+    def _tested(self, learner: Learner, task: Task) -> tuple[NDArray[Any], NDArray[Any]]:
+        split, classes = getattr(task, self._split), self._stream.num_classes
+        scores = [np.zeros((0, classes))]
+        for x, _ in blocks(split, self._stream):
+            started = time.perf_counter()
+            scores.append(predicted(learner, x, classes))
+            self.seconds += time.perf_counter() - started
+        return np.concatenate(scores), split.labels()
+
+    def _mark(self, learner: Learner, task: Task) -> Mark:
+        scores, y = self._tested(learner, task)
+        accuracy = float((scores.argmax(1) == y).mean()) if len(y) else None
+        return Mark(metrics.auc(scores, y), accuracy, len(y))
+
+
+def _accuracy(marks: list[Mark]) -> Value:
+    """Over all their rows together."""
+    rows = sum(mark.rows for mark in marks)
+    return sum((mark.accuracy or 0) * mark.rows for mark in marks) / rows if rows else None

@@ -1,0 +1,102 @@
+"""A learner or detector as the user gave it: a name, a class, an object or a saved file."""
+
+import copy
+import dataclasses
+import inspect
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from stream_store import detectors, learners, methods
+from stream_store.detectors.base import ThresholdDetector
+from stream_store.errors import StreamStoreError, unknown
+
+ISOLATED = "isolated"
+LEARNER_NAMES = (*learners.BUILT_IN, ISOLATED)
+
+
+class _Spec:
+    """`storable` says whether its description is enough to tell that a stored run is its own."""
+
+    def __init__(
+        self, given: Any, options: Mapping[str, Any] | None, kind: str, built_in: Mapping[str, str]
+    ) -> None:
+        self.options = dict(options or {})
+        self.instance: Any = None
+        if isinstance(given, str):
+            self.factory = methods.find(kind, given, built_in)
+        elif inspect.isclass(given) or (callable(given) and not _is_method(given)):
+            self.factory = given
+        else:
+            self.instance, self.factory = given, type(given)
+            if options:
+                raise StreamStoreError(f"a {kind} that is already made takes no options.")
+        title = getattr(self.factory, "__name__", type(self.factory).__name__)
+        target = f"{self.factory.__module__}:{title}"
+        own = given if isinstance(given, str) else title
+        self.name = next((name for name in built_in if built_in[name] == target), own)
+        self.storable = isinstance(given, str)
+        self.code = methods.code_digest(self.factory)
+
+    def description(self) -> dict[str, Any]:
+        return {"name": self.name, "options": json.loads(json.dumps(self.options, default=repr))}
+
+
+def _is_method(given: object) -> bool:
+    return hasattr(given, "learn") or hasattr(given, "update")
+
+
+class LearnerSpec(_Spec):
+    def __init__(self, given: Any, options: Mapping[str, Any] | None = None) -> None:
+        plain = given.strip().lower().replace("_", "-") if isinstance(given, str) else ":"
+        if ":" not in plain and plain not in LEARNER_NAMES:
+            raise StreamStoreError(unknown("learner", given, [*LEARNER_NAMES, "module:Class"]))
+        self.isolated = plain == ISOLATED
+        super().__init__("sgd" if self.isolated else given, options, "learner", learners.BUILT_IN)
+        if self.isolated:
+            self.name = ISOLATED
+        self.uses_detector = self.instance is None and methods.takes(self.factory, "detector")
+
+    def make(self, facts: Mapping[str, Any]) -> Any:
+        if self.instance is not None:
+            return self.instance
+        return methods.build(self.factory, self.options, facts)
+
+
+class DetectorSpec(_Spec):
+    def __init__(self, given: Any, options: Mapping[str, Any] | None = None) -> None:
+        path = Path(given) if _names_a_file(given) else None
+        super().__init__(
+            detectors.load(path) if path else given, options, "detector", detectors.BUILT_IN
+        )
+        if path:
+            self.storable = True
+            self.options = {"file": path.name, "hash": xxh3_64_hexdigest(path.read_bytes())}
+        elif isinstance(self.instance, methods.Method):
+            self.options = dataclasses.asdict(self.instance)
+
+    def make(self) -> Any:
+        if self.instance is None:
+            made = methods.build(self.factory, self.options, {})
+        else:
+            made = copy.deepcopy(self.instance)
+        methods.require_methods(made, "detector", "update")
+        if isinstance(made, ThresholdDetector):
+            made.reset()
+        return made
+
+    def needs_fitting(self, made: Any) -> bool:
+        if isinstance(made, ThresholdDetector):
+            return not made.ready
+        return self.instance is None and callable(getattr(made, "fit", None))
+
+
+def _names_a_file(given: object) -> bool:
+    if not isinstance(given, str):
+        return isinstance(given, os.PathLike)
+    named = given.strip().lower() in detectors.BUILT_IN
+    return given.endswith(".safetensors") or (not named and os.path.isfile(given))  # noqa: PTH113

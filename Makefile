@@ -10,7 +10,7 @@ demo: .venv/.installed
 	$(RUN) stream-store emit demo --seed 0 --root data
 
 test: .venv/.installed
-	$(RUN) pytest
+	$(RUN) OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.installed
 	$(RUN) ruff check .

@@ -5,7 +5,7 @@ import hashlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -29,13 +29,17 @@ class Method:
         """Makes the state of a method that has seen nothing."""
 
 
+def checked_name(kind: str, name: str, built_in: Collection[str]) -> str:
+    plain = name if ":" in name else name.strip().lower().replace("_", "-")
+    if ":" not in plain and plain not in built_in:
+        raise StreamStoreError(unknown(kind, name, [*built_in, "module:Class"]))
+    return plain
+
+
 def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any]:
     """A built-in method by its name, or the user's own as `module:Class`."""
     if ":" not in name:
-        plain = name.strip().lower().replace("_", "-")
-        if plain not in built_in:
-            raise StreamStoreError(unknown(kind, name, [*built_in, "module:Class"]))
-        return _built_in(built_in[plain])
+        return _built_in(built_in[checked_name(kind, name, built_in)])
     module_name, _, attribute = name.rpartition(":")
     module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(part.isidentifier() for part in module_name.split(".")):

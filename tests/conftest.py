@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import blobs
 from hypothesis import settings
 
 from stream_store import Store
@@ -63,6 +64,13 @@ def three_sets(store):
         x = np.arange(rows * 24).reshape(rows, 24) + 1 + 10_000 * number
         y = np.arange(rows) + 1000 * number
         store.add(name, train=(x[:-30], y[:-30]), test=(x[-30:], y[-30:]), modality=modality)
+    return store
+
+
+@pytest.fixture
+def learnable(store):
+    """A store with `blobs`, whose classes a linear model tells apart."""
+    store.add("blobs", blobs(600), blobs(400, seed=1), modality="vision")
     return store
 
 

@@ -24,6 +24,13 @@ def random_rows(rows, shape=(12,), seed=0, classes=5):
     return x, generator.integers(classes, size=rows)
 
 
+def blobs(rows, width=16, seed=0, classes=4, spread=1.0):
+    """Gaussian classes. Every seed has the same centres."""
+    x, y = random_rows(rows, (width,), seed + 1, classes)
+    centres = np.random.default_rng(0).standard_normal((classes, width), np.float32)
+    return centres[y] + np.float32(spread) * x, y
+
+
 def command(*arguments):
     return CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
 

@@ -19,7 +19,7 @@ from stream_store.commands.streaming import (
 )
 from stream_store.detectors import BUILT_IN as DETECTORS
 from stream_store.errors import StreamStoreError
-from stream_store.learners import BUILT_IN as LEARNERS
+from stream_store.learners import NAMES as LEARNERS
 from stream_store.progress import printable
 
 BatchSize = Annotated[int, typer.Option(metavar="N", min=1)]
@@ -36,13 +36,22 @@ Dummy = Annotated[
     str | None,
     typer.Option(metavar="STREAM", help="What to tune on. [default: this one, under other seeds]"),
 ]
-SHOWN = ("auc", "accuracy", "forward_transfer", "forgetting", "f1", "delay", "false_alarms")
+SHOWN = (
+    "auc",
+    "accuracy",
+    "domain_accuracy",
+    "forward_transfer",
+    "forgetting",
+    "f1",
+    "delay",
+    "false_alarms",
+)
 
 
 def run(
     name: StreamName,
     learner: Annotated[
-        str, typer.Option(metavar="L", help=f"{', '.join(LEARNERS)}, isolated or module:Class.")
+        str, typer.Option(metavar="L", help=f"{', '.join(LEARNERS)} or module:Class.")
     ],
     detector: Annotated[
         str | None,

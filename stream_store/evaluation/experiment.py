@@ -62,6 +62,7 @@ def evaluate(
         "format": results.FORMAT,
         "stream": streams[0].name,
         "recipe": streams[0]._recipe.as_json(),
+        "features": {features.name: features.fingerprint for features in streams[0]._sets},
         "caveats": {s.name: notes for s in streams[0]._sets if (notes := caveats(s))},
         "learner": spec.description(),
         "detector": watcher and watcher.description(),

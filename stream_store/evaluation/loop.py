@@ -16,6 +16,7 @@ from stream_store import meta_statistics, methods, seeding
 from stream_store.detectors import Detector
 from stream_store.errors import StreamStoreError
 from stream_store.evaluation.detection import detection_scores
+from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.footprint import bytes_held
 from stream_store.evaluation.scoreboard import Scoreboard, predicted
 from stream_store.evaluation.specs import LearnerSpec
@@ -97,6 +98,8 @@ def run_once(
                 advance(1)
             board.after(index, learner, spec.isolated)
     figures = board.figures() | {"batches": changes.ends[-1], "bytes": bytes_held(learner)}
+    if not spec.isolated:
+        figures |= domain_scores(learner, stream, protocol.split)
     if witness:
         figures |= _detection(witness, changes)
     seconds = {"loading": loading, "learning": learning, "predicting": board.seconds}

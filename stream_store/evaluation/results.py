@@ -15,6 +15,7 @@ FIGURES = (
     "auc",
     "accuracy",
     "average_accuracy",
+    "domain_accuracy",
     "forward_transfer",
     "backward_transfer",
     "forgetting",
@@ -44,6 +45,12 @@ def summarised(runs: list[dict[str, Any]]) -> Summary:
 
 def _means(figures: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: metrics.mean(each[name] for each in figures) for name in figures[0]}
+
+
+def mean_curve(summary: Summary) -> list[dict[str, Any]]:
+    """The task, AUC and accuracy at each checkpoint, over the seeds."""
+    checkpoints = zip(*(run["curve"] for run in summary["runs"]), strict=True)
+    return [_means(list(points)) | {"task": points[0]["task"]} for points in checkpoints]
 
 
 def title(summary: Summary) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_store.auc import auc
 from stream_store.errors import StreamStoreError
 from stream_store.evaluation import metrics
 from stream_store.evaluation.metrics import Value
@@ -70,21 +71,21 @@ class Scoreboard:
         last = index + 1 == len(self._stream)
         if whole and last and all(mark.auc is None for mark in marks.values()):
             tested = [self._tested(learner, task) for task in tasks]
-            self._pooled_auc = metrics.auc(*map(np.concatenate, zip(*tested, strict=True)))
+            self._pooled_auc = auc(*map(np.concatenate, zip(*tested, strict=True)))
 
     def figures(self) -> dict[str, Any]:
         final = self._matrix[-1] if self._matrix else self._learned
         learned = [mark.auc for mark in self._learned]
         aucs = [[mark.auc for mark in row] for row in self._matrix]
         checkpoints = self._checkpoints[: len(aucs)]
-        auc = metrics.mean(mark.auc for mark in final)
+        by_task = metrics.mean(mark.auc for mark in final)
         curve = [
             {"task": after, "auc": metrics.mean(m.auc for m in row[: after + 1])}
             | {"accuracy": _accuracy(row)}
             for after, row in zip(checkpoints, self._matrix, strict=True)
         ]
         return {
-            "auc": self._pooled_auc if auc is None else auc,
+            "auc": self._pooled_auc if by_task is None else by_task,
             "accuracy": _accuracy(final),
             "average_accuracy": metrics.mean(point["accuracy"] for point in curve),
             "forward_transfer": metrics.mean(self._ahead),
@@ -114,7 +115,7 @@ class Scoreboard:
     def _mark(self, learner: Learner, task: Task) -> Mark:
         scores, y = self._tested(learner, task)
         accuracy = float((scores.argmax(1) == y).mean()) if len(y) else None
-        return Mark(metrics.auc(scores, y), accuracy, len(y))
+        return Mark(auc(scores, y), accuracy, len(y))
 
 
 def _accuracy(marks: list[Mark]) -> Value:

@@ -13,10 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_store import detectors, learners, methods
 from stream_store.detectors.base import ThresholdDetector
-from stream_store.errors import StreamStoreError, unknown
-
-ISOLATED = "isolated"
-LEARNER_NAMES = (*learners.BUILT_IN, ISOLATED)
+from stream_store.errors import StreamStoreError
 
 
 class _Spec:
@@ -52,13 +49,11 @@ def _is_method(given: object) -> bool:
 
 class LearnerSpec(_Spec):
     def __init__(self, given: Any, options: Mapping[str, Any] | None = None) -> None:
-        plain = given.strip().lower().replace("_", "-") if isinstance(given, str) else ":"
-        if ":" not in plain and plain not in LEARNER_NAMES:
-            raise StreamStoreError(unknown("learner", given, [*LEARNER_NAMES, "module:Class"]))
-        self.isolated = plain == ISOLATED
+        name = isinstance(given, str) and methods.checked_name("learner", given, learners.NAMES)
+        self.isolated = name == learners.ISOLATED
         super().__init__("sgd" if self.isolated else given, options, "learner", learners.BUILT_IN)
         if self.isolated:
-            self.name = ISOLATED
+            self.name = learners.ISOLATED
         self.uses_detector = self.instance is None and methods.takes(self.factory, "detector")
 
     def make(self, facts: Mapping[str, Any]) -> Any:

@@ -1,0 +1,149 @@
+"""A Dirichlet-process mixture of Gaussians for each class."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from stream_store import seeding
+from stream_store.errors import StreamStoreError
+from stream_store.learners.base import BuiltInLearner, Floats, Labels
+from stream_store.learners.dirichlet_mixture import Fit, log_weights
+from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
+from stream_store.learners.moments import Doubles
+from stream_store.validation import Positive, PositiveCount, Real
+
+FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
+MOST_BYTES = 32 << 30  # of full covariances
+SETTLED = 0.005  # the share of rows that may still move when the passes stop
+STALE = 0.05  # the share of new rows at which a tied covariance is worked out again
+
+
+class Mixture(NamedTuple):
+    weights: Doubles
+    means: Doubles
+    covariances: Doubles
+
+
+@dataclass(eq=False, kw_only=True)
+class CDIMM(BuiltInLearner):
+    """Castellana, Carta and Bacciu, "CD-IMM". It keeps sums, and never a row.
+
+    Each batch starts new components by k-means++, takes a variational step (up to `passes` with
+    `whole_tasks`), then merges the components that the evidence does not tell apart.
+
+    >>> learner = CDIMM(shape=(1,), num_classes=2)
+    >>> noise = np.random.default_rng(0).normal(size=(100, 1))
+    >>> for centre, label in [(0, 0), (10, 1), (20, 0)]:
+    ...     learner.learn(centre + noise, [label] * 100)
+    >>> learner.predict([[0], [10], [20]]).argmax(1).tolist()
+    [0, 1, 0]
+    """
+
+    whole_tasks: bool = False
+    covariance: Literal["tied", "diagonal", "full"] = "tied"
+    truncation: Annotated[PositiveCount, Field(le=10_000)] = 100
+    concentration: Positive = 1.0
+    mean_precision: Positive = 0.1
+    scale: Annotated[Real, Field(ge=1e-9)] = 0.1
+    step: Annotated[Real, Field(gt=0, le=1)] = 0.8
+    passes: PositiveCount = 10
+
+    def _start(self) -> None:
+        size = 8 * self.num_classes * self.truncation * self._width**2
+        if self.covariance == "full" and size > MOST_BYTES:
+            raise StreamStoreError(
+                f"full covariances could take {size >> 30} GB, past the limit of "
+                f"{MOST_BYTES >> 30}. Lower the truncation, or choose tied or diagonal."
+            )
+        self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
+        self._mixtures: dict[int, Sums] = {}
+        self._current: tuple[Gaussians, dict[int, Sums]] | None = None
+
+    def mixture(self, label: int) -> Mixture:
+        """A class's components. A diagonal covariance is a row of variances."""
+        if label not in self._mixtures:
+            raise StreamStoreError(f"no row of class {label} has been seen.")
+        family, mixtures = self._up_to_date()
+        sums = mixtures[label]
+        weights = np.exp(log_weights(sums.counts, self.concentration))
+        return Mixture(weights, family.stored_means(sums), family.covariances(sums))
+
+    def components(self, x: ArrayLike) -> Labels:
+        """Each row's likeliest component. Those of all classes are numbered together."""
+        rows = self._rows(x)
+        joint = list(self._log_joint(rows).values())
+        return np.hstack(joint).argmax(1) if joint else np.zeros(len(rows), np.int64)
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        rows = x.reshape(len(x), -1).astype(np.float64)
+        if not self._mixtures:
+            prior = Prior(rows, self.mean_precision, self.scale)
+            self._family: Gaussians = FAMILIES[self.covariance](prior)
+        self._current = None
+        self._family.observe(rows)
+        z = self._family.coordinates(rows)
+        none = self._family.sums(z[:0], np.zeros((0, 0)))
+        fits = {
+            label: Fit(self._family, self._mixtures.get(label, none), z[y == label], self._random)
+            for label in np.unique(y).tolist()
+        }
+        unsettled = list(fits.values())
+        for _ in range(self.passes if self.whole_tasks else 1):
+            if self.whole_tasks:
+                self._refit(fits)
+            if not (unsettled := [fit for fit in unsettled if self._improve(fit)]):
+                break
+        self._refit(fits)
+        self._mixtures |= {label: fit.sums(self._family) for label, fit in fits.items()}
+
+    def _improve(self, fit: Fit) -> bool:
+        moved = fit.step(self._family, self.concentration, self.step)
+        return fit.merge(self._family, self.concentration, self.truncation) or moved > SETTLED
+
+    def _refit(self, fits: dict[int, Fit]) -> None:
+        old = self._family
+        if not isinstance(old, Tied):
+            return
+        if not self.whole_tasks and old.prior.rows < (1 + STALE) * old.fitted_rows:
+            return
+        now = self._mixtures | {label: fit.sums(old) for label, fit in fits.items()}
+        self._family = new = old.refitted(list(now.values()))
+        self._mixtures = {label: _moved(s, old, new) for label, s in self._mixtures.items()}
+        for fit in fits.values():
+            fit.old, fit.z = _moved(fit.old, old, new), new.converted(fit.z, old)
+
+    def _up_to_date(self) -> tuple[Gaussians, dict[int, Sums]]:
+        """A copy where need be, so that testing never changes how training goes on."""
+        old = self._family
+        if not isinstance(old, Tied) or old.fitted_rows == old.prior.rows:
+            return old, self._mixtures
+        if not self._current:
+            new = old.refitted(list(self._mixtures.values()))
+            self._current = new, {label: _moved(s, old, new) for label, s in self._mixtures.items()}
+        return self._current
+
+    def _log_joint(self, x: Floats) -> dict[int, Doubles]:
+        if not self._mixtures:
+            return {}
+        family, mixtures = self._up_to_date()
+        z = family.coordinates(x.reshape(len(x), self._width).astype(np.float64))
+        return {
+            label: family.log_density(sums, z)
+            + log_weights(sums.counts, self.concentration)
+            + np.log(sums.counts.sum())
+            for label, sums in sorted(mixtures.items())
+        }
+
+    def _predict(self, x: Floats) -> Floats:
+        scores = np.full((len(x), self.num_classes), -np.inf)
+        for label, joint in self._log_joint(x).items():
+            best = joint.max(1, keepdims=True)
+            scores[:, label] = best[:, 0] + np.log(np.exp(np.maximum(joint - best, -100)).sum(1))
+        return scores
+
+
+def _moved(sums: Sums, old: Tied, new: Tied) -> Sums:
+    return sums._replace(totals=new.converted(sums.totals, old))

@@ -1,0 +1,43 @@
+"""A generative classifier: one variational autoencoder for each class."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from stream_store.learners.base import Floats, Labels
+from stream_store.learners.vae import VAE, GenerativeLearner, descend
+from stream_store.seeded_torch import initialising
+
+
+@dataclass(eq=False, kw_only=True)
+class ClassVAE(GenerativeLearner):
+    """van de Ven, Li and Tolias, "Class-Incremental Learning with Generative Classifiers", 2021.
+
+    >>> learner = ClassVAE(shape=(2,), num_classes=2)
+    >>> for _ in range(50):
+    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    def _start(self) -> None:
+        super()._start()
+        self._models: dict[int, tuple[VAE, torch.optim.Optimizer]] = {}
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        rows, labels = self._standardised(x), self._tensor(y)
+        for label in labels.unique().tolist():
+            if label not in self._models:
+                with initialising(self.seed, "class-vae", label):
+                    model = VAE(self._width, self.hidden, self.latent).to(self._device)
+                self._models[label] = model, self._optimiser(model)
+            model, optimiser = self._models[label]
+            for batch, _ in self._steps(rows[labels == label], labels[labels == label]):
+                descend(optimiser, -model(batch, self._noise(len(batch))).mean())
+
+    def _scores(self, x: Tensor) -> Tensor:
+        scores = x.new_full((len(x), self.num_classes), -torch.inf)
+        for label, (model, _) in self._models.items():
+            scores[:, label] = model(x, self._test_noise)
+        return scores

@@ -1,0 +1,94 @@
+"""A growing mixture of experts, each a variational autoencoder with a classifier."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from stream_store.learners.base import Floats, Labels
+from stream_store.learners.vae import VAE, GenerativeLearner, descend, perceptron
+from stream_store.seeded_torch import initialising
+from stream_store.validation import PositiveCount, Real
+
+LEAST_SHARE = 0.01  # of a row, for an expert to take a step
+
+
+class _Expert(nn.Module):
+    def __init__(self, width: int, hidden: int, latent: int, num_classes: int) -> None:
+        super().__init__()
+        self.density = VAE(width, hidden, latent)
+        self.classifier = perceptron(width, hidden, num_classes)
+        self.rows = 0.0
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        """log p(x, y) for each class."""
+        return self.density(x, noise)[:, None] + self.classifier(x).log_softmax(1)
+
+
+@dataclass(eq=False, kw_only=True)
+class CNDPM(GenerativeLearner):
+    """Lee et al., "A Neural Dirichlet Process Mixture Model for Task-Free Continual Learning",
+    2020. Rows that the prior explains best wait in a short-term memory. When it is full, a new
+    expert learns them in a sleep. The prior is a standard Gaussian, and experts share no weights.
+
+    >>> learner = CNDPM(shape=(2,), num_classes=2, short_term=32, sleep_steps=50)
+    >>> for _ in range(5):
+    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    log_concentration: Real = 0.0
+    short_term: PositiveCount = 500
+    sleep_steps: PositiveCount = 300
+    most_experts: PositiveCount = 20
+
+    def _start(self) -> None:
+        super()._start()
+        self.experts: list[_Expert] = []
+        self._optimisers: list[torch.optim.Optimizer] = []
+        self._waiting: list[tuple[Tensor, Tensor]] = []
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        for batch in self._steps(self._standardised(x), self._tensor(y)):
+            self._wake(*batch)
+            if sum(len(labels) for _, labels in self._waiting) >= self.short_term:
+                self._sleep(*map(torch.cat, zip(*self._waiting, strict=True)))
+                self._waiting = []
+
+    def _wake(self, x: Tensor, y: Tensor) -> None:
+        if not self.experts:
+            self._waiting.append((x, y.clone()))
+            return
+        fits = [self._fit(expert, x, y) for expert in self.experts]
+        joint = torch.stack(fits).detach()
+        joint += joint.new_tensor([math.log(expert.rows) for expert in self.experts])[:, None]
+        prior = self.log_concentration - x.square().sum(1) / 2 - math.log(self.num_classes)
+        novel = (prior > joint.amax(0)) & (len(self.experts) < self.most_experts)
+        if novel.any():
+            self._waiting.append((x[novel], y[novel]))
+        for number, shares in enumerate(joint.softmax(0) * ~novel):
+            self.experts[number].rows += (total := float(shares.sum()))
+            if total > LEAST_SHARE:
+                descend(self._optimisers[number], -(shares @ fits[number]) / len(y))
+
+    def _sleep(self, x: Tensor, y: Tensor) -> None:
+        with initialising(self.seed, "cn-dpm", len(self.experts)):
+            expert = _Expert(self._width, self.hidden, self.latent, self.num_classes)
+        optimiser = self._optimiser(expert.to(self._device))
+        for _ in range(self.sleep_steps):
+            rows = torch.randint(len(y), (self.batch_size,), generator=self._random)
+            descend(optimiser, -self._fit(expert, x[rows], y[rows]).mean())
+        expert.rows = len(y)
+        self.experts.append(expert)
+        self._optimisers.append(optimiser)
+
+    def _fit(self, expert: _Expert, x: Tensor, y: Tensor) -> Tensor:
+        return expert(x, self._noise(len(y))).gather(1, y[:, None])[:, 0]
+
+    def _scores(self, x: Tensor) -> Tensor:
+        if not self.experts:
+            return x.new_zeros(len(x), self.num_classes)
+        joint = [each(x, self._test_noise) + math.log(each.rows) for each in self.experts]
+        return torch.stack(joint).logsumexp(0)

@@ -1,0 +1,119 @@
+"""Variational inference for one class's Dirichlet-process mixture, on one batch of its rows."""
+
+import math
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from stream_store.learners.gaussians import Gaussians, Sums
+from stream_store.learners.moments import Doubles
+
+MOST_BIRTHS = 20
+NEIGHBOURS = 3  # that a component is tried against, for merging
+FEWEST_ROWS = 0.5  # a component with less is merged, whatever the evidence
+
+
+def log_weights(counts: Doubles, concentration: float, expected_log: bool = False) -> Doubles:
+    """Stick-breaking, largest first. The last stick takes the rest."""
+    order = np.argsort(-counts, kind="stable")
+    taken = 1 + counts[order]
+    left = concentration + np.cumsum(counts[order][::-1])[::-1] - counts[order]
+    log = digamma if expected_log else np.log
+    whole = log(taken + left)
+    own, passed = log(taken) - whole, log(left) - whole
+    own[-1] = 0
+    weights = np.empty(len(counts))
+    weights[order] = own + np.cumsum(passed) - passed
+    return weights
+
+
+class Fit:
+    """The earlier rows' posterior is this batch's prior. `shares` are the responsibilities."""
+
+    def __init__(
+        self, family: Gaussians, old: Sums, z: Doubles, random: np.random.Generator
+    ) -> None:
+        """Starts new components by k-means++, which goes on from the old means."""
+        self.z = z
+        points = z * family.metric
+        columns = list(_distances(points, _centres(old) * family.metric).T)
+        nearest = np.min(columns, 0) if columns else np.ones(len(z))
+        for _ in range(min(math.isqrt(2 * len(z)), MOST_BIRTHS)):
+            if not nearest.any():
+                break
+            row = nearest.cumsum().searchsorted(random.random() * nearest.sum())
+            distances = ((points - points[min(row, len(z) - 1)]) ** 2).sum(1)
+            nearest = np.minimum(nearest, distances) if columns else distances
+            columns.append(distances)
+        self.shares = np.eye(len(columns))[np.argmin(columns, 0)]
+        born = family.sums(z[:0], np.zeros((0, len(columns) - len(old.counts))))
+        self.old = Sums(*map(np.concatenate, zip(old, born, strict=True)))
+
+    def sums(self, family: Gaussians) -> Sums:
+        return self.old.plus(family.sums(self.z, self.shares))
+
+    def step(self, family: Gaussians, concentration: float, size: float) -> float:
+        """A natural-gradient step: the posterior's parameters are linear in the shares.
+
+        Returns the share of the rows that moved.
+        """
+        sums = self.sums(family)
+        scores = family.log_density(sums, self.z) - family.uncertainty(sums)
+        scores += log_weights(sums.counts, concentration, expected_log=True)
+        # A floor keeps denormal numbers, which are very slow, out of the products.
+        best = np.exp(np.maximum(scores - scores.max(1, keepdims=True), -100))
+        change = size * (best / best.sum(1, keepdims=True) - self.shares)
+        self.shares += change
+        return float(np.abs(change).sum() / 2 / len(self.z))
+
+    def merge(self, family: Gaussians, concentration: float, most: int) -> bool:
+        """Joins components while that raises the evidence, or while there are over `most`."""
+        before, sums = len(self.old.counts), self.sums(family)
+        while len(sums.counts) > 1:
+            count = len(sums.counts)
+            active = (self.shares.sum(0) > 0.01) | (sums.counts < FEWEST_ROWS) | (count > most)
+            pairs, gains = _candidates(family, sums, np.flatnonzero(active), concentration)
+            gone: list[int] = []
+            busy: set[int] = set()
+            for index in np.argsort(-gains, kind="stable"):
+                first, second = pair = pairs[index].tolist()
+                if gains[index] <= 0 and (gone or count <= most):
+                    break
+                if busy.isdisjoint(pair):
+                    for values in (*sums, *self.old, self.shares.T):
+                        values[second] += values[first]
+                    gone.append(first)
+                    busy.update(pair)
+            if not gone:
+                break
+            kept = np.delete(np.arange(count), gone)
+            sums, self.old, self.shares = sums.take(kept), self.old.take(kept), self.shares[:, kept]
+        return len(sums.counts) < before
+
+
+def _candidates(
+    family: Gaussians, sums: Sums, active: np.ndarray, concentration: float
+) -> tuple[np.ndarray, Doubles]:
+    """Pairs that are near by Ward's measure, and the log odds that each is one component."""
+    centres, counts = _centres(sums) * family.metric, np.maximum(sums.counts, FEWEST_ROWS)
+    costs = _distances(centres[active], centres) / (1 / counts[active, None] + 1 / counts)
+    costs[np.arange(len(active)), active] = np.inf
+    near = np.argsort(costs, 1, kind="stable")[:, : min(NEIGHBOURS, len(counts) - 1)]
+    first, second = np.repeat(active, near.shape[1]), near.ravel()
+
+    def evidence(part: Sums) -> Doubles:
+        sizes = gammaln(np.maximum(part.counts, FEWEST_ROWS))
+        return family.evidence(part) + sizes + math.log(concentration)
+
+    alone = evidence(sums)
+    gains = evidence(sums.take(first).plus(sums.take(second))) - alone[first] - alone[second]
+    gains[sums.counts[first] < FEWEST_ROWS] = np.inf
+    return np.stack([first, second], 1), gains
+
+
+def _centres(sums: Sums) -> Doubles:
+    return sums.totals / np.maximum(sums.counts, 1e-300)[:, None]
+
+
+def _distances(a: Doubles, b: Doubles) -> Doubles:
+    return np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T, 0)

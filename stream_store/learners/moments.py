@@ -1,0 +1,48 @@
+"""Sums in double precision. They do not depend on the order of the rows, but for rounding."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.blas import dsyrk
+
+from stream_store.errors import StreamStoreError
+
+MAX_WIDTH = 16_384  # a matrix of 2 GB
+Doubles = NDArray[np.float64]
+
+
+class ClassSums:
+    def __init__(self, num_classes: int, width: int) -> None:
+        self.counts = np.zeros(num_classes)
+        self.totals = np.zeros((num_classes, width))
+
+    def add(self, x: NDArray[Any], y: NDArray[Any]) -> None:
+        for label in np.unique(y):
+            rows = x[y == label]
+            self.counts[label] += len(rows)
+            self.totals[label] += rows.sum(0, np.float64)
+
+    def means(self) -> Doubles:
+        return self.totals / np.maximum(self.counts, 1)[:, None]
+
+    def seen_only(self, scores: NDArray[Any]) -> Doubles:
+        return np.where(self.counts > 0, scores, -np.inf)
+
+
+class Products:
+    """The sum of each row's outer product with itself."""
+
+    def __init__(self, width: int) -> None:
+        if width > MAX_WIDTH:
+            raise StreamStoreError(
+                f"a covariance of {width:,} columns is past the limit of {MAX_WIDTH:,}. "
+                "Use narrower features."
+            )
+        self._upper = np.zeros((width, width), order="F")
+
+    def add(self, x: NDArray[Any]) -> None:
+        self._upper = dsyrk(1.0, x.T, 1.0, self._upper, overwrite_c=True)
+
+    def matrix(self) -> Doubles:
+        return self._upper + np.triu(self._upper, 1).T

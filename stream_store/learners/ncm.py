@@ -1,0 +1,27 @@
+"""Nearest class mean."""
+
+from dataclasses import dataclass
+
+from stream_store.learners.base import BuiltInLearner, Floats, Labels
+from stream_store.learners.moments import ClassSums
+
+
+@dataclass(eq=False, kw_only=True)
+class NCM(BuiltInLearner):
+    """Mensink et al., "Distance-Based Image Classification", 2013, with Euclidean distance.
+
+    >>> learner = NCM(shape=(1,), num_classes=2)
+    >>> learner.learn([[0], [2], [7]], [0, 0, 1])
+    >>> learner.predict([[3.9], [4.1]]).argmax(1).tolist()
+    [0, 1]
+    """
+
+    def _start(self) -> None:
+        self._sums = ClassSums(self.num_classes, self._width)
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        self._sums.add(x.reshape(len(x), -1), y)
+
+    def _predict(self, x: Floats) -> Floats:
+        means = self._sums.means()
+        return self._sums.seen_only(x.reshape(len(x), -1) @ means.T - (means**2).sum(1) / 2)

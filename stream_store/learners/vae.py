@@ -1,0 +1,92 @@
+"""A small variational autoencoder, and what the learners that are made of them share."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from stream_store.learners.base import Floats
+from stream_store.learners.sgd import TorchLearner
+from stream_store.seeded_torch import generator
+from stream_store.validation import Positive, PositiveCount
+
+BLOCK_ROWS = 512
+
+
+def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, outputs),
+    )
+
+
+class VAE(nn.Module):
+    """The decoder is Gaussian, with a learnt deviation for each column."""
+
+    def __init__(self, width: int, hidden: int, latent: int) -> None:
+        super().__init__()
+        self.encoder = perceptron(width, hidden, 2 * latent)
+        self.decoder = perceptron(latent, hidden, width)
+        self.log_deviation = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        """The importance-sampled log likelihood, with a sample for each `noise[i]`.
+
+        With one sample it is the evidence lower bound. The constant of 2 pi is left out.
+        """
+        mean, log_spread = self.encoder(x).chunk(2, -1)
+        log_spread, log_deviation = log_spread.clamp(-8, 4), self.log_deviation.clamp(min=-5)
+        z = mean + noise * log_spread.exp()
+        errors = ((x - self.decoder(z)) / log_deviation.exp()).square().sum(-1)
+        weights = (noise.square().sum(-1) - z.square().sum(-1) - errors) / 2
+        total = weights.logsumexp(0) + log_spread.sum(-1) - log_deviation.sum()
+        return total - math.log(len(noise))
+
+
+@dataclass(eq=False, kw_only=True)
+class GenerativeLearner(TorchLearner):
+    """Rows are flattened, then centred and scaled as the first batch was."""
+
+    hidden: PositiveCount = 85
+    latent: PositiveCount = 10
+    samples: PositiveCount = 10
+    learning_rate: Positive = 0.003
+
+    def _start(self) -> None:
+        super()._start()
+        self._standard: tuple[Tensor, float] | None = None
+        # Every row is tested with the same noise, so that its score depends on it alone.
+        shape, random = (self.samples, 1, self.latent), generator(self.seed, "testing")
+        self._test_noise = torch.randn(shape, generator=random).to(self._device)
+
+    def _standardised(self, x: Floats) -> Tensor:
+        rows = self._tensor(x).flatten(1)
+        if not self._standard:
+            self._standard = rows.mean(0), float(rows.var(0, correction=0).mean().sqrt()) or 1.0
+        return (rows - self._standard[0]) / self._standard[1]
+
+    def _noise(self, rows: int) -> Tensor:
+        return torch.randn(1, rows, self.latent, generator=self._random).to(self._device)
+
+    def _optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
+
+    @torch.no_grad()
+    def _predict(self, x: Floats) -> Floats:
+        if not self._standard:
+            return torch.zeros(len(x), self.num_classes).numpy()
+        blocks = self._standardised(x).split(BLOCK_ROWS)
+        return torch.cat(list(map(self._scores, blocks))).cpu().numpy()
+
+    def _scores(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    loss.backward()
+    optimiser.step()
+    optimiser.zero_grad()

@@ -1,0 +1,204 @@
+"""The loop, its controls, and the commands around it."""
+
+import csv
+import json
+import sys
+
+import numpy as np
+import pytest
+from helpers import blobs, command, command_error, command_json
+
+from stream_store import StreamStoreError, evaluate, record
+from stream_store.detectors import Z
+from stream_store.evaluation.truth import Changes
+from stream_store.learners import NCM, SGD
+
+SHORT = {"permutations": 3, "rotations": 0, "epochs": 4, "switch_probability": 0.5}
+FLAGS = [part for key, value in SHORT.items() for part in ("--set", f"{key}={value}")]
+
+OWN_METHODS = """
+import numpy as np
+
+class Means:
+    def __init__(self, shape, num_classes, fade=1.0):
+        self.sums, self.fade = np.zeros((num_classes, *shape)), fade
+    def learn(self, x, y):
+        self.sums *= self.fade
+        np.add.at(self.sums, y, x)
+    def predict(self, x):
+        return x @ (self.sums / np.linalg.norm(self.sums, axis=1, keepdims=True)).T
+
+class Loud:
+    def update(self, statistics):
+        return statistics["loss"] > 0.7
+"""
+
+
+def timeless(summary):
+    return [{key: run[key] for key in run if key != "seconds"} for run in summary["runs"]]
+
+
+def test_figures_follow_from_the_task_matrix(store):
+    """The learner gives each row its class from the last task that it learnt."""
+    y = np.arange(40) % 2
+    for name, labels in (("a", y), ("b", 1 - y), ("c", 1 - y)):
+        store.add(name, (y[:, None], labels), (y[:, None], labels))
+
+    class Latest:
+        def learn(self, x, y):
+            self.model = NCM(shape=(1,), num_classes=2)
+            self.model.learn(x, y)
+
+        def predict(self, x):
+            return self.model.predict(x)
+
+    stream = store.stream(["a", "b", "c"], permutations=0, rotations=0, shuffle=False)
+    (run,) = evaluate(stream, Latest)["runs"]
+    assert run["auc_matrix"] == run["accuracy_matrix"] == [[1, 0, 0], [0, 1, 1], [0, 1, 1]]
+    assert run["auc"] == run["accuracy"] == pytest.approx(2 / 3)
+    assert run["average_accuracy"] == pytest.approx(5 / 9)
+    assert [point["auc"] for point in run["curve"]] == pytest.approx([1, 1 / 2, 2 / 3])
+    transfers = run["forward_transfer"], run["backward_transfer"], run["forgetting"]
+    assert transfers == (0.5, -0.5, 0.5)
+    assert evaluate(stream, Latest, checkpoints=1)["runs"][0]["tasks"] == run["tasks"]
+
+
+def test_methods_get_the_streams_batches_and_nothing_else(learnable):
+    stream, given, heard = learnable.stream("blobs", **SHORT), [], []
+
+    class Spy:
+        def __init__(self, **facts):
+            assert not facts
+
+        def learn(self, *arguments):
+            given.append(arguments)
+
+        def predict(self, x):
+            return np.zeros((len(x), 4))
+
+        def update(self, statistics):
+            heard.append(set(statistics))
+
+    evaluate(stream, Spy, Spy)
+    for arguments, batch in zip(given, stream.batches(64), strict=True):
+        np.testing.assert_equal(arguments, batch)
+    assert heard == [{"loss", "energy", "uncertainty"}] * (len(given) - 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"online": True}, {"online": True, "imbalance": 50}])
+@pytest.mark.parametrize("size", [7, 64])
+def test_boundaries_are_the_first_batches_with_a_new_tasks_rows(learnable, options, size):
+    stream = learnable.stream("blobs", **SHORT | options)
+    batches = stream.batches(size)
+    latest = [batches.truth().tasks.max() for _ in batches]
+    assert Changes.of(stream, size).boundaries == (np.flatnonzero(np.diff(latest)) + 1).tolist()
+
+
+@pytest.mark.parametrize("learner", ["er", "isolated", "cd-imm"])
+def test_shuffled_labels_score_chance(store, learner):
+    (x, y), (test, truth), random = blobs(600), blobs(3000, seed=1), np.random.default_rng(0)
+    store.add("noise", (x, random.permutation(y)), (test, random.permutation(truth)))
+    mean = evaluate(store.stream("noise", **SHORT), learner)["mean"]
+    assert mean["auc"] == pytest.approx(0.5, abs=0.03)
+    assert mean["accuracy"] == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_stream_that_never_changes_gives_the_false_alarm_rate(learnable):
+    still = learnable.stream("blobs", permutations=0, rotations=0, epochs=20)
+    losses = record(still, "loss")
+    expected = (Z().scores(losses) > 0).sum()
+    mean = evaluate(still, "sgd", Z(threshold=0))["mean"]
+    assert 0 < mean["false_alarms"] == expected
+    assert mean["false_alarm_rate"] == expected / len(losses)
+    assert mean["f1"] is None
+    assert evaluate(still, "sgd", Z(threshold=50))["mean"]["false_alarm_rate"] == 0
+
+
+def test_isolated_is_above_sgd_and_takes_no_detector(learnable):
+    stream = learnable.stream("blobs", **SHORT)
+    assert evaluate(stream, "isolated")["mean"]["auc"] > 0.98 > evaluate(stream, SGD)["mean"]["auc"]
+    with pytest.raises(StreamStoreError, match="gives the boundaries away"):
+        evaluate(stream, "isolated", "z")
+
+
+def test_a_detector_is_never_tuned_on_the_stream_that_scores_it(learnable):
+    stream = learnable.stream("blobs", **SHORT)
+    with pytest.raises(StreamStoreError, match="very stream"):
+        evaluate(stream, "sgd", "z", dummy=stream)
+
+
+def test_validation_scores_read_no_test_row(store):
+    store.add("blobs", blobs(600), (blobs(100)[0], np.arange(100) % 4))
+    stream = store.stream("blobs", permutations=0, rotations=0, validation=0.2)
+    scores = [evaluate(stream, "ncm", split=s)["mean"]["accuracy"] for s in ("validation", "test")]
+    assert scores[0] > 0.9 > 0.5 > scores[1]
+
+
+def test_a_run_repeats_exactly_and_finished_seeds_are_skipped(learnable):
+    arguments = ["run", "blobs", "--root", learnable.root, "--learner", "meta-sampling", *FLAGS]
+    arguments += ["--detector", "z", "--seeds", "0-1"]
+    first = command_json(*arguments)
+    assert first["mean"]["f1"] > 0.6
+    assert first["runs"][1]["fingerprint"] == learnable.stream("blobs", 1, **SHORT).fingerprint
+    (folder,) = learnable.root.glob("runs/blobs/*")
+    assert json.loads((folder / "results.json").read_text()) == first
+    rows = list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
+    assert [(row["fingerprint"], float(row["auc"])) for row in rows] == [
+        (run["fingerprint"], run["auc"]) for run in first["runs"]
+    ]
+
+    (folder / "seed-1.json").write_text('{"format": 1, "se')
+    again = command_json(*arguments)
+    assert again["runs"][0] == first["runs"][0]
+    assert again["runs"][1]["seconds"] != first["runs"][1]["seconds"]
+    assert timeless(again) == timeless(first)
+    assert "mean ± 95%" in command(*arguments).stdout
+
+
+def test_the_users_own_classes_run_and_an_edit_runs_them_again(learnable, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (module := tmp_path / "own_methods.py").write_text(OWN_METHODS)
+    arguments = ["run", "blobs", *FLAGS, "--learner", "own_methods:Means", "-L", "fade=0.5"]
+    mean = command_json(*arguments, "--detector", "own_methods:Loud")["mean"]
+    assert mean["f1"] == 1
+    assert mean["forgetting"] > 0.1
+    command(*arguments)
+    assert "finished earlier" in command(*arguments).stderr
+    module.write_text(OWN_METHODS + "# edited")
+    assert "finished earlier" not in command(*arguments).stderr
+    assert "Did you mean 'fade'?" in command_error(*arguments, "-L", "fad=1")
+
+
+def test_stored_statistics_serve_detectors_without_training_again(learnable, tmp_path, monkeypatch):
+    where = ["blobs", "--root", learnable.root, *FLAGS]
+    rows = command_json("protocols", *where)
+    assert len(rows) == 63
+    saved = tmp_path / "found.safetensors"
+    with monkeypatch.context() as patched:
+        patched.setattr(SGD, "learn", None)
+        assert command_json("protocols", *where) == rows
+        command_json("train-detector", *where, "--detector", "z", "--output", saved)
+    z = next(row for row in rows if (row["detector"], row["statistic"]) == ("z", "loss"))
+    live = command_json("run", *where, "--learner", "sgd", "--detector", saved)
+    assert live["mean"]["f1"] == z["f1"] > 0.6
+    assert live["runs"][0]["detection"]["threshold"] == z["threshold"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--learner der", "Did you mean"),
+        ("--learner meta-sampling", "needs a detector"),
+        ("--learner er -L memory=0", "memory"),
+        ("--learner er --seeds 4-0", "seeds are written as"),
+        ("--learner er --seeds 0-99999999", "limit"),
+        ("--learner er --set endless=true", "stream that ends"),
+        ("--learner er --split validation", "no validation rows"),
+        ("--learner nowhere:Thing", "No module named"),
+        ("--learner ncm --detector z -D statistic=gradient-norm -D threshold=1", "only its scores"),
+    ],
+)
+def test_a_mistake_is_one_message(learnable, flags, message):
+    assert message in command_error("run", "blobs", "--root", learnable.root, *flags.split())
+    assert not (learnable.root / "runs").exists()

@@ -99,6 +99,10 @@ class Store:
         repeats: int | None = None,
         imbalance: float | None = None,
         validation: float | None = None,
+        transfer: float | Sequence[float] | None = None,
+        transfer_range: Sequence[float] | None = None,
+        angles: float | Sequence[float] | None = None,
+        drift: float | None = None,
     ) -> Stream:
         """A stream from a recipe's name or from feature sets. Keywords override the recipe."""
         given = locals().items()
@@ -115,7 +119,8 @@ class Store:
         sets = [self[each] for each in recipe.features]
         lock.check_features(file, saved, sets)
         maps = lock.concept_maps(file, saved, sets)
-        stream = Stream(saved["name"], recipe, saved["seed"], sets, maps)
+        angles = lock.angles(file, saved) if recipe.turns else None
+        stream = Stream(saved["name"], recipe, saved["seed"], sets, maps, angles)
         lock.check_unedited(file, saved, stream._lock())
         return stream
 
@@ -141,9 +146,12 @@ class Store:
             name = ",".join(recipe.features)
         else:
             raise StreamStoreError(f"a stream takes a name or a list of names; got {features!r}.")
-        if overrides.get("tasks") is not None or overrides.get("endless"):
-            recipe = recipe.model_copy(update={"tasks": None, "endless": None})
-        recipe = recipe.changed(f"stream {name!r}", **overrides)
+        return self._rebuilt(name, recipe.overridden(f"stream {name!r}", overrides), seed)
+
+    def _rebuilt(self, name: str, given: object, seed: int) -> Stream:
+        from stream_store.streams.recipe import Recipe
+
+        recipe = Recipe.parse(given, f"stream {name!r}")
         sets = [self[each] for each in recipe.features]
         maps = label_maps(self.root, recipe.concepts, sets) if recipe.concepts else {}
         return Stream(name, recipe, seed, sets, maps)

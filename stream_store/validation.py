@@ -1,5 +1,6 @@
 """Typed settings whose errors name the mistyped key and the valid choices."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -23,6 +24,13 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, int | float) else value
 
 
+def _as_numbers(value: object) -> object:
+    """As typed on a command line, with or without brackets."""
+    if isinstance(value, str):
+        return [part for part in re.split(r"[\s,;()\[\]]+", value) if part]
+    return _as_list(value)
+
+
 def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, not {str(value).lower()}.")
@@ -30,6 +38,7 @@ def _not_a_flag(value: object) -> object:
 
 
 OneOrMore = BeforeValidator(_as_list)
+Numbers = BeforeValidator(_as_numbers)
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]

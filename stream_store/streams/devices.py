@@ -7,7 +7,7 @@ from typing import Any
 from stream_store.errors import StreamStoreError, first_line, require_torch
 from stream_store.seeding import Indices
 from stream_store.store.shards import ShardedArray
-from stream_store.streams.gathers import Gather
+from stream_store.streams.gathers import Gather, Turn
 
 Pair = tuple[Any, Any]  # numpy arrays, or tensors on the chosen device
 
@@ -48,6 +48,9 @@ def resident_gather(
             table[start : start + len(block)] = torch.from_numpy(block)
             start += len(block)
         array.on_devices[device] = table
+    if isinstance(gather, Turn):
+        weights = (to_device(each, device) for each in (gather.partners, gather.own, gather.other))
+        return functools.partial(_turned, array.on_devices[device], *weights)
     channels, cells = (
         None if order is None else to_device(order, device)
         for order in (gather.channels, gather.cells)
@@ -65,6 +68,11 @@ def _gathered(table: Any, channels: Any, cells: Any, spare: int | None, rows: In
     if spare is not None:
         grids[:, spare] = 0
     return grids.index_select(1, cells).view(x.shape)
+
+
+def _turned(table: Any, partners: Any, own: Any, other: Any, rows: Indices) -> Any:
+    x = table.index_select(0, to_device(rows, table.device))
+    return x * own + x.index_select(1, partners) * other
 
 
 def _room(device: Any) -> float:

@@ -1,5 +1,7 @@
 """Picks rows from a table and rearranges their columns, in as few passes as numpy allows."""
 
+import math
+
 import numpy as np
 
 from stream_store.seeding import Indices
@@ -35,3 +37,30 @@ class Gather:
         # "wrap" is numpy's quickest mode; every index is in range anyway.
         moved = grids.take(self.cells, 1, None, "wrap")
         return moved if x.ndim == 2 else moved.reshape(x.shape)
+
+
+class Turn(Gather):
+    """Rotates each pair of columns, or of channels, in its plane. An odd one out stays.
+
+    It is two products and a sum in float32, which every machine rounds alike.
+    """
+
+    def __init__(self, order: Indices, degrees: float, ndim: int) -> None:
+        super().__init__()
+        first, second = order[: len(order) // 2 * 2].reshape(-1, 2).T
+        # Rounding makes right angles exact.
+        cos, sin = (round(f(math.radians(degrees)), 12) for f in (math.cos, math.sin))
+        self.partners = np.arange(len(order))
+        self.partners[first], self.partners[second] = second, first
+        shape = (len(order), *[1] * (ndim - 1))
+        self.own, self.other = np.ones(shape, np.float32), np.zeros(shape, np.float32)
+        self.own[first] = self.own[second] = cos
+        self.other[first], self.other[second] = -sin, sin
+
+    def __call__(self, table: Features, rows: Indices) -> Features:
+        x = table.take(rows, 0)
+        partners = x.take(self.partners, 1, None, "wrap")
+        partners *= self.other
+        x *= self.own
+        x += partners
+        return x

@@ -79,6 +79,15 @@ def concept_maps(path: Place, saved: dict[str, Any], sets: list[FeatureSet]) -> 
     return maps
 
 
+def angles(path: Place, saved: dict[str, Any]) -> list[float]:
+    found = saved.get("angles")
+    if not isinstance(found, list) or not all(
+        isinstance(each, int | float) and abs(each) <= 360 for each in found
+    ):
+        raise _edited(path)
+    return found
+
+
 def _edited(path: Place) -> StreamStoreError:
     return StreamStoreError(
         f"{path} has been edited: its fingerprint disagrees with the rest. Save the stream again."

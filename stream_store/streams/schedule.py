@@ -4,11 +4,13 @@ Tasks come in passes: every part under every transform, shuffled. A round is `re
 the same transforms. Everything follows from a task's number, so a stream of any length is free.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from stream_store import seeding
 from stream_store.streams.groups import Part
-from stream_store.streams.transforms import Shape, Transform, draw_transforms
+from stream_store.streams.transforms import Shape, Transform, draw_transforms, turn
 
 if TYPE_CHECKING:
     from stream_store.streams.recipe import Recipe
@@ -79,6 +81,32 @@ class Schedule:
     def _shuffled(self, number: int) -> list[int]:
         key = (self.seed, "tasks", number) if number else (self.seed, "tasks")
         return seeding.permutation(key, self._pass_length).tolist()
+
+
+class TurnSchedule(Schedule):
+    """One part. Each task is turned by its angle from the task before."""
+
+    def __init__(
+        self, part: Part, recipe: "Recipe", seed: int, shape: Shape, angles: Sequence[float]
+    ) -> None:
+        self._angles = angles
+        self._totals = [0.0, *itertools.accumulate(angles)]
+        self.recipe, self.seed, self._parts = recipe, seed, [part]
+        self.length = self.round_length = self._pass_length = len(self._totals)
+        self._repeats = 1
+
+    def transform(self, index: int) -> Transform:
+        return turn(self.seed, self._totals[index])
+
+    def drifted(self, index: int, rows_given: int, batch_size: int) -> Transform:
+        """The turn of the batch that brings a task to `rows_given`."""
+        assert self.recipe.drift
+        left = 1 - rows_given / (self.recipe.drift * self.rows(index, batch_size))
+        behind = left * self._angles[index - 1] if index and left > 0 else 0
+        return turn(self.seed, self._totals[index] - behind)
+
+    def _pair(self, index: int) -> int:
+        return index
 
 
 def _recent(cache: dict[int, Any]) -> dict[int, Any]:

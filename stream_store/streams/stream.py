@@ -11,9 +11,10 @@ from stream_store import seeding
 from stream_store.errors import StreamStoreError, whole_number
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
+from stream_store.streams.calibration import angles_for
 from stream_store.streams.groups import LabelMap, parts_of
 from stream_store.streams.ranks import Batching
-from stream_store.streams.schedule import Schedule
+from stream_store.streams.schedule import Schedule, TurnSchedule
 from stream_store.streams.task import Gap, Task, TaskSplit
 from stream_store.streams.task_free import TaskFreeBatches
 from stream_store.streams.transforms import gather_for
@@ -32,6 +33,7 @@ class Stream(Sequence[Task]):
         seed: int,
         sets: list[FeatureSet],
         concepts: dict[str, LabelMap],
+        angles: Sequence[float] | None = None,
     ) -> None:
         self.name = name
         self.seed = seed = whole_number("seed", seed)
@@ -40,7 +42,14 @@ class Stream(Sequence[Task]):
         self._sets = sets
         self._concepts = concepts
         self._parts = [p for s in sets for p in parts_of(s, recipe, seed, concepts.get(s.name))]
-        self._schedule = Schedule(self._parts, recipe, seed, self.shape)
+        self.angles: tuple[float, ...] | None = None
+        self._schedule: Schedule
+        if recipe.turns:
+            part = self._parts[0]
+            self.angles = tuple(map(float, angles or angles_for(part, recipe, seed)))
+            self._schedule = TurnSchedule(part, recipe, seed, self.shape, self.angles)
+        else:
+            self._schedule = Schedule(self._parts, recipe, seed, self.shape)
         self.endless = self._schedule.length is None
         self.num_classes = max(part.num_classes for part in self._parts)
         self.fingerprint = seeding.digest(self._description())
@@ -139,6 +148,7 @@ class Stream(Sequence[Task]):
             "recipe": self._recipe.as_json(),
             "features": {features.name: features.fingerprint for features in self._sets},
             **({"concepts": concepts} if concepts else {}),
+            **({"angles": list(self.angles)} if self.angles else {}),
         }
 
     def _lock(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:

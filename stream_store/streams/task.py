@@ -1,5 +1,6 @@
 """A task: a feature set, or a part of one, seen through one transform."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from stream_store import seeding
 from stream_store.errors import whole_number
 from stream_store.seeding import Indices, Key
 from stream_store.store.reader import Features
@@ -15,12 +17,14 @@ from stream_store.streams.devices import Pair, checked_device, resident_gather, 
 from stream_store.streams.gathers import Gather
 from stream_store.streams.groups import Selection
 from stream_store.streams.order import WINDOW_ROWS, RowOrder
+from stream_store.streams.pooling import pooled, pooled_shape
 from stream_store.streams.ranks import Batching
 from stream_store.streams.transforms import Transform
 
 Gap = Literal["cross-modal", "in-modal", "distribution"]
 
 COPY_BYTES = 4 << 20
+SAMPLE_VALUES = 1 << 26
 HELD_BYTES = 256 << 20  # of shards, while reading straight through
 
 
@@ -96,6 +100,17 @@ class TaskSplit:
             self._release_behind(start, start + len(rows))
             yield slice(start, start + len(rows)), self._fetch(rows)
 
+    def _sample(self, most: int) -> tuple[Features, Indices]:
+        """The same rows every time. A map is pooled, for probes and pictures."""
+        self._inspect()
+        most = min(most, max(SAMPLE_VALUES // math.prod(pooled_shape(self._shape)), 1))
+        rows = np.sort(seeding.permutation(("sample",), self._size)[:most])
+        step, blocks = max(COPY_BYTES // self._x.record.row_bytes, 1), []
+        for chunk in np.split(rows, range(step, len(rows), step)):
+            blocks.append(pooled(self._fetch(chunk)[0]))
+            self._release_if_large()
+        return np.concatenate(blocks), self._labels(self._stored(rows))
+
     def _release_behind(self, start: int, stop: int) -> None:
         held = max(HELD_BYTES // self._x.record.row_bytes, 1)
         if start // held != stop // held:
@@ -122,9 +137,9 @@ class TaskSplit:
         y, labels = self._y.take(stored), self._selection.labels
         return y if labels is None else labels.take(y)
 
-    def _fetch(self, rows: Indices) -> tuple[Features, Indices]:
+    def _fetch(self, rows: Indices, gather: Gather | None = None) -> tuple[Features, Indices]:
         stored = self._stored(rows)
-        return self._gather(*self._x.locate(stored)), self._labels(stored)
+        return (gather or self._gather)(*self._x.locate(stored)), self._labels(stored)
 
     def _fetcher(self, device: Any) -> Callable[[Indices], Pair]:
         """`_fetch`, giving tensors on the device if there is one."""

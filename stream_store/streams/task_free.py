@@ -1,10 +1,11 @@
 """A stream as one run of batches, with no task ids and no boundaries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_store import seeding
 from stream_store.errors import StreamStoreError, whole_number
@@ -13,8 +14,10 @@ from stream_store.streams.dataloader import declare_iterable, worker_turn
 from stream_store.streams.devices import Pair, checked_device, to_device
 from stream_store.streams.order import RowOrder
 from stream_store.streams.ranks import Batching
+from stream_store.streams.schedule import TurnSchedule
 from stream_store.streams.task import TaskSplit
 from stream_store.streams.timeline import Timeline
+from stream_store.streams.transforms import Transform, gather_for
 
 if TYPE_CHECKING:
     from stream_store.streams.stream import Stream
@@ -28,6 +31,7 @@ class Truth:
     tasks: Indices
     row_ids: Indices
     domains: Indices | None  # -1 for rows of a set that has none
+    angles: NDArray[np.float64] | None = None  # of each row's turn, in a stream of turns
 
 
 class _OpenTask(NamedTuple):
@@ -44,6 +48,7 @@ class _Reader:
         self._stream = stream
         self._batching = batching
         self._device = device
+        self._drifts = bool(stream._recipe.drift)
         self._open: dict[int, _OpenTask] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,22 +68,23 @@ class _Reader:
         timeline = self.timeline
         if not timeline.start <= start < timeline.stop:
             timeline.seek(start)
-        if timeline.pure.start <= start and stop <= timeline.pure.stop:
+        if timeline.pure.start <= start and stop <= timeline.pure.stop and not self._drifts:
             task = self._open.get(timeline.task) or self._task(timeline.task)
             return task.fetch(task.order.rows(start - timeline.start, stop - timeline.start))
         x = np.empty((stop - start, *self._stream.shape), np.float32)
         y = np.empty(stop - start, np.int64)
-        for index, places, positions in timeline.pieces(start, stop):
-            task = self._task(index)
-            x[places], y[places] = task.split._fetch(task.order.at(positions))
+        for index, places, positions, transform in self._pieces(start, stop):
+            task, gather = self._task(index), gather_for(transform, self._stream.shape)
+            x[places], y[places] = task.split._fetch(task.order.at(positions), gather)
         return to_device(x, self._device), to_device(y, self._device)
 
     def truth(self, start: int, stop: int) -> Truth:
         self.timeline.seek(start)
         scheduled = self.timeline.task
         tasks, row_ids, domains = np.full((3, stop - start), -1, np.int64)
-        for index, places, positions in self.timeline.pieces(start, stop):
-            task = self._task(index)
+        angles = np.zeros(stop - start)
+        for index, places, positions, transform in self._pieces(start, stop):
+            task, angles[places] = self._task(index), transform.degrees or 0
             stored, arrays = (
                 task.split._stored(task.order.at(positions)),
                 task.split._selection.split._arrays,
@@ -87,7 +93,21 @@ class _Reader:
             if "domain" in arrays:
                 domains[places] = arrays["domain"].take(stored)
         known = any(features.domain_names for features in self._stream._sets)
-        return Truth(scheduled, tasks, row_ids, domains if known else None)
+        turns = angles if self._stream.angles else None
+        return Truth(scheduled, tasks, row_ids, domains if known else None, turns)
+
+    def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, Indices, Indices, Transform]]:
+        """The timeline's pieces, each with its transform."""
+        schedule, size = self._stream._schedule, self._batching.size
+        for index, places, positions in self.timeline.pieces(start, stop):
+            if not (self._drifts and isinstance(schedule, TurnSchedule)):
+                yield index, places, positions, schedule.transform(index)
+                continue
+            # Counted to the end of each row's global batch, so that every rank has the same angle.
+            given = positions + size - (start + places) % size
+            for count in np.unique(given).tolist():
+                own = given == count
+                yield index, places[own], positions[own], schedule.drifted(index, count, size)
 
     def _task(self, index: int) -> _OpenTask:
         if index not in self._open:

@@ -84,3 +84,29 @@ stages:
       - pipeline/plan.yaml: [plan.sequences]
     outs:
       - ${root}/streams
+
+  # Finished seeds stay in ${root}/runs, outside DVC, so an interrupted stage goes on from them.
+  experiments:
+    cmd: python pipeline/experiments.py ${root}
+    deps:
+      - ${root}/streams
+    params:
+      - pipeline/plan.yaml: [plan.experiments]
+    metrics:
+      - ${root}/experiments/scores.json
+    plots:
+      - ${root}/experiments/curves.csv:
+          template: pipeline/curves.json
+          title: Learning curves
+          x: task
+          y: accuracy
+
+  report:
+    cmd: python pipeline/report.py ${root}
+    deps:
+      - ${root}/experiments/scores.json
+      - ${root}/streams
+    params:
+      - pipeline/plan.yaml: [plan.report]
+    outs:
+      - ${root}/report

@@ -92,5 +92,12 @@ encoders:
   convnet: {epochs: 20, seed: 0}
   # dino: hf:facebook/dinov2-small  # or timm:ID; a recipe then names birds-dino
 
+# Learners to run on the chosen streams and seeds, for `dvc metrics show` and `dvc plots show`.
+experiments:
+  # replay: {learner: er, detector: z, learner_options: {memory: 200}}
+  # mixture: {learner: cd-imm, streams: [demo]}
+
+report: true  # the last stage writes data/report/index.html
+
 # Never read by stream-store: for the parameters of your own stages.
 custom: {}

@@ -26,6 +26,7 @@ plan:
       mnist5k-vit: raw/mnist5k.json
     scan: {}
     train: {}
+  experiments: {}
   extract:
     digits-vit:
       dataset:
@@ -50,6 +51,7 @@ plan:
         model: google/vit-base-patch16-224
       input: raw/mnist5k.json
       name: mnist5k
+  report: true
   scan: {}
   sequences:
     recipes:

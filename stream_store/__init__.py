@@ -14,8 +14,11 @@ from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
 if TYPE_CHECKING:
+    from stream_store.evaluation.auditing import audit
     from stream_store.evaluation.experiment import evaluate
+    from stream_store.evaluation.gaps import measure_gaps
     from stream_store.evaluation.recordings import record
+    from stream_store.evaluation.report import write_report
 
 __all__ = [
     "CorruptStoreError",
@@ -25,15 +28,24 @@ __all__ = [
     "StreamStoreError",
     "Task",
     "TaskScheduler",
+    "audit",
     "evaluate",
+    "measure_gaps",
     "record",
+    "write_report",
 ]
 
-_ON_DEMAND = {"evaluate": "evaluation.experiment", "record": "evaluation.recordings"}
+_ON_DEMAND = {
+    "audit": "auditing",
+    "evaluate": "experiment",
+    "measure_gaps": "gaps",
+    "record": "recordings",
+    "write_report": "report",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Training code that only loads does not pay for importing these."""
     if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.evaluation.{_ON_DEMAND[name]}"), name)

@@ -11,7 +11,7 @@ from typing import Any
 
 from stream_store.api import Store
 from stream_store.errors import StreamStoreError
-from stream_store.files import write_bytes, write_json
+from stream_store.files import csv_text, write_bytes, write_json, write_text
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
 from stream_store.prepare.fetch import fetch
@@ -25,13 +25,16 @@ from stream_store.project.plan import PLAN, read_plan, receipt_path, update_plan
 from stream_store.project.template import run_dvc
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.staging import clear_staging, sole_builder
+from stream_store.streams.stream import Stream
 
 __all__ = [
     "catch_up",
     "concepts",
     "download",
+    "experiments",
     "extract",
     "plan",
+    "report",
     "run",
     "scan",
     "sequences",
@@ -113,8 +116,54 @@ def sequences(root: Path) -> None:
     for name in planned["sequences"]["recipes"]:
         for seed in planned["sequences"]["seeds"]:
             stream = Store(root).stream(name, seed)
-            stream.save(root / "streams" / name / f"seed-{seed}.json")
-            note(f"{name}, seed {seed}: {len(stream)} tasks")
+            stream.save(_lock_path(root, name, seed))
+            note(f"{name}, seed {seed}: {'endless' if stream.endless else len(stream)} tasks")
+
+
+def experiments(root: Path) -> None:
+    from stream_store.evaluation import results
+    from stream_store.evaluation.experiment import evaluate
+
+    planned = read_plan()
+    scores: dict[str, dict[str, Any]] = {}
+    curves: list[list[Any]] = [["stream", "experiment", "task", "auc", "accuracy"]]
+    for title, arguments in planned["experiments"].items():
+        wanted = arguments.pop("streams", None)
+        for name, streams in _built(root, planned["sequences"]["seeds"]).items():
+            if wanted and name not in wanted:
+                continue
+            try:
+                summary = evaluate(streams, folder=root, **arguments)
+            except StreamStoreError as error:
+                raise StreamStoreError(f"experiments.{title}, on {name}: {error}") from None
+            means = {key: summary["mean"].get(key) for key in results.FIGURES}
+            scores.setdefault(name, {})[title] = {k: v for k, v in means.items() if v is not None}
+            curves += [[name, title, *point.values()] for point in results.mean_curve(summary)]
+    write_json(root / "experiments" / "scores.json", scores)
+    write_text(root / "experiments" / "curves.csv", csv_text(curves))
+
+
+def report(root: Path) -> None:
+    from stream_store.evaluation.report import write_report
+
+    planned = read_plan()
+    write_bytes(root / "report" / ".keep", b"")
+    if planned["report"] and (built := _built(root, planned["sequences"]["seeds"][:1])):
+        streams = [each[0] for each in built.values()]
+        note(f"Wrote {write_report(Store(root), root / 'report' / 'index.html', streams)[0]}")
+
+
+def _built(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
+    """The chosen streams, from their lock files."""
+    return {
+        name: [Store(root).load(_lock_path(root, name, seed)) for seed in dict.fromkeys(seeds)]
+        for name in read_plan()["sequences"]["recipes"]
+        if seeds
+    }
+
+
+def _lock_path(root: Path, name: str, seed: int) -> Path:
+    return root / "streams" / name / f"seed-{seed}.json"
 
 
 def _settings(group: str, key: str) -> dict[str, Any] | None:

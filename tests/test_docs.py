@@ -20,6 +20,8 @@ def test_examples_run(store, monkeypatch, page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-        text = (page.parent / (target or page.name)).read_text()
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        text = path.read_text() if anchor else ""
         headings = [line.lower().replace(" ", "-") for line in re.findall(r"(?m)^#+ (.*)", text)]
         assert not anchor or anchor in headings

@@ -12,22 +12,24 @@ import numpy as np
 import pytest
 from helpers import REPOSITORY, command, command_error, edit_params, run, write_mnist
 
-from stream_store import Store
+from stream_store import Store, evaluate
 
 QUICK = {
     "streams": ["quick"],
     "recipes": {"quick": {"features": ["digits-pixels", "mnist-pixels"]}},
     "datasets": {"mnist": {"unofficial": True}},
     "mirror": "../mirror",
+    "report": False,
 }
+ALWAYS = {"plan", "catch-up", "concepts", "experiments", "report"}
 
 
 def repro(project, **changes):
-    """The stages that ran, apart from the planning ones."""
+    """The stages that ran, apart from those that follow any change."""
     if changes:
         edit_params(project, **changes)
     output = run(project, "dvc", "repro")
-    return set(re.findall(r"Running stage '(.+)'", output)) - {"plan", "catch-up", "concepts"}
+    return set(re.findall(r"Running stage '(.+)'", output)) - ALWAYS
 
 
 def git(folder, *arguments):
@@ -52,7 +54,7 @@ def test_only_what_changed_is_built_again(project):
     assert sorted(path.stem for path in (store.root / "raw").iterdir()) == ["digits", "mnist"]
     metrics = json.loads(run(project, "dvc", "metrics", "show", "--json"))[""]["data"]
     assert metrics["data/metrics/mnist-pixels.json"]["data"]["rows"] == 80
-    assert len(metrics) == 2
+    assert len([name for name in metrics if name.startswith("data/metrics")]) == 2
     assert "Running" not in run(project, "dvc", "repro")
 
     assert repro(project, seeds=[1, 2]) == {"sequences"}
@@ -172,6 +174,24 @@ def test_own_files_networks_and_concepts_are_stages_too(project):
     thirds = {"halves": {"features": ["mine-raw"], "method": "random", "k": 3}}
     assert repro(project, concepts=thirds) == {"sequences"}
     assert Store(project / "data").stream("own").num_classes == 3
+
+
+def test_experiments_give_metrics_plots_and_a_report(project):
+    recipes = {"digits": {"features": ["digits-pixels"], "permutations": 2, "rotations": 0}}
+    experiments = {"means": {"learner": "ncm"}, "elsewhere": {"learner": "er", "streams": "pmnist"}}
+    repro(project, streams=["digits"], recipes=recipes, experiments=experiments, report=True)
+    metrics = json.loads(run(project, "dvc", "metrics", "show", "--json"))[""]["data"]
+    scores = metrics["data/experiments/scores.json"]["data"]
+    expected = evaluate(Store(project / "data").stream("digits"), "ncm")
+    assert list(scores["digits"]) == ["means"]
+    assert scores["digits"]["means"]["auc"] == pytest.approx(expected["mean"]["auc"])
+    plot = json.loads(run(project, "dvc", "plots", "show", "--show-vega"))
+    drawn = [float(point["accuracy"]) for point in plot["data"]["values"]]
+    assert drawn == pytest.approx([point["accuracy"] for point in expected["runs"][0]["curve"]])
+    assert "Learning curves" in (project / "data/report/index.html").read_text()
+
+    edit_params(project, experiments={"means": {"learner": "mcn"}})
+    assert "experiments.means: unknown learner 'mcn'" in run(project, "dvc", "repro", ok=False)
 
 
 def test_a_shard_altered_in_place_is_repaired_as_the_error_says(project):

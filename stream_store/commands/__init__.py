@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from stream_store.commands import building, detecting, inspecting, running, streaming
+from stream_store.commands import building, detecting, examining, inspecting, running, streaming
 from stream_store.errors import StreamStoreError
 
 
@@ -37,6 +37,9 @@ app.command()(inspecting.show)
 app.command()(inspecting.verify)
 app.command()(streaming.emit)
 app.command()(streaming.export)
+app.command()(examining.gaps)
+app.command()(examining.audit)
+app.command()(examining.report)
 app.command()(running.run)
 app.command()(detecting.record)
 app.command()(detecting.train_detector)

@@ -15,6 +15,7 @@ from stream_store.prepare.settings import (
     Execution,
 )
 from stream_store.prepare.sources import SOURCES
+from stream_store.project.experiments import Experiment
 from stream_store.streams.recipe import Recipe
 from stream_store.validation import Count, OneOrMore, read_yaml
 
@@ -37,6 +38,8 @@ class Params(Execution):
     datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
     encoders: dict[Name, EncoderSettings] = Field(default_factory=dict)
     concepts: dict[Name, ConceptSettings] = Field(default_factory=dict)
+    experiments: dict[Name, Experiment] = Field(default_factory=dict)
+    report: bool = True
     custom: Any = None  # the user's own stages keep their parameters here
 
     @classmethod
@@ -51,7 +54,7 @@ class Params(Execution):
         ours = "streams" in given or "recipes" in given  # it may be another DVC project's
         return cls.parse(given if ours else {}, str(path))
 
-    @field_validator("recipes", "datasets", "concepts", mode="before")
+    @field_validator("recipes", "datasets", "concepts", "experiments", mode="before")
     @classmethod
     def _empty_section(cls, given: object) -> object:
         return {} if given is None else given
@@ -78,6 +81,11 @@ class Params(Execution):
         for stream in self.streams:
             if stream not in self.recipes:
                 raise ValueError(f"streams: {unknown('stream', stream, self.recipes)}")
+        for name, experiment in self.experiments.items():
+            try:
+                experiment.check(self.recipes)
+            except (StreamStoreError, ValueError) as error:
+                raise ValueError(f"experiments.{name}: {error}") from None
         for name, dataset in self.datasets.items():
             try:
                 dataset.check(name)

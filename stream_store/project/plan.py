@@ -55,6 +55,8 @@ def update_plan(root: Path, params: Params) -> None:
         "seeds": list(params.seeds),
         "recipes": {name: params.recipes[name].as_json() for name in params.streams},
     }
+    plan["experiments"] = {name: each.as_json() for name, each in params.experiments.items()}
+    plan["report"] = params.report
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.default_flow_style = False
     writer.representer.ignore_aliases = lambda _: True

@@ -1,6 +1,7 @@
 # Laid over params.yaml by recipes.py, for a mirror that holds samples of the datasets.
 # PACS photographs and sketches, in DomainNet's layout, stand in for DomainNet.
 datasets:
+  mnist3k: {source: mnist, limit: 3000}
   svhn: {unofficial: true}
   cifar10: {unofficial: true}
   cifar100: {unofficial: true}
@@ -21,6 +22,8 @@ recipes:
     features: [pacs-photo-vit, pacs-sketch-vit, imdb-gpt2, amazon-gpt2]
   s-modal-paper: *stand-in
   s-modal-random: *stand-in
+  pmnist-3k: {features: [mnist3k-pixels]}
+  s-num-3k: {features: [mnist3k-pixels, svhn-pixels]}
 
 concepts:  # the stand-in has six classes
   clip: {features: &pacs [pacs-photo-vit, pacs-sketch-vit], k: 3, model: sentence-transformers/all-MiniLM-L6-v2}

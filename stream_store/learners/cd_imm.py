@@ -46,8 +46,8 @@ class CDIMM(BuiltInLearner):
     covariance: Literal["tied", "diagonal", "full"] = "tied"
     truncation: Annotated[PositiveCount, Field(le=10_000)] = 100
     concentration: Positive = 1.0
-    mean_precision: Positive = 0.1
-    scale: Annotated[Real, Field(ge=1e-9)] = 0.1
+    mean_precision: Positive = 1.0
+    scale: Annotated[Real, Field(ge=1e-9)] = 1.0
     step: Annotated[Real, Field(gt=0, le=1)] = 0.8
     passes: PositiveCount = 10
 

@@ -10,6 +10,7 @@ from stream_store.learners.moments import Doubles
 
 MOST_BIRTHS = 20
 NEIGHBOURS = 3  # that a component is tried against, for merging
+MOST_PAIRS = 40  # whose evidence is worked out at a time
 FEWEST_ROWS = 0.5  # a component with less is merged, whatever the evidence
 
 
@@ -67,17 +68,17 @@ class Fit:
         return float(np.abs(change).sum() / 2 / len(self.z))
 
     def merge(self, family: Gaussians, concentration: float, most: int) -> bool:
-        """Joins components while that raises the evidence, or while there are over `most`."""
+        """Joins components while that raises the evidence, then while there are over `most`."""
         before, sums = len(self.old.counts), self.sums(family)
-        while len(sums.counts) > 1:
-            count = len(sums.counts)
-            active = (self.shares.sum(0) > 0.01) | (sums.counts < FEWEST_ROWS) | (count > most)
+        forced = False
+        while (count := len(sums.counts)) > (most if forced else 1):
+            active = (self.shares.sum(0) > 0.01) | (sums.counts < FEWEST_ROWS) | forced
             pairs, gains = _candidates(family, sums, np.flatnonzero(active), concentration)
             gone: list[int] = []
             busy: set[int] = set()
             for index in np.argsort(-gains, kind="stable"):
                 first, second = pair = pairs[index].tolist()
-                if gains[index] <= 0 and (gone or count <= most):
+                if count - len(gone) <= most if forced else gains[index] <= 0:
                     break
                 if busy.isdisjoint(pair):
                     for values in (*sums, *self.old, self.shares.T):
@@ -85,7 +86,8 @@ class Fit:
                     gone.append(first)
                     busy.update(pair)
             if not gone:
-                break
+                forced = True
+                continue
             kept = np.delete(np.arange(count), gone)
             sums, self.old, self.shares = sums.take(kept), self.old.take(kept), self.shares[:, kept]
         return len(sums.counts) < before
@@ -99,14 +101,15 @@ def _candidates(
     costs = _distances(centres[active], centres) / (1 / counts[active, None] + 1 / counts)
     costs[np.arange(len(active)), active] = np.inf
     near = np.argsort(costs, 1, kind="stable")[:, : min(NEIGHBOURS, len(counts) - 1)]
-    first, second = np.repeat(active, near.shape[1]), near.ravel()
+    cheapest = np.argsort(np.take_along_axis(costs, near, 1), None, kind="stable")[:MOST_PAIRS]
+    first, second = active[cheapest // near.shape[1]], near.ravel()[cheapest]
 
     def evidence(part: Sums) -> Doubles:
         sizes = gammaln(np.maximum(part.counts, FEWEST_ROWS))
         return family.evidence(part) + sizes + math.log(concentration)
 
-    alone = evidence(sums)
-    gains = evidence(sums.take(first).plus(sums.take(second))) - alone[first] - alone[second]
+    one, other = sums.take(first), sums.take(second)
+    gains = evidence(one.plus(other)) - evidence(one) - evidence(other)
     gains[sums.counts[first] < FEWEST_ROWS] = np.inf
     return np.stack([first, second], 1), gains
 
@@ -116,4 +119,4 @@ def _centres(sums: Sums) -> Doubles:
 
 
 def _distances(a: Doubles, b: Doubles) -> Doubles:
-    return np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T, 0)
+    return np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * (a @ b.T), 0)

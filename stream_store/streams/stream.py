@@ -17,7 +17,7 @@ from stream_store.streams.ranks import Batching
 from stream_store.streams.schedule import Schedule, TurnSchedule
 from stream_store.streams.task import Gap, Task, TaskSplit
 from stream_store.streams.task_free import TaskFreeBatches
-from stream_store.streams.transforms import gather_for
+from stream_store.streams.transforms import Transform, gather_for
 
 if TYPE_CHECKING:
     from stream_store.streams.recipe import Recipe
@@ -118,8 +118,8 @@ class Stream(Sequence[Task]):
             )
         return self
 
-    def _task(self, index: int) -> Task:
-        part, transform = self._schedule.part(index), self._schedule.transform(index)
+    def _task(self, index: int, transform: Transform | None = None) -> Task:
+        part, transform = self._schedule.part(index), transform or self._schedule.transform(index)
         features, gather = part.features, gather_for(transform, self.shape)
         return Task(
             index=index,

@@ -36,7 +36,8 @@ def table_7(store, _):
             for other, angle in itertools.product(stream, ANGLES):
                 kind = "In-modal" if other.modality == task.modality else "Cross-modal"
                 kind = "Distribution" if other == task else kind
-                found[angle, kind].append(tester(stream._task(other.index, rotation(angle))))
+                if angle or other != task:
+                    found[angle, kind].append(tester(stream._task(other.index, rotation(angle))))
     kinds = ("Permutation", "Cross-modal", "In-modal", "Distribution")
     header("Degrees", *kinds)
     for angle in ANGLES:

@@ -1,9 +1,9 @@
-"""Runs the manual's Python examples, on random features under the demo's names."""
+"""Runs the manual's Python examples, on generated features under the demo's names."""
 
 import re
 
 import pytest
-from helpers import REPOSITORY, random_rows
+from helpers import REPOSITORY, blobs
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 EXAMPLES = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
@@ -12,7 +12,7 @@ EXAMPLES = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) 
 @pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
 def test_examples_run(store, monkeypatch, page):
     for name in ("digits-vit", "mnist5k-vit", "generated-numbers-gpt2"):
-        store.add(name, random_rows(100, (768,)), random_rows(20, (768,)))
+        store.add(name, blobs(100, 768, spread=3), blobs(20, 768, 1, spread=3))
     monkeypatch.chdir(store.root.parent)
     exec("\n".join(EXAMPLES[page]), {})
 

@@ -40,6 +40,8 @@ def digests(root):
         "several windows": store.stream(["large"], seed=3, permutations=1, rotations=0),
         "later rounds": store.stream(["maps"], seed=4, permutations=1, rotations=1, tasks=7),
         "groups": store.stream(["image"], seed=5, group_by="class", experiences=3, relabel=True),
+        "turns": store.stream(["image"], seed=7, angles=[33.3, 90, -200], drift=0.5),
+        "turned maps": store.stream(["maps"], seed=8, angles=[71]),
         "scenarios": store.stream(
             ["image", "text"],
             6,

@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from stream_store import StreamStoreError
+from stream_store import StreamStoreError, seeding
 from stream_store.streams import devices
 from stream_store.streams.probe import Probe
 from stream_store.streams.transforms import turn
@@ -70,6 +70,14 @@ def test_an_independent_probe_finds_the_wanted_transfer_on_test_rows(wide):
     assert len(stream) == 6
     assert list(map(score, models, stream[1:])) == pytest.approx(wanted, abs=0.03)
     assert np.ptp(list(map(score, models, stream))) < 0.001
+
+
+def test_a_seed_keeps_its_calibrated_angles(store):
+    rows = np.arange(600)
+    x = seeding.uniforms(("noise",), np.arange(6000)).reshape(600, 10) + np.eye(10)[rows % 3] / 2
+    store.add("fixed", (x, rows % 3), (x[:9], rows[:9] % 3))
+    stream = store.stream("fixed", 1, transfer_range=[0.5, 0.8], tasks=4)
+    assert stream.angles == (69.9, 58.4, 69.2)  # never update these: mend the code
 
 
 def test_calibration_reads_no_test_row(wide):

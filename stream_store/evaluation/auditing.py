@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,7 @@ from stream_store.progress import progress
 from stream_store.seeding import Indices
 from stream_store.store.caveats import caveats
 from stream_store.store.reader import FeatureSet
-from stream_store.streams.gathers import Gather
 from stream_store.streams.stream import Stream
-from stream_store.streams.task import TaskSplit
 
 SPLITS = ("train", "test")
 LEVELS = ("leak", "warning", "note")
@@ -83,7 +80,7 @@ def _duplicates(scans: dict[tuple[FeatureSet, str], Scan]) -> Iterator[Finding]:
 
 
 def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
-    """By the labels that a learner sees, unless each experience numbers its own."""
+    """Of the rows that the stream uses, by concept where it has them."""
     parts = [part for part in stream._parts if part.features is features]
     concepts = stream._concepts.get(features.name)
     names = {c: f"concept {c}" for c in concepts.values()} if concepts else features.class_names
@@ -91,10 +88,9 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
     table[list(features.class_names)] = [(concepts or {}).get(c, c) for c in features.class_names]
 
     def sizes(split: str) -> Indices:
-        chosen = [getattr(part, split) for part in parts]
-        stored = [TaskSplit(replace(each, labels=table), Gather(), None) for each in chosen]
-        labels = np.concatenate([each.labels() for each in stored])
-        return np.bincount(labels, minlength=max(names) + 1)
+        stored, chosen = getattr(features, split).labels(), [getattr(p, split).rows for p in parts]
+        used = np.concatenate([stored if rows is None else stored[rows] for rows in chosen])
+        return np.bincount(table[used], minlength=max(names) + 1)
 
     for split in SPLITS:
         counts = sizes(split)
@@ -108,8 +104,8 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
     most, fewest = counts.argmax(), np.where(counts, counts, counts.max()).argmin()
     if counts[fewest] and (ratio := float(counts[most] / counts[fewest])) >= IMBALANCED:
         message = (
-            f"The class {names[int(most)]} has {counts[most]:,} training rows, and "
-            f"{names[int(fewest)]} has {counts[fewest]:,}."
+            f"Classes have from {counts[fewest]:,} training rows ({names[int(fewest)]}) to "
+            f"{counts[most]:,} ({names[int(most)]})."
         )
         yield _finding("warning", "imbalance", features, message, ratio=ratio)
 

@@ -123,7 +123,7 @@ def provenance_table(stream: Stream) -> Table:
             yield [
                 each.name,
                 f"{len(each.train):,} / {len(each.test):,}",
-                source.get("credit") or "Your own data",
+                source.get("credit") or source.get("dataset", ""),
                 model or encoder.get("kind", ""),
                 ", ".join(caveats(each)),
                 each.fingerprint[:12],

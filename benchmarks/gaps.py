@@ -113,9 +113,10 @@ def curve(store, pictures):
     """The README's picture: what the paper's rotation and a turn do to transfer."""
     figure = Figure((8, 2.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), SETS[::2], strict=False):
-        stream = store.stream(name, angles=[5] * 24)
+        stream = store.stream(name, permutations=0, rotations=0)
         tester = Prober(stream, "linear").trained(stream[0])
-        axes.plot(range(0, 125, 5), list(map(tester, stream)), ".-", label="Turn")
+        turned = [tester(store.stream(name, angles=[angle])[1]) for angle in range(0, 125, 5)]
+        axes.plot(range(0, 125, 5), turned, ".-", label="Turn")
         grid = [tester(stream._task(0, rotation(angle))) for angle in range(0, 45, 5)]
         axes.plot(range(0, 45, 5), grid, ".-", label="The Stream paper's grid rotation")
         axes.axhline(0.5, color="0.7", lw=0.8, zorder=0)

@@ -47,6 +47,8 @@ def table_5(store, _):
             summary = scored(store, name, learner, detector, detector_options=options)
             cells += [cell(summary, "auc"), cell(summary, "f1", digits=2) if detector else ""]
         row(" ".join([learner, detector or "", *options.values()]), *cells)
+    raw = (scored(store, name, "er", learner_options={"squash": False}) for name in STREAMS)
+    row("er, squash=false", *(text for each in raw for text in (cell(each, "auc"), "")))
 
 
 def table_9(store, _):

@@ -115,7 +115,10 @@ def sequences(root: Path) -> None:
     (root / "streams").mkdir()
     for name in planned["sequences"]["recipes"]:
         for seed in planned["sequences"]["seeds"]:
-            stream = Store(root).stream(name, seed)
+            try:
+                stream = Store(root).stream(name, seed)
+            except StreamStoreError as error:
+                raise StreamStoreError(f"recipes.{name}: {error}") from None
             stream.save(_lock_path(root, name, seed))
             note(f"{name}, seed {seed}: {'endless' if stream.endless else len(stream)} tasks")
 
@@ -128,7 +131,9 @@ def experiments(root: Path) -> None:
     scores: dict[str, dict[str, Any]] = {}
     curves: list[list[Any]] = [["stream", "experiment", "task", "auc", "accuracy"]]
     for title, arguments in planned["experiments"].items():
-        wanted = arguments.pop("streams", None)
+        wanted = arguments.pop("streams", ())
+        for name in sorted(set(wanted) - set(planned["sequences"]["recipes"])):
+            note(f"experiments.{title} skips {name}, which is not among the chosen `streams`.")
         for name, streams in _built(root, planned["sequences"]["seeds"]).items():
             if wanted and name not in wanted:
                 continue

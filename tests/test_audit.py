@@ -24,7 +24,7 @@ def test_duplicates_are_counted_within_and_across_splits_and_sets(store):
     (a, y), (a_test, _), (b, _), (b_test, _) = (random_rows(100, seed=seed) for seed in range(4))
     a[1], b[10:13], a_test[[5, 6]], b_test[7] = a[0], a[20:23], a[30], a[40]
     a[40, 0], b_test[7, 0] = 0.0, -0.0
-    b_test[8] = a[41] + 1e-4  # only a model's features are compared loosely
+    b_test[8] = a[41] + 1e-4  # only wide rows are compared loosely
     store.add("a", (a, y), (a_test, y))
     store.add("b", (b, y), (b_test, y))
     assert {
@@ -49,8 +49,8 @@ def test_a_models_features_match_despite_rounding(store):
     test[3, 0] = x[60, 0]
     store.add("text", (x, y), (test, y))
     stream = store.stream("text")
-    stream._sets[0].provenance["encoder"] = {"model": "some/model", "substitute": True}
     assert [finding["row_ids"] for finding in found(stream, "duplicates")] == [[0, 1, 2]]
+    stream._sets[0].provenance["encoder"] = {"model": "some/model", "substitute": True}
     assert "some/model" in found(stream, "substitute model")[0]["message"]
 
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from helpers import blobs, command, command_error, command_json
+from scipy.special import softmax
 
 from stream_store import StreamStoreError, evaluate, record
 from stream_store.detectors import Z
@@ -125,6 +126,34 @@ def test_a_detector_is_never_tuned_on_the_stream_that_scores_it(learnable):
     stream = learnable.stream("blobs", **SHORT)
     with pytest.raises(StreamStoreError, match="very stream"):
         evaluate(stream, "sgd", "z", dummy=stream)
+    Z().fit([record(stream, "loss")]).save(saved := learnable.root / "z.safetensors")
+    with pytest.raises(StreamStoreError, match="very stream"):
+        evaluate(stream, "sgd", saved)
+
+
+def test_a_detector_alongside_changes_no_figure_of_the_learners(learnable):
+    stream, detector = learnable.stream("blobs", **SHORT), Z(statistic="fisher-norm", threshold=3)
+    alone, watched = (evaluate(stream, "sgd", each)["mean"] for each in (None, detector))
+    assert (alone["auc"], alone["bytes"]) == (watched["auc"], watched["bytes"])
+
+
+def test_probabilities_score_as_their_logits_do(learnable):
+    class Shares(NCM):
+        def predict(self, x):
+            return softmax(super().predict(x), 1)
+
+    stream = learnable.stream("blobs", **SHORT)
+    logits, shares = (evaluate(stream, each)["mean"]["auc"] for each in (NCM, Shares))
+    assert shares == pytest.approx(logits, abs=1e-9)
+
+
+def test_a_score_in_place_of_an_alarm_is_refused(learnable):
+    class Scorer:
+        def update(self, statistics):
+            return statistics["loss"]
+
+    with pytest.raises(StreamStoreError, match="True or False"):
+        evaluate(learnable.stream("blobs"), "ncm", Scorer)
 
 
 def test_validation_scores_read_no_test_row(store):

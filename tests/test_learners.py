@@ -104,6 +104,25 @@ def test_rehearsal_keeps_a_task_that_sgd_forgets(name):
     assert first_task(made(name)) > 0.9 > 0.5 > first_task(made("sgd"))
 
 
+@pytest.mark.parametrize("name", ["sgd", "er", "der++", "cls-er"])
+def test_a_few_huge_columns_do_not_spoil_a_network(name):
+    def like_gpt2(rows, seed):
+        x, y = blobs(rows, 64, seed)
+        return x * np.repeat([5, 0.2], [3, 61]) + np.repeat([200, 0], [3, 61]), y
+
+    learner, (x, y) = made(name, (64,)), like_gpt2(200, 999)
+    for step in range(100):
+        learner.learn(*like_gpt2(64, step))
+    assert (learner.predict(x).argmax(1) == y).mean() > 0.9
+
+
+def test_squashing_is_asinh():
+    x = torch.tensor([-1e6, -200, -0.5, 0, 1e-3, 7], requires_grad=True)
+    ours, theirs = made("sgd").network[0][0](x), torch.asinh(x)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (ours, theirs)))
+
+
 def test_a_reservoir_holds_every_row_equally_often():
     held = np.zeros(40)
     for seed in range(600):

@@ -59,7 +59,7 @@ def test_a_page_holds_everything_and_names_stay_text(store, tmp_path):
 
     options = {"learner_options": {"title": NAMES[2]}, "folder": store.root}
     summary = evaluate(streams, Named, Z(threshold=1), **options)
-    written = command_json("report", "--root", store.root)
+    written = command_json("report", "odd", "--set", "concepts=two", "--root", store.root)
     page = Page(store.root / "report.html")
 
     assert all(link.startswith(("data:", "#")) for _, link in page.links)
@@ -110,6 +110,17 @@ def test_runs_on_features_since_replaced_say_so(store):
     store.add("rows", (np.flip(x), y))
     command_json("report", "--root", store.root)
     assert "features since replaced" in (store.root / "report-results.csv").read_text()
+
+
+def test_a_run_under_other_options_says_so(learnable):
+    for options in ({"angles": [30]}, {"tasks": 2}):
+        evaluate(learnable.stream("blobs", **options), "ncm", folder=learnable.root)
+    command_json("report", "--root", learnable.root)
+    rows = csv.DictReader((learnable.root / "report-results.csv").read_text().splitlines())
+    assert {row["Method"] for row in rows} == {
+        "ncm [tasks=2]",
+        "ncm [permutations=0, rotations=0, angles=[30.0]]",
+    }
 
 
 def test_mistakes_are_named_and_no_other_file_is_replaced(store, tmp_path):

@@ -18,7 +18,16 @@ from stream_store.commands.running import (
     work_folder,
 )
 from stream_store.commands.seeds import Seeds, open_streams
-from stream_store.commands.streaming import Changes, StreamName, check_replaceable, open_stream
+from stream_store.commands.streaming import (
+    Changes,
+    Permutations,
+    Rotations,
+    StreamName,
+    Tasks,
+    check_replaceable,
+    counts,
+    open_stream,
+)
 from stream_store.errors import StreamStoreError
 
 
@@ -30,6 +39,9 @@ def record(
     ] = None,
     batch_size: BatchSize = 64,
     device: Device = "cpu",
+    permutations: Permutations = None,
+    rotations: Rotations = None,
+    tasks: Tasks = None,
     changes: Changes = None,
     folder: Folder = None,
     root: Root = None,
@@ -41,7 +53,7 @@ def record(
     store, rows = Store(root), []
     folder = work_folder(store, folder)
     names = statistics.lower().replace(",", " ").split() if statistics else meta_statistics.NAMES
-    for stream in open_streams(store, name, seeds, {}, changes):
+    for stream in open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes):
         made = recordings.record(stream, names, batch_size=batch_size, device=device, folder=folder)
         path = recordings.recording_path(folder, stream, batch_size)
         rows.append(
@@ -64,6 +76,9 @@ def train_detector(
     detector_options: DetectorOptions = None,
     batch_size: BatchSize = 64,
     device: Device = "cpu",
+    permutations: Permutations = None,
+    rotations: Rotations = None,
+    tasks: Tasks = None,
     changes: Changes = None,
     folder: Folder = None,
     root: Root = None,
@@ -80,7 +95,7 @@ def train_detector(
     if spec.name not in BUILT_IN:
         raise StreamStoreError("only built-in detectors are saved. `run` trains your own itself.")
     store, made = Store(root), spec.make()
-    streams = open_streams(store, name, seeds, {}, changes)
+    streams = open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes)
     streams = streams if seeds else recordings.dummy_streams(streams[0])
     recorded = recordings.record_each(
         streams, made.statistics, batch_size, device, work_folder(store, folder)
@@ -101,6 +116,9 @@ def protocols(
     dummy: Dummy = None,
     batch_size: BatchSize = 64,
     device: Device = "cpu",
+    permutations: Permutations = None,
+    rotations: Rotations = None,
+    tasks: Tasks = None,
     changes: Changes = None,
     folder: Folder = None,
     root: Root = None,
@@ -111,11 +129,11 @@ def protocols(
     from stream_store.evaluation.protocols import compare
 
     store = Store(root)
-    streams = open_streams(store, name, seeds, {}, changes)
+    streams = open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes)
     dummies = recordings.dummy_streams(
         open_stream(store, dummy, None, {}, None) if dummy else streams[0]
     )
-    recordings.check_apart(streams, dummies)
+    recordings.check_apart(streams, [dummy.fingerprint for dummy in dummies])
     if len(streams[0]._finite("recording")) < 2:
         raise StreamStoreError(f"{name} has one task, so there is no boundary to find.")
     settings = meta_statistics.NAMES, batch_size, device, work_folder(store, folder)

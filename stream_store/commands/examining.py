@@ -17,6 +17,7 @@ from stream_store.commands.streaming import (
     StreamName,
     Tasks,
     check_replaceable,
+    counts,
     open_stream,
 )
 from stream_store.errors import StreamStoreError
@@ -36,8 +37,9 @@ def gaps(
     """Measure the forward transfer from each task to the next."""
     from stream_store.evaluation.gaps import gap_means, measure_gaps
 
-    counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
-    streams = open_streams(Store(root), name, seeds, counts, changes)
+    streams = open_streams(
+        Store(root), name, seeds, counts(permutations, rotations, tasks), changes
+    )
     runs = [measure_gaps(stream, probe) for stream in streams]
     means = gap_means(task for run in runs for task in run["tasks"])
     if as_json:

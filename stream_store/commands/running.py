@@ -15,6 +15,7 @@ from stream_store.commands.streaming import (
     Rotations,
     StreamName,
     Tasks,
+    counts,
     open_stream,
 )
 from stream_store.detectors import BUILT_IN as DETECTORS
@@ -88,10 +89,9 @@ def run(
     from stream_store.evaluation.recordings import dummy_streams
 
     store = Store(root)
-    counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
     folder = work_folder(store, folder)
     summary = evaluate(
-        open_streams(store, name, seeds, counts, changes),
+        open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes),
         learner,
         detector,
         learner_options=options("--learner-option", learner_options),

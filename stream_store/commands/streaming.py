@@ -41,8 +41,7 @@ def emit(
     as_json: Json = False,
 ) -> None:
     """Print a stream's task sequence."""
-    counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
-    stream = open_stream(Store(root), name, seed, counts, changes)
+    stream = open_stream(Store(root), name, seed, counts(permutations, rotations, tasks), changes)
     if output:
         check_replaceable(output, _holds_json(output), "a lock file")
         stream.save(output)
@@ -78,8 +77,7 @@ def export(
     """Write every task's rows, transformed, to an HDF5 file."""
     from stream_store.interop import hdf5
 
-    counts = {"permutations": permutations, "rotations": rotations, "tasks": tasks}
-    stream = open_stream(Store(root), name, seed, counts, changes)
+    stream = open_stream(Store(root), name, seed, counts(permutations, rotations, tasks), changes)
     check_replaceable(output, output.suffix.lower() in (".h5", ".hdf5"), "an .h5 file")
     hdf5.export(stream, output)
     size = output.stat().st_size
@@ -90,10 +88,14 @@ def export(
         typer.echo(f"{output}: {len(stream)} tasks, {size / 1e6:,.1f} MB")
 
 
+def counts(permutations: int | None, rotations: int | None, tasks: int | None) -> dict[str, Any]:
+    return {"permutations": permutations, "rotations": rotations, "tasks": tasks}
+
+
 def open_stream(
-    store: Store, name: str, seed: int | None, counts: dict[str, Any], changes: list[str] | None
+    store: Store, name: str, seed: int | None, given: dict[str, Any], changes: list[str] | None
 ) -> Stream:
-    overrides = {key: value for key, value in counts.items() if value is not None}
+    overrides = {key: value for key, value in given.items() if value is not None}
     overrides |= pairs("--set", changes, "blur=0.2")
     if not is_lock_file(name):
         return store._stream(name, seed or 0, overrides)

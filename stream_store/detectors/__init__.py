@@ -36,6 +36,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         kind = methods.find("detector", facts["name"], BUILT_IN)
         detector = methods.build(kind, facts["options"], {})
         detector._restore(arrays)
+        detector.tuned_on = list(facts["tuned_on"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise StreamStoreError(f"{path} is damaged ({error!r}). Train it again.") from None
     return detector

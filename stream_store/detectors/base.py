@@ -33,6 +33,7 @@ class ThresholdDetector(Method):
 
     def _start(self) -> None:
         self.statistics = checked_names(self.statistic)
+        self.tuned_on: list[str] = []  # fingerprints of streams that must not score it
         self.reset()
 
     @property
@@ -58,14 +59,18 @@ class ThresholdDetector(Method):
     def fit(self, recordings: Sequence[Recording]) -> Self:
         """Sets the threshold that has the highest F1 on the recordings."""
         self.threshold = best_threshold([self.scores(each) for each in recordings], recordings)
-        return self
+        return self._tuned(recordings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         names = {target: name for name, target in BUILT_IN.items()}
         if not (name := names.get(f"{type(self).__module__}:{type(self).__name__}")):
             raise StreamStoreError("only built-in detectors are saved: loading one runs no code.")
-        facts = {"name": name, "options": dataclasses.asdict(self)}
+        facts = {"name": name, "options": dataclasses.asdict(self), "tuned_on": self.tuned_on}
         tensor_files.write(Path(path), "detector", facts, self._arrays())
+
+    def _tuned(self, recordings: Sequence[Recording]) -> Self:
+        self.tuned_on = [each.fingerprint for each in recordings if each.fingerprint]
+        return self
 
     def _advance(self, value: Any) -> float:
         novelty = self._novelty(np.array(value, np.float64, ndmin=1))

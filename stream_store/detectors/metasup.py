@@ -69,7 +69,7 @@ class MetaSup(ThresholdDetector):
         self._train(windows, torch.from_numpy(novel))
         isotonic = IsotonicRegression().fit(self._logits(windows), novel)
         self._calibration = np.stack([isotonic.X_thresholds_, isotonic.y_thresholds_])
-        return super().fit(recordings) if self._given_threshold is None else self
+        return super().fit(recordings) if self._given_threshold is None else self._tuned(recordings)
 
     def scores(self, recording: Recording) -> Scores:
         scores = self._probabilities(self._windows(recording))

@@ -21,6 +21,7 @@ class Recording:
     statistics: dict[str, NDArray[Any]]
     boundaries: list[int]
     gaps: list[str]
+    fingerprint: str | None = None  # of its stream
 
     def __len__(self) -> int:
         return len(next(iter(self.statistics.values())))

@@ -32,12 +32,11 @@ _CAVEATS = {
 def audit(stream: Stream) -> dict[str, Any]:
     """`leak` is true if any test row is also a training row. `findings` has the worst first."""
     sets, scans = stream._sets, {}
-    if any(each.provenance.get("encoder", {}).get("model") for each in sets):
-        require_baselines("scipy")
+    require_baselines("scipy")
     sketcher = Sketcher(sets)
     with progress(f"auditing {stream.name}", len(sets) * len(SPLITS), "split") as advance:
         for features, split in itertools.product(sets, SPLITS):
-            scans[features, split] = sketcher.scan(features, getattr(features, split))
+            scans[features, split] = sketcher.scan(getattr(features, split))
             advance(1)
     findings = list(_duplicates(scans))
     for features in sets:

@@ -44,7 +44,7 @@ def evaluate(
     require_baselines("scipy")
     given = locals()
     protocol = Protocol.parse({key: given[key] for key in Protocol.model_fields}, "evaluate")
-    streams = _listed(stream)
+    streams = _listed(stream, "evaluate")
     spec = LearnerSpec(learner, learner_options)
     watcher = None if detector is None else DetectorSpec(detector, detector_options)
     _check(streams, spec, watcher, protocol)
@@ -53,10 +53,10 @@ def evaluate(
     made: Any = watcher.make() if watcher else None
     dummies = []
     if watcher and watcher.needs_fitting(made):
-        dummies = dummy_streams(streams[0]) if dummy is None else _listed(dummy)
-        check_apart(streams, dummies)
+        dummies = dummy_streams(streams[0]) if dummy is None else _listed(dummy, "dummy")
     elif dummy is not None:
         raise StreamStoreError("this detector needs no training, so it takes no dummy stream.")
+    check_apart(streams, [*getattr(made, "tuned_on", ()), *(s.fingerprint for s in dummies)])
 
     heading = {
         "format": results.FORMAT,
@@ -79,7 +79,7 @@ def evaluate(
         identity = {"seed": each.seed, "fingerprint": each.fingerprint}
         identity["code"] = "".join(method.code for method in specs)
         if place and reusable and (run := results.finished_run(place, identity)):
-            note(f"seed {each.seed}: finished earlier, so not run again")
+            note(f"seed {each.seed}: finished earlier; --fresh would run it again")
             runs.append(run)
             continue
         if dummies:
@@ -103,13 +103,15 @@ def evaluate(
     summary = heading | results.summarised(runs)
     if place:
         results.write_summary(place, summary)
+        if others := len(list(place.glob("seed-*.json"))) - len(runs):
+            note(f"{others} more finished seeds are kept. List them too to have them summarised.")
     return summary
 
 
-def _listed(streams: Streams) -> list[Stream]:
+def _listed(streams: Streams, taker: str) -> list[Stream]:
     listed = list(streams) if isinstance(streams, list | tuple) else [streams]
     if not listed or not all(isinstance(each, Stream) for each in listed):
-        raise StreamStoreError("evaluate takes a stream from `store.stream`, or a list of them.")
+        raise StreamStoreError(f"{taker} takes a stream from `store.stream`, or a list of them.")
     return [each._finite("a run") for each in listed if isinstance(each, Stream)]
 
 

@@ -60,7 +60,13 @@ class _Witness:
         self._detector = detector
 
     def update(self, statistics: Any) -> bool:
-        if alarm := bool(self._detector.update(statistics)):
+        answer = self._detector.update(statistics)
+        if answer is not None and (math.prod(np.shape(answer)) != 1 or answer not in (0, 1)):
+            raise StreamStoreError(
+                f"{type(self._detector).__name__}.update must give True or False, not {answer!r}. "
+                "Compare the score with a threshold."
+            )
+        if alarm := bool(answer):
             self.alarms.append(self.batch)
         score = getattr(self._detector, "score", None)
         if isinstance(score, float | int | np.floating) and math.isfinite(score):
@@ -97,7 +103,8 @@ def run_once(
                 loading += loaded - started
                 advance(1)
             board.after(index, learner, spec.isolated)
-    figures = board.figures() | {"batches": changes.ends[-1], "bytes": bytes_held(learner)}
+    held = bytes_held(learner, but=None if spec.uses_detector else witness)
+    figures = board.figures() | {"batches": changes.ends[-1], "bytes": held}
     if not spec.isolated:
         figures |= domain_scores(learner, stream, protocol.split)
     if witness:

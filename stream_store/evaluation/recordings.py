@@ -1,7 +1,7 @@
 """Trains the dummy learner once and keeps its statistics, for any number of detectors."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,9 @@ def record(
     if path and path.is_file():
         facts, _ = tensor_files.read(path, KIND, ())
         if set(names) <= set(facts["names"]):
-            return Recording(tensor_files.read(path, KIND, names)[1], *facts["changes"])
+            boundaries, gaps = facts["changes"]
+            arrays = tensor_files.read(path, KIND, names)[1]
+            return Recording(arrays, boundaries, gaps, stream.fingerprint)
         needed = tuple(dict.fromkeys([*facts["names"], *names]))
 
     changes = Changes.of(stream, batch_size)
@@ -69,7 +71,7 @@ def record(
         facts["changes"] = [changes.boundaries, changes.gaps]
         tensor_files.write(path, KIND, facts, recorder.arrays)
     arrays = {name: recorder.arrays[name] for name in names}
-    return Recording(arrays, changes.boundaries, changes.gaps)
+    return Recording(arrays, changes.boundaries, changes.gaps, stream.fingerprint)
 
 
 def record_each(
@@ -90,10 +92,10 @@ def dummy_streams(stream: Stream) -> list[Stream]:
     return [stream._varied(seed, **changes) for seed in DUMMY_SEEDS]
 
 
-def check_apart(streams: list[Stream], dummies: list[Stream]) -> None:
+def check_apart(streams: list[Stream], tuned_on: Collection[str]) -> None:
     for stream in streams:
-        if any(stream.fingerprint == dummy.fingerprint for dummy in dummies):
+        if stream.fingerprint in tuned_on:
             raise StreamStoreError(
-                f"the detector would be tuned on the very stream that scores it (seed "
+                f"the detector is tuned on the very stream that scores it (seed "
                 f"{stream.seed}). Give the two different seeds."
             )

@@ -37,6 +37,9 @@ def predicted(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArray[np
         raise StreamStoreError(
             f"{name}.predict gave NaN or infinity. If training diverged, lower its learning rate."
         )
+    if num_classes > 1 and (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-3):
+        with np.errstate(divide="ignore"):
+            return np.log(scores)  # probabilities, which a second softmax would flatten
     return scores
 
 

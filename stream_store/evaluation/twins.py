@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from stream_store.store.reader import FeatureSet, Split
 
 SKETCH_WIDTH = 16
-TOLERANCE = 0.005  # of the usual distance between two rows
+TOLERANCE = 0.01  # of the usual distance between two rows
 NARROWEST = 64  # in fewer columns, different rows come that close by chance
 SCALE_ROWS = 1000
 
@@ -19,20 +19,20 @@ SCALE_ROWS = 1000
 class Sketcher:
     """A model gives the same input slightly different features in another batch or precision.
 
-    So extracted rows are also compared by a random projection, which keeps distances.
+    So wide rows are also compared by a random projection, which keeps distances.
     """
 
     def __init__(self, sets: list[FeatureSet]) -> None:
         width, self._weights = math.prod(sets[0].shape), None
-        if width >= NARROWEST and any(map(_from_a_model, sets)):
+        if width >= NARROWEST:
             samples = [_spread_rows(each.train).reshape(-1, width) for each in sets]
             variance = np.mean([each.var(0, np.float64) for each in samples], 0)
             scale = np.sqrt(2 * width * SKETCH_WIDTH * (variance + (0.01 * variance.mean() or 1)))
             directions = np.random.default_rng(0).standard_normal((width, SKETCH_WIDTH))
             self._weights = directions / scale[:, None]
 
-    def scan(self, features: FeatureSet, split: Split) -> "Scan":
-        return Scan(split, self._weights if _from_a_model(features) else None)
+    def scan(self, split: Split) -> "Scan":
+        return Scan(split, self._weights)
 
 
 class Scan:
@@ -77,10 +77,6 @@ class Scan:
         from scipy.spatial import KDTree
 
         return KDTree(self._sketches)
-
-
-def _from_a_model(features: FeatureSet) -> bool:
-    return bool(features.provenance.get("encoder", {}).get("model"))
 
 
 def _spread_rows(split: Split) -> NDArray[Any]:

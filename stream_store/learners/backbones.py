@@ -9,6 +9,16 @@ WIDTH, DROPOUT = 32, 0.15
 RESNET_CHANNELS = 64
 
 
+class _Squash(nn.Module):
+    """asinh. A few of GPT-2's columns lie near 200. Left so, each step moves the hidden means
+    too far for batch norm's running ones to follow, and the network tests at chance.
+    """
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        sign = torch.copysign(x.new_ones(()), x.detach())  # torch.asinh takes six times as long
+        return sign * torch.log(sign * x + torch.sqrt(x * x + 1))
+
+
 class _Block(nn.Module):
     def __init__(self, inputs: int, random: torch.Generator) -> None:
         super().__init__()
@@ -28,13 +38,13 @@ class _Block(nn.Module):
         return self.dropout(torch.relu(self.path(x) + self.shortcut(x)))
 
 
-def backbone(shape: tuple[int, ...], num_classes: int, seed: int) -> nn.Sequential:
+def backbone(shape: tuple[int, ...], num_classes: int, seed: int, squash: bool) -> nn.Sequential:
     """Two parts: all that leads to the penultimate features, then a linear head."""
     with initialising(seed, "backbone"):
         if len(shape) == 1:
             random = generator(seed, "dropout")
             blocks = _Block(WIDTH, random), _Block(2 * WIDTH, random)
-            body = nn.Sequential(nn.Linear(shape[0], WIDTH), *blocks)
+            body = nn.Sequential(*[_Squash()] * squash, nn.Linear(shape[0], WIDTH), *blocks)
             return nn.Sequential(body, nn.Linear(2 * WIDTH, num_classes))
         from torchvision.models import resnet18
 

@@ -63,6 +63,9 @@ class NetworkStatistics:
                 assert tensor.grad is not None
                 self._by_unit(found, f"{kind}-gradient", tensor.grad[:rows])
 
+    def forget(self) -> None:
+        del self._input, self._penultimate
+
     def _wants(self, kind: str) -> bool:
         return any(name.startswith(kind) for name in self._names)
 

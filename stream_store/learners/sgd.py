@@ -59,10 +59,12 @@ class SGD(TorchLearner):
 
     learning_rate: Positive = 0.1
     momentum: Share = 0.5
+    squash: bool = True
 
     def _start(self) -> None:
         super()._start()
-        self.network = backbone(self.shape, self.num_classes, self.seed).to(self._device)
+        network = backbone(self.shape, self.num_classes, self.seed, self.squash)
+        self.network = network.to(self._device)
         self._optimiser = torch.optim.SGD(
             self.network.parameters(), self.learning_rate, self.momentum, foreach=True
         )
@@ -94,6 +96,7 @@ class SGD(TorchLearner):
             if statistics.needs_gradients:
                 losses.pop(0).backward(retain_graph=bool(replayed))
                 statistics.add_gradients(found, len(y))
+            statistics.forget()
             detector.update(found)
         if losses:
             torch.autograd.backward(losses)

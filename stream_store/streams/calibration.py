@@ -1,7 +1,7 @@
 """Finds the angles that give a wanted forward transfer. It reads training rows alone."""
 
-import itertools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,11 +12,11 @@ from stream_store.auc import auc
 from stream_store.errors import StreamStoreError
 from stream_store.seeding import Indices
 from stream_store.store.reader import Features
+from stream_store.streams import turns
 from stream_store.streams.gathers import Gather
 from stream_store.streams.groups import Part
 from stream_store.streams.probe import MOST_ROWS, Probe
 from stream_store.streams.task import TaskSplit
-from stream_store.streams.transforms import turn
 
 if TYPE_CHECKING:
     from stream_store.streams.recipe import Recipe
@@ -29,34 +29,47 @@ Fold = tuple[Probe, Features, Indices]
 _last_folds: dict[str, list[Fold]] = {}  # they serve every seed
 
 
+def wanted_transfers(recipe: "Recipe", seed: int) -> tuple[float, ...] | None:
+    if not (recipe.transfer_range and recipe.tasks):
+        return recipe.transfer
+    lowest, highest = sorted(recipe.transfer_range)
+    draws = seeding.uniforms((seed, "transfer"), np.arange(recipe.tasks - 1))
+    return tuple((lowest + draws * (highest - lowest)).tolist())
+
+
 def angles_for(part: Part, recipe: "Recipe", seed: int) -> list[float]:
     if part.features.shape[0] < 2:
         raise StreamStoreError(f"a turn needs two columns or channels; {part.title} has one.")
     if recipe.angles:
         return list(recipe.angles)
-    angles, transfers = transfer_curve(part, seed)
-    # Rounded inwards, so that the ends in the message are accepted.
-    lowest, highest = math.ceil(transfers[-1] * 1000) / 1000, int(transfers[0] * 1000) / 1000
-    wanted = np.array(recipe.transfer or recipe.transfer_range)
-    for value in wanted[(wanted < transfers[-1]) | (wanted > transfers[0])][:1]:
-        raise StreamStoreError(
-            f"a transfer of {value:g} is out of reach on {part.title}. The reachable range is "
-            f"{min(lowest, highest):g} to {highest:g}, the top being a probe's AUC with no turn."
-        )
-    if recipe.transfer_range and recipe.tasks:
-        draws = seeding.uniforms((seed, "transfer"), np.arange(recipe.tasks - 1))
-        wanted = wanted.min() + draws * np.ptp(wanted)
+    folds, wanted = _folds(part), np.array(wanted_transfers(recipe, seed))
+    highest, lowest = map(_transfer_by_angle(folds, seed, 0), (0, 180))  # under any pattern
+    for value in recipe.transfer or recipe.transfer_range or ():
+        if not min(lowest, highest) <= value <= highest:
+            # Rounded inwards, so that the ends in the message are accepted.
+            top = math.floor(highest * 1000) / 1000
+            raise StreamStoreError(
+                f"a transfer of {value:g} is out of reach on {part.title}. The reachable range is "
+                f"{min(math.ceil(lowest * 1000) / 1000, top):g} to {top:g}, the top being a "
+                "probe's AUC with no turn."
+            )
+    patterns, angles = np.array(turns.patterns_of(seed, len(wanted))), np.zeros(len(wanted))
+    for pattern in np.unique(patterns).tolist():
+        own = patterns == pattern
+        angles[own] = _inverted(_transfer_by_angle(folds, seed, pattern), wanted[own])
     # Three digits hide the last bits, in which machines differ.
-    return [float(f"{angle:.3g}") for angle in np.interp(-wanted, -transfers, angles)]
+    return [float(f"{angle:.3g}") for angle in angles]
 
 
-def transfer_curve(part: Part, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rising angles and falling AUCs, of probes on training rows that they were not fitted to."""
+def _transfer_by_angle(folds: list[Fold], seed: int, pattern: int) -> Callable[[float], float]:
+    """The AUC of probes on training rows that they were not fitted to, once those are turned."""
     bases = []
-    for probe, x, y in _folds(part):
+    for probe, x, y in folds:
         # Scores are linear in the angle's cosine and sine, so three angles give them all.
-        linear = Probe(probe.weights, np.zeros_like(probe.offsets))
-        ahead, across, back = (linear.predict(turn(seed, angle)(x)) for angle in (0, 90, 180))
+        linear, rows = Probe(probe.weights, np.zeros_like(probe.offsets)), np.arange(len(x))
+        steps = (turns.one_step(pattern, angle) for angle in (0, 90, 180))
+        gathers = (turns.turn_gather(turns.pair_seed(seed), step, x.shape[1:]) for step in steps)
+        ahead, across, back = (linear.predict(gather(x, rows)) for gather in gathers)
         still = (ahead + back) / 2
         bases.append((ahead - still, across - still, still + probe.offsets, y))
 
@@ -64,15 +77,22 @@ def transfer_curve(part: Part, seed: int) -> tuple[np.ndarray, np.ndarray]:
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         return float(np.mean([auc(cos * a + sin * b + c, y) or 0.0 for a, b, c, y in bases]))
 
-    curve = {float(angle): transfer(angle) for angle in range(0, 181, 10)}
-    while between := [
-        (a + b) / 2
-        for a, b in itertools.pairwise(sorted(curve))
-        if curve[a] - curve[b] > STEEPEST and b - a > 0.01
-    ]:
-        curve |= {angle: transfer(angle) for angle in between}
-    angles, transfers = np.array(sorted(curve.items())).T
-    return angles, np.minimum.accumulate(transfers)
+    return transfer
+
+
+def _inverted(transfer: Callable[[float], float], wanted: np.ndarray) -> np.ndarray:
+    """The first angle at which each value is reached. The curve is filled in only around those."""
+    curve = {float(angle): transfer(angle) for angle in range(0, 181, 20)}
+    while True:
+        angles, transfers = np.array(sorted(curve.items())).T
+        falling = np.minimum.accumulate(transfers)
+        after = np.unique(np.searchsorted(-falling, -wanted).clip(1, len(angles) - 1))
+        coarse = after[
+            (-np.diff(falling)[after - 1] > STEEPEST) & (np.diff(angles)[after - 1] > 0.01)
+        ]
+        if not len(coarse):
+            return np.interp(-wanted, -falling, angles)
+        curve |= {angle: transfer(angle) for angle in (angles[coarse - 1] + angles[coarse]) / 2}
 
 
 def _folds(part: Part) -> list[Fold]:

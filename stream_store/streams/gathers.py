@@ -1,8 +1,7 @@
 """Picks rows from a table and rearranges their columns, in as few passes as numpy allows."""
 
-import math
-
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_store.seeding import Indices
 from stream_store.store.reader import Features
@@ -40,22 +39,22 @@ class Gather:
 
 
 class Turn(Gather):
-    """Rotates each pair of columns, or of channels, in its plane. An odd one out stays.
+    """Rotates each pair of columns, or of channels, by its own angle. An odd one out stays.
 
     It is two products and a sum in float32, which every machine rounds alike.
     """
 
-    def __init__(self, order: Indices, degrees: float, ndim: int) -> None:
+    def __init__(self, order: Indices, degrees: NDArray[np.float64], ndim: int) -> None:
         super().__init__()
         first, second = order[: len(order) // 2 * 2].reshape(-1, 2).T
         # Rounding makes right angles exact.
-        cos, sin = (round(f(math.radians(degrees)), 12) for f in (math.cos, math.sin))
+        cos, sin = (f(np.radians(degrees)).round(12) for f in (np.cos, np.sin))
         self.partners = np.arange(len(order))
         self.partners[first], self.partners[second] = second, first
-        shape = (len(order), *[1] * (ndim - 1))
-        self.own, self.other = np.ones(shape, np.float32), np.zeros(shape, np.float32)
-        self.own[first] = self.own[second] = cos
-        self.other[first], self.other[second] = -sin, sin
+        own, other = np.ones(len(order), np.float32), np.zeros(len(order), np.float32)
+        own[first] = own[second] = cos
+        other[first], other[second] = -sin, sin
+        self.own, self.other = (each.reshape(-1, *[1] * (ndim - 1)) for each in (own, other))
 
     def __call__(self, table: Features, rows: Indices) -> Features:
         x = table.take(rows, 0)

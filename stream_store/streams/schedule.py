@@ -4,13 +4,15 @@ Tasks come in passes: every part under every transform, shuffled. A round is `re
 the same transforms. Everything follows from a task's number, so a stream of any length is free.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stream_store import seeding
+from stream_store.streams import turns
 from stream_store.streams.groups import Part
-from stream_store.streams.transforms import Shape, Transform, draw_transforms, turn
+from stream_store.streams.transforms import Shape, Transform, draw_transforms
 
 if TYPE_CHECKING:
     from stream_store.streams.recipe import Recipe
@@ -86,24 +88,27 @@ class Schedule:
 class TurnSchedule(Schedule):
     """One part. Each task is turned by its angle from the task before."""
 
-    def __init__(
-        self, part: Part, recipe: "Recipe", seed: int, shape: Shape, angles: Sequence[float]
-    ) -> None:
-        self._angles = angles
-        self._totals = [0.0, *itertools.accumulate(angles)]
+    def __init__(self, part: Part, recipe: "Recipe", seed: int, angles: Sequence[float]) -> None:
+        self._angles, self._patterns = angles, turns.patterns_of(seed, len(angles))
+        self._totals = np.cumsum(list(map(turns.one_step, self._patterns, angles)), 0)
         self.recipe, self.seed, self._parts = recipe, seed, [part]
-        self.length = self.round_length = self._pass_length = len(self._totals)
+        self.length = self.round_length = self._pass_length = len(angles) + 1
         self._repeats = 1
 
-    def transform(self, index: int) -> Transform:
-        return turn(self.seed, self._totals[index])
+    def transform(self, index: int, share: float = 1) -> Transform:
+        """With that share of the task's own step made."""
+        if not index:
+            return Transform()
+        pattern, angle = self._patterns[index - 1], self._angles[index - 1]
+        totals = self._totals[index - 1] - turns.one_step(pattern, (1 - share) * angle)
+        pairs = turns.pair_seed(self.seed)
+        return Transform("turn", pairs, None, index, share * angle, tuple(totals.tolist()))
 
     def drifted(self, index: int, rows_given: int, batch_size: int) -> Transform:
         """The turn of the batch that brings a task to `rows_given`."""
         assert self.recipe.drift
-        left = 1 - rows_given / (self.recipe.drift * self.rows(index, batch_size))
-        behind = left * self._angles[index - 1] if index and left > 0 else 0
-        return turn(self.seed, self._totals[index] - behind)
+        drifting = self.recipe.drift * self.rows(index, batch_size)
+        return self.transform(index, min(rows_given / drifting, 1))
 
     def _pair(self, index: int) -> int:
         return index

@@ -11,7 +11,7 @@ from stream_store import seeding
 from stream_store.errors import StreamStoreError, whole_number
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
-from stream_store.streams.calibration import angles_for
+from stream_store.streams.calibration import angles_for, wanted_transfers
 from stream_store.streams.groups import LabelMap, parts_of
 from stream_store.streams.ranks import Batching
 from stream_store.streams.schedule import Schedule, TurnSchedule
@@ -43,11 +43,12 @@ class Stream(Sequence[Task]):
         self._concepts = concepts
         self._parts = [p for s in sets for p in parts_of(s, recipe, seed, concepts.get(s.name))]
         self.angles: tuple[float, ...] | None = None
+        self.transfers = wanted_transfers(recipe, seed)
         self._schedule: Schedule
         if recipe.turns:
             part = self._parts[0]
             self.angles = tuple(map(float, angles or angles_for(part, recipe, seed)))
-            self._schedule = TurnSchedule(part, recipe, seed, self.shape, self.angles)
+            self._schedule = TurnSchedule(part, recipe, seed, self.angles)
         else:
             self._schedule = Schedule(self._parts, recipe, seed, self.shape)
         self.endless = self._schedule.length is None

@@ -31,7 +31,7 @@ class Truth:
     tasks: Indices
     row_ids: Indices
     domains: Indices | None  # -1 for rows of a set that has none
-    angles: NDArray[np.float64] | None = None  # of each row's turn, in a stream of turns
+    angles: NDArray[np.float64] | None = None  # degrees on from the task before, if tasks turn
 
 
 class _OpenTask(NamedTuple):
@@ -84,7 +84,7 @@ class _Reader:
         tasks, row_ids, domains = np.full((3, stop - start), -1, np.int64)
         angles = np.zeros(stop - start)
         for index, places, positions, transform in self._pieces(start, stop):
-            task, angles[places] = self._task(index), transform.degrees or 0
+            task, angles[places] = self._task(index), transform.degrees
             stored, arrays = (
                 task.split._stored(task.order.at(positions)),
                 task.split._selection.split._arrays,

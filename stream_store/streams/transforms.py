@@ -12,7 +12,8 @@ from stream_store import seeding
 from stream_store.errors import StreamStoreError
 from stream_store.seeding import Indices
 from stream_store.store.reader import Features
-from stream_store.streams.gathers import Gather, Turn
+from stream_store.streams.gathers import Gather
+from stream_store.streams.turns import turn_gather
 
 Shape = tuple[int, ...]
 
@@ -25,17 +26,19 @@ class Transform:
     """What makes a task differ from its feature set. `value` is a seed, or degrees.
 
     There are few angles, so the later rounds of a long stream permute by the seed `base` first.
-    A turn's `value` seeds its pairs of columns, and its angle is `degrees`.
+    A turn's `value` seeds its pairs. It is the `step`-th, `degrees` on from the task before.
     """
 
     kind: Literal["identity", "permutation", "rotation", "turn"] = "identity"
     value: int = 0
     base: int | None = None
-    degrees: float | None = field(default=None, repr=False)
+    step: int = field(default=0, repr=False)
+    degrees: float = field(default=0.0, repr=False)
+    totals: tuple[int, ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
         if self.kind == "turn":
-            return f"turn-{self.degrees:.12g}"
+            return f"turn-{self.step}-by-{self.degrees:g}"
         short = {"permutation": "perm", "rotation": "rot"}
         own = f"{short[self.kind]}-{self.value}" if self.kind in short else self.kind
         return own if self.base is None else f"perm-{self.base}+{own}"
@@ -71,22 +74,10 @@ def draw_transforms(
     return drawn or [Transform() if base is None else Transform("permutation", base)]
 
 
-def turn(seed: int, degrees: float) -> Transform:
-    """All of a stream's turns have the same pairs, so their angles add up."""
-    degrees = round(degrees % 360, 9) % 360
-    pairs = seeding.integer((seed, "pairs"), 48)
-    return Transform("turn", pairs, degrees=degrees) if degrees else Transform()
-
-
-@functools.lru_cache(maxsize=8)
-def _pairing(seed: int, width: int) -> Indices:
-    return seeding.permutation((seed, "pairs"), width)
-
-
 @functools.lru_cache(maxsize=64)
 def gather_for(transform: Transform, shape: Shape) -> Gather:
     if transform.kind == "turn":
-        return Turn(_pairing(transform.value, shape[0]), transform.degrees or 0, len(shape))
+        return turn_gather(transform.value, transform.totals, shape)
     seed = transform.value if transform.kind == "permutation" else transform.base
     order = None if seed is None else seeding.permutation((seed, "columns"), shape[0])
     rotates = transform.kind == "rotation"

@@ -51,18 +51,20 @@ def _known(store: Store, summaries: list[results.Summary]) -> list[Stream]:
         seeds = [each for each in children(folder) if each.name.startswith("seed-")]
         if seeds:
             locks[folder.name] = min(seeds, key=lambda each: (len(each.name), each.name))
-    # Of several recipes under one name, the plainest stands for them all.
-    by_options = sorted(summaries, key=lambda each: -len(each["recipe"]))
-    ran = {each["stream"]: each for each in by_options}
+    ran = {each["stream"]: each for each in summaries}
     streams = []
     for name in sorted(locks | ran):
         try:
-            if name in locks:
-                streams.append(store.load(str(locks[name])))
-            else:
-                streams.append(
-                    store._rebuilt(name, ran[name]["recipe"], ran[name]["runs"][0]["seed"])
-                )
+            streams.append(store.load(str(locks[name])) if name in locks else _of(store, ran[name]))
         except StreamStoreError as error:
             note(f"{name} is left out: {error}")
     return streams or [store.stream([name]) for name in store]
+
+
+def _of(store: Store, summary: results.Summary) -> Stream:
+    """What the name stands for, so that each run's own options show. Else the run's stream."""
+    name, seed = summary["stream"], summary["runs"][0]["seed"]
+    try:
+        return store.stream(name, seed)
+    except StreamStoreError:
+        return store._rebuilt(name, summary["recipe"], seed)

@@ -33,6 +33,7 @@ def timeline(stream: Stream) -> Figure:
     for task in tasks if len(tasks) <= COMPARED_TASKS else ():
         text = "perm" if task.transform.kind == "permutation" else str(task.transform)
         text = task.name.removeprefix(task.dataset)[1:] if text == "identity" else text
+        text = f"{task.transform.degrees:g}°" if task.transform.kind == "turn" else text
         text = text.rpartition("+")[2]
         axes.text(task.index, 0.5, text, rotation=90, ha="center", va="center", color="white")
     axes.set(xlabel="Task", yticks=[], xlim=(-0.6, len(tasks) - 0.4), ylim=(0, 1.4))

@@ -58,9 +58,14 @@ class Table:
             " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
             for row in (self.headers, *self.texts())
         )
-        columns = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
+        columns = "".join(map(_latex_column, zip(*self.rows, strict=True)))
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", heading, r"\hline", *body]
         return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+
+
+def _latex_column(cells: tuple[object, ...]) -> str:
+    longest = max(len(cell) if isinstance(cell, str) else 0 for cell in cells)
+    return "p{11em}" if longest > 24 else "l" if longest else "r"
 
 
 def results_table(summaries: list[results.Summary], streams: Sequence[Stream]) -> Table:

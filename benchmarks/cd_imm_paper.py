@@ -35,16 +35,16 @@ def tuned(store, name, learner, whole_tasks=True, figure="accuracy"):
     grid = dict(GRIDS[learner])
     if name == "moons" and learner in ("class-vae", "cn-dpm"):
         grid["passes"] = [1]  # of 20,000 rows each
-    if name == "s-modal" and learner == "cd-imm":
-        grid = {"scale": [0.1, 1]}  # a run takes minutes
+    choices = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    if name == "s-modal" and learner == "cd-imm":  # a run takes minutes
+        choices = [{"scale": s} | c for s in (0.1, 1) for c in ({}, {"covariance": "diagonal"})]
 
     def score(options):
         settings = {"whole_tasks": whole_tasks, "checkpoints": 1, "split": "validation"}
         found = evaluate(stream, learner, learner_options=options, folder=store.root, **settings)
         return found["mean"][figure]
 
-    choices = itertools.product(*grid.values())
-    return max((dict(zip(grid, values, strict=True)) for values in choices), key=score)
+    return max(choices, key=score)
 
 
 def reported(store, name, learner, whole_tasks=True, **settings):

@@ -67,7 +67,7 @@ def edit_params(project, **changes):
     yaml = YAML(typ="safe")
     params = yaml.load(project / "params.yaml")
     for key, value in changes.items():
-        params[key] = params.get(key, {}) | value if isinstance(value, dict) else value
+        params[key] = (params.get(key) or {}) | value if isinstance(value, dict) else value
     yaml.dump(params, project / "params.yaml")
 
 

@@ -101,7 +101,11 @@ def write_summary(folder: Path, summary: Summary) -> None:
 
 def stored_summaries(root: Path) -> list[Summary]:
     found = (_read(path) for path in sorted(root.glob("runs/*/*/results.json")))
-    return [summary for summary in found if summary]
+    return sorted(filter(None, found), key=_tests_first)
+
+
+def _tests_first(summary: Summary) -> tuple[str, str, str]:
+    return summary["stream"], summary["protocol"]["split"], title(summary)
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -40,6 +40,9 @@ def detector_scores(run: dict[str, Any]) -> Figure:
     }
     if trace["scores"]:
         (handles["Score"],) = axes.plot(*np.transpose(trace["scores"]), lw=0.7, color=colour(0))
+        if max(score for _, score in trace["scores"]) > 100:  # or one spike would flatten the rest
+            axes.set_yscale("symlog", linthresh=1)
+            axes.yaxis.set_major_formatter("{x:g}")
     if "threshold" in trace:
         handles["Threshold"] = axes.axhline(trace["threshold"], color=colour(1), ls="--", lw=1)
     tops = [1] * len(trace["alarms"])

@@ -185,7 +185,9 @@ def test_experiments_give_metrics_plots_and_a_report(project):
     expected = evaluate(Store(project / "data").stream("digits"), "ncm")
     assert list(scores["digits"]) == ["means"]
     assert scores["digits"]["means"]["auc"] == pytest.approx(expected["mean"]["auc"])
-    plot = json.loads(run(project, "dvc", "plots", "show", "--show-vega"))
+    plot = json.loads(
+        run(project, "dvc", "plots", "show", "--show-vega", "data/experiments/curves.csv")
+    )
     drawn = [float(point["accuracy"]) for point in plot["data"]["values"]]
     assert drawn == pytest.approx([point["accuracy"] for point in expected["runs"][0]["curve"]])
     assert "Learning curves" in (project / "data/report/index.html").read_text()

@@ -15,7 +15,8 @@ from matplotlib.patches import Ellipse
 from stream_paper import scored
 from tables import cell, header, main, row, seeded, target
 
-from stream_store import evaluate, learners, methods
+from stream_store import evaluate, learners
+from stream_store._util import methods
 
 STREAMS = ("moons", "omniglot-alphabets", "cifar100-superclasses")
 PAPERS = ("slda", "class-vae", "cn-dpm", "cd-imm")
@@ -96,7 +97,7 @@ def s_modal(store, _):
 def trained(store, name, learner):
     stream = store.stream(name)
     facts = {"shape": stream.shape, "num_classes": stream.num_classes, "whole_tasks": True}
-    kind = methods.find("learner", learner, learners.BUILT_IN)
+    kind = learners.REGISTRY.load(learner)
     model = methods.build(kind, tuned(store, name, learner), facts)
     for task in stream:
         model.learn(*next(task.train.batches(len(task.train))))

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 from tables import header, main, row, seeded, target
 
-from stream_store import StreamStoreError, detectors, measure_gaps, methods
-from stream_store.evaluation.gaps import Prober
-from stream_store.evaluation.protocols import replayed_f1
+from stream_store import StreamStoreError, detectors, measure_gaps
+from stream_store.analysis.gaps import Prober
+from stream_store.evaluation.heuristics import replayed_f1
 from stream_store.evaluation.recordings import dummy_streams, record_each
 from stream_store.streams.transforms import Transform
 
@@ -128,9 +128,7 @@ def curve(store, pictures):
 
 def detection(store, pictures):
     """Each detector is tuned once, on dummy streams with gaps of all sizes."""
-    kinds = {
-        name: methods.find("detector", name, detectors.BUILT_IN) for name in detectors.BUILT_IN
-    }
+    kinds = {name: detectors.REGISTRY.load(name) for name in detectors.BUILT_IN}
     names, source = {kind().statistic for kind in kinds.values()}, "mnist3k-pixels"
 
     def recorded(streams):

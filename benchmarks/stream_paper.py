@@ -8,10 +8,10 @@ Finished runs and recorded statistics are kept in the store, so a second call on
 import numpy as np
 from tables import cell, header, main, row, seeded, target
 
-from stream_store import evaluate, meta_statistics
-from stream_store.detectors import MetaSup, Z
+from stream_store import evaluate
+from stream_store.detectors import MetaSup, Z, meta_statistics
+from stream_store.evaluation.heuristics import compare, replayed_f1
 from stream_store.evaluation.metrics import relative_time
-from stream_store.evaluation.protocols import compare, replayed_f1
 from stream_store.evaluation.recordings import dummy_streams, record_each
 
 STREAMS = ("pmnist-3k", "s-num-3k", "s-modal")

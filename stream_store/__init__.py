@@ -1,51 +1,16 @@
 """Seeded task streams for continual learning, from frozen features.
 
-The public interface is the names below, and what `learners` and `detectors` export.
+A `Store` holds feature sets, and makes a `Stream` of tasks from them:
+
+    stream = Store("data").stream("demo", seed=0)
+    for x, y in stream.batches(64):
+        ...
+
+`evaluate` trains and scores a learner on a stream. The built-in methods are in
+`stream_store.learners` and `stream_store.detectors`.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from stream_store.api import Store
-from stream_store.errors import CorruptStoreError, StreamStoreError
-from stream_store.interop.scheduler import TaskScheduler
-from stream_store.store.reader import FeatureSet
-from stream_store.streams.stream import Stream
-from stream_store.streams.task import Task
-
-if TYPE_CHECKING:
-    from stream_store.evaluation.auditing import audit
-    from stream_store.evaluation.experiment import evaluate
-    from stream_store.evaluation.gaps import measure_gaps
-    from stream_store.evaluation.recordings import record
-    from stream_store.evaluation.report import write_report
-
-__all__ = [
-    "CorruptStoreError",
-    "FeatureSet",
-    "Store",
-    "Stream",
-    "StreamStoreError",
-    "Task",
-    "TaskScheduler",
-    "audit",
-    "evaluate",
-    "measure_gaps",
-    "record",
-    "write_report",
-]
-
-_ON_DEMAND = {
-    "audit": "auditing",
-    "evaluate": "experiment",
-    "measure_gaps": "gaps",
-    "record": "recordings",
-    "write_report": "report",
-}
-
-
-def __getattr__(name: str) -> Any:
-    """Training code that only loads does not pay for importing these."""
-    if name not in _ON_DEMAND:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.evaluation.{_ON_DEMAND[name]}"), name)
+# The names are listed in __init__.pyi. Each is imported on first use, which keeps `--help` quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from stream_store.errors import StreamStoreError, unknown, whole_number
+from stream_store._util.errors import StreamStoreError, unknown, whole_number
 from stream_store.store.concepts import label_maps
 from stream_store.store.layout import METADATA, feature_set_names, feature_set_path
 from stream_store.store.reader import FeatureSet

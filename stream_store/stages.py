@@ -9,17 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import csv_text, write_bytes, write_json, write_text
+from stream_store._util.progress import note
 from stream_store.api import Store
-from stream_store.errors import StreamStoreError
-from stream_store.files import csv_text, write_bytes, write_json, write_text
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
 from stream_store.prepare.fetch import fetch
 from stream_store.prepare.networks import train_network
 from stream_store.prepare.opening import Request
-from stream_store.prepare.own.location import receipt
 from stream_store.prepare.settings import DatasetSettings, EncoderSettings, mirror_folder
-from stream_store.progress import note
+from stream_store.prepare.user_data.location import receipt
 from stream_store.project.params import Params
 from stream_store.project.plan import PLAN, read_plan, receipt_path, update_plan
 from stream_store.project.template import run_dvc
@@ -125,7 +125,7 @@ def sequences(root: Path) -> None:
 
 def experiments(root: Path) -> None:
     from stream_store.evaluation import results
-    from stream_store.evaluation.experiment import evaluate
+    from stream_store.evaluation.sweep import evaluate
 
     planned = read_plan()
     scores: dict[str, dict[str, Any]] = {}
@@ -149,7 +149,7 @@ def experiments(root: Path) -> None:
 
 
 def report(root: Path) -> None:
-    from stream_store.evaluation.report import write_report
+    from stream_store.analysis.report import write_report
 
     planned = read_plan()
     write_bytes(root / "report" / ".keep", b"")

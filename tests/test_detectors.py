@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import zscore
 
-from stream_store import StreamStoreError, detectors, methods, tensor_files
+from stream_store import StreamStoreError, detectors
+from stream_store._util import tensor_files
 from stream_store.detectors import MetaSup, Similarity, Z
 from stream_store.detectors.recording import Recording
-from stream_store.evaluation.protocols import f1, protocols
+from stream_store.evaluation.heuristics import f1, protocols
 
 CASES = [(name, {}) for name in detectors.BUILT_IN if name != "metasup"]
 CASES += [("metasup", {"network": n, "hidden": 16, "epochs": 40}) for n in ("transformer", "lstm")]
@@ -27,7 +28,7 @@ def alarms(detector, recorded):
 
 @pytest.mark.parametrize(("name", "options"), CASES)
 def test_contract(tmp_path, name, options):
-    detector = methods.find("detector", name, detectors.BUILT_IN)(**options)
+    detector = detectors.REGISTRY.load(name)(**options)
     dummy, unseen = (recording(detector.statistic, seed) for seed in (0, 1))
     with pytest.raises(StreamStoreError, match="fit"):
         detector.update(next(iter(dummy)))

@@ -7,8 +7,9 @@ import pytest
 import torch
 from helpers import blobs, random_rows
 
-from stream_store import StreamStoreError, learners, meta_statistics, methods
-from stream_store.detectors import Z
+from stream_store import StreamStoreError, learners
+from stream_store._util import methods
+from stream_store.detectors import Z, meta_statistics
 from stream_store.learners import ER, SGD, MetaSampling
 from stream_store.learners.memory import Reservoir
 
@@ -20,7 +21,7 @@ QUICK = {
 
 def made(name, shape=(16,), **options):
     facts = {"shape": shape, "num_classes": 5, "seed": 3, "detector": Z(threshold=3)}
-    kind = methods.find("learner", name, learners.BUILT_IN)
+    kind = learners.REGISTRY.load(name)
     return methods.build(kind, QUICK.get(name, {}) | options, facts)
 
 

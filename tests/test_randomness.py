@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from stream_store import seeding
-from stream_store.sampling import stratified_sample
+from stream_store._util import seeding
+from stream_store._util.sampling import stratified_sample
 from stream_store.streams.order import BLOCK_ROWS, WINDOW_ROWS, RowOrder
 
 

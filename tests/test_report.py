@@ -9,9 +9,9 @@ import pytest
 from helpers import blobs, command, command_error, command_json, random_rows, run
 
 from stream_store import evaluate, write_report
+from stream_store.analysis.report import stream_pictures
+from stream_store.analysis.report.tables import Score, Table
 from stream_store.detectors import Z
-from stream_store.evaluation.report import stream_pictures
-from stream_store.evaluation.report.tables import Score, Table
 
 NAMES = ["<script>alert(1)</script>", "=1+1", r"\input{x} 5% & $a_b^$ #~", "[猫]"]
 

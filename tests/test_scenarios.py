@@ -6,7 +6,8 @@ import pytest
 import torch
 from helpers import random_rows
 
-from stream_store import StreamStoreError, seeding
+from stream_store import StreamStoreError
+from stream_store._util import seeding
 
 PLAIN = {"permutations": 0, "rotations": 0}
 

@@ -11,7 +11,8 @@ from scipy.spatial.distance import pdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from stream_store import StreamStoreError, measure_gaps, seeding
+from stream_store import StreamStoreError, measure_gaps
+from stream_store._util import seeding
 from stream_store.streams import devices
 from stream_store.streams.probe import Probe
 from stream_store.streams.schedule import TurnSchedule

@@ -5,8 +5,8 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from stream_store._util.errors import StreamStoreError
 from stream_store.commands import building, detecting, examining, inspecting, running, streaming
-from stream_store.errors import StreamStoreError
 
 
 class _OneMessagePerMistake(TyperGroup):

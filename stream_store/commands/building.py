@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stream_store._util.errors import StreamStoreError, unknown
 from stream_store.api import Store
 from stream_store.commands.common import (
     Json,
@@ -15,7 +16,6 @@ from stream_store.commands.common import (
     print_table,
     summary,
 )
-from stream_store.errors import StreamStoreError, unknown
 
 if TYPE_CHECKING:
     from stream_store.prepare.opening import Request

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from stream_store.errors import StreamStoreError
-from stream_store.progress import printable
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import printable
 from stream_store.store.caveats import caveats
 from stream_store.store.reader import FeatureSet
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stream_store import meta_statistics
+from stream_store._util.errors import StreamStoreError
 from stream_store.api import Store
 from stream_store.commands.common import Json, Root, figure, print_json, print_table
 from stream_store.commands.running import (
@@ -28,7 +28,7 @@ from stream_store.commands.streaming import (
     counts,
     open_stream,
 )
-from stream_store.errors import StreamStoreError
+from stream_store.detectors import meta_statistics
 
 
 def record(
@@ -87,7 +87,7 @@ def train_detector(
     """Train a detector on a dummy stream, and save it for `run --detector FILE`."""
     from stream_store.detectors import BUILT_IN
     from stream_store.evaluation import recordings
-    from stream_store.evaluation.protocols import replayed_f1
+    from stream_store.evaluation.heuristics import replayed_f1
     from stream_store.evaluation.specs import DetectorSpec
 
     check_replaceable(output, output.suffix == ".safetensors", "a .safetensors file")
@@ -126,7 +126,7 @@ def protocols(
 ) -> None:
     """Compare the Stream paper's 63 heuristic detectors on stored statistics."""
     from stream_store.evaluation import recordings
-    from stream_store.evaluation.protocols import compare
+    from stream_store.evaluation.heuristics import compare
 
     store = Store(root)
     streams = open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stream_store._util.errors import StreamStoreError
 from stream_store.api import Store
 from stream_store.commands.common import Json, Root, figure, print_json, print_table
 from stream_store.commands.running import Folder, work_folder
@@ -20,7 +21,6 @@ from stream_store.commands.streaming import (
     counts,
     open_stream,
 )
-from stream_store.errors import StreamStoreError
 
 
 def gaps(
@@ -35,7 +35,7 @@ def gaps(
     as_json: Json = False,
 ) -> None:
     """Measure the forward transfer from each task to the next."""
-    from stream_store.evaluation.gaps import gap_means, measure_gaps
+    from stream_store.analysis.gaps import gap_means, measure_gaps
 
     streams = open_streams(
         Store(root), name, seeds, counts(permutations, rotations, tasks), changes
@@ -68,7 +68,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Look for leaks and other faults in a stream's data. Exits with 1 on a leak."""
-    from stream_store.evaluation import auditing
+    from stream_store.analysis import auditing
 
     found = auditing.audit(open_stream(Store(root), name, seed, {}, changes))
     if as_json:
@@ -98,7 +98,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one self-contained page on streams and their runs, with tables as LaTeX and CSV."""
-    from stream_store.evaluation.report import write_report
+    from stream_store.analysis.report import write_report
 
     store = Store(root)
     if not names and (changes or seed is not None):

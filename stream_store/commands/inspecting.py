@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stream_store._util.errors import CorruptStoreError, StreamStoreError
 from stream_store.api import Store
 from stream_store.commands.common import (
     Json,
@@ -14,7 +15,6 @@ from stream_store.commands.common import (
     print_table,
     summary,
 )
-from stream_store.errors import CorruptStoreError, StreamStoreError
 from stream_store.store.concepts import ConceptTable
 from stream_store.store.manifest import REMEDY
 from stream_store.store.remote import children

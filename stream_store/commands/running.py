@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import printable
 from stream_store.api import Store
 from stream_store.commands.common import Json, Root, figure, pairs, print_json, print_table
 from stream_store.commands.seeds import Seeds, open_streams
@@ -19,9 +21,7 @@ from stream_store.commands.streaming import (
     open_stream,
 )
 from stream_store.detectors import BUILT_IN as DETECTORS
-from stream_store.errors import StreamStoreError
 from stream_store.learners import NAMES as LEARNERS
-from stream_store.progress import printable
 
 BatchSize = Annotated[int, typer.Option(metavar="N", min=1)]
 Device = Annotated[str, typer.Option(metavar="NAME", help="For the networks: cpu, cuda or mps.")]
@@ -85,8 +85,8 @@ def run(
 ) -> None:
     """Train a learner on a stream, and score it."""
     from stream_store.evaluation import results
-    from stream_store.evaluation.experiment import evaluate
     from stream_store.evaluation.recordings import dummy_streams
+    from stream_store.evaluation.sweep import evaluate
 
     store = Store(root)
     folder = work_folder(store, folder)

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from stream_store._util.errors import StreamStoreError
 from stream_store.api import Store
 from stream_store.commands.streaming import is_lock_file, open_stream
-from stream_store.errors import StreamStoreError
 from stream_store.streams.stream import Stream
 
 MAX_SEEDS = 10_000

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from stream_store._util.errors import StreamStoreError
 from stream_store.api import Store
 from stream_store.commands.common import Json, Root, pairs, print_json, print_table
-from stream_store.errors import StreamStoreError
 from stream_store.store.caveats import caveats
 from stream_store.streams.stream import Stream
 

@@ -1,16 +1,24 @@
-"""Novelty detectors. They see statistics, never a stream."""
+"""Novelty detectors. They see statistics, never a stream.
+
+Any object with the method of `Detector` will do; the classes here are the built-in ones.
+"""
 
 import os
 from pathlib import Path
 from typing import Any, Protocol
 
-from stream_store import methods, tensor_files
-from stream_store.errors import StreamStoreError
+from typing_extensions import TypedDict
+
+from stream_store._util import methods
+from stream_store._util.errors import CorruptStoreError
+from stream_store._util.registry import Registry
 
 
 class Detector(Protocol):
+    """What `evaluate` needs of a detector."""
+
     def update(self, statistics: Any) -> bool:
-        """Takes one batch's statistics by name, and says whether a new task has begun."""
+        """Takes one batch's `statistics` by name, and says whether a new task has begun."""
 
 
 BUILT_IN = {
@@ -23,20 +31,40 @@ BUILT_IN = {
     "energy": f"{__name__}.energy:Energy",
     "metasup": f"{__name__}.metasup:MetaSup",
 }
+REGISTRY = Registry("detector", BUILT_IN)
 
-__getattr__ = methods.exporter(BUILT_IN, __name__)
+__getattr__, _CLASSES = REGISTRY.exports(__name__)
+__all__ = ["BUILT_IN", "Detector", "load", *_CLASSES]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+class _Saved(TypedDict):
+    name: str
+    options: dict[str, Any]
+    tuned_on: list[str]
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The detector that `save` wrote. A file can name only a built-in one."""
-    facts, arrays = tensor_files.read(Path(path), "detector")
+    """Opens a detector that its `save` method wrote. A file can name only a built-in one.
+
+    Args:
+        path: The safetensors file.
+
+    Raises:
+        CorruptStoreError: If the file is damaged, or holds something else.
+    """
+    from stream_store._util import tensor_files  # numpy would slow `--help`
+
+    saved, arrays = tensor_files.read(Path(path), "detector", _Saved)
     try:
-        if facts["name"] not in BUILT_IN:
-            raise KeyError(facts["name"])
-        kind = methods.find("detector", facts["name"], BUILT_IN)
-        detector = methods.build(kind, facts["options"], {})
-        detector._restore(arrays)
-        detector.tuned_on = list(facts["tuned_on"])
+        if saved["name"] not in BUILT_IN:
+            raise KeyError(saved["name"])
+        detector = methods.build(REGISTRY.load(saved["name"]), saved["options"], {})
+        detector._restore(arrays)  # noqa: SLF001
     except (KeyError, TypeError, RuntimeError) as error:
-        raise StreamStoreError(f"{path} is damaged ({error!r}). Train it again.") from None
+        raise CorruptStoreError(f"{path} is damaged ({error!r}). Train it again.") from None
+    detector.tuned_on = saved["tuned_on"]
     return detector

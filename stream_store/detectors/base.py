@@ -10,13 +10,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from stream_store import tensor_files
-from stream_store.detectors import BUILT_IN
+from stream_store._util import tensor_files
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.methods import Method
+from stream_store._util.validation import Count, Real
+from stream_store.detectors import REGISTRY
+from stream_store.detectors.meta_statistics import checked_names
 from stream_store.detectors.recording import Recording, Scores, best_threshold
-from stream_store.errors import StreamStoreError
-from stream_store.meta_statistics import checked_names
-from stream_store.methods import Method
-from stream_store.validation import Count, Real
 
 SILENT = -math.inf
 TINY = 1e-30  # a variance's floor; some statistics are as small as 1e-10
@@ -62,8 +62,8 @@ class ThresholdDetector(Method):
         return self._tuned(recordings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        names = {target: name for name, target in BUILT_IN.items()}
-        if not (name := names.get(f"{type(self).__module__}:{type(self).__name__}")):
+        name = REGISTRY.name_of(type(self))
+        if name not in REGISTRY.built_in:
             raise StreamStoreError("only built-in detectors are saved: loading one runs no code.")
         facts = {"name": name, "options": dataclasses.asdict(self), "tuned_on": self.tuned_on}
         tensor_files.write(Path(path), "detector", facts, self._arrays())

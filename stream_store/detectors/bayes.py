@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from stream_store._util.validation import Count, Share
 from stream_store.detectors.base import (
     SILENT,
     TINY,
@@ -16,7 +17,6 @@ from stream_store.detectors.base import (
     aggregated,
 )
 from stream_store.detectors.recording import Scores
-from stream_store.validation import Count, Share
 
 
 @dataclass(eq=False, kw_only=True)

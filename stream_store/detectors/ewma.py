@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream_store._util.validation import PositiveCount, Share
 from stream_store.detectors.base import SILENT, TINY, RunningMoments, ThresholdDetector
 from stream_store.detectors.recording import Scores
-from stream_store.validation import PositiveCount, Share
 
 
 @dataclass(eq=False, kw_only=True)

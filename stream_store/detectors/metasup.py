@@ -10,13 +10,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeded_torch import Dropout, generator, initialising
+from stream_store._util.tensor_files import Arrays
+from stream_store._util.validation import Count, Positive, PositiveCount, Real
 from stream_store.detectors.base import RunningMoments, ThresholdDetector
 from stream_store.detectors.metasup_networks import HEADS, LSTM, Transformer
 from stream_store.detectors.recording import Recording, Scores, in_windows
-from stream_store.errors import StreamStoreError
-from stream_store.seeded_torch import Dropout, generator, initialising
-from stream_store.tensor_files import Arrays
-from stream_store.validation import Count, Positive, PositiveCount, Real
 
 MOMENTUM = 0.01  # of the running moments, as in the z detector
 BATCH_WINDOWS, BLOCK_WINDOWS = 64, 4096

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from stream_store.seeded_torch import Dropout
+from stream_store._util.seeded_torch import Dropout
 
 HEADS = 4
 

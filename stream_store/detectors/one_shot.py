@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass
 
+from stream_store._util.validation import PositiveCount
 from stream_store.detectors.base import SILENT, TINY, ThresholdDetector
 from stream_store.detectors.recording import Scores
-from stream_store.validation import PositiveCount
 
 
 @dataclass(eq=False, kw_only=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream_store._util.validation import Positive, PositiveCount
 from stream_store.detectors.base import SILENT, ThresholdDetector
 from stream_store.detectors.recording import Scores
-from stream_store.validation import Positive, PositiveCount
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.errors import StreamStoreError
-from stream_store.meta_statistics import Statistics
+from stream_store._util.errors import StreamStoreError
+from stream_store.detectors.meta_statistics import Statistics
 
 WINDOW = 5  # batches, from a task's first, in which an alarm finds it
 Scores = NDArray[np.float64]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.validation import PositiveCount
 from stream_store.detectors.base import SILENT, TINY, ThresholdDetector
+from stream_store.detectors.meta_statistics import SCALARS
 from stream_store.detectors.recording import Scores
-from stream_store.errors import StreamStoreError
-from stream_store.meta_statistics import SCALARS
-from stream_store.validation import PositiveCount
 
 
 @dataclass(eq=False, kw_only=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from stream_store._util.validation import Share
 from stream_store.detectors.base import Aggregate, RunningMoments, ThresholdDetector, aggregated
 from stream_store.detectors.recording import Scores
-from stream_store.validation import Share
 
 
 @dataclass(eq=False, kw_only=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.streams.stream import Stream
 
 Cells = Counter[tuple[str, int, int, int]]  # feature set, class, domain, component

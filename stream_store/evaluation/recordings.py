@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from stream_store import learners, meta_statistics, methods, tensor_files
+from stream_store import learners
+from stream_store._util import tensor_files
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import file_name
+from stream_store._util.progress import progress
+from stream_store.detectors import meta_statistics
 from stream_store.detectors.recording import Recording
-from stream_store.errors import StreamStoreError
 from stream_store.evaluation.truth import Changes
-from stream_store.files import file_name
-from stream_store.progress import progress
 from stream_store.streams.stream import Stream
 
 KIND = "recording of statistics"
@@ -49,15 +51,15 @@ def record(
     stream._finite("recording")
     path = None if folder is None else recording_path(Path(folder), stream, batch_size)
     if path and path.is_file():
-        facts, _ = tensor_files.read(path, KIND, ())
+        facts, _ = tensor_files.read(path, KIND, dict, ())
         if set(names) <= set(facts["names"]):
             boundaries, gaps = facts["changes"]
-            arrays = tensor_files.read(path, KIND, names)[1]
+            arrays = tensor_files.read(path, KIND, dict, names)[1]
             return Recording(arrays, boundaries, gaps, stream.fingerprint)
         needed = tuple(dict.fromkeys([*facts["names"], *names]))
 
     changes = Changes.of(stream, batch_size)
-    kind = methods.find("learner", "sgd", learners.BUILT_IN)
+    kind = learners.REGISTRY.load("sgd")
     dummy = kind(
         shape=stream.shape, num_classes=stream.num_classes, seed=stream.seed, device=device
     )

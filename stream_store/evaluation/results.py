@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import csv_text, file_name, write_text
+from stream_store._util.progress import note
 from stream_store.evaluation import metrics
-from stream_store.files import csv_text, file_name, write_text
-from stream_store.progress import note
 
 FORMAT = 1
 FIGURES = (

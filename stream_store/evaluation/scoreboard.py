@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.auc import auc
-from stream_store.errors import StreamStoreError
+from stream_store._util.auc import auc
+from stream_store._util.errors import StreamStoreError
 from stream_store.evaluation import metrics
 from stream_store.evaluation.metrics import Value
 from stream_store.learners import Learner

@@ -11,9 +11,12 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from stream_store import detectors, learners, methods
+from stream_store import detectors, learners
+from stream_store._util import methods
+from stream_store._util.code_hash import code_hash
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.registry import Registry
 from stream_store.detectors.base import ThresholdDetector
-from stream_store.errors import StreamStoreError
 
 
 class _Spec:
@@ -25,7 +28,7 @@ class _Spec:
         self.options = dict(options or {})
         self.instance: Any = None
         if isinstance(given, str):
-            self.factory = methods.find(kind, given, built_in)
+            self.factory = Registry(kind, built_in).load(given)
         elif inspect.isclass(given) or (callable(given) and not _is_method(given)):
             self.factory = given
         else:
@@ -37,7 +40,7 @@ class _Spec:
         own = given if isinstance(given, str) else title
         self.name = next((name for name in built_in if built_in[name] == target), own)
         self.storable = isinstance(given, str)
-        self.code = methods.code_digest(self.factory)
+        self.code = code_hash(self.factory)
 
     def description(self) -> dict[str, Any]:
         return {"name": self.name, "options": json.loads(json.dumps(self.options, default=repr))}
@@ -49,11 +52,8 @@ def _is_method(given: object) -> bool:
 
 class LearnerSpec(_Spec):
     def __init__(self, given: Any, options: Mapping[str, Any] | None = None) -> None:
-        name = isinstance(given, str) and methods.checked_name("learner", given, learners.NAMES)
-        self.isolated = name == learners.ISOLATED
-        super().__init__("sgd" if self.isolated else given, options, "learner", learners.BUILT_IN)
-        if self.isolated:
-            self.name = learners.ISOLATED
+        super().__init__(given, options, "learner", learners.BUILT_IN)
+        self.isolated = self.name == "isolated"
         self.uses_detector = self.instance is None and methods.takes(self.factory, "detector")
 
     def make(self, facts: Mapping[str, Any]) -> Any:

@@ -5,9 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from stream_store.errors import StreamStoreError, require_pipeline
-from stream_store.files import check_free_space, replacing
-from stream_store.progress import progress
+from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.files import check_free_space, replacing
+from stream_store._util.progress import progress
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task, TaskSplit
 

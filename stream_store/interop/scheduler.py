@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_store import seeding
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError, require_torch, unknown, whole_number
 from stream_store.api import Store
-from stream_store.errors import StreamStoreError, require_torch, unknown, whole_number
 from stream_store.streams.gathers import Gather
 from stream_store.streams.groups import Part
 from stream_store.streams.task import TaskSplit

@@ -1,16 +1,21 @@
-"""Learners. They see arrays, never a stream."""
+"""Learners. They see arrays, never a stream.
+
+Any object with the two methods of `Learner` will do; the classes here are the built-in ones.
+"""
 
 from typing import Any, Protocol
 
-from stream_store.methods import exporter
+from stream_store._util.registry import Registry
 
 
 class Learner(Protocol):
+    """What `evaluate` needs of a learner."""
+
     def learn(self, x: Any, y: Any) -> object:
-        """Takes a batch: float32 rows and int64 labels."""
+        """Takes a batch: float32 rows `x` and int64 labels `y`."""
 
     def predict(self, x: Any) -> Any:
-        """A score for each row and class, such as logits. Higher is likelier."""
+        """A score for each row of `x` and each class, such as logits. Higher is likelier."""
 
 
 BUILT_IN = {
@@ -25,8 +30,14 @@ BUILT_IN = {
     "cn-dpm": f"{__name__}.cn_dpm:CNDPM",
     "ncm": f"{__name__}.ncm:NCM",
     "ranpac": f"{__name__}.ranpac:RanPAC",
+    "isolated": f"{__name__}.isolated:Isolated",
 }
-ISOLATED = "isolated"  # sgd on each task alone, which only the evaluation loop can arrange
-NAMES = (*BUILT_IN, ISOLATED)
+NAMES = tuple(BUILT_IN)
+REGISTRY = Registry("learner", BUILT_IN)
 
-__getattr__ = exporter(BUILT_IN, __name__)
+__getattr__, _CLASSES = REGISTRY.exports(__name__)
+__all__ = ["BUILT_IN", "NAMES", "Learner", *_CLASSES]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from stream_store.seeded_torch import Dropout, generator, initialising
+from stream_store._util.seeded_torch import Dropout, generator, initialising
 
 WIDTH, DROPOUT = 32, 0.15
 RESNET_CHANNELS = 64

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stream_store.errors import StreamStoreError
-from stream_store.methods import Method
-from stream_store.validation import Count, PositiveCount
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.methods import Method
+from stream_store._util.validation import Count, PositiveCount
 
 Floats = NDArray[np.floating[Any]]
 Labels = NDArray[np.int64]

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.validation import Positive, PositiveCount, Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.dirichlet_mixture import Fit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
 from stream_store.learners.moments import Doubles
-from stream_store.validation import Positive, PositiveCount, Real
 
 FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
 MOST_BYTES = 32 << 30  # of full covariances

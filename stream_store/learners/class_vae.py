@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from stream_store._util.seeded_torch import initialising
 from stream_store.learners.base import Floats, Labels
 from stream_store.learners.vae import VAE, GenerativeLearner, descend
-from stream_store.seeded_torch import initialising
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
+from stream_store._util.validation import NotNegative, Share
 from stream_store.learners.base import Floats
 from stream_store.learners.er import ER
 from stream_store.learners.memory import Rows
-from stream_store.validation import NotNegative, Share
 
 
 @dataclass(eq=False, kw_only=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from stream_store._util.seeded_torch import initialising
+from stream_store._util.validation import PositiveCount, Real
 from stream_store.learners.base import Floats, Labels
 from stream_store.learners.vae import VAE, GenerativeLearner, descend, perceptron
-from stream_store.seeded_torch import initialising
-from stream_store.validation import PositiveCount, Real
 
 LEAST_SHARE = 0.01  # of a row, for an expert to take a step
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
+from stream_store._util.validation import NotNegative
 from stream_store.learners.er import ER
 from stream_store.learners.memory import Rows
-from stream_store.validation import NotNegative
 
 
 @dataclass(eq=False, kw_only=True)

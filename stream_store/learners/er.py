@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from stream_store._util.seeded_torch import generator
+from stream_store._util.validation import NotNegative, PositiveCount
 from stream_store.learners.memory import Memory, Reservoir, Rows
 from stream_store.learners.sgd import SGD
-from stream_store.seeded_torch import generator
-from stream_store.validation import NotNegative, PositiveCount
 
 
 @dataclass(eq=False, kw_only=True)

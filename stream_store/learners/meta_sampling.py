@@ -1,21 +1,21 @@
 """Replay of only what came just before a surprise."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from stream_store import methods
+from stream_store._util import methods
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeded_torch import generator
+from stream_store._util.validation import Count, PositiveCount
 from stream_store.detectors import Detector
-from stream_store.errors import StreamStoreError
-from stream_store.learners import BUILT_IN
+from stream_store.detectors.meta_statistics import Statistics, wanted_by
+from stream_store.learners import REGISTRY
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.er import ER
 from stream_store.learners.memory import Memory, Rows
-from stream_store.meta_statistics import Statistics, wanted_by
-from stream_store.seeded_torch import generator
-from stream_store.validation import Count, PositiveCount
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,6 +31,8 @@ class MetaSampling(BuiltInLearner):
     [0, 1]
     """
 
+    needs_detector: ClassVar[bool] = True
+
     detector: Any
     device: str = "cpu"
     rehearsal: str = "er"
@@ -41,7 +43,7 @@ class MetaSampling(BuiltInLearner):
 
     def _start(self) -> None:
         methods.require_methods(self.detector, "detector", "update")
-        kind = methods.find("rehearsal learner", self.rehearsal, BUILT_IN)
+        kind = REGISTRY.load(self.rehearsal)
         if not (isinstance(kind, type) and issubclass(kind, ER)):
             raise StreamStoreError(
                 f"rehearsal is er, der++, cls-er or a subclass of ER; got {self.rehearsal!r}."

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.blas import dsyrk
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 
 MAX_WIDTH = 16_384  # a matrix of 2 GB
 Doubles = NDArray[np.float64]

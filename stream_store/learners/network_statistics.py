@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stream_store.meta_statistics import Statistics, from_scores
+from stream_store.detectors.meta_statistics import Statistics, from_scores
 
 UNREDUCED_ROWS = 8  # all 64 would be most of a recording's size
 

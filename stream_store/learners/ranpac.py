@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import cho_factor, cho_solve
 
-from stream_store import seeding
+from stream_store._util import seeding
+from stream_store._util.validation import PositiveCount, Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.moments import ClassSums, Doubles, Products
-from stream_store.validation import PositiveCount, Real
 
 BLOCK_ROWS = 4096
 

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from stream_store._util.devices import checked_device
+from stream_store._util.seeded_torch import generator
+from stream_store._util.validation import Positive, PositiveCount, Share
 from stream_store.detectors import Detector
+from stream_store.detectors.meta_statistics import wanted_by
 from stream_store.learners.backbones import backbone
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
 from stream_store.learners.network_statistics import NetworkStatistics
-from stream_store.meta_statistics import wanted_by
-from stream_store.seeded_torch import generator
-from stream_store.streams.devices import checked_device
-from stream_store.validation import Positive, PositiveCount, Share
 
 MOST_ROWS_A_STEP = 1024
 

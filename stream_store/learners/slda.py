@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import cho_factor, cho_solve
 
+from stream_store._util.validation import Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.moments import ClassSums, Doubles, Products
-from stream_store.validation import Real
 
 
 @dataclass(eq=False, kw_only=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from stream_store._util.seeded_torch import generator
+from stream_store._util.validation import Positive, PositiveCount
 from stream_store.learners.base import Floats
 from stream_store.learners.sgd import TorchLearner
-from stream_store.seeded_torch import generator
-from stream_store.validation import Positive, PositiveCount
 
 BLOCK_ROWS = 512
 

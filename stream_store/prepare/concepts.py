@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError, require_pipeline
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.validation import Count, OneOrMore, PositiveCount, Settings
 from stream_store.store.concepts import Concept, ConceptTable, class_key, concept_paths
 from stream_store.store.reader import FeatureSet
-from stream_store.validation import Count, OneOrMore, PositiveCount, Settings
 
 CLIP = "openai/clip-vit-base-patch32"
 PUBLISHED = Path(__file__).with_name("domainnet_concepts.csv")

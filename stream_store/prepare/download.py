@@ -9,9 +9,9 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import note, progress
 from stream_store.prepare.sources.base import RemoteFile
-from stream_store.progress import note, progress
 
 ATTEMPTS = 3  # in a row that bring the file no further, for each URL
 PAUSE_SECONDS = 1.0

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from stream_store.files import check_free_space
+from stream_store._util.files import check_free_space
+from stream_store._util.progress import note, progress
 from stream_store.prepare.engines import Job, start_engine
 from stream_store.prepare.opening import Request, open_dataset
 from stream_store.prepare.settings import DEFAULT_ENCODERS, EncoderSettings, Execution
 from stream_store.prepare.work import Piece, Work
-from stream_store.progress import note, progress
 from stream_store.store.layout import feature_set_path
 from stream_store.store.reader import FeatureSet
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder

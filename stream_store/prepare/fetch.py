@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.download import download, sha256_of
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES, amazon

@@ -1,9 +1,9 @@
 """Trains the network behind a `convnet` feature set."""
 
-from stream_store.errors import require_pipeline
+from stream_store._util.errors import require_pipeline
+from stream_store._util.seeding import digest
 from stream_store.prepare.opening import Request, open_dataset
 from stream_store.prepare.settings import EncoderSettings
-from stream_store.seeding import digest
 from stream_store.store.layout import network_path
 
 

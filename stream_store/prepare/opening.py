@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_store.errors import StreamStoreError, require_pipeline
+from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.sampling import stratified_sample
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.sources.base import Content, Dataset, Rows
-from stream_store.sampling import stratified_sample
 
 _MODALITIES = {"images": "vision", "texts": "text", "features": "unknown"}
 
@@ -51,7 +51,7 @@ def open_dataset(request: Request) -> Opened:
     if content := request.known_content:
         dataset = _built_in(request)
     else:
-        from stream_store.prepare.own import read_own
+        from stream_store.prepare.user_data import read_own
 
         dataset, content = read_own(request.settings)
     limit = request.settings.limit

@@ -8,10 +8,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stream_store.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.validation import Count, OneOrMore, PositiveCount, Settings
 from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.sources.base import Content
-from stream_store.validation import Count, OneOrMore, PositiveCount, Settings
 
 EncoderKind = Literal["pixels", "conv1", "vit", "gpt2", "resnet18", "convnet", "raw", "timm", "hf"]
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from stream_store.errors import CorruptStoreError
-from stream_store.files import write_bytes
+from stream_store._util.errors import CorruptStoreError
+from stream_store._util.files import write_bytes
+from stream_store._util.seeding import Indices, digest
 from stream_store.prepare.opening import Opened
-from stream_store.seeding import Indices, digest
 from stream_store.store.reader import Features
 from stream_store.store.staging import staging_folder
 from stream_store.store.writer import Shard, SplitContent, finite_float32, padded, rows_per_shard

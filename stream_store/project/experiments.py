@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Annotated, Any
 
-from stream_store import detectors, learners, methods
-from stream_store.errors import unknown
-from stream_store.validation import OneOrMore, PositiveCount, Settings
+from stream_store import detectors, learners
+from stream_store._util.errors import unknown
+from stream_store._util.validation import OneOrMore, PositiveCount, Settings
 
 
 class Experiment(Settings):
@@ -27,6 +27,6 @@ class Experiment(Settings):
         for stream in self.streams or ():
             if stream not in recipes:
                 raise ValueError(unknown("stream", stream, recipes))
-        methods.checked_name("learner", self.learner, learners.NAMES)
+        learners.REGISTRY.checked_name(self.learner)
         if self.detector and not self.detector.endswith(".safetensors"):
-            methods.checked_name("detector", self.detector, detectors.BUILT_IN)
+            detectors.REGISTRY.checked_name(self.detector)

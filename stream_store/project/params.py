@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from stream_store.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.validation import Count, OneOrMore, read_yaml
 from stream_store.prepare.concepts import ConceptSettings
 from stream_store.prepare.settings import (
     DEFAULT_MODELS,
@@ -17,7 +18,6 @@ from stream_store.prepare.settings import (
 from stream_store.prepare.sources import SOURCES
 from stream_store.project.experiments import Experiment
 from stream_store.streams.recipe import Recipe
-from stream_store.validation import Count, OneOrMore, read_yaml
 
 
 def _plain(name: str) -> str:

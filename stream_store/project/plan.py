@@ -15,14 +15,14 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from stream_store.errors import StreamStoreError, unknown
-from stream_store.files import write_text
-from stream_store.prepare.own.location import hub_id
+from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.files import write_text
+from stream_store._util.validation import read_yaml
 from stream_store.prepare.settings import READING_OPTIONS
 from stream_store.prepare.sources import SOURCES
+from stream_store.prepare.user_data.location import hub_id
 from stream_store.project.params import Params
 from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, network_path
-from stream_store.validation import read_yaml
 
 PLAN = Path("pipeline/plan.yaml")
 GROUPS = ("download", "scan", "train", "extract")  # upstream first

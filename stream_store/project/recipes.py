@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stream_store.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.validation import read_yaml
 from stream_store.project.template import TEMPLATE
 from stream_store.store.layout import METADATA, feature_set_names, feature_set_path
 from stream_store.store.remote import Place, Remote, children
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
-from stream_store.validation import read_yaml
 
 
 def find_recipe(root: Place, name: str) -> Recipe:

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stream_store.errors import StreamStoreError, require_pipeline
-from stream_store.files import write_text
-from stream_store.progress import note
+from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.files import write_text
+from stream_store._util.progress import note
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the files inside the package; a checkout has them beside it.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.errors import StreamStoreError
-from stream_store.files import check_free_space
-from stream_store.sampling import holdout
-from stream_store.seeding import Indices
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import check_free_space
+from stream_store._util.sampling import holdout
+from stream_store._util.seeding import Indices
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder
 from stream_store.store.writer import (
     Shard,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
-from stream_store.errors import CorruptStoreError, StreamStoreError
-from stream_store.files import csv_text, write_json, write_text
-from stream_store.seeding import digest
+from stream_store._util.errors import CorruptStoreError, StreamStoreError
+from stream_store._util.files import csv_text, write_json, write_text
+from stream_store._util.seeding import digest
 from stream_store.store.layout import P, checked_name
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import Place

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import TypeVar, cast
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.store.remote import Place, children
 
 P = TypeVar("P", bound=Place)

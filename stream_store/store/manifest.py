@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_store.errors import CorruptStoreError, StreamStoreError
-from stream_store.files import write_json
-from stream_store.seeding import digest
+from stream_store._util.errors import CorruptStoreError, StreamStoreError
+from stream_store._util.files import write_json
+from stream_store._util.seeding import digest
 from stream_store.store.layout import METADATA
 from stream_store.store.remote import Place
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from stream_store.errors import StreamStoreError, first_line
-from stream_store.files import write_bytes
+from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.files import write_bytes
 
 DEFAULT_CACHE_BYTES = 4 << 30
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from stream_store.errors import CorruptStoreError
-from stream_store.seeding import Indices
+from stream_store._util.errors import CorruptStoreError
+from stream_store._util.seeding import Indices
 from stream_store.store.layout import METADATA, shard_name
 from stream_store.store.manifest import REMEDY, ArrayRecord
 from stream_store.store.remote import Place, Remote

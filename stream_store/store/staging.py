@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 
 _AT_FDCWD, _EXCHANGE = -100, 2  # macOS calls the same flag RENAME_SWAP
 

@@ -12,8 +12,8 @@ import zarr
 from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from stream_store.errors import StreamStoreError
-from stream_store.seeding import Indices
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import Indices
 from stream_store.store.layout import METADATA, shard_name
 from stream_store.store.manifest import ArrayRecord, Manifest
 

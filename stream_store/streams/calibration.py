@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from stream_store import seeding
-from stream_store.auc import auc
-from stream_store.errors import StreamStoreError
-from stream_store.seeding import Indices
+from stream_store._util import seeding
+from stream_store._util.auc import auc
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
 from stream_store.streams import turns
 from stream_store.streams.gathers import Gather

@@ -4,34 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from stream_store.errors import StreamStoreError, first_line, require_torch
-from stream_store.seeding import Indices
+from stream_store._util.devices import to_device
+from stream_store._util.seeding import Indices
 from stream_store.store.shards import ShardedArray
 from stream_store.streams.gathers import Gather, Turn
 
 Pair = tuple[Any, Any]  # numpy arrays, or tensors on the chosen device
 
 DEVICE_SHARE = 0.5  # of the free memory, for one split; the model needs the rest
-
-
-def checked_device(device: Any) -> Any:
-    if device is None:
-        return None
-    require_torch()
-    import torch
-
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise StreamStoreError(f"cannot use device {device!r}: {first_line(error)}") from None
-
-
-def to_device(values: Any, device: Any) -> Any:
-    if device is None:
-        return values
-    import torch
-
-    return torch.from_numpy(values).to(device)
 
 
 def resident_gather(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.seeding import Indices
+from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError
-from stream_store.seeding import Indices
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import Indices
 from stream_store.store.reader import FeatureSet, Split
 from stream_store.streams.scenarios import carve_validation, long_tail
 

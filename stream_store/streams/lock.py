@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from stream_store.errors import StreamStoreError
-from stream_store.files import write_json
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import write_json
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import Place
 from stream_store.streams.groups import LabelMap

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_store import seeding
-from stream_store.seeding import Indices, Key
+from stream_store._util import seeding
+from stream_store._util.seeding import Indices, Key
 
 # Both numbers are part of every seed's meaning, and have nothing to do with shard size.
 BLOCK_ROWS = 1024

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.errors import require_baselines
-from stream_store.seeding import Indices
+from stream_store._util.errors import require_baselines
+from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
 from stream_store.streams.transforms import Transform
 

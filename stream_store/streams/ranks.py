@@ -1,6 +1,6 @@
 """Divides one global run of rows into batches, and each batch among ranks."""
 
-from stream_store.errors import StreamStoreError, whole_number
+from stream_store._util.errors import StreamStoreError, whole_number
 
 
 class Batching:

@@ -4,7 +4,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stream_store.validation import Count, Numbers, OneOrMore, PositiveCount, Real, Settings, Share
+from stream_store._util.validation import (
+    Count,
+    Numbers,
+    OneOrMore,
+    PositiveCount,
+    Real,
+    Settings,
+    Share,
+)
 
 MAX_PERMUTATIONS = 100_000
 MAX_TASKS = 1_000_000  # beyond that, ask for an endless stream

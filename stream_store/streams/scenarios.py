@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_store.errors import StreamStoreError
-from stream_store.sampling import holdout, rank_in_class
-from stream_store.seeding import Indices, permutation
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.sampling import holdout, rank_in_class
+from stream_store._util.seeding import Indices, permutation
 
 
 def carve_validation(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_store import seeding
+from stream_store._util import seeding
 from stream_store.streams import turns
 from stream_store.streams.groups import Part
 from stream_store.streams.transforms import Shape, Transform, draw_transforms

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError, whole_number
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
 from stream_store.streams.calibration import angles_for, wanted_transfers

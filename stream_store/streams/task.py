@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_store import seeding
-from stream_store.errors import whole_number
-from stream_store.seeding import Indices, Key
+from stream_store._util import seeding
+from stream_store._util.devices import checked_device, to_device
+from stream_store._util.errors import whole_number
+from stream_store._util.seeding import Indices, Key
 from stream_store.store.reader import Features
 from stream_store.streams.dataloader import Samples
-from stream_store.streams.devices import Pair, checked_device, resident_gather, to_device
+from stream_store.streams.devices import Pair, resident_gather
 from stream_store.streams.gathers import Gather
 from stream_store.streams.groups import Selection
 from stream_store.streams.order import WINDOW_ROWS, RowOrder

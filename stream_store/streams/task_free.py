@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError, whole_number
-from stream_store.seeding import Indices
+from stream_store._util import seeding
+from stream_store._util.devices import checked_device, to_device
+from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.seeding import Indices
 from stream_store.streams.dataloader import declare_iterable, worker_turn
-from stream_store.streams.devices import Pair, checked_device, to_device
+from stream_store.streams.devices import Pair
 from stream_store.streams.order import RowOrder
 from stream_store.streams.ranks import Batching
 from stream_store.streams.schedule import TurnSchedule

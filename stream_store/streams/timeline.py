@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stream_store import seeding
-from stream_store.seeding import Indices
+from stream_store._util import seeding
+from stream_store._util.seeding import Indices
 from stream_store.streams.schedule import Schedule
 
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError
-from stream_store.seeding import Indices
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
 from stream_store.streams.gathers import Gather
 from stream_store.streams.turns import turn_gather

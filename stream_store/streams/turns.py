@@ -9,8 +9,8 @@ import functools
 
 import numpy as np
 
-from stream_store import seeding
-from stream_store.seeding import Indices
+from stream_store._util import seeding
+from stream_store._util.seeding import Indices
 from stream_store.streams.gathers import Turn
 
 PATTERNS = 16

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from stream_store.errors import require_pipeline
+from stream_store._util.errors import require_pipeline
 from stream_store.prepare.settings import DEFAULT_MODELS, EncoderSettings
 from stream_store.prepare.sources.base import Content
 from stream_store.store.reader import Features

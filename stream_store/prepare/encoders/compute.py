@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from stream_store.errors import StreamStoreError
-from stream_store.progress import note
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import note
 from stream_store.store.reader import Features
 
 

@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save
 from torch import nn
 from xxhash import xxh3_128_hexdigest
 
-from stream_store import seeding
-from stream_store.errors import StreamStoreError
-from stream_store.files import write_bytes
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import write_bytes
+from stream_store._util.progress import progress
 from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
 from stream_store.prepare.encoders.weightless import small_grey
 from stream_store.prepare.sources.base import Rows
-from stream_store.progress import progress
 
 WIDTH = 64
 MEAN, DEVIATION = 0.9221, 0.2681

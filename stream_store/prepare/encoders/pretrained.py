@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from xxhash import xxh3_128
 
-from stream_store.errors import StreamStoreError, first_line
+from stream_store._util.errors import StreamStoreError, first_line
 
 
 class Pretrained:

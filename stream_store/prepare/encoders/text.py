@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
 from stream_store.prepare.encoders.pretrained import Pretrained
 

@@ -9,7 +9,7 @@ import torch
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
 from stream_store.prepare.encoders.pixel_input import Normalise
 from stream_store.prepare.encoders.pretrained import Pretrained

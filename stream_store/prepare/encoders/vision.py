@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoImageProcessor, AutoModel
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
 from stream_store.prepare.encoders.pixel_input import Normalise
 from stream_store.prepare.encoders.pretrained import Pretrained

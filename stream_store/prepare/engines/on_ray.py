@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from stream_store.errors import StreamStoreError, first_line, require_extra
+from stream_store._util.errors import StreamStoreError, first_line, require_extra
 from stream_store.prepare.engines import Advance, Description, Job
 from stream_store.prepare.engines.worker import Worker
 from stream_store.prepare.opening import open_dataset

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
 
 DEFAULT_CATEGORIES = ("Industrial_and_Scientific", "Prime_Pantry", "Software")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_store.seeding import Indices
+from stream_store._util.seeding import Indices
 
 Content = Literal["images", "texts", "features"]
 

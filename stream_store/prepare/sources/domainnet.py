@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
 from stream_store.prepare.sources.images import ImageFile
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from stream_store.errors import require_pipeline
+from stream_store._util.errors import require_pipeline
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, hosted
 from stream_store.prepare.sources.images import ImageFile
 

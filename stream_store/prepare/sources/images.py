@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.base import Rows
 
 if TYPE_CHECKING:

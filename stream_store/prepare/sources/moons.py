@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_store.errors import require_pipeline
+from stream_store._util.errors import require_pipeline
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source
 
 NOISE = 0.05

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.errors import require_pipeline
+from stream_store._util.errors import require_pipeline
+from stream_store._util.sampling import holdout
 from stream_store.prepare.sources.base import DIGITS, Copy, Dataset, Source
 from stream_store.prepare.sources.images import pixel_rows
-from stream_store.sampling import holdout
 
 
 def _read_sklearn(_: dict[str, Path]) -> Dataset:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from stream_store.errors import require_pipeline
+from stream_store._util.errors import require_pipeline
 from stream_store.prepare.sources.base import DIGITS, Copy, Dataset, Rows, Source, hosted
 from stream_store.prepare.sources.hub import hub_copy, image_rows
 from stream_store.prepare.sources.images import pixel_rows

@@ -1,0 +1,1 @@
+"""Plumbing that every layer may use. Nothing here knows of stores, streams or learners."""

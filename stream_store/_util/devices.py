@@ -1,0 +1,27 @@
+"""torch devices, for code that does not import torch until it is given one."""
+
+from typing import Any
+
+from stream_store._util.errors import StreamStoreError, first_line, require_torch
+
+
+def checked_device(device: Any) -> Any:
+    """The `torch.device` that a name stands for, if it works. None stays None."""
+    if device is None:
+        return None
+    require_torch()
+    import torch
+
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise StreamStoreError(f"cannot use device {device!r}: {first_line(error)}") from None
+
+
+def to_device(values: Any, device: Any) -> Any:
+    """A numpy array as a tensor on the device. Without a device it stays an array."""
+    if device is None:
+        return values
+    import torch
+
+    return torch.from_numpy(values).to(device)

@@ -1,0 +1,66 @@
+"""Files that are either whole or absent."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stream_store._util.errors import StreamStoreError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if all goes well."""
+    # Renaming also leaves alone the DVC cache entry that the old file may be hard-linked to.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """A leading quote keeps a spreadsheet from taking a name for a formula."""
+    text, risky = io.StringIO(), ("=", "+", "-", "@", "'", "\t", "\r")
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
+
+
+def file_name(text: str) -> str:
+    """Any text as a short, plain name."""
+    return re.sub(r"[^\w+,-]+", "_", text, flags=re.ASCII)[:60] or "_"
+
+
+def check_free_space(folder: Path, needed: int, what: str) -> None:
+    existing = next(
+        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
+    )
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise StreamStoreError(
+            f"{what} needs {needed / 1e6:,.0f} MB, but {existing} has only {free / 1e6:,.0f} MB "
+            "free. Nothing was changed. Make room, or use another disk."
+        )

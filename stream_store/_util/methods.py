@@ -1,0 +1,67 @@
+"""Makes a learner, detector, source or encoder from its class and the user's options."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, get_type_hints
+
+from stream_store._util.errors import StreamStoreError, unknown
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Method:
+    """A built-in learner or detector. Its fields are its options, checked by their annotations."""
+
+    def __post_init__(self) -> None:
+        for name, value in checked_options(type(self), vars(self)).items():
+            setattr(self, name, value)
+        self._start()
+
+    def _start(self) -> None:
+        """Makes the state of a method that has seen nothing."""
+
+
+def checked_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the given values that are fields of a dataclass, converted to the fields' types."""
+    from stream_store._util.validation import checked  # pydantic takes a tenth of a second
+
+    hints = get_type_hints(kind, include_extras=True)
+    names = [field.name for field in dataclasses.fields(kind) if field.name in given]
+    return {name: checked(given[name], hints[name], f"{kind.__name__}: {name}") for name in names}
+
+
+def takes(factory: Callable[..., Any], parameter: str) -> bool:
+    """Whether a class or function has a parameter of that name."""
+    return parameter in inspect.signature(factory).parameters
+
+
+def build(
+    factory: Callable[..., Any], options: Mapping[str, Any], context: Mapping[str, Any]
+) -> Any:
+    """Calls a class with the user's options, and with whatever it asks of `context` by name."""
+    title = getattr(factory, "__name__", "the method")
+    signature = inspect.signature(factory)
+    parameters = signature.parameters
+    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    for key in options:
+        if key in context:
+            raise StreamStoreError(f"{title}: {key} is set by the run, and is not an option.")
+        if key not in parameters and not open_ended:
+            choices = [each for each in parameters if each not in context]
+            raise StreamStoreError(f"{title}: {unknown('option', key, choices)}")
+    arguments = {key: value for key, value in context.items() if key in parameters}
+    arguments.update(options)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        offered = f" It may also take {', '.join(context)}." if context else ""
+        raise StreamStoreError(f"{title}: {error}. Give it as an option.{offered}") from None
+    return factory(**arguments)
+
+
+def require_methods(value: object, kind: str, *names: str) -> None:
+    """Refuses an object that lacks one of the methods that its kind must have."""
+    if missing := [name for name in names if not callable(getattr(value, name, None))]:
+        raise StreamStoreError(
+            f"{type(value).__name__} is no {kind}: it has no {' or '.join(missing)} method."
+        )

@@ -1,0 +1,133 @@
+"""Finds a source, encoder, learner or detector by its name."""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import lazy_loader
+
+from stream_store._util.errors import StreamStoreError, require_baselines, unknown
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The things of one kind. Nothing is imported until it is loaded.
+
+    A name is a built-in one, an entry point of an installed package, or `module:Object`.
+
+    Attributes:
+        kind: Such as "learner". Its entry points are in the group `stream_store.<kind>s`.
+        built_in: Each built-in name's `module:Object`. An entry point cannot replace one.
+    """
+
+    kind: str
+    built_in: Mapping[str, str]
+
+    def __iter__(self) -> Iterator[str]:
+        """The built-in names, then those of entry points."""
+        return iter({**self.built_in, **self._installed()})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.built_in or ":" in name or name in self._installed()
+
+    def checked_name(self, name: str) -> str:
+        """The registered spelling of a name that was typed in any case, or with underscores."""
+        for spelling in (name, name.strip().lower().replace("_", "-")):
+            if spelling in self:
+                return spelling
+        raise StreamStoreError(unknown(self.kind, name, [*self, "module:Class"]))
+
+    def load(self, name: str) -> Any:
+        """Imports what the name stands for."""
+        name = self.checked_name(name)
+        if name in self.built_in:
+            module, _, attribute = self.built_in[name].partition(":")
+            return _naming_the_extra(lambda: getattr(importlib.import_module(module), attribute))
+        targets = [name] if ":" in name else self._installed()[name]
+        if len(targets) > 1:
+            raise StreamStoreError(
+                f"two packages register the {self.kind} {name!r}. Name it as "
+                f"{' or '.join(targets)}."
+            )
+        return _imported(targets[0], f"{self.kind} {name!r}")
+
+    def name_of(self, value: Any) -> str | None:
+        """The one name under which `load` finds a class or function. None if there is none."""
+        module = sys.modules.get(getattr(value, "__module__", ""))
+        attribute = getattr(value, "__name__", "")
+        file = getattr(module, "__file__", None)
+        if not module or not file or getattr(module, attribute, None) is not value:
+            return None  # made in a notebook, or inside a function
+        module_name = Path(file).stem if module.__name__ == "__main__" else module.__name__
+        target = f"{module_name}:{attribute}"
+        for name in self:
+            registered = [self.built_in[name]] if name in self.built_in else self._installed()[name]
+            if len(registered) == 1 and _loaded_already(registered[0]) is value:
+                return name
+        return target
+
+    def exports(self, package: str) -> tuple[Callable[[str], Any], list[str]]:
+        """A package's `__getattr__` for the built-in classes, and their names."""
+        by_module = defaultdict(list)
+        for target in self.built_in.values():
+            module, _, attribute = target.removeprefix(f"{package}.").partition(":")
+            by_module[module].append(attribute)
+        get, _, names = lazy_loader.attach(package, submod_attrs=by_module)
+        return lambda name: _naming_the_extra(lambda: get(name)), names
+
+    def _installed(self) -> dict[str, list[str]]:
+        return _entry_points(f"stream_store.{self.kind}s", tuple(sys.path))
+
+
+def search_in(folder: Path) -> None:
+    """Lets `module:Object` be found in a folder. It comes last, so that it hides no library."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+@functools.cache
+def _entry_points(group: str, _search_path: tuple[str, ...]) -> dict[str, list[str]]:
+    from importlib.metadata import entry_points
+
+    found = defaultdict(set)
+    for point in entry_points(group=group):
+        found[point.name].add(f"{point.module}:{point.attr}")
+    return {name: sorted(targets) for name, targets in sorted(found.items())}
+
+
+def _naming_the_extra(load: Callable[[], Any]) -> Any:
+    try:
+        return load()
+    except ModuleNotFoundError as error:
+        require_baselines(str(error.name))
+        raise
+
+
+def _loaded_already(target: str) -> Any:
+    module, _, attribute = target.partition(":")
+    return getattr(sys.modules.get(module), attribute, None)
+
+
+def _imported(target: str, title: str) -> Any:
+    module_name, _, attribute = target.rpartition(":")
+    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if not all(part.isidentifier() for part in module_name.split(".")):
+        raise StreamStoreError(f"{title}: name a module that Python can import, as in mine:Mine.")
+    search_in(Path.cwd())
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise StreamStoreError(
+            f"{title}: {error}. Modules are looked for on Python's path, then in {Path.cwd()}."
+        ) from None
+    if not hasattr(module, attribute):
+        classes = [name for name, value in vars(module).items() if inspect.isclass(value)]
+        file = getattr(module, "__file__", module_name)
+        raise StreamStoreError(f"{file}: {unknown('class', attribute, classes)}")
+    return getattr(module, attribute)

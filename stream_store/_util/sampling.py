@@ -1,0 +1,45 @@
+"""Seeded, stratified choices of rows."""
+
+import numpy as np
+
+from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import Indices, Key
+
+TEST_SHARE = 0.2
+
+
+def stratified_sample(labels: Indices, size: int, key: Key) -> Indices:
+    """Positions of `size` rows, ascending, in the classes' own proportions.
+
+    Every class keeps a row if `size` allows.
+    """
+    if size >= len(labels):
+        return np.arange(len(labels))
+    rank, count = rank_in_class(labels, key)
+    # Spreading each class evenly over [0, 1) makes every prefix proportional.
+    priority = np.where(rank == 0, 0.0, (rank + 0.5) / count)
+    return np.sort(np.lexsort((labels, -count, priority))[:size])
+
+
+def holdout(labels: Indices, key: Key, share: float = TEST_SHARE) -> tuple[Indices, Indices]:
+    """Training and test positions. That share of each class is held out, but never its only row."""
+    rank, count = rank_in_class(labels, key)
+    held = rank < np.minimum(np.maximum(np.rint(count * share), 1), count - 1)
+    if not held.any():
+        raise StreamStoreError(
+            f"cannot make a test split: none of the {len(labels)} rows shares its label with "
+            "another. Check the labels, or give a test split."
+        )
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def rank_in_class(labels: Indices, key: Key) -> tuple[Indices, Indices]:
+    """Each row's place in a shuffle of its class, and the size of that class."""
+    shuffled = seeding.permutation(key, len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
+    rank, count = np.empty((2, len(labels)), np.int64)
+    rank[by_class] = np.arange(len(labels)) - np.repeat(starts, sizes)
+    count[by_class] = np.repeat(sizes, sizes)
+    return rank, count

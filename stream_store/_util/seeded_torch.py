@@ -1,0 +1,33 @@
+"""Networks whose randomness follows a seed and leaves torch's global generator alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from stream_store._util import seeding
+
+
+def generator(*key: int | str) -> torch.Generator:
+    return torch.Generator().manual_seed(seeding.integer(key, 63))
+
+
+@contextmanager
+def initialising(*key: int | str) -> Iterator[None]:
+    """For making layers, which draw their weights from the global generator."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seeding.integer(key, 63))
+        yield
+
+
+class Dropout(nn.Module):
+    def __init__(self, rate: float, random: torch.Generator) -> None:
+        super().__init__()
+        self.rate, self.random = rate, random
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            return x
+        kept = torch.rand(x.shape, generator=self.random).ge_(self.rate).div_(1 - self.rate)
+        return x * kept.to(x.device)

@@ -1,0 +1,114 @@
+"""Typed settings whose errors name the mistyped key and the valid choices."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from stream_store._util.errors import StreamStoreError, unknown
+
+
+def _as_list(value: object) -> object:
+    """Lets `a` and `a, b` stand for `[a]` and `[a, b]`."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _as_numbers(value: object) -> object:
+    """As typed on a command line, with or without brackets."""
+    if isinstance(value, str):
+        return [part for part in re.split(r"[\s,;()\[\]]+", value) if part]
+    return _as_list(value)
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {str(value).lower()}.")
+    return value
+
+
+OneOrMore = BeforeValidator(_as_list)
+Numbers = BeforeValidator(_as_numbers)
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+Positive = Annotated[Real, Field(gt=0)]
+NotNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("parameter", key, cls.model_fields))
+        return {} if given is None else given  # YAML reads an empty section as null
+
+    @classmethod
+    def parse(cls, given: object, where: str) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise StreamStoreError(f"{where}: {_first_problem(error)}") from None
+
+    def changed(self, where: str, /, **overrides: object) -> Self:
+        """A validated copy with the overrides that are not None."""
+        given = {key: value for key, value in overrides.items() if value is not None}
+        return self.parse(self.model_dump() | given, where)
+
+    def as_json(self) -> dict[str, Any]:
+        """Leaves out unset options, so that new ones never change an old hash."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+def checked(
+    value: object, annotation: Any, where: str, failure: type[Exception] = StreamStoreError
+) -> Any:
+    """A value converted to a type. Otherwise raises `failure`, with a message that says `where`."""
+    try:
+        return TypeAdapter(annotation).validate_python(value)
+    except ValidationError as error:
+        raise failure(f"{where}: {_first_problem(error)}") from None
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    if problem["type"] == "value_error":
+        message = str(problem["ctx"]["error"])
+    elif problem["type"] == "missing":
+        message = "this parameter is required."
+    elif problem["type"] in ("model_type", "dict_type"):
+        message = f"expected `key: value` pairs; got {problem['input']!r}."
+    else:
+        message = f"{problem['msg']}; got {problem['input']!r}."
+    return f"{key}: {message}" if key else message
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Uses DVC's own parser, so that both read the same values."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        content = YAML(typ="safe", pure=True).load(path)
+    except YAMLError as error:
+        raise StreamStoreError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(content, dict | None):
+        raise StreamStoreError(f"{path} must hold `key: value` pairs.")
+    return content or {}

@@ -1,0 +1,116 @@
+"""What is wrong with a stream's data, or should be said beside its results."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stream_store._util.errors import require_baselines
+from stream_store._util.progress import progress
+from stream_store._util.seeding import Indices
+from stream_store.analysis.duplicates import Scan, Sketcher
+from stream_store.store.caveats import caveats
+from stream_store.store.reader import FeatureSet
+from stream_store.streams.stream import Stream
+
+SPLITS = ("train", "test")
+LEVELS = ("leak", "warning", "note")
+IMBALANCED = 3  # the commonest class's rows over the rarest's
+LISTED = 10
+Finding = dict[str, Any]
+
+_CAVEATS = {
+    "generated": "The rows are generated, not collected.",
+    "unofficial": "The source files were accepted without the official checksums.",
+    "sample": "The rows are a sample of the dataset.",
+    "rows skipped": "Some rows could not be read. `stream-store show` lists them.",
+    "substitute model": "The model, {model}, is not the encoder's default.",
+}
+
+
+def audit(stream: Stream) -> dict[str, Any]:
+    """`leak` is true if any test row is also a training row. `findings` has the worst first."""
+    sets, scans = stream._sets, {}
+    require_baselines("scipy")
+    sketcher = Sketcher(sets)
+    with progress(f"auditing {stream.name}", len(sets) * len(SPLITS), "split") as advance:
+        for features, split in itertools.product(sets, SPLITS):
+            scans[features, split] = sketcher.scan(getattr(features, split))
+            advance(1)
+    findings = list(_duplicates(scans))
+    for features in sets:
+        findings += _classes(stream, features)
+        findings += _constant_columns(features, scans[features, "train"])
+        model = features.provenance.get("encoder", {}).get("model")
+        for caveat in caveats(features):
+            message = _CAVEATS[caveat].format(model=model)
+            findings.append(_finding("note", caveat, features, message))
+    findings.sort(key=lambda finding: LEVELS.index(finding["level"]))
+    leak = any(finding["level"] == "leak" for finding in findings)
+    heading = {"stream": stream.name, "fingerprint": stream.fingerprint}
+    return heading | {"leak": leak, "findings": findings}
+
+
+def _finding(level: str, kind: str, features: FeatureSet, message: str, **facts: Any) -> Finding:
+    return {"level": level, "kind": kind, "features": features.name, "message": message} | facts
+
+
+def _duplicates(scans: dict[tuple[FeatureSet, str], Scan]) -> Iterator[Finding]:
+    for pair in itertools.combinations_with_replacement(scans, 2):
+        # A leak is counted in test rows.
+        here, there = sorted(pair, key=lambda each: each[1] == "train")
+        (features, split), (other, other_split) = here, there
+        twins = scans[here].repeated() if here == there else scans[here].found_in(scans[there])
+        if not (count := int(twins.sum())):
+            continue
+        where = "more than once" if here == there else f"also in {other.name}'s {other_split} rows"
+        yield _finding(
+            "leak" if split != other_split else "warning",
+            "duplicates",
+            features,
+            f"{count:,} of {len(twins):,} {split} rows {'is' if count == 1 else 'are'} "
+            f"{'there ' * (here == there)}{where}.",
+            split=split,
+            other={"features": other.name, "split": other_split},
+            rows=count,
+            row_ids=getattr(features, split).row_ids()[twins][:LISTED].tolist(),
+        )
+
+
+def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
+    """Of the rows that the stream uses, by concept where it has them."""
+    parts = [part for part in stream._parts if part.features is features]
+    concepts = stream._concepts.get(features.name)
+    names = {c: f"concept {c}" for c in concepts.values()} if concepts else features.class_names
+    table = np.zeros(max(features.class_names) + 1, np.int64)
+    table[list(features.class_names)] = [(concepts or {}).get(c, c) for c in features.class_names]
+
+    def sizes(split: str) -> Indices:
+        stored, chosen = getattr(features, split).labels(), [getattr(p, split).rows for p in parts]
+        used = np.concatenate([stored if rows is None else stored[rows] for rows in chosen])
+        return np.bincount(table[used], minlength=max(names) + 1)
+
+    for split in SPLITS:
+        counts = sizes(split)
+        if missing := [name for label, name in sorted(names.items()) if not counts[label]]:
+            more = f" and {len(missing) - LISTED:,} more" * (len(missing) > LISTED)
+            message = f"No {split} row has the class {', '.join(missing[:LISTED])}{more}."
+            yield _finding(
+                "warning", "missing classes", features, message, split=split, classes=missing
+            )
+    counts = sizes("train")
+    most, fewest = counts.argmax(), np.where(counts, counts, counts.max()).argmin()
+    if counts[fewest] and (ratio := float(counts[most] / counts[fewest])) >= IMBALANCED:
+        message = (
+            f"Classes have from {counts[fewest]:,} training rows ({names[int(fewest)]}) to "
+            f"{counts[most]:,} ({names[int(most)]})."
+        )
+        yield _finding("warning", "imbalance", features, message, ratio=ratio)
+
+
+def _constant_columns(features: FeatureSet, scan: Scan) -> Iterator[Finding]:
+    constant = np.flatnonzero(scan.lowest == scan.highest)
+    if len(constant):
+        message = f"{len(constant):,} of {len(scan.lowest):,} columns never vary in training."
+        yield _finding("note", "constant columns", features, message, columns=len(constant))

@@ -1,0 +1,111 @@
+"""Learning-gaps: how well a probe that has learnt one task does on another."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from stream_store import learners
+from stream_store._util.auc import auc
+from stream_store._util.errors import StreamStoreError, require_baselines, unknown
+from stream_store._util.progress import progress
+from stream_store.evaluation import metrics
+from stream_store.evaluation.metrics import Value
+from stream_store.evaluation.scoreboard import blocks, predicted
+from stream_store.streams.gathers import Gather
+from stream_store.streams.probe import MOST_ROWS, Probe
+from stream_store.streams.stream import Stream
+from stream_store.streams.task import Task, TaskSplit
+
+PROBES = ("linear", "resmlp")
+MAX_TASKS = 10_000
+BATCH_ROWS = 64
+FEWEST_STEPS = 200  # or a network would hardly train on a small sample
+Tester = Callable[[Task], Value]
+
+
+class Prober:
+    """`trained(task)` gives a function from any task to the probe's AUC on its test rows."""
+
+    def __init__(
+        self, stream: Stream, probe: str, test_rows: int = MOST_ROWS, tests_kept: int = 2
+    ) -> None:
+        if (kind := probe.strip().lower()) not in PROBES:
+            raise StreamStoreError(unknown("probe", probe, PROBES))
+        require_baselines("sklearn" if kind == "linear" else "torch")
+        self.trained = self._linear if kind == "linear" else self._network
+        self._stream = stream
+        self._plain: dict[str, Probe] = {}
+        self._test = functools.lru_cache(tests_kept)(lambda task: task.test._sample(test_rows))
+
+    def _linear(self, task: Task) -> Tester:
+        part, classes = self._stream._schedule.part(task.index), self._stream.num_classes
+        if task.transform.kind == "rotation":  # it loses columns, so it is learnt afresh
+            probe = Probe.fit(*task.train._sample(MOST_ROWS), classes)
+        else:
+            if part.title not in self._plain:
+                rows = TaskSplit(part.train, Gather(), None)._sample(MOST_ROWS)
+                self._plain[part.title] = Probe.fit(*rows, classes)
+            probe = self._plain[part.title].moved(task.transform)
+
+        def tester(other: Task) -> Value:
+            x, y = self._test(other)
+            return auc(probe.predict(x), y)
+
+        return tester
+
+    def _network(self, task: Task) -> Tester:
+        stream, classes = self._stream, self._stream.num_classes
+        kind = learners.REGISTRY.load("sgd")
+        learner = kind(shape=stream.shape, num_classes=classes, seed=stream.seed)
+        steps = stream._recipe.epochs * len(task.train.batches(BATCH_ROWS))
+        epochs = (task.train.batches(BATCH_ROWS, epoch=epoch) for epoch in itertools.count())
+        batches = itertools.chain.from_iterable(epochs)
+        for x, y in itertools.islice(batches, max(steps, FEWEST_STEPS)):
+            learner.learn(x, y)
+
+        def tester(other: Task) -> Value:
+            scores = [predicted(learner, x, classes) for x, _ in blocks(other.test, stream)]
+            return auc(np.concatenate(scores), other.test.labels()) if scores else None
+
+        return tester
+
+
+def measure_gaps(stream: Stream, probe: str = "linear") -> dict[str, Any]:
+    """Each task's AUC by a probe that learnt it (`own`), or the task before (`transfer`)."""
+    if len(stream._finite("measuring gaps")) > MAX_TASKS:
+        raise StreamStoreError(f"gaps are measured for up to {MAX_TASKS:,} tasks. Ask for fewer.")
+    prober, tasks = Prober(stream, probe), []
+    before: Tester | None = None
+    with progress(f"probing, seed {stream.seed}", len(stream), "task") as advance:
+        for task in stream:
+            transfer = before(task) if before else None
+            before = prober.trained(task)
+            facts = {"index": task.index, "name": task.name, "gap": task.gap}
+            tasks.append(facts | {"transfer": transfer, "own": before(task)})
+            advance(1)
+    heading = {"stream": stream.name, "seed": stream.seed, "fingerprint": stream.fingerprint}
+    return heading | {"probe": probe.strip().lower(), "tasks": tasks} | gap_means(tasks)
+
+
+def gap_means(tasks: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    listed = list(tasks)
+    by_gap = {}
+    for gap in sorted({task["gap"] for task in listed if task["gap"]}):
+        values = [task["transfer"] for task in listed if task["gap"] == gap]
+        by_gap[gap] = {"transitions": len(values), "transfer": metrics.mean(values)}
+    means = {key: metrics.mean(task[key] for task in listed) for key in ("transfer", "own")}
+    return {"mean": means, "by_gap": by_gap}
+
+
+def transfer_matrix(stream: Stream, count: int, test_rows: int) -> list[list[Value]]:
+    """Among the first tasks: a row for the task learnt, a column for the task tested."""
+    tasks, rows = stream[:count], []
+    prober = Prober(stream, "linear", test_rows, count)
+    with progress(f"probing {stream.name}", len(tasks), "task") as advance:
+        for task in tasks:
+            rows.append(list(map(prober.trained(task), tasks)))
+            advance(1)
+    return rows

@@ -1,0 +1,70 @@
+"""One self-contained page on some streams and their runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from stream_store._util.errors import StreamStoreError, require_baselines
+from stream_store._util.files import write_text
+from stream_store._util.progress import note
+from stream_store.api import Store
+from stream_store.evaluation import results
+from stream_store.store.remote import children
+from stream_store.streams.stream import Stream
+
+
+def write_report(
+    store: Store,
+    output: str | os.PathLike[str],
+    streams: Stream | Sequence[Stream] | None = None,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+) -> list[Path]:
+    """Writes the page and, where runs exist, their table beside it. Gives the files' paths.
+
+    `streams` are by default those that the pipeline built or that have runs in `folder`.
+    """
+    require_baselines("jinja2", "matplotlib", "sklearn")
+    from stream_store.analysis.report import page, tables
+
+    place = Path(folder) if folder else store.root
+    summaries = results.stored_summaries(place) if isinstance(place, Path) else []
+    chosen = [streams] if isinstance(streams, Stream) else streams or _known(store, summaries)
+    if not chosen:
+        raise StreamStoreError(f"{store.root} has nothing to report on. `dvc repro` builds it.")
+    if streams:
+        summaries = [each for each in summaries if each["stream"] in {s.name for s in chosen}]
+    files = {(path := Path(output)): page.rendered(store, list(chosen), summaries)}
+    if summaries:
+        table = tables.results_table(summaries, chosen)
+        files[path.with_name(f"{path.stem}-results.tex")] = table.latex()
+        files[path.with_name(f"{path.stem}-results.csv")] = table.csv()
+    for file, text in files.items():
+        write_text(file, text)
+    return list(files)
+
+
+def _known(store: Store, summaries: list[results.Summary]) -> list[Stream]:
+    """Failing those, each feature set."""
+    locks = {}
+    for folder in children(store.root / "streams"):
+        seeds = [each for each in children(folder) if each.name.startswith("seed-")]
+        if seeds:
+            locks[folder.name] = min(seeds, key=lambda each: (len(each.name), each.name))
+    ran = {each["stream"]: each for each in summaries}
+    streams = []
+    for name in sorted(locks | ran):
+        try:
+            streams.append(store.load(str(locks[name])) if name in locks else _of(store, ran[name]))
+        except StreamStoreError as error:
+            note(f"{name} is left out: {error}")
+    return streams or [store.stream([name]) for name in store]
+
+
+def _of(store: Store, summary: results.Summary) -> Stream:
+    """What the name stands for, so that each run's own options show. Else the run's stream."""
+    name, seed = summary["stream"], summary["runs"][0]["seed"]
+    try:
+        return store.stream(name, seed)
+    except StreamStoreError:
+        return store._rebuilt(name, summary["recipe"], seed)

@@ -1,0 +1,73 @@
+"""What the report's pictures share."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from stream_store._util.progress import printable
+
+LONGEST_LABEL = 60
+_STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser draws the text, so any script shows
+    "svg.hashsalt": "stream-store",  # the same page every time
+    "text.parse_math": False,  # a name may have dollar signs
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def canvas(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots()
+
+
+def svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+    return text.getvalue()
+
+
+def colour(number: int) -> Any:
+    return matplotlib.colormaps["tab20"](number * 2 % 20 + number // 10 % 2)
+
+
+def label(text: object) -> str:
+    shown = printable(text)
+    return shown if len(shown) <= LONGEST_LABEL else shown[: LONGEST_LABEL - 1] + "…"
+
+
+def legend(figure: Figure, handles: dict[str, Any], columns: int = 2) -> None:
+    names = list(map(label, handles))
+    figure.legend(list(handles.values()), names, loc="outside lower center", ncols=columns)
+
+
+def heat_map(values: Any, rows: list[int], name: str, side: str, size: float) -> Figure:
+    """An AUC is white at chance. A value that is not defined is grey."""
+    figure, axes = canvas(size, size * 0.85)
+    colours = matplotlib.colormaps["RdBu" if name == "AUC" else "Blues"].with_extremes(bad="0.8")
+    image = axes.imshow(
+        np.array(values, float), colours, vmin=0, vmax=1, aspect="auto", interpolation="nearest"
+    )
+    figure.colorbar(image, label=name)
+    ticks = range(0, len(rows), -(-len(rows) // 10))
+    axes.set_yticks(ticks, [str(rows[tick]) for tick in ticks])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set(xlabel="Task tested", ylabel=side)
+    return figure

@@ -1,0 +1,73 @@
+"""Gathers the pictures and tables of each stream, and fills the page in."""
+
+import base64
+from contextlib import suppress
+from typing import Any
+
+import jinja2
+
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import printable
+from stream_store.analysis.auditing import audit
+from stream_store.analysis.report import drawing, run_pictures, stream_pictures, tables
+from stream_store.api import Store
+from stream_store.evaluation.results import Summary
+from stream_store.store.concepts import ConceptTable
+from stream_store.streams.stream import Stream
+
+MOST_DRAWN = 20  # methods of a stream; the table has them all
+
+
+def rendered(store: Store, streams: list[Stream], summaries: list[Summary]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {"embedded": _embedded, "printable": printable, "svg": drawing.svg}
+    with drawing.style():
+        sections = [
+            _section(store, stream, [each for each in summaries if each["stream"] == stream.name])
+            for stream in streams
+        ]
+        return environment.get_template("page.html").render(
+            sections=sections,
+            results=tables.results_table(summaries, streams) if summaries else None,
+            limits=stream_pictures,
+            most_drawn=MOST_DRAWN,
+        )
+
+
+def _section(store: Store, stream: Stream, summaries: list[Summary]) -> dict[str, Any]:
+    found, names = audit(stream), None
+    with suppress(StreamStoreError):  # a lock file outlives its table
+        names = ConceptTable.read(store.root, stream._recipe.concepts or "")
+    drawn = {tables.method_title(each, stream): each for each in summaries[:MOST_DRAWN]}
+    curved = {title: each for title, each in drawn.items() if each["runs"][0]["curve"]}
+    firsts = {
+        f"{title}, seed {each['runs'][0]['seed']}": each["runs"][0] for title, each in drawn.items()
+    }
+    return {
+        "stream": stream,
+        "timeline": stream_pictures.timeline(stream),
+        "embedding": stream_pictures.embedding(stream),
+        "transfers": stream_pictures.transfers(stream),
+        "concepts": tables.concepts_table(stream, names),
+        "classes": tables.classes_table(stream),
+        "provenance": tables.provenance_table(stream),
+        "leak": found["leak"],
+        "audit": tables.audit_table(found["findings"]),
+        "methods": len(summaries),
+        "curves": run_pictures.curves(curved) if curved else None,
+        "matrices": {t: run_pictures.task_matrix(run) for t, run in firsts.items() if run["curve"]},
+        "detectors": {
+            title: run_pictures.detector_scores(run)
+            for title, run in firsts.items()
+            if "detection" in run
+        },
+    }
+
+
+def _embedded(text: str, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(text.encode()).decode()}"

@@ -1,0 +1,55 @@
+"""Pictures of stored runs."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from stream_store.analysis.report.drawing import canvas, colour, heat_map, legend
+from stream_store.evaluation import results
+
+
+def curves(summaries: dict[str, results.Summary]) -> Figure:
+    figure = Figure((10, 3.4 + 0.1 * len(summaries)), layout="constrained")
+    names = {"auc": "AUC on the tasks so far", "accuracy": "Accuracy on all tasks"}
+    handles = {}
+    for axes, (key, name) in zip(figure.subplots(1, 2), names.items(), strict=True):
+        for number, (title, summary) in enumerate(summaries.items()):
+            points = results.mean_curve(summary)
+            tasks, values = np.array([[p["task"], p[key]] for p in points], float).T
+            (handles[title],) = axes.plot(tasks, values, ".-", color=colour(number))
+        axes.set(xlabel="After task", ylabel=name)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    legend(figure, handles)
+    return figure
+
+
+def task_matrix(run: dict[str, Any]) -> Figure:
+    name = "AUC" if any(task["auc"] is not None for task in run["tasks"]) else "Accuracy"
+    rows = [point["task"] for point in run["curve"]]
+    return heat_map(run[f"{name.lower()}_matrix"], rows, name, "After task", 3.3)
+
+
+def detector_scores(run: dict[str, Any]) -> Figure:
+    trace = run["detection"]
+    figure, axes = canvas(10, 2.1)
+    edge = axes.get_xaxis_transform()
+    handles: dict[str, Any] = {
+        "True boundary": axes.vlines(trace["boundaries"], 0, 1, "0.75", transform=edge, lw=1)
+    }
+    if trace["scores"]:
+        (handles["Score"],) = axes.plot(*np.transpose(trace["scores"]), lw=0.7, color=colour(0))
+        if max(score for _, score in trace["scores"]) > 100:  # or one spike would flatten the rest
+            axes.set_yscale("symlog", linthresh=1)
+            axes.yaxis.set_major_formatter("{x:g}")
+    if "threshold" in trace:
+        handles["Threshold"] = axes.axhline(trace["threshold"], color=colour(1), ls="--", lw=1)
+    tops = [1] * len(trace["alarms"])
+    (handles["Alarm"],) = axes.plot(
+        trace["alarms"], tops, "v", color=colour(3), ms=4, transform=edge, rasterized=True
+    )
+    handles["Alarm"].set_clip_on(False)
+    axes.set(xlabel="Batch", xlim=(0, run["batches"]))
+    legend(figure, handles, 4)
+    return figure

@@ -1,0 +1,144 @@
+"""The report's tables. In HTML, LaTeX and CSV alike, users' text stays text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stream_store._util.files import csv_text
+from stream_store._util.progress import printable
+from stream_store.evaluation import metrics, results
+from stream_store.store.caveats import caveats
+from stream_store.store.concepts import ConceptTable, class_key
+from stream_store.streams.stream import Stream
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[*"}  # `\\` would read them as its own
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+)
+_SCORES = {
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "domain_accuracy": "Domain accuracy",
+    "forward_transfer": "Forward transfer",
+    "forgetting": "Forgetting",
+    "f1": "F1",
+}
+
+
+class Score(NamedTuple):
+    mean: float | None
+    interval: float | None
+
+    def __str__(self) -> str:
+        return " ± ".join(f"{value:.3f}" for value in self if value is not None)
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def texts(self) -> list[list[str]]:
+        return [["" if cell is None else printable(cell) for cell in row] for row in self.rows]
+
+    def csv(self) -> str:
+        """A score takes two columns, so that both are numbers."""
+        scores = [isinstance(cell, Score) for cell in self.rows[0]]
+        headers = [(h, f"{h} ±95%") if s else h for h, s in zip(self.headers, scores, strict=True)]
+        return csv_text(
+            [part for cell in row for part in (cell if isinstance(cell, tuple) else [cell])]
+            for row in (headers, *self.rows)
+        )
+
+    def latex(self) -> str:
+        heading, *body = (
+            " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
+            for row in (self.headers, *self.texts())
+        )
+        columns = "".join(map(_latex_column, zip(*self.rows, strict=True)))
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", heading, r"\hline", *body]
+        return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+
+
+def _latex_column(cells: tuple[object, ...]) -> str:
+    longest = max(len(cell) if isinstance(cell, str) else 0 for cell in cells)
+    return "p{11em}" if longest > 24 else "l" if longest else "r"
+
+
+def results_table(summaries: list[results.Summary], streams: Sequence[Stream]) -> Table:
+    shown = [k for k in _SCORES if any(each["mean"].get(k) is not None for each in summaries)]
+    by_name, rows = {stream.name: stream for stream in streams}, []
+    plain = [run for each in summaries if results.title(each) == "sgd" for run in each["runs"]]
+    for each in summaries:
+        time = metrics.relative_time(each["runs"], plain)
+        rows.append(
+            [each["stream"], method_title(each, by_name.get(each["stream"])), len(each["runs"])]
+            + [Score(each["mean"].get(key), each["interval"].get(key)) for key in shown]
+            + [round(each["mean"]["bytes"]), round(each["mean"]["seconds"]["learning"], 2)]
+            + [time and round(time, 2)] * bool(plain)
+        )
+    headers = ["Stream", "Method", "Seeds", *(_SCORES[key] for key in shown), "Bytes", "Seconds"]
+    return Table(headers + ["Over sgd"] * bool(plain), rows)
+
+
+def method_title(summary: results.Summary, stream: Stream | None) -> str:
+    """With whatever sets its stream apart from the one on the page."""
+    remarks = []
+    if stream is not None:
+        theirs, ours = summary["recipe"], stream._recipe.as_json()
+        changed = [key for key in theirs | ours if theirs.get(key) != ours.get(key)]
+        remarks = [f"{key}={theirs.get(key, 'off')}"[:60] for key in changed]
+        stored = {each.name: each.fingerprint for each in stream._sets}
+        if any(stored.get(name, used) != used for name, used in summary["features"].items()):
+            remarks.append("features since replaced")
+    return results.title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
+
+
+def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
+    """The stream's own map. The table only names the concepts, where it still agrees."""
+    members: dict[int, dict[str, None]] = defaultdict(dict)
+    for features in stream._sets:
+        for label, concept in stream._concepts.get(features.name, {}).items():
+            members[concept][features.class_names[label]] = None
+    rows = []
+    for number, names in sorted(members.items()):
+        found = table and table.concepts.get(class_key(next(iter(names))))
+        title = found.name if found and found.number == number else ""
+        rows.append([number, title, ", ".join(names)])
+    return Table(["Concept", "Name", "Classes"], rows)
+
+
+def classes_table(stream: Stream) -> Table:
+    rows = []
+    for features in stream._sets:
+        train, test = (Counter(each.labels().tolist()) for each in (features.train, features.test))
+        names = features.class_names.items()
+        rows += [[features.name, label, name, train[label], test[label]] for label, name in names]
+    return Table(["Feature set", "Label", "Class", "Train", "Test"], rows)
+
+
+def provenance_table(stream: Stream) -> Table:
+    def rows() -> Iterator[list[Any]]:
+        for each in stream._sets:
+            source, encoder = each.provenance["source"], each.provenance.get("encoder", {})
+            model = " @ ".join(str(encoder[k]) for k in ("model", "revision") if encoder.get(k))
+            yield [
+                each.name,
+                f"{len(each.train):,} / {len(each.test):,}",
+                source.get("credit") or source.get("dataset", ""),
+                model or encoder.get("kind", ""),
+                ", ".join(caveats(each)),
+                each.fingerprint[:12],
+            ]
+
+    headers = ["Feature set", "Train / test", "Source", "Encoder", "Caveats", "Fingerprint"]
+    return Table(headers, list(rows()))
+
+
+def audit_table(findings: list[dict[str, Any]]) -> Table:
+    keys = ("level", "features", "kind", "message")
+    rows = [[finding[key] for key in keys] for finding in findings]
+    return Table(["Level", "Feature set", "Kind", "Finding"], rows)

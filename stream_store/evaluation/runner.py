@@ -1,0 +1,168 @@
+"""Feeds a learner and scores it. Only this side knows which task a batch is from."""
+
+import itertools
+import math
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from stream_store._util import methods, seeding
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import progress
+from stream_store._util.validation import PositiveCount, Settings
+from stream_store.detectors import Detector, meta_statistics
+from stream_store.evaluation.detection import detection_scores
+from stream_store.evaluation.domains import domain_scores
+from stream_store.evaluation.footprint import bytes_held
+from stream_store.evaluation.scoreboard import Scoreboard, predicted
+from stream_store.evaluation.specs import LearnerSpec
+from stream_store.evaluation.truth import Changes
+from stream_store.learners import Learner
+from stream_store.streams.stream import Stream
+
+MAX_BATCH_ROWS = 1 << 20
+SCORES_KEPT = 2000  # of a detector's, for plotting: the highest of each stretch of batches
+
+
+class Protocol(Settings):
+    batch_size: Annotated[PositiveCount, Field(le=MAX_BATCH_ROWS)] = 64
+    whole_tasks: bool = False
+    checkpoints: PositiveCount = 50
+    split: Literal["test", "validation"] = "test"
+    device: str = "cpu"
+
+    def facts(self, stream: Stream, detector: Detector | None) -> dict[str, Any]:
+        """All that a learner may be told."""
+        return {
+            "shape": stream.shape,
+            "num_classes": stream.num_classes,
+            "seed": stream.seed,
+            "device": self.device,
+            "whole_tasks": self.whole_tasks,
+            "detector": detector,
+        }
+
+
+class _Witness:
+    """Stands in for a detector and notes its answers. `batch` is all that the loop tells it."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.statistics = meta_statistics.wanted_by(detector)
+        self.batch = 0
+        self.alarms: list[int] = []
+        self.scores: dict[int, float] = {}
+        self._detector = detector
+
+    def update(self, statistics: Any) -> bool:
+        answer = self._detector.update(statistics)
+        if answer is not None and (math.prod(np.shape(answer)) != 1 or answer not in (0, 1)):
+            raise StreamStoreError(
+                f"{type(self._detector).__name__}.update must give True or False, not {answer!r}. "
+                "Compare the score with a threshold."
+            )
+        if alarm := bool(answer):
+            self.alarms.append(self.batch)
+        score = getattr(self._detector, "score", None)
+        if isinstance(score, float | int | np.floating) and math.isfinite(score):
+            self.scores[self.batch] = float(score)
+        return alarm
+
+
+def run_once(
+    stream: Stream, spec: LearnerSpec, detector: Detector | None, protocol: Protocol
+) -> dict[str, Any]:
+    witness = _Witness(detector) if detector is not None else None
+    board = Scoreboard(stream, protocol.split, protocol.checkpoints)
+    if protocol.whole_tasks:
+        batches: Iterator[Any] = map(_all_rows, stream)
+        changes = Changes(list(range(1, len(stream) + 1)), [], [])
+    else:
+        batches = stream.batches(protocol.batch_size)
+        changes = Changes.of(stream, protocol.batch_size)
+    loading = learning = 0.0
+    title = f"{spec.name}, seed {stream.seed}"
+    with global_seeds(stream.seed), progress(title, changes.ends[-1], "batch") as advance:
+        for index, (start, stop) in enumerate(itertools.pairwise([0, *changes.ends])):
+            if spec.isolated or not index:
+                learner = spec.make(protocol.facts(stream, witness))
+                learn = _feeder(learner, None if spec.uses_detector else witness, stream)
+            for number in range(start, stop):
+                if witness:
+                    witness.batch = number
+                started = time.perf_counter()
+                x, y = next(batches)
+                loaded = time.perf_counter()
+                learn(x, y)
+                learning += time.perf_counter() - loaded
+                loading += loaded - started
+                advance(1)
+            board.after(index, learner, spec.isolated)
+    held = bytes_held(learner, but=None if spec.uses_detector else witness)
+    figures = board.figures() | {"batches": changes.ends[-1], "bytes": held}
+    if not spec.isolated:
+        figures |= domain_scores(learner, stream, protocol.split)
+    if witness:
+        figures |= _detection(witness, changes)
+    seconds = {"loading": loading, "learning": learning, "predicting": board.seconds}
+    return figures | {"seconds": seconds}
+
+
+def _all_rows(task: Any) -> Any:
+    return next(iter(task.train.batches(len(task.train))))
+
+
+def _feeder(learner: Learner, alongside: _Witness | None, stream: Stream) -> Callable[..., object]:
+    """`learn`, with a detector that the learner does not use kept informed."""
+    methods.require_methods(learner, "learner", "learn", "predict")
+    if alongside is None:
+        return learner.learn
+    if watch := getattr(learner, "watch", None):
+        watch(alongside)
+        return learner.learn
+    if inner := [s for s in alongside.statistics if s not in meta_statistics.FROM_SCORES]:
+        raise StreamStoreError(
+            f"the detector reads {inner[0]}, and {type(learner).__name__} shows only its scores. "
+            f"Give the detector the option statistic={' or '.join(meta_statistics.FROM_SCORES)}."
+        )
+
+    def learn(x: Any, y: Any) -> None:
+        if alongside.batch:  # many learners cannot predict before their first batch
+            scores = predicted(learner, x, stream.num_classes)
+            alongside.update(meta_statistics.from_scores(scores, y, alongside.statistics))
+        learner.learn(x, y)
+
+    return learn
+
+
+def _detection(witness: _Witness, changes: Changes) -> dict[str, Any]:
+    batches = changes.ends[-1]
+    stretch = -(-batches // SCORES_KEPT)
+    groups = itertools.groupby(witness.scores.items(), lambda item: item[0] // stretch)
+    trace = {
+        "boundaries": changes.boundaries,
+        "alarms": witness.alarms,
+        "scores": [list(max(group, key=lambda item: item[1])) for _, group in groups],
+    }
+    scores = detection_scores(witness.alarms, changes.boundaries, changes.gaps, batches)
+    return scores | {"detection": trace}
+
+
+@contextmanager
+def global_seeds(seed: int) -> Iterator[None]:
+    """For users' methods that draw from the global generators. They are put back afterwards."""
+    number = seeding.integer((seed, "global"), 32)
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(number)
+        np.random.seed(number)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            undo.enter_context(torch.random.fork_rng([]))
+            torch.default_generator.manual_seed(number)
+        yield

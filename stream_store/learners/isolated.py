@@ -1,0 +1,19 @@
+"""The Stream paper's upper bound."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from stream_store.learners.sgd import SGD
+
+
+@dataclass(eq=False, kw_only=True)
+class Isolated(SGD):
+    """A fresh `SGD` for each task, tested on that task alone, so that nothing is forgotten.
+
+    `evaluate` makes the fresh ones. By itself, it is `SGD`, and it has the same options.
+
+    >>> Isolated(shape=(2,), num_classes=2).restarts_each_task
+    True
+    """
+
+    restarts_each_task: ClassVar[bool] = True

@@ -1,0 +1,127 @@
+"""Ready features from .npz and HDF5 files."""
+
+import functools
+import re
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stream_store._util.errors import StreamStoreError, first_line, require_pipeline
+from stream_store.prepare.user_data.collection import Collection, split_named
+from stream_store.store.arrays import check_features
+
+BLOCK_BYTES = 16 << 20
+_ROLES = {
+    **dict.fromkeys(("x", "features", "feats", "embeddings", "data"), "x"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets"), "y"),
+    **dict.fromkeys(("domain", "domains"), "domain"),
+}
+
+
+def read_npz(path: Path, collection: Collection, split: str | None) -> None:
+    def array(key: str) -> Any:
+        try:
+            return archive[key]
+        except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+            raise StreamStoreError(
+                f"{path}: cannot read {key!r}: {first_line(error)}. Save plain arrays of numbers "
+                "or strings; arrays of objects are pickles, which are never loaded."
+            ) from None
+
+    if not zipfile.is_zipfile(path):
+        raise StreamStoreError(f"{path} is not an .npz file. Write it with numpy.savez.")
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        _add_arrays(path, list(archive), array, collection, split)
+
+
+def read_hdf5(path: Path, collection: Collection, split: str | None) -> None:
+    require_pipeline("h5py")
+    import h5py
+
+    try:
+        file = h5py.File(path, "r", locking=False)  # stays open: rows are read as they are stored
+    except OSError as error:
+        raise StreamStoreError(f"cannot read {path} as HDF5: {first_line(error)}") from None
+    keys: list[str] = []
+    file.visit(keys.append)
+    keys = [key for key in keys if isinstance(file[key], h5py.Dataset)]
+    _add_arrays(path, keys, file.__getitem__, collection, split)
+
+
+def _add_arrays(
+    path: Path,
+    keys: list[str],
+    array: Callable[[str], Any],
+    collection: Collection,
+    split: str | None,
+) -> None:
+    splits = _by_split(path, keys, collection.settings.label_column)
+    for own_split, named in splits.items():
+        x = array(named["x"])
+        check_features(x, f"{path}, {named['x']}")
+        if collection.row_shape not in (None, x.shape[1:]):
+            raise StreamStoreError(
+                f"{path}: rows of {named['x']} have shape {x.shape[1:]}, but the rows before them "
+                f"have {collection.row_shape}."
+            )
+        collection.row_shape = x.shape[1:]
+        columns = {"domain": [None] * len(x)}
+        for role in named.keys() - {"x"}:
+            values = np.asarray(array(named[role]))
+            if values.shape not in ((len(x),), (len(x), 1)):
+                raise StreamStoreError(
+                    f"{path}: {named['x']} has {len(x)} rows, but {named[role]} has shape "
+                    f"{values.shape}. Give one value a row."
+                )
+            columns[role] = values.ravel().tolist()
+        reader = _RowReader(x)
+        for row, (label, domain) in enumerate(zip(columns["y"], columns["domain"], strict=True)):
+            where, features = f"{path}, {named['x']}[{row}]", reader(row)
+            if np.isfinite(features).all():
+                load, side = functools.partial(reader, row), own_split or split
+                collection.add("features", where, features.tobytes(), load, label, side, domain)
+            else:
+                collection.refuse(where, "a feature is NaN, infinite or too large for float32")
+
+
+def _by_split(path: Path, keys: list[str], label: str | None) -> dict[str | None, dict[str, str]]:
+    """Understands x, x_train, train_x and train/x, in any letter case."""
+    splits: dict[str | None, dict[str, str]] = {}
+    for key in sorted(keys):
+        words = re.split(r"[_/ .-]+", key.lower())
+        split = next(filter(None, map(split_named, words)), None)
+        rest = "_".join(word for word in words if not split_named(word))
+        role = _ROLES.get(rest)
+        if label:
+            role = "y" if label.lower() in (rest, key.lower()) else None if role == "y" else role
+        if role and (other := splits.setdefault(split, {}).setdefault(role, key)) != key:
+            raise StreamStoreError(f"{path}: {other!r} and {key!r} could each be {role}. Keep one.")
+    splits = {split: named for split, named in splits.items() if named.keys() != {"domain"}}
+    if not splits or any(not {"x", "y"} <= named.keys() for named in splits.values()):
+        raise StreamStoreError(
+            f"{path} has the arrays {', '.join(keys[:40]) or '(none)'}. It needs x and "
+            f"{label or 'y'}, or x_train, y_train, x_test and y_test. --label-column names "
+            "other labels."
+        )
+    return dict(sorted(splits.items(), key=lambda item: item[0] not in (None, "train")))
+
+
+class _RowReader:
+    """Reads a block at a time, since HDF5 is slow by the row."""
+
+    def __init__(self, x: Any) -> None:
+        self._x = x
+        self._rows = max(BLOCK_BYTES // (4 * int(np.prod(x.shape[1:]))), 1)
+        self._index, self._block = -1, np.empty(0, np.float32)
+
+    def __call__(self, row: int) -> Any:
+        index, offset = divmod(row, self._rows)
+        if index != self._index:
+            with np.errstate(over="ignore"):
+                block = self._x[index * self._rows : (index + 1) * self._rows]
+                self._index, self._block = index, np.asarray(block, np.float32)
+        return self._block[offset]

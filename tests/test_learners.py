@@ -20,9 +20,9 @@ QUICK = {
 
 
 def made(name, shape=(16,), **options):
-    facts = {"shape": shape, "num_classes": 5, "seed": 3, "detector": Z(threshold=3)}
+    context = {"shape": shape, "num_classes": 5, "seed": 3, "detector": Z(threshold=3)}
     kind = learners.REGISTRY.load(name)
-    return methods.build(kind, QUICK.get(name, {}) | options, facts)
+    return methods.build(kind, QUICK.get(name, {}) | options, context)
 
 
 def trained(learner, steps=40, between=lambda learner: None):

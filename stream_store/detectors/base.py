@@ -54,7 +54,8 @@ class ThresholdDetector(Method):
         """What `score` would be after each batch of a recording, starting afresh."""
         fresh = copy.copy(self)
         fresh.reset()
-        return np.array([fresh._advance(value) for value in recording.statistics[self.statistic]])
+        values = recording.statistics[self.statistic]
+        return np.array([fresh._advance(value) for value in values])  # noqa: SLF001
 
     def fit(self, recordings: Sequence[Recording]) -> Self:
         """Sets the threshold that has the highest F1 on the recordings."""
@@ -65,8 +66,8 @@ class ThresholdDetector(Method):
         name = REGISTRY.name_of(type(self))
         if name not in REGISTRY.built_in:
             raise StreamStoreError("only built-in detectors are saved: loading one runs no code.")
-        facts = {"name": name, "options": dataclasses.asdict(self), "tuned_on": self.tuned_on}
-        tensor_files.write(Path(path), "detector", facts, self._arrays())
+        metadata = {"name": name, "options": dataclasses.asdict(self), "tuned_on": self.tuned_on}
+        tensor_files.write(Path(path), "detector", metadata, self._arrays())
 
     def _tuned(self, recordings: Sequence[Recording]) -> Self:
         self.tuned_on = [each.fingerprint for each in recordings if each.fingerprint]

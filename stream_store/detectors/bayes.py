@@ -7,20 +7,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from stream_store._util.validation import Count, Share
-from stream_store.detectors.base import (
-    SILENT,
-    TINY,
-    Aggregate,
-    RunningMoments,
-    ThresholdDetector,
-    aggregated,
-)
+from stream_store._util.validation import Count
+from stream_store.detectors.base import SILENT, TINY, aggregated
 from stream_store.detectors.recording import Scores
+from stream_store.detectors.z import Z
 
 
 @dataclass(eq=False, kw_only=True)
-class Bayes(ThresholdDetector):
+class Bayes(Z):
     """Fostiropoulos, Zhu and Itti, "Stream", equation 5: KL(window || running moments).
 
     >>> detector = Bayes(threshold=3)
@@ -28,13 +22,10 @@ class Bayes(ThresholdDetector):
     20
     """
 
-    aggregate: Aggregate = "mean"
-    momentum: Share = 0.01
     window: Annotated[Count, Field(ge=2)] = 10
 
     def reset(self) -> None:
         super().reset()
-        self._moments = RunningMoments(self.momentum)
         self._recent: deque[Scores] = deque(maxlen=self.window)
 
     def _novelty(self, value: Scores) -> float:

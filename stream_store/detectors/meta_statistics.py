@@ -53,7 +53,8 @@ def wanted_by(detector: object) -> tuple[str, ...]:
 def from_scores(scores: NDArray[Any], y: NDArray[Any], names: Iterable[str]) -> Statistics:
     """Loss, energy and each class's share of the entropy, as means over the rows."""
     found = Statistics()
-    if not (wanted := [name for name in names if name in FROM_SCORES]):
+    wanted = [name for name in names if name in FROM_SCORES]
+    if not wanted:
         return found
     best = scores.max(1, keepdims=True)
     shifted = np.maximum(scores - best, LOWEST_SCORE)

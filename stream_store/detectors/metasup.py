@@ -100,19 +100,19 @@ class MetaSup(ThresholdDetector):
             return Transformer(width, self.hidden, self.window, dropout)
 
     def _train(self, windows: Tensor, novel: Tensor) -> None:
-        classifier, random = self._build(windows.shape[2]), generator(self.seed, "metasup", "rows")
+        classifier = self._build(windows.shape[2])
+        random = generator(self.seed, "metasup", "rows")
         optimiser = torch.optim.SGD(classifier.parameters(), self.learning_rate, momentum=0.5)
         positives, quiet = novel.nonzero()[:, 0], (~novel).nonzero()[:, 0]
         for _ in range(self.epochs):
             drawn = torch.randperm(len(quiet), generator=random)[: QUIET_PER_NOVEL * len(positives)]
             rows = torch.cat([positives, quiet[drawn]])
             for batch in rows[torch.randperm(len(rows), generator=random)].split(BATCH_WINDOWS):
-                optimiser.zero_grad()
                 logits, truth = classifier(windows[batch]), novel[batch].float()
                 nn.functional.binary_cross_entropy_with_logits(logits, truth).backward()
                 nn.utils.clip_grad_norm_(classifier.parameters(), 1.0)
                 optimiser.step()
-        optimiser.zero_grad()
+                optimiser.zero_grad()
         self._classifier = classifier.eval()
 
     @torch.inference_mode()
@@ -137,7 +137,8 @@ class MetaSup(ThresholdDetector):
         return weights | {"calibration": self._calibration}
 
     def _restore(self, arrays: Arrays) -> None:
-        self._calibration, self._given_threshold = arrays.pop("calibration"), None
+        self._calibration = arrays.pop("calibration")
+        self._given_threshold = None
         first = arrays["lstm.weight_ih_l0" if self.network == "lstm" else "embedding.weight"]
         self._classifier = self._build(first.shape[1]).eval()
         self._classifier.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})

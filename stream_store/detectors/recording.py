@@ -47,14 +47,14 @@ def in_windows(boundaries: Sequence[int], length: int) -> NDArray[np.bool_]:
 
 def best_threshold(scores: Sequence[Scores], recordings: Sequence[Recording]) -> float:
     """The threshold of highest F1 over all the recordings, midway between two scores."""
-    highs: list[float] = []
+    maxima: list[float] = []
     quiet: list[Scores] = []
     for each, recording in zip(scores, recordings, strict=True):
-        highs += [each[w.start : w.stop].max() for w in windows(recording.boundaries, len(each))]
+        maxima += [each[w.start : w.stop].max() for w in windows(recording.boundaries, len(each))]
         quiet.append(each[~in_windows(recording.boundaries, len(each))])
-    if not highs:
+    if not maxima:
         raise StreamStoreError("a detector is tuned on a stream of two or more tasks.")
-    peaks, others = np.sort(highs), np.sort(np.concatenate(quiet))
+    peaks, others = np.sort(maxima), np.sort(np.concatenate(quiet))
     levels = np.concatenate([peaks, others])
     levels = levels[np.isfinite(levels)]
     candidates = peaks[np.isfinite(peaks)]

@@ -31,7 +31,7 @@ class Similarity(ThresholdDetector):
         self._directions: deque[Scores] = deque(maxlen=self.window)
 
     def _novelty(self, value: Scores) -> float:
-        direction, earlier = value / np.sqrt(value @ value + TINY), self._directions
-        novelty = 1 - float((np.array(earlier) @ direction).mean()) if earlier else SILENT
-        earlier.append(direction)
-        return novelty
+        direction = value / np.sqrt(value @ value + TINY)
+        earlier = np.array(self._directions)
+        self._directions.append(direction)
+        return 1 - float((earlier @ direction).mean()) if len(earlier) else SILENT

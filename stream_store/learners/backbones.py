@@ -19,19 +19,15 @@ class _Squash(nn.Module):
         return sign * torch.log(sign * x + torch.sqrt(x * x + 1))
 
 
+def _layer(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)]
+
+
 class _Block(nn.Module):
     def __init__(self, inputs: int, random: torch.Generator) -> None:
         super().__init__()
-        self.path = nn.Sequential(
-            nn.Linear(inputs, WIDTH, bias=False),
-            nn.BatchNorm1d(WIDTH),
-            nn.ReLU(),
-            nn.Linear(WIDTH, 2 * WIDTH, bias=False),
-            nn.BatchNorm1d(2 * WIDTH),
-        )
-        self.shortcut = nn.Sequential(
-            nn.Linear(inputs, 2 * WIDTH, bias=False), nn.BatchNorm1d(2 * WIDTH)
-        )
+        self.path = nn.Sequential(*_layer(inputs, WIDTH), nn.ReLU(), *_layer(WIDTH, 2 * WIDTH))
+        self.shortcut = nn.Sequential(*_layer(inputs, 2 * WIDTH))
         self.dropout = Dropout(DROPOUT, random)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -44,12 +40,15 @@ def backbone(shape: tuple[int, ...], num_classes: int, seed: int, squash: bool) 
         if len(shape) == 1:
             random = generator(seed, "dropout")
             blocks = _Block(WIDTH, random), _Block(2 * WIDTH, random)
-            body = nn.Sequential(*[_Squash()] * squash, nn.Linear(shape[0], WIDTH), *blocks)
+            body = nn.Sequential(nn.Linear(shape[0], WIDTH), *blocks)
+            if squash:
+                body.insert(0, _Squash())
             return nn.Sequential(body, nn.Linear(2 * WIDTH, num_classes))
         from torchvision.models import resnet18
 
         resnet = resnet18(num_classes=num_classes)
-        head, resnet.fc = resnet.fc, nn.Identity()
+        head = resnet.fc
+        resnet.fc = nn.Identity()
         # The store holds the first convolution's output. Other maps only need its channel count.
         fits = shape[0] == RESNET_CHANNELS
         resnet.conv1 = nn.Identity() if fits else nn.Conv2d(shape[0], RESNET_CHANNELS, 1)

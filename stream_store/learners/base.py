@@ -1,4 +1,4 @@
-"""The facts that every built-in learner is told, and the checks on what it is given."""
+"""What every built-in learner is told of its stream, and the checks on what it is given."""
 
 import math
 from dataclasses import dataclass

@@ -85,16 +85,17 @@ class CDIMM(BuiltInLearner):
         self._current = None
         self._family.observe(rows)
         z = self._family.coordinates(rows)
-        none = self._family.sums(z[:0], np.zeros((0, 0)))
+        empty = self._family.sums(z[:0], np.zeros((0, 0)))
         fits = {
-            label: Fit(self._family, self._mixtures.get(label, none), z[y == label], self._random)
+            label: Fit(self._family, self._mixtures.get(label, empty), z[y == label], self._random)
             for label in np.unique(y).tolist()
         }
         unsettled = list(fits.values())
         for _ in range(self.passes if self.whole_tasks else 1):
             if self.whole_tasks:
                 self._refit(fits)
-            if not (unsettled := [fit for fit in unsettled if self._improve(fit)]):
+            unsettled = [fit for fit in unsettled if self._improve(fit)]
+            if not unsettled:
                 break
         self._refit(fits)
         self._mixtures |= {label: fit.sums(self._family) for label, fit in fits.items()}
@@ -109,11 +110,13 @@ class CDIMM(BuiltInLearner):
             return
         if not self.whole_tasks and old.prior.rows < (1 + STALE) * old.fitted_rows:
             return
-        now = self._mixtures | {label: fit.sums(old) for label, fit in fits.items()}
-        self._family = new = old.refitted(list(now.values()))
+        mixtures = self._mixtures | {label: fit.sums(old) for label, fit in fits.items()}
+        new = old.refitted(list(mixtures.values()))
+        self._family = new
         self._mixtures = {label: _moved(s, old, new) for label, s in self._mixtures.items()}
         for fit in fits.values():
-            fit.old, fit.z = _moved(fit.old, old, new), new.converted(fit.z, old)
+            fit.old = _moved(fit.old, old, new)
+            fit.z = new.converted(fit.z, old)
 
     def _up_to_date(self) -> tuple[Gaussians, dict[int, Sums]]:
         """A copy where need be, so that testing never changes how training goes on."""

@@ -33,29 +33,30 @@ class CLSER(ER):
 
     def _start(self) -> None:
         super()._start()
-        self.plastic, self.stable = (
-            copy.deepcopy(self.network).eval().requires_grad_(False) for _ in range(2)
-        )
-        self._states = [_state(each) for each in (self.network, self.plastic, self.stable)]
+        self.plastic = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self.stable = copy.deepcopy(self.plastic)
+        self._working_state = _state(self.network)
+        self._plastic_state, self._stable_state = _state(self.plastic), _state(self.stable)
         self._steps_taken = 0
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
         x, y = replayed
         plastic, stable = self.plastic(x), self.stable(x)
-        sure_plastic, sure_stable = (s.softmax(1).gather(1, y[:, None]) for s in (plastic, stable))
-        drift = mse_loss(scores, torch.where(sure_stable > sure_plastic, stable, plastic))
-        return super()._replay_loss(scores, replayed) + self.consistency_weight * drift
+        stable_is_surer = (stable.softmax(1) > plastic.softmax(1)).gather(1, y[:, None])
+        consistency = mse_loss(scores, torch.where(stable_is_surer, stable, plastic))
+        return super()._replay_loss(scores, replayed) + self.consistency_weight * consistency
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
         super()._remember(x, y, scores)
         self._steps_taken += 1
-        working, plastic, stable = self._states
-        for average, frequency, decay in (
-            (plastic, self.plastic_frequency, self.plastic_decay),
-            (stable, self.stable_frequency, self.stable_decay),
-        ):
-            if torch.rand(1, generator=self._random) < frequency:
-                torch._foreach_lerp_(average, working, max(1 - decay, 1 / self._steps_taken))
+        self._update(self._plastic_state, self.plastic_frequency, self.plastic_decay)
+        self._update(self._stable_state, self.stable_frequency, self.stable_decay)
+
+    def _update(self, average: list[Tensor], frequency: float, decay: float) -> None:
+        if torch.rand(1, generator=self._random) < frequency:
+            torch._foreach_lerp_(
+                average, self._working_state, max(1 - decay, 1 / self._steps_taken)
+            )
 
     def _predict(self, x: Floats) -> Floats:
         return self._scores(self.stable, x)

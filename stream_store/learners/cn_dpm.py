@@ -54,24 +54,25 @@ class CNDPM(GenerativeLearner):
         for batch in self._steps(self._standardised(x), self._tensor(y)):
             self._wake(*batch)
             if sum(len(labels) for _, labels in self._waiting) >= self.short_term:
-                self._sleep(*map(torch.cat, zip(*self._waiting, strict=True)))
+                rows, labels = zip(*self._waiting, strict=True)
+                self._sleep(torch.cat(rows), torch.cat(labels))
                 self._waiting = []
 
     def _wake(self, x: Tensor, y: Tensor) -> None:
         if not self.experts:
             self._waiting.append((x, y.clone()))
             return
-        fits = [self._fit(expert, x, y) for expert in self.experts]
-        joint = torch.stack(fits).detach()
+        likelihoods = [self._log_likelihood(expert, x, y) for expert in self.experts]
+        joint = torch.stack(likelihoods).detach()
         joint += joint.new_tensor([math.log(expert.rows) for expert in self.experts])[:, None]
         prior = self.log_concentration - x.square().sum(1) / 2 - math.log(self.num_classes)
         novel = (prior > joint.amax(0)) & (len(self.experts) < self.most_experts)
         if novel.any():
             self._waiting.append((x[novel], y[novel]))
         for number, shares in enumerate(joint.softmax(0) * ~novel):
-            self.experts[number].rows += (total := float(shares.sum()))
-            if total > LEAST_SHARE:
-                descend(self._optimisers[number], -(shares @ fits[number]) / len(y))
+            self.experts[number].rows += float(shares.sum())
+            if float(shares.sum()) > LEAST_SHARE:
+                descend(self._optimisers[number], -(shares @ likelihoods[number]) / len(y))
 
     def _sleep(self, x: Tensor, y: Tensor) -> None:
         with initialising(self.seed, "cn-dpm", len(self.experts)):
@@ -79,12 +80,12 @@ class CNDPM(GenerativeLearner):
         optimiser = self._optimiser(expert.to(self._device))
         for _ in range(self.sleep_steps):
             rows = torch.randint(len(y), (self.batch_size,), generator=self._random)
-            descend(optimiser, -self._fit(expert, x[rows], y[rows]).mean())
+            descend(optimiser, -self._log_likelihood(expert, x[rows], y[rows]).mean())
         expert.rows = len(y)
         self.experts.append(expert)
         self._optimisers.append(optimiser)
 
-    def _fit(self, expert: _Expert, x: Tensor, y: Tensor) -> Tensor:
+    def _log_likelihood(self, expert: _Expert, x: Tensor, y: Tensor) -> Tensor:
         return expert(x, self._noise(len(y))).gather(1, y[:, None])[:, 0]
 
     def _scores(self, x: Tensor) -> Tensor:

@@ -25,8 +25,8 @@ class DERPlusPlus(ER):
     distillation_weight: NotNegative = 1.0
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
-        drift = mse_loss(scores, replayed[2])
-        return super()._replay_loss(scores, replayed) + self.distillation_weight * drift
+        distillation = mse_loss(scores, replayed[2])  # the fields: rows, labels, scores
+        return super()._replay_loss(scores, replayed) + self.distillation_weight * distillation
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
         self.buffer.add(x, y, scores)

@@ -48,7 +48,7 @@ class Fit:
             columns.append(distances)
         self.shares = np.eye(len(columns))[np.argmin(columns, 0)]
         born = family.sums(z[:0], np.zeros((0, len(columns) - len(old.counts))))
-        self.old = Sums(*map(np.concatenate, zip(old, born, strict=True)))
+        self.old = Sums(*(np.concatenate(field) for field in zip(old, born, strict=True)))
 
     def sums(self, family: Gaussians) -> Sums:
         return self.old.plus(family.sums(self.z, self.shares))
@@ -71,24 +71,25 @@ class Fit:
         """Joins components while that raises the evidence, then while there are over `most`."""
         before, sums = len(self.old.counts), self.sums(family)
         forced = False
-        while (count := len(sums.counts)) > (most if forced else 1):
+        while len(sums.counts) > (most if forced else 1):
             active = (self.shares.sum(0) > 0.01) | (sums.counts < FEWEST_ROWS) | forced
             pairs, gains = _candidates(family, sums, np.flatnonzero(active), concentration)
-            gone: list[int] = []
-            busy: set[int] = set()
+            absorbed: list[int] = []
+            merged: set[int] = set()
             for index in np.argsort(-gains, kind="stable"):
-                first, second = pair = pairs[index].tolist()
-                if count - len(gone) <= most if forced else gains[index] <= 0:
+                first, second = pairs[index].tolist()
+                few_enough = len(sums.counts) - len(absorbed) <= most
+                if (forced and few_enough) or (not forced and gains[index] <= 0):
                     break
-                if busy.isdisjoint(pair):
+                if first not in merged and second not in merged:
                     for values in (*sums, *self.old, self.shares.T):
                         values[second] += values[first]
-                    gone.append(first)
-                    busy.update(pair)
-            if not gone:
+                    absorbed.append(first)
+                    merged.update([first, second])
+            if not absorbed:
                 forced = True
                 continue
-            kept = np.delete(np.arange(count), gone)
+            kept = np.delete(np.arange(len(sums.counts)), absorbed)
             sums, self.old, self.shares = sums.take(kept), self.old.take(kept), self.shares[:, kept]
         return len(sums.counts) < before
 

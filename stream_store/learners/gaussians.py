@@ -24,7 +24,7 @@ class Sums(NamedTuple):
         return Sums(*(each[components] for each in self))
 
     def plus(self, other: "Sums") -> "Sums":
-        return Sums(*map(np.add, self, other))
+        return Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 class Prior:
@@ -33,7 +33,7 @@ class Prior:
     def __init__(self, first: Doubles, mean_precision: float, scale: float) -> None:
         self.origin = first.mean(0)  # so that a large offset costs no precision
         self.precision = mean_precision
-        self.rows = self._batches = 0
+        self.rows, self._batches = 0, 0
         self._scale = scale
         self._total, self._squares, self._within = np.zeros((3, first.shape[1]))
 
@@ -96,9 +96,9 @@ class Gaussians:
         gammas = gammaln(self._halves(degrees)).mean(1) - gammaln(self._halves(prior)).mean()
         volumes = self.degrees * np.log(self.degrees * self.prior.variance).sum()
         volumes -= degrees * self._log_determinants(self._scatter(sums))
-        return self.width * gammas + volumes / 2 - self._price_of_means(sums)
+        return self.width * gammas + volumes / 2 - self._occam_penalty(sums)
 
-    def _price_of_means(self, sums: Sums) -> Doubles:
+    def _occam_penalty(self, sums: Sums) -> Doubles:
         return self.width / 2 * np.log1p(sums.counts / self.prior.precision)
 
     def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
@@ -181,37 +181,39 @@ class Tied(Gaussians):
         self._products = Products(self.width)
 
     def observe(self, x: Doubles) -> None:
-        self.prior.observe(centred := x - self.prior.origin)
+        centred = x - self.prior.origin
+        self.prior.observe(centred)
         self._products.add(centred)
         if not self.fitted_rows:
-            self._factor = np.diag(np.sqrt(self.prior.variance))
-        self.centre = self._whitened(self.prior.mean)
+            self.factor = np.diag(np.sqrt(self.prior.variance))
+        self.centre = self.whitened(self.prior.mean)
 
     def refitted(self, mixtures: Sequence[Sums]) -> Self:
         """`mixtures` must account for every row observed."""
         precision, mean = self.prior.precision, self.prior.mean
-        every = Sums(*map(np.concatenate, zip(*mixtures, strict=True)))
-        roots = (np.sqrt(precision + every.counts)[:, None] * self.means(every)) @ self._factor.T
+        every = Sums(*(np.concatenate(field) for field in zip(*mixtures, strict=True)))
+        roots = (np.sqrt(precision + every.counts)[:, None] * self.means(every)) @ self.factor.T
         scatter = self._products.matrix() - roots.T @ roots
         scatter += len(roots) * precision * np.outer(mean, mean)
         scatter[np.diag_indices(self.width)] += self.degrees * self.prior.variance
         new = copy.copy(self)
-        new._factor = cholesky(scatter / (self.degrees + self.prior.rows), lower=True)
-        new.centre, new.fitted_rows = new._whitened(mean), self.prior.rows
+        new.factor = cholesky(scatter / (self.degrees + self.prior.rows), lower=True)
+        new.centre = new.whitened(mean)
+        new.fitted_rows = self.prior.rows
         return new
 
     def converted(self, values: Doubles, old: Self) -> Doubles:
-        return self._whitened(values @ old._factor.T)
+        return self.whitened(values @ old.factor.T)
 
     def coordinates(self, x: Doubles) -> Doubles:
-        return self._whitened(x - self.prior.origin)
+        return self.whitened(x - self.prior.origin)
 
     def stored_means(self, sums: Sums) -> Doubles:
-        return self.means(sums) @ self._factor.T + self.prior.origin
+        return self.means(sums) @ self.factor.T + self.prior.origin
 
     def covariances(self, sums: Sums) -> Doubles:
         shape = len(sums.counts), self.width, self.width
-        return np.broadcast_to(self._factor @ self._factor.T, shape)
+        return np.broadcast_to(self.factor @ self.factor.T, shape)
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
         means = self.means(sums)
@@ -223,10 +225,10 @@ class Tied(Gaussians):
     def evidence(self, sums: Sums) -> Doubles:
         precision, means = self.prior.precision, self.means(sums)
         explained = (precision + sums.counts) * np.vecdot(means, means)
-        return (explained - precision * self.centre @ self.centre) / 2 - self._price_of_means(sums)
+        return (explained - precision * self.centre @ self.centre) / 2 - self._occam_penalty(sums)
 
     def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
         return np.zeros((shares.shape[1], 0))
 
-    def _whitened(self, centred: Doubles) -> Doubles:
-        return solve_triangular(self._factor, centred.T, lower=True, check_finite=False).T
+    def whitened(self, centred: Doubles) -> Doubles:
+        return solve_triangular(self.factor, centred.T, lower=True, check_finite=False).T

@@ -33,13 +33,14 @@ class Reservoir:
         winners = {p: row for row, p in enumerate(places.tolist()) if p < self._capacity}
         if not winners:
             return
-        if len(self) > (room := len(self._fields[0]) if self._fields else 0):
-            size = min(max(2 * room, len(self)), self._capacity)
+        allocated = len(self._fields[0]) if self._fields else 0
+        if len(self) > allocated:
+            size = min(max(2 * allocated, len(self)), self._capacity)
             grown = tuple(field.new_empty(size, *field.shape[1:]) for field in fields)
             for new, old in zip(grown, self._fields, strict=False):
                 new[:held] = old[:held]
             self._fields = grown
-        places, rows = torch.tensor(list(winners.items())).T
+        places, rows = torch.tensor(list(winners)), torch.tensor(list(winners.values()))
         for stored, field in zip(self._fields, fields, strict=True):
             stored[places] = field[rows]
 

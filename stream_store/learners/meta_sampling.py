@@ -10,7 +10,6 @@ from stream_store._util import methods
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import Count, PositiveCount
-from stream_store.detectors import Detector
 from stream_store.detectors.meta_statistics import Statistics, wanted_by
 from stream_store.learners import REGISTRY
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
@@ -48,8 +47,8 @@ class MetaSampling(BuiltInLearner):
             raise StreamStoreError(
                 f"rehearsal is er, der++, cls-er or a subclass of ER; got {self.rehearsal!r}."
             )
-        facts = {key: getattr(self, key) for key in ("shape", "num_classes", "seed", "device")}
-        self.learner: ER = methods.build(kind, self.rehearsal_options, facts)
+        context = {key: getattr(self, key) for key in ("shape", "num_classes", "seed", "device")}
+        self.learner: ER = methods.build(kind, self.rehearsal_options, context)
         gate = _Gate(self, self.learner.buffer)
         self.learner.buffer = gate
         self.learner.watch(gate)
@@ -67,24 +66,25 @@ class _Gate:
     def __init__(self, settings: MetaSampling, long_term: Memory) -> None:
         self.statistics = wanted_by(settings.detector)
         self._settings = settings
-        self._detector: Detector = settings.detector
         self._long_term = long_term
         self._recent: Rows = ()
-        self._resting = settings.warm_up
+        self._warm_up_left = settings.warm_up
         self._random = generator(settings.seed, "meta-sampling")
 
     def update(self, statistics: Statistics) -> bool:
-        alarm = bool(self._detector.update(statistics))
-        if alarm and not self._resting:
+        alarm = bool(self._settings.detector.update(statistics))
+        if alarm and not self._warm_up_left:
             if self._recent:
                 order = torch.randperm(len(self._recent[0]), generator=self._random)
-                self._long_term.add(*(f[order[: self._settings.sample]] for f in self._recent))
-            self._recent, self._resting = (), self._settings.warm_up
+                chosen = order[: self._settings.sample]
+                self._long_term.add(*(each[chosen] for each in self._recent))
+            self._recent = ()
+            self._warm_up_left = self._settings.warm_up
         return alarm
 
     def add(self, *fields: Tensor) -> None:
-        if self._resting:
-            self._resting -= 1
+        if self._warm_up_left:
+            self._warm_up_left -= 1
             return
         old = self._recent or tuple(each[:0] for each in fields)
         pairs = zip(old, fields, strict=True)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stream_store.detectors.meta_statistics import Statistics, from_scores
+from stream_store.detectors import Detector
+from stream_store.detectors.meta_statistics import Statistics, from_scores, wanted_by
 
 UNREDUCED_ROWS = 8  # all 64 would be most of a recording's size
 
@@ -20,8 +21,9 @@ _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class NetworkStatistics:
     """A layer is a linear map or a convolution. Replayed rows are left out of every statistic."""
 
-    def __init__(self, network: nn.Sequential, names: tuple[str, ...]) -> None:
-        self._names = names
+    def __init__(self, network: nn.Sequential, detector: Detector) -> None:
+        self._detector = detector
+        self._names = wanted_by(detector)
         self._network = network
         layers = [each for each in network.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
         self._weights: list[Tensor] = [layer.weight for layer in layers]
@@ -29,7 +31,7 @@ class NetworkStatistics:
         if self._wants("feature"):
             for layer in layers:
                 layer.register_forward_hook(self._keep)
-        self.needs_gradients = any("gradient" in name for name in names)
+        self.needs_gradients = any("gradient" in name for name in self._names)
 
     def forward(self, x: Tensor) -> Tensor:
         body, head = self._network
@@ -43,13 +45,12 @@ class NetworkStatistics:
     def before_backward(self, scores: Tensor, y: Tensor) -> Statistics:
         """All but the gradients. `scores` are those of the new rows."""
         assert self._outputs is not None
-        rows = len(y)
         found = from_scores(scores.detach().cpu().numpy(), y.cpu().numpy(), self._names)
-        self._by_layer(found, "feature", [output[:rows] for output in self._outputs])
-        self._by_unit(found, "penultimate-feature", self._penultimate[:rows])
+        self._by_layer(found, "feature", [output[: len(y)] for output in self._outputs])
+        self._by_unit(found, "penultimate-feature", self._penultimate[: len(y)])
         if self._wants("fisher"):
-            believed = nn.functional.cross_entropy(scores, scores.argmax(1))
-            gradients = torch.autograd.grad(believed, self._weights, retain_graph=True)
+            predicted_loss = nn.functional.cross_entropy(scores, scores.argmax(1))
+            gradients = torch.autograd.grad(predicted_loss, self._weights, retain_graph=True)
             self._by_layer(found, "fisher", [gradient.square() for gradient in gradients])
             self._penultimate.grad = None
         self._outputs = None
@@ -63,8 +64,9 @@ class NetworkStatistics:
                 assert tensor.grad is not None
                 self._by_unit(found, f"{kind}-gradient", tensor.grad[:rows])
 
-    def forget(self) -> None:
+    def report(self, found: Statistics) -> None:
         del self._input, self._penultimate
+        self._detector.update(found)
 
     def _wants(self, kind: str) -> bool:
         return any(name.startswith(kind) for name in self._names)
@@ -75,7 +77,8 @@ class NetworkStatistics:
 
     def _by_layer(self, found: Statistics, kind: str, layers: list[Any]) -> None:
         for reduction, reduce in _REDUCTIONS.items():
-            if (name := f"{kind}-{reduction}") in self._names:
+            name = f"{kind}-{reduction}"
+            if name in self._names:
                 found[name] = torch.stack([reduce(layer) for layer in layers]).cpu().numpy()
 
     def _by_unit(self, found: Statistics, kind: str, values: Tensor) -> None:
@@ -84,5 +87,5 @@ class NetworkStatistics:
             axes = [0, *range(2, values.ndim)]  # a map keeps its channels
             found[f"{kind}-mean"] = values.mean(axes).cpu().numpy()
         if kind in self._names:
-            first = values[torch.arange(UNREDUCED_ROWS) % len(values)]
+            first = values[torch.arange(UNREDUCED_ROWS) % len(values)]  # a short batch repeats
             found[kind] = first.flatten().cpu().numpy()

@@ -1,5 +1,6 @@
 """Plain fine-tuning: the Stream paper's dummy learner, and the base of its other learners."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +12,6 @@ from stream_store._util.devices import checked_device
 from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import Positive, PositiveCount, Share
 from stream_store.detectors import Detector
-from stream_store.detectors.meta_statistics import wanted_by
 from stream_store.learners.backbones import backbone
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
@@ -42,7 +42,7 @@ class TorchLearner(BuiltInLearner):
             return
         for _ in range(self.passes):
             order = torch.randperm(len(y), generator=self._random)
-            for rows in order.tensor_split(-(-len(y) // self.batch_size)):
+            for rows in order.tensor_split(math.ceil(len(y) / self.batch_size)):
                 yield x[rows], y[rows]
 
 
@@ -65,14 +65,13 @@ class SGD(TorchLearner):
         super()._start()
         network = backbone(self.shape, self.num_classes, self.seed, self.squash)
         self.network = network.to(self._device)
-        self._optimiser = torch.optim.SGD(
-            self.network.parameters(), self.learning_rate, self.momentum, foreach=True
-        )
-        self._watcher: tuple[Detector, NetworkStatistics] | None = None
+        weights = self.network.parameters()
+        self._optimiser = torch.optim.SGD(weights, self.learning_rate, self.momentum, foreach=True)
+        self._statistics: NetworkStatistics | None = None
 
     def watch(self, detector: Detector) -> None:
         """From now on, each step hands the detector the statistics that it asks for."""
-        self._watcher = detector, NetworkStatistics(self.network, wanted_by(detector))
+        self._statistics = NetworkStatistics(self.network, detector)
 
     def _learn(self, x: Floats, y: Labels) -> None:
         for batch in self._steps(self._tensor(x), self._tensor(y)):
@@ -82,26 +81,25 @@ class SGD(TorchLearner):
         # One pass over new and replayed rows, so that batch norm sees what it will in testing.
         replayed = self._replayed()
         inputs = torch.cat([x, replayed[0]]) if replayed else x.detach()
-        if self.network.training != (trains := len(inputs) > 1):
-            self.network.train(trains)  # one row has no batch statistics
+        training = len(inputs) > 1  # one row has no batch statistics
+        if self.network.training != training:
+            self.network.train(training)
         self._optimiser.zero_grad()
-        scores = (self._watcher[1].forward if self._watcher else self.network)(inputs)
-        own = scores[: len(y)]
-        losses = [cross_entropy(own, y)]
+        scores = self._statistics.forward(inputs) if self._statistics else self.network(inputs)
+        new_scores = scores[: len(y)]
+        losses = [cross_entropy(new_scores, y)]
         if replayed:
             losses.append(self._replay_loss(scores[len(y) :], replayed))
-        if self._watcher:
-            detector, statistics = self._watcher
-            found = statistics.before_backward(own, y)
-            if statistics.needs_gradients:
+        if self._statistics:
+            found = self._statistics.before_backward(new_scores, y)
+            if self._statistics.needs_gradients:  # of the new rows' loss alone, so it goes first
                 losses.pop(0).backward(retain_graph=bool(replayed))
-                statistics.add_gradients(found, len(y))
-            statistics.forget()
-            detector.update(found)
+                self._statistics.add_gradients(found, len(y))
+            self._statistics.report(found)
         if losses:
             torch.autograd.backward(losses)
         self._optimiser.step()
-        self._remember(x, y, own.detach())
+        self._remember(x, y, new_scores.detach())
 
     def _replayed(self) -> Rows:
         return ()
@@ -118,4 +116,5 @@ class SGD(TorchLearner):
     @torch.no_grad()
     def _scores(self, network: torch.nn.Module, x: Floats) -> Floats:
         blocks = self._tensor(x).split(MOST_ROWS_A_STEP)
-        return torch.cat(list(map(network.eval(), blocks))).cpu().numpy()
+        network.eval()
+        return torch.cat([network(block) for block in blocks]).cpu().numpy()

@@ -41,7 +41,9 @@ class SLDA(BuiltInLearner):
         self._solved = None
 
     def _predict(self, x: Floats) -> Floats:
-        self._solved = weights, offsets = self._solved or self._solve()
+        if self._solved is None:
+            self._solved = self._solve()
+        weights, offsets = self._solved
         return self._sums.seen_only((x.reshape(len(x), -1) - self._origin) @ weights + offsets)
 
     def _solve(self) -> tuple[Doubles, Doubles]:

@@ -15,13 +15,8 @@ BLOCK_ROWS = 512
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, hidden),
-        nn.ReLU(),
-        nn.Linear(hidden, hidden),
-        nn.ReLU(),
-        nn.Linear(hidden, outputs),
-    )
+    body = [nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()]
+    return nn.Sequential(*body, nn.Linear(hidden, outputs))
 
 
 class VAE(nn.Module):
@@ -38,12 +33,13 @@ class VAE(nn.Module):
 
         With one sample it is the evidence lower bound. The constant of 2 pi is left out.
         """
-        mean, log_spread = self.encoder(x).chunk(2, -1)
-        log_spread, log_deviation = log_spread.clamp(-8, 4), self.log_deviation.clamp(min=-5)
-        z = mean + noise * log_spread.exp()
+        mean, log_z_std = self.encoder(x).chunk(2, -1)
+        log_z_std = log_z_std.clamp(-8, 4)
+        log_deviation = self.log_deviation.clamp(min=-5)
+        z = mean + noise * log_z_std.exp()
         errors = ((x - self.decoder(z)) / log_deviation.exp()).square().sum(-1)
         weights = (noise.square().sum(-1) - z.square().sum(-1) - errors) / 2
-        total = weights.logsumexp(0) + log_spread.sum(-1) - log_deviation.sum()
+        total = weights.logsumexp(0) + log_z_std.sum(-1) - log_deviation.sum()
         return total - math.log(len(noise))
 
 
@@ -58,16 +54,17 @@ class GenerativeLearner(TorchLearner):
 
     def _start(self) -> None:
         super()._start()
-        self._standard: tuple[Tensor, float] | None = None
+        self._mean: Tensor | None = None
         # Every row is tested with the same noise, so that its score depends on it alone.
-        shape, random = (self.samples, 1, self.latent), generator(self.seed, "testing")
-        self._test_noise = torch.randn(shape, generator=random).to(self._device)
+        noise = torch.randn(self.samples, 1, self.latent, generator=generator(self.seed, "testing"))
+        self._test_noise = noise.to(self._device)
 
     def _standardised(self, x: Floats) -> Tensor:
         rows = self._tensor(x).flatten(1)
-        if not self._standard:
-            self._standard = rows.mean(0), float(rows.var(0, correction=0).mean().sqrt()) or 1.0
-        return (rows - self._standard[0]) / self._standard[1]
+        if self._mean is None:
+            self._mean = rows.mean(0)
+            self._scale = float(rows.var(0, correction=0).mean().sqrt()) or 1.0
+        return (rows - self._mean) / self._scale
 
     def _noise(self, rows: int) -> Tensor:
         return torch.randn(1, rows, self.latent, generator=self._random).to(self._device)
@@ -77,10 +74,10 @@ class GenerativeLearner(TorchLearner):
 
     @torch.no_grad()
     def _predict(self, x: Floats) -> Floats:
-        if not self._standard:
+        if self._mean is None:
             return torch.zeros(len(x), self.num_classes).numpy()
         blocks = self._standardised(x).split(BLOCK_ROWS)
-        return torch.cat(list(map(self._scores, blocks))).cpu().numpy()
+        return torch.cat([self._scores(block) for block in blocks]).cpu().numpy()
 
     def _scores(self, x: Tensor) -> Tensor:
         raise NotImplementedError

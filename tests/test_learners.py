@@ -1,13 +1,15 @@
 """One contract for every learner, then what is particular to the Stream paper's."""
 
 import copy
+import inspect
+import re
 
 import numpy as np
 import pytest
 import torch
 from helpers import blobs, random_rows
 
-from stream_store import StreamStoreError, learners
+from stream_store import StreamStoreError, detectors, learners
 from stream_store._util import methods
 from stream_store.detectors import Z, meta_statistics
 from stream_store.learners import ER, SGD, MetaSampling
@@ -67,6 +69,22 @@ class TestContract:
             made(name).learn(x, y + 5)
         with pytest.raises(StreamStoreError, match="unknown option 'nonsense'"):
             made(name, nonsense=1)
+
+
+@pytest.mark.parametrize("package", [learners, detectors])
+def test_help_explains_each_argument_once(package):
+    for name in package.BUILT_IN:
+        kind = package.REGISTRY.load(name)
+        section = kind.__doc__.split("\nArgs:\n")[1].split("\n\n")[0]
+        explained = re.findall(r"^    (\w+): ", section, re.MULTILINE)
+        assert sorted(explained) == sorted(inspect.signature(kind).parameters), name
+
+
+def test_a_users_docstring_is_left_alone():
+    class Mine(ER):
+        """My own."""
+
+    assert Mine.__doc__ == "My own."
 
 
 class Listener:

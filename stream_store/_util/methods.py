@@ -12,6 +12,27 @@ from stream_store._util.errors import StreamStoreError, unknown
 class Method:
     """A built-in learner or detector. Its fields are its options, checked by their annotations."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Appends to a built-in class's `Args:` the entries that only its parents have."""
+        super().__init_subclass__(**kwargs)
+        if not cls.__doc__ or not cls.__module__.startswith("stream_store."):
+            return
+        doc = inspect.cleandoc(cls.__doc__)
+        if "\n\nArgs:" not in doc:
+            text, heading, example = doc.partition("\n\nExample:")
+            doc = f"{text}\n\nArgs:{heading}{example}"
+        text, heading, rest = doc.partition("\n\nArgs:")
+        entries, gap, later_sections = rest.partition("\n\n")
+        for parent in cls.__mro__[1:]:
+            section = inspect.cleandoc(parent.__doc__ or "").partition("\n\nArgs:\n")[2]
+            lacking = False
+            for line in section.partition("\n\n")[0].splitlines():
+                if not line.startswith(" " * 8):  # deeper lines go on with the entry above
+                    lacking = f"\n{line.partition(':')[0]}:" not in entries
+                if lacking:
+                    entries += f"\n{line}"
+        cls.__doc__ = text + heading + entries + gap + later_sections
+
     def __post_init__(self) -> None:
         for name, value in checked_options(type(self), vars(self)).items():
             setattr(self, name, value)

@@ -25,7 +25,20 @@ Aggregate = Literal["mean", "max"]
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class ThresholdDetector(Method):
-    """`score` is the last batch's novelty. It is minus infinity for the first `warm_up`."""
+    """The base of the built-in detectors.
+
+    It scores each batch's novelty from one statistic, and raises an alarm when the score is above a
+    threshold. A subclass implements `_novelty`, and makes its running state in `reset`.
+
+    Args:
+        statistic: The name of the statistic that it reads, such as "loss" or "gradient-norm".
+        threshold: The score above which it raises an alarm. If None, `fit` must choose one.
+        warm_up: The number of batches at the start that raise no alarm.
+
+    Attributes:
+        score: The last batch's novelty; minus infinity during the warm-up.
+        tuned_on: The fingerprints of the streams that it was fitted on.
+    """
 
     statistic: str = "loss"
     threshold: Real | None = None
@@ -33,11 +46,12 @@ class ThresholdDetector(Method):
 
     def _start(self) -> None:
         self.statistics = checked_names(self.statistic)
-        self.tuned_on: list[str] = []  # fingerprints of streams that must not score it
+        self.tuned_on: list[str] = []
         self.reset()
 
     @property
     def ready(self) -> bool:
+        """Whether it has a threshold, so that `update` can be called."""
         return self.threshold is not None
 
     def reset(self) -> None:
@@ -46,23 +60,50 @@ class ThresholdDetector(Method):
         self._seen = 0
 
     def update(self, statistics: Mapping[str, Any]) -> bool:
+        """Scores the next batch, and says whether a new task has begun.
+
+        Args:
+            statistics: The batch's statistics by name. It reads the one named by `statistic`.
+
+        Raises:
+            StreamStoreError: If the detector is not `ready`.
+        """
         if self.threshold is None:
             raise StreamStoreError(f"{type(self).__name__} needs `fit`, or a threshold.")
         return self._advance(statistics[self.statistic]) > self.threshold
 
     def scores(self, recording: Recording) -> Scores:
-        """What `score` would be after each batch of a recording, starting afresh."""
+        """What `score` would be after each batch, starting afresh. The detector is not changed.
+
+        Args:
+            recording: The batches' statistics.
+        """
         fresh = copy.copy(self)
         fresh.reset()
         values = recording.statistics[self.statistic]
         return np.array([fresh._advance(value) for value in values])  # noqa: SLF001
 
     def fit(self, recordings: Sequence[Recording]) -> Self:
-        """Sets the threshold that has the highest F1 on the recordings."""
+        """Sets the threshold that has the highest F1, and returns the detector.
+
+        Args:
+            recordings: Statistics with their true boundaries, as `stream_store.record` gives them.
+
+        Raises:
+            StreamStoreError: If no recording has a boundary.
+        """
         self.threshold = best_threshold([self.scores(each) for each in recordings], recordings)
         return self._tuned(recordings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its options and training, but not its running state, for `detectors.load`.
+
+        Args:
+            path: The safetensors file to write.
+
+        Raises:
+            StreamStoreError: If the detector's class is not a built-in one.
+        """
         name = REGISTRY.name_of(type(self))
         if name not in REGISTRY.built_in:
             raise StreamStoreError("only built-in detectors are saved: loading one runs no code.")
@@ -80,9 +121,11 @@ class ThresholdDetector(Method):
         return self.score
 
     def _novelty(self, value: Scores) -> float:
+        """Scores one batch's statistic, given as a vector, and updates the running state."""
         raise NotImplementedError
 
     def _arrays(self) -> tensor_files.Arrays:
+        """What `save` writes besides the options."""
         return {}
 
     def _restore(self, arrays: tensor_files.Arrays) -> None:
@@ -99,16 +142,19 @@ class RunningMoments:
         self._momentum = momentum
 
     def add(self, value: Scores) -> None:
+        """Moves the mean and variance towards a new value."""
         self.count += 1
         weight, change = max(self._momentum, 1 / self.count), value - self.mean
         self.mean = self.mean + weight * change
         self.variance = (1 - weight) * (self.variance + weight * change * change)
 
     def standardised(self, value: Scores) -> Scores:
+        """The value's z-scores; zeros until two values have been added."""
         if self.count < 2:
             return np.zeros_like(value)
         return (value - self.mean) / np.sqrt(self.variance + TINY)
 
 
 def aggregated(values: Scores, how: Aggregate) -> float:
+    """The mean or the maximum of a vector."""
     return float(values.max() if how == "max" else values.sum() / len(values))

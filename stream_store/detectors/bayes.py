@@ -15,16 +15,27 @@ from stream_store.detectors.z import Z
 
 @dataclass(eq=False, kw_only=True)
 class Bayes(Z):
-    """Fostiropoulos, Zhu and Itti, "Stream", equation 5: KL(window || running moments).
+    """Raises an alarm when the last few batches diverge from the long run.
 
-    >>> detector = Bayes(threshold=3)
-    >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
-    20
+    One Gaussian is fitted to a window of batches, and another has the running mean and variance
+    that `Z` keeps. The score is KL(window || running), for each entry of the statistic.
+
+    Args:
+        window: The number of batches in the window, this one included.
+
+    Example:
+        >>> detector = Bayes(threshold=3)
+        >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
+        20
+
+    References:
+        Fostiropoulos, Zhu and Itti, "Stream", equation 5.
     """
 
     window: Annotated[Count, Field(ge=2)] = 10
 
     def reset(self) -> None:
+        """Forgets the running moments and the window."""
         super().reset()
         self._recent: deque[Scores] = deque(maxlen=self.window)
 

@@ -12,18 +12,29 @@ from stream_store.detectors.recording import Scores
 
 @dataclass(eq=False, kw_only=True)
 class EWMA(ThresholdDetector):
-    """Zhu et al., 2022, as "Stream" uses it: the loss less its exponentially weighted average,
-    in deviations of the last `window` losses.
+    """A control chart: raises an alarm when the loss rises above its moving average.
 
-    >>> detector = EWMA(threshold=4)
-    >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
-    20
+    The score is the loss less its exponentially weighted average, in standard deviations of the
+    recent losses. A vector statistic is averaged first.
+
+    Args:
+        smoothing: The weight of the newest loss in the average.
+        window: The number of earlier losses that the standard deviation is taken over.
+
+    Example:
+        >>> detector = EWMA(threshold=4)
+        >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
+        20
+
+    References:
+        Zhu et al., 2022, as "Stream" uses it.
     """
 
     smoothing: Share = 0.2
     window: PositiveCount = 100
 
     def reset(self) -> None:
+        """Forgets the average and the recent losses."""
         super().reset()
         self._average = RunningMoments(self.smoothing)
         self._losses: deque[float] = deque(maxlen=self.window)

@@ -29,7 +29,12 @@ LOWEST_SCORE = -80.0  # below the best; it keeps the loss of a class never seen 
 
 
 class Statistics(dict[str, Any]):
-    """One batch's statistics. `SCALARS` are floats; the others are vectors."""
+    """One batch's statistics by name, as a detector's `update` gets them.
+
+    It is a dict, and is made like one. "loss" and "energy" are floats; the others are vectors. Only
+    those in the detector's `statistics` attribute are computed, and looking up another raises a
+    `StreamStoreError` that says so.
+    """
 
     def __missing__(self, name: str) -> NoReturn:
         checked_names([name])
@@ -39,6 +44,7 @@ class Statistics(dict[str, Any]):
 
 
 def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One name or several as a tuple. An unknown statistic is refused."""
     listed = (names,) if isinstance(names, str) else tuple(names)
     for name in listed:
         if name not in NAMES:
@@ -47,6 +53,7 @@ def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def wanted_by(detector: object) -> tuple[str, ...]:
+    """The statistics that a detector asks for; by default, those that logits give."""
     return checked_names(getattr(detector, "statistics", FROM_SCORES))
 
 

@@ -25,15 +25,33 @@ QUIET_PER_NOVEL = 8  # windows drawn for an epoch; all of them would be 99% quie
 
 @dataclass(eq=False, kw_only=True)
 class MetaSup(ThresholdDetector):
-    """Fostiropoulos, Zhu and Itti, "Stream", appendix C.3. `score` is a calibrated probability.
+    """Alpha-MetaSup: a small network that learns what the start of a task looks like.
 
-    The network reads running z-scores, not raw statistics, whose scale differs between streams.
+    `fit` trains it to tell whether a window of statistics ends in a new task's first five batches,
+    then calibrates it by isotonic regression, so `score` is a probability. The network reads
+    running z-scores, not raw statistics, whose scale differs between streams. It needs `fit` even
+    when it is given a threshold.
 
-    >>> loss = np.tile([3.0, 2.0] + [1.0, 1.2] * 49, 5)
-    >>> recording = Recording({"loss": loss}, [100, 200, 300, 400], ["distribution"] * 4)
-    >>> detector = MetaSup(statistic="loss", hidden=16).fit([recording])
-    >>> 100 <= [detector.update(statistics) for statistics in recording].index(True) < 105
-    True
+    Args:
+        statistic: The name of the statistic that it reads, which must keep its length after `fit`.
+        network: The classifier: "transformer" or "lstm".
+        window: The number of batches that it reads at once, this one included.
+        hidden: The classifier's width, a multiple of 4.
+        dropout: The dropout rate before the classifier's last layer.
+        epochs: The number of passes in training. Each takes every window that ends just after a
+            boundary, and draws up to 8 others for each.
+        learning_rate: The step size of training, which is by SGD with momentum.
+        seed: Fixes the first weights, the dropout and the windows drawn.
+
+    Example:
+        >>> loss = np.tile([3.0, 2.0] + [1.0, 1.2] * 49, 5)
+        >>> recording = Recording({"loss": loss}, [100, 200, 300, 400], ["distribution"] * 4)
+        >>> detector = MetaSup(statistic="loss", hidden=16).fit([recording])
+        >>> 100 <= [detector.update(statistics) for statistics in recording].index(True) < 105
+        True
+
+    References:
+        Fostiropoulos, Zhu and Itti, "Stream", appendix C.3.
     """
 
     statistic: str = "gradient-norm"
@@ -52,14 +70,26 @@ class MetaSup(ThresholdDetector):
 
     @property
     def ready(self) -> bool:
+        """Whether its network has been trained or loaded."""
         return self._classifier is not None
 
     def reset(self) -> None:
+        """Forgets the running moments and the window, but not its training."""
         super().reset()
         self._moments = RunningMoments(MOMENTUM)
         self._recent: deque[Scores] = deque(maxlen=self.window)
 
     def fit(self, recordings: Sequence[Recording]) -> Self:
+        """Trains and calibrates the network, and returns the detector.
+
+        Unless it was made with a threshold, it also sets the one that has the highest F1.
+
+        Args:
+            recordings: Statistics with their true boundaries, as `stream_store.record` gives them.
+
+        Raises:
+            StreamStoreError: If no recording has a boundary.
+        """
         from sklearn.isotonic import IsotonicRegression
 
         if not any(recording.boundaries for recording in recordings):
@@ -72,6 +102,11 @@ class MetaSup(ThresholdDetector):
         return super().fit(recordings) if self._given_threshold is None else self._tuned(recordings)
 
     def scores(self, recording: Recording) -> Scores:
+        """Each batch's probability of lying just after a boundary; minus infinity in the warm-up.
+
+        Args:
+            recording: The batches' statistics. The detector is not changed by them.
+        """
         scores = self._probabilities(self._windows(recording))
         scores[: self.warm_up] = -np.inf
         return scores
@@ -145,6 +180,7 @@ class MetaSup(ThresholdDetector):
 
 
 def _squashed(moments: RunningMoments, value: Scores) -> Scores:
+    """asinh of a value's z-scores. The value then joins the moments."""
     squashed = np.arcsinh(np.nan_to_num(moments.standardised(value)).clip(-1e3, 1e3))
     moments.add(value)
     return squashed

@@ -19,6 +19,7 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.ReLU(), dropout, nn.Linear(hidden, 1))
 
     def forward(self, windows: Tensor) -> Tensor:
+        """A logit for each window, from (windows, batches, width)."""
         tokens = torch.relu(self.embedding(windows) + self.positions)
         last = tokens[:, -1:]  # the head reads no other position's output
         attended, _ = self.attention(last, tokens, tokens, need_weights=False)
@@ -26,10 +27,13 @@ class Transformer(nn.Module):
 
 
 class LSTM(nn.Module):
+    """One LSTM layer, and a head on its last output."""
+
     def __init__(self, width: int, hidden: int, dropout: Dropout) -> None:
         super().__init__()
         self.lstm = nn.LSTM(width, hidden, batch_first=True)
         self.head = nn.Sequential(dropout, nn.Linear(hidden, 1))
 
     def forward(self, windows: Tensor) -> Tensor:
+        """A logit for each window, from (windows, batches, width)."""
         return self.head(self.lstm(windows)[0][:, -1]).flatten()

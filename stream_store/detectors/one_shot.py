@@ -10,19 +10,30 @@ from stream_store.detectors.recording import Scores
 
 @dataclass(eq=False, kw_only=True)
 class OneShot(ThresholdDetector):
-    """After Wortsman et al., "Supermasks in Superposition", 2020, where one Frank-Wolfe step
-    picks the task's mask of least entropy. One network has no masks, so the step picks among the
-    last `window` batches, and the score is this batch's entropy over that one's.
+    """Raises an alarm when the entropy of the learner's predictions jumps.
 
-    >>> detector = OneShot(threshold=1.5)
-    >>> [detector.update({"uncertainty": h}) for h in [1.0, 1.2] * 10 + [2.0]].index(True)
-    20
+    In the paper, one Frank-Wolfe step picks the task's mask of least entropy. One network has no
+    masks, so the step picks among the last few batches, and the score is this batch's entropy
+    divided by the lowest of theirs.
+
+    Args:
+        statistic: The name of the statistic whose sum is taken as the entropy.
+        window: The number of earlier batches to compare with.
+
+    Example:
+        >>> detector = OneShot(threshold=1.5)
+        >>> [detector.update({"uncertainty": h}) for h in [1.0, 1.2] * 10 + [2.0]].index(True)
+        20
+
+    References:
+        After Wortsman et al., "Supermasks in Superposition", 2020.
     """
 
     statistic: str = "uncertainty"
     window: PositiveCount = 5
 
     def reset(self) -> None:
+        """Forgets the recent entropies."""
         super().reset()
         self._entropies: deque[float] = deque(maxlen=self.window)
 

@@ -12,14 +12,25 @@ from stream_store.detectors.recording import Scores
 
 @dataclass(eq=False, kw_only=True)
 class Peak(ThresholdDetector):
-    """Aljundi, Kelchtermans and Tuytelaars, "Task-Free Continual Learning", 2019.
+    """Raises an alarm when the loss rises just after a plateau.
 
-    The loss is averaged over `smoothing` batches. A plateau is `window` such averages with a
-    deviation under `plateau`. The score is the rise above one that ended within `smoothing`.
+    The loss is smoothed by a moving average, and a plateau is a run of smoothed losses that hardly
+    vary. The score is the rise above the last plateau's mean. Without a recent plateau there is no
+    alarm.
 
-    >>> detector = Peak(threshold=0.3)
-    >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
-    20
+    Args:
+        smoothing: The number of batches that the loss is averaged over, and for which a plateau
+            still counts after it ends.
+        window: The number of smoothed losses in a plateau.
+        plateau: The standard deviation that they must stay under.
+
+    Example:
+        >>> detector = Peak(threshold=0.3)
+        >>> [detector.update({"loss": loss}) for loss in [1.0, 1.2] * 10 + [3.0]].index(True)
+        20
+
+    References:
+        Aljundi, Kelchtermans and Tuytelaars, "Task-Free Continual Learning", 2019.
     """
 
     smoothing: PositiveCount = 5
@@ -27,6 +38,7 @@ class Peak(ThresholdDetector):
     plateau: Positive = 0.1
 
     def reset(self) -> None:
+        """Forgets the recent losses and the last plateau."""
         super().reset()
         self._losses: deque[float] = deque(maxlen=self.smoothing)
         self._smoothed: deque[float] = deque(maxlen=self.window)

@@ -16,12 +16,22 @@ Scores = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Recording:
-    """`statistics` has a row for each batch. `boundaries` are the first batches of new tasks."""
+    """A learner's statistics on a stream, with the true task boundaries.
+
+    `stream_store.record` makes one, and a detector's `fit` takes a list of them. Its length is the
+    number of batches, and iterating gives each batch's `Statistics`.
+
+    Args:
+        statistics: For each statistic's name, an array with a row for each batch.
+        boundaries: The number of the first batch of each new task, in order, counting from 0.
+        gaps: The kind of each boundary: "cross-modal", "in-modal" or "distribution".
+        fingerprint: That of its stream, so that a detector is not scored where it was tuned.
+    """
 
     statistics: dict[str, NDArray[Any]]
     boundaries: list[int]
     gaps: list[str]
-    fingerprint: str | None = None  # of its stream
+    fingerprint: str | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.statistics.values())))
@@ -39,6 +49,7 @@ def windows(boundaries: Sequence[int], length: int) -> list[range]:
 
 
 def in_windows(boundaries: Sequence[int], length: int) -> NDArray[np.bool_]:
+    """For each batch, whether an alarm there counts as finding a boundary."""
     inside = np.zeros(length, bool)
     for window in windows(boundaries, length):
         inside[window.start : window.stop] = True

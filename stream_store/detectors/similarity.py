@@ -14,17 +14,30 @@ from stream_store.detectors.recording import Scores
 
 @dataclass(eq=False, kw_only=True)
 class Similarity(ThresholdDetector):
-    """Fostiropoulos, Zhu and Itti, "Stream": one minus the mean cosine of equation 4.
+    """Raises an alarm when a vector of statistics changes direction.
 
-    >>> detector = Similarity(threshold=0.5)
-    >>> [detector.update({"feature-mean": v}) for v in [[1, 0]] * 20 + [[0, 1]]].index(True)
-    20
+    The score is one minus the mean cosine between this batch's vector and each of the last few, so
+    it lies between 0 and 2.
+
+    Args:
+        statistic: The name of the statistic that it reads. It must be a vector, so not "loss" or
+            "energy".
+        window: The number of earlier batches to compare with.
+
+    Example:
+        >>> detector = Similarity(threshold=0.5)
+        >>> [detector.update({"feature-mean": v}) for v in [[1, 0]] * 20 + [[0, 1]]].index(True)
+        20
+
+    References:
+        Fostiropoulos, Zhu and Itti, "Stream", equation 4, which gives the mean cosine.
     """
 
     statistic: str = "feature-mean"
     window: PositiveCount = 10
 
     def reset(self) -> None:
+        """Forgets the recent directions."""
         if self.statistic in SCALARS:
             raise StreamStoreError(f"similarity compares vectors; {self.statistic} is a number.")
         super().reset()

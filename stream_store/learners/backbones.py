@@ -15,15 +15,19 @@ class _Squash(nn.Module):
     """
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """asinh of each value."""
         sign = torch.copysign(x.new_ones(()), x.detach())  # torch.asinh takes six times as long
         return sign * torch.log(sign * x + torch.sqrt(x * x + 1))
 
 
 def _layer(inputs: int, outputs: int) -> list[nn.Module]:
+    """A linear map and its batch norm."""
     return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)]
 
 
 class _Block(nn.Module):
+    """A residual block of two layers, with dropout."""
+
     def __init__(self, inputs: int, random: torch.Generator) -> None:
         super().__init__()
         self.path = nn.Sequential(*_layer(inputs, WIDTH), nn.ReLU(), *_layer(WIDTH, 2 * WIDTH))
@@ -31,6 +35,7 @@ class _Block(nn.Module):
         self.dropout = Dropout(DROPOUT, random)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Adds the path to the shortcut."""
         return self.dropout(torch.relu(self.path(x) + self.shortcut(x)))
 
 

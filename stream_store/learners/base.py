@@ -17,11 +17,31 @@ Labels = NDArray[np.int64]
 
 @dataclass(eq=False, kw_only=True)
 class BuiltInLearner(Method):
+    """The base of the built-in learners.
+
+    It checks what `learn` and `predict` are given. A subclass declares its options as dataclass
+    fields, makes its state in `_start`, and implements `_learn` and `_predict`.
+
+    Args:
+        shape: The shape of one row: (columns,) for vectors, (channels, height, width) for maps.
+        num_classes: The number of classes in the whole stream.
+        seed: Fixes every random draw that the learner makes.
+    """
+
     shape: tuple[PositiveCount, ...]
     num_classes: PositiveCount
     seed: Count = 0
 
     def learn(self, x: ArrayLike, y: ArrayLike) -> None:
+        """Trains on one batch. An empty batch is ignored.
+
+        Args:
+            x: Rows, as an array of (rows, *shape).
+            y: Each row's label, a whole number from 0 to `num_classes` - 1.
+
+        Raises:
+            StreamStoreError: If the rows have another shape, or the labels do not fit.
+        """
         rows, labels = self._rows(x), np.asarray(y)
         if labels.shape != (len(rows),):
             raise StreamStoreError(f"there are {len(rows)} rows, but labels of {labels.shape}.")
@@ -32,6 +52,15 @@ class BuiltInLearner(Method):
         self._learn(rows, labels.astype(np.int64))
 
     def predict(self, x: ArrayLike) -> Floats:
+        """Scores rows without learning from them.
+
+        Args:
+            x: Rows, as an array of (rows, *shape).
+
+        Returns:
+            An array of (rows, num_classes). Higher is likelier. Some learners give minus infinity
+            to a class that they have not seen.
+        """
         rows = self._rows(x)
         return self._predict(rows) if len(rows) else np.zeros((0, self.num_classes))
 
@@ -46,7 +75,9 @@ class BuiltInLearner(Method):
         return rows
 
     def _learn(self, x: Floats, y: Labels) -> None:
+        """Trains on a checked batch of one or more rows."""
         raise NotImplementedError
 
     def _predict(self, x: Floats) -> Floats:
+        """Scores a checked batch of one or more rows."""
         raise NotImplementedError

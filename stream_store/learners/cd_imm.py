@@ -22,6 +22,17 @@ STALE = 0.05  # the share of new rows at which a tied covariance is worked out a
 
 
 class Mixture(NamedTuple):
+    """One class's mixture of Gaussians, as `CDIMM.mixture` gives it.
+
+    Means and covariances are in the units of the flattened input.
+
+    Args:
+        weights: Each component's weight. They sum to 1.
+        means: An array of (components, columns).
+        covariances: An array of (components, columns, columns); or, for diagonal covariances, the
+            variances as (components, columns).
+    """
+
     weights: Doubles
     means: Doubles
     covariances: Doubles
@@ -29,17 +40,35 @@ class Mixture(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class CDIMM(BuiltInLearner):
-    """Castellana, Carta and Bacciu, "CD-IMM". It keeps sums, and never a row.
+    """A generative classifier with a Dirichlet-process mixture of Gaussians for each class.
 
-    Each batch starts new components by k-means++, takes a variational step (up to `passes` with
-    `whole_tasks`), then merges the components that the evidence does not tell apart.
+    Each batch starts new components by k-means++, takes a variational step, then merges the
+    components that the evidence does not tell apart. It keeps sums, and never a row. The prior is
+    centred on the mean of the rows so far.
 
-    >>> learner = CDIMM(shape=(1,), num_classes=2)
-    >>> noise = np.random.default_rng(0).normal(size=(100, 1))
-    >>> for centre, label in [(0, 0), (10, 1), (20, 0)]:
-    ...     learner.learn(centre + noise, [label] * 100)
-    >>> learner.predict([[0], [10], [20]]).argmax(1).tolist()
-    [0, 1, 0]
+    Args:
+        whole_tasks: Whether each call of `learn` brings a whole task, and so gets up to `passes`
+            steps instead of one.
+        covariance: "tied" for one matrix shared by all components of all classes, or "diagonal" or
+            "full" for one a component.
+        truncation: The most components that a class may have.
+        concentration: The Dirichlet process's concentration. Higher favours more components.
+        mean_precision: How many rows the prior on a component's mean counts for.
+        scale: The prior's variance, as a multiple of the rows' own. Lower it to find more
+            components.
+        step: The size of a natural-gradient step. At 1, the responsibilities are replaced outright.
+        passes: The most steps on a whole task. They stop sooner once the components settle.
+
+    Example:
+        >>> learner = CDIMM(shape=(1,), num_classes=2)
+        >>> noise = np.random.default_rng(0).normal(size=(100, 1))
+        >>> for centre, label in [(0, 0), (10, 1), (20, 0)]:
+        ...     learner.learn(centre + noise, [label] * 100)
+        >>> learner.predict([[0], [10], [20]]).argmax(1).tolist()
+        [0, 1, 0]
+
+    References:
+        Castellana, Carta and Bacciu, "CD-IMM".
     """
 
     whole_tasks: bool = False
@@ -63,7 +92,14 @@ class CDIMM(BuiltInLearner):
         self._current: tuple[Gaussians, dict[int, Sums]] | None = None
 
     def mixture(self, label: int) -> Mixture:
-        """A class's components. A diagonal covariance is a row of variances."""
+        """The weights, means and covariances of one class's components.
+
+        Args:
+            label: The class.
+
+        Raises:
+            StreamStoreError: If no row of that class has been seen.
+        """
         if label not in self._mixtures:
             raise StreamStoreError(f"no row of class {label} has been seen.")
         family, mixtures = self._up_to_date()
@@ -72,7 +108,13 @@ class CDIMM(BuiltInLearner):
         return Mixture(weights, family.stored_means(sums), family.covariances(sums))
 
     def components(self, x: ArrayLike) -> Labels:
-        """Each row's likeliest component. Those of all classes are numbered together."""
+        """Each row's likeliest component, numbered across all classes.
+
+        Further learning may change the numbering.
+
+        Args:
+            x: Rows, as an array of (rows, *shape).
+        """
         rows = self._rows(x)
         joint = list(self._log_joint(rows).values())
         return np.hstack(joint).argmax(1) if joint else np.zeros(len(rows), np.int64)
@@ -101,10 +143,12 @@ class CDIMM(BuiltInLearner):
         self._mixtures |= {label: fit.sums(self._family) for label, fit in fits.items()}
 
     def _improve(self, fit: Fit) -> bool:
+        """Takes a step and merges. Says whether the fit is still changing."""
         moved = fit.step(self._family, self.concentration, self.step)
         return fit.merge(self._family, self.concentration, self.truncation) or moved > SETTLED
 
     def _refit(self, fits: dict[int, Fit]) -> None:
+        """Works out a stale tied covariance again, and moves all sums to its coordinates."""
         old = self._family
         if not isinstance(old, Tied):
             return
@@ -129,6 +173,7 @@ class CDIMM(BuiltInLearner):
         return self._current
 
     def _log_joint(self, x: Floats) -> dict[int, Doubles]:
+        """For each class, log p(row, component) up to a term that all components share."""
         if not self._mixtures:
             return {}
         family, mixtures = self._up_to_date()
@@ -149,4 +194,5 @@ class CDIMM(BuiltInLearner):
 
 
 def _moved(sums: Sums, old: Tied, new: Tied) -> Sums:
+    """The same sums in the coordinates of a newer tied covariance."""
     return sums._replace(totals=new.converted(sums.totals, old))

@@ -12,13 +12,20 @@ from stream_store.learners.vae import VAE, GenerativeLearner, descend
 
 @dataclass(eq=False, kw_only=True)
 class ClassVAE(GenerativeLearner):
-    """van de Ven, Li and Tolias, "Class-Incremental Learning with Generative Classifiers", 2021.
+    """A generative classifier with one variational autoencoder for each class.
 
-    >>> learner = ClassVAE(shape=(2,), num_classes=2)
-    >>> for _ in range(50):
-    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    Each autoencoder trains on its own class's rows alone, so a new class does not disturb an old
+    one. A row's score for a class is its importance-sampled log likelihood.
+
+    Example:
+        >>> learner = ClassVAE(shape=(2,), num_classes=2)
+        >>> for _ in range(50):
+        ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        van de Ven, Li and Tolias, "Class-Incremental Learning with Generative Classifiers", 2021.
     """
 
     def _start(self) -> None:

@@ -15,14 +15,29 @@ from stream_store.learners.memory import Rows
 
 @dataclass(eq=False, kw_only=True)
 class CLSER(ER):
-    """Arani, Sarfraz and Zonooz, "Learning Fast, Learning Slow", 2022. A replayed row is held to
-    the scores of whichever average is surer of its label. The stable average predicts.
+    """Experience replay with two moving averages of the network, a plastic and a stable one.
 
-    >>> learner = CLSER(shape=(2,), num_classes=2)
-    >>> for _ in range(50):
-    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    Besides the loss of `ER`, a mean squared error holds each replayed row to the logits of
+    whichever average gives its label the higher probability. The stable average predicts. An update
+    at step n gives the network a weight of at least 1 / n, so that the averages soon leave their
+    random start.
+
+    Args:
+        consistency_weight: The weight of the mean squared error.
+        plastic_frequency: The probability that a step updates the plastic average.
+        plastic_decay: The share of itself that the plastic average keeps in an update.
+        stable_frequency: The probability that a step updates the stable average.
+        stable_decay: The share of itself that the stable average keeps in an update.
+
+    Example:
+        >>> learner = CLSER(shape=(2,), num_classes=2)
+        >>> for _ in range(50):
+        ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Arani, Sarfraz and Zonooz, "Learning Fast, Learning Slow", 2022.
     """
 
     consistency_weight: NotNegative = 1.0
@@ -53,6 +68,7 @@ class CLSER(ER):
         self._update(self._stable_state, self.stable_frequency, self.stable_decay)
 
     def _update(self, average: list[Tensor], frequency: float, decay: float) -> None:
+        """With probability `frequency`, moves an average towards the working network."""
         if torch.rand(1, generator=self._random) < frequency:
             torch._foreach_lerp_(
                 average, self._working_state, max(1 - decay, 1 / self._steps_taken)

@@ -15,6 +15,8 @@ LEAST_SHARE = 0.01  # of a row, for an expert to take a step
 
 
 class _Expert(nn.Module):
+    """A density of rows and a classifier. `rows` counts those that it has been given."""
+
     def __init__(self, width: int, hidden: int, latent: int, num_classes: int) -> None:
         super().__init__()
         self.density = VAE(width, hidden, latent)
@@ -28,15 +30,30 @@ class _Expert(nn.Module):
 
 @dataclass(eq=False, kw_only=True)
 class CNDPM(GenerativeLearner):
-    """Lee et al., "A Neural Dirichlet Process Mixture Model for Task-Free Continual Learning",
-    2020. Rows that the prior explains best wait in a short-term memory. When it is full, a new
-    expert learns them in a sleep. The prior is a standard Gaussian, and experts share no weights.
+    """A growing mixture of experts, each a variational autoencoder with a classifier.
 
-    >>> learner = CNDPM(shape=(2,), num_classes=2, short_term=32, sleep_steps=50)
-    >>> for _ in range(5):
-    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    Experts learn each row in proportion to how well they explain it. Rows that the prior explains
+    best wait in a short-term memory. When that is full, a new expert learns them in a sleep; until
+    the first sleep, all scores are zero. The prior is a standard Gaussian, and experts share no
+    weights.
+
+    Args:
+        log_concentration: The log of the Dirichlet process's concentration. Higher sends more rows
+            to the short-term memory, and so makes more experts.
+        short_term: The number of waiting rows that starts a sleep.
+        sleep_steps: The gradient steps of a sleep, each on `batch_size` rows.
+        most_experts: The number of experts at which no more are added.
+
+    Example:
+        >>> learner = CNDPM(shape=(2,), num_classes=2, short_term=32, sleep_steps=50)
+        >>> for _ in range(5):
+        ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Lee et al., "A Neural Dirichlet Process Mixture Model for Task-Free Continual Learning",
+        2020.
     """
 
     log_concentration: Real = 0.0
@@ -59,6 +76,7 @@ class CNDPM(GenerativeLearner):
                 self._waiting = []
 
     def _wake(self, x: Tensor, y: Tensor) -> None:
+        """Shares a batch among the experts, and sets aside the rows that none explains."""
         if not self.experts:
             self._waiting.append((x, y.clone()))
             return
@@ -75,6 +93,7 @@ class CNDPM(GenerativeLearner):
                 descend(self._optimisers[number], -(shares @ likelihoods[number]) / len(y))
 
     def _sleep(self, x: Tensor, y: Tensor) -> None:
+        """Trains a new expert on the rows that were set aside."""
         with initialising(self.seed, "cn-dpm", len(self.experts)):
             expert = _Expert(self._width, self.hidden, self.latent, self.num_classes)
         optimiser = self._optimiser(expert.to(self._device))

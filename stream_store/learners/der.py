@@ -12,14 +12,25 @@ from stream_store.learners.memory import Rows
 
 @dataclass(eq=False, kw_only=True)
 class DERPlusPlus(ER):
-    """Buzzega et al., "Dark Experience for General Continual Learning", 2020. Replayed rows are
-    also held to the scores that they had when they were stored. One draw serves both terms.
+    """Dark experience replay (DER++): replay of logits as well as labels.
 
-    >>> learner = DERPlusPlus(shape=(2,), num_classes=2)
-    >>> for _ in range(50):
-    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    A row is stored with the logits that the network gave it just before learning it. Besides the
+    loss of `ER`, a mean squared error holds replayed rows to those logits. One draw from the memory
+    serves both terms.
+
+    Args:
+        distillation_weight: The weight of the mean squared error, the paper's alpha. Its beta is
+            `replay_weight`.
+
+    Example:
+        >>> learner = DERPlusPlus(shape=(2,), num_classes=2)
+        >>> for _ in range(50):
+        ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Buzzega et al., "Dark Experience for General Continual Learning", 2020.
     """
 
     distillation_weight: NotNegative = 1.0

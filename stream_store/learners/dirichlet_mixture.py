@@ -51,6 +51,7 @@ class Fit:
         self.old = Sums(*(np.concatenate(field) for field in zip(old, born, strict=True)))
 
     def sums(self, family: Gaussians) -> Sums:
+        """The sums of the earlier rows and of this batch together."""
         return self.old.plus(family.sums(self.z, self.shares))
 
     def step(self, family: Gaussians, concentration: float, size: float) -> float:
@@ -106,6 +107,7 @@ def _candidates(
     first, second = active[cheapest // near.shape[1]], near.ravel()[cheapest]
 
     def evidence(part: Sums) -> Doubles:
+        """The log marginal likelihood, with the Dirichlet process's prior on sizes."""
         sizes = gammaln(np.maximum(part.counts, FEWEST_ROWS))
         return family.evidence(part) + sizes + math.log(concentration)
 
@@ -116,8 +118,10 @@ def _candidates(
 
 
 def _centres(sums: Sums) -> Doubles:
+    """The mean of each component's rows."""
     return sums.totals / np.maximum(sums.counts, 1e-300)[:, None]
 
 
 def _distances(a: Doubles, b: Doubles) -> Doubles:
+    """Squared Euclidean distances between the rows of two matrices."""
     return np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * (a @ b.T), 0)

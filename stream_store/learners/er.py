@@ -13,14 +13,26 @@ from stream_store.learners.sgd import SGD
 
 @dataclass(eq=False, kw_only=True)
 class ER(SGD):
-    """Riemer et al., "Learning to Learn without Forgetting", 2018. Each step also trains on
-    `replay` rows from a reservoir of `memory`.
+    """Experience replay: each step also trains on rows drawn from a memory.
 
-    >>> learner = ER(shape=(2,), num_classes=2)
-    >>> for label in [0] * 30 + [1] * 60:
-    ...     learner.learn([[1 - label, label]] * 8, [label] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    The memory is a reservoir, so every row seen so far is equally likely to be in it. The loss is
+    the new rows' mean cross-entropy plus a multiple of the replayed rows'. A subclass changes the
+    second term in `_replay_loss`, and what is stored in `_remember`.
+
+    Args:
+        memory: The most rows that the memory holds.
+        replay: The most rows replayed in a step.
+        replay_weight: The weight of the replayed rows' cross-entropy.
+
+    Example:
+        >>> learner = ER(shape=(2,), num_classes=2)
+        >>> for label in [0] * 30 + [1] * 60:
+        ...     learner.learn([[1 - label, label]] * 8, [label] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Riemer et al., "Learning to Learn without Forgetting", 2018.
     """
 
     memory: PositiveCount = 500

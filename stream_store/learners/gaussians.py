@@ -21,9 +21,11 @@ class Sums(NamedTuple):
     squares: Doubles
 
     def take(self, components: Any) -> "Sums":
+        """The sums of some components."""
         return Sums(*(each[components] for each in self))
 
     def plus(self, other: "Sums") -> "Sums":
+        """Adds two sets of sums, component by component."""
         return Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
@@ -38,6 +40,7 @@ class Prior:
         self._total, self._squares, self._within = np.zeros((3, first.shape[1]))
 
     def observe(self, centred: Doubles) -> None:
+        """Updates the mean and variance with a batch, from which `origin` has been taken."""
         total, squares = centred.sum(0), (centred**2).sum(0)
         self.rows += len(centred)
         self._batches += 1
@@ -60,24 +63,30 @@ class Gaussians:
         self.degrees = self.width + 2.0
 
     def observe(self, x: Doubles) -> None:
+        """Updates the prior with a batch of rows."""
         self.prior.observe(x - self.prior.origin)
         self.centre = self.prior.mean
         self.metric: Any = self.prior.variance**-0.5  # for nearness alone
 
     def coordinates(self, x: Doubles) -> Doubles:
+        """Rows in the coordinates that the sums are kept in."""
         return x - self.prior.origin
 
     def sums(self, z: Doubles, shares: Doubles) -> Sums:
+        """The sums of the rows `z`, given each component's share of each row."""
         return Sums(shares.sum(0), shares.T @ z, self._squares(z, shares))
 
     def means(self, sums: Sums) -> Doubles:
+        """Each component's posterior mean, in the family's coordinates."""
         precision = self.prior.precision
         return (precision * self.centre + sums.totals) / (precision + sums.counts)[:, None]
 
     def stored_means(self, sums: Sums) -> Doubles:
+        """Each component's posterior mean, in the units of the input."""
         return self.means(sums) + self.prior.origin
 
     def covariances(self, sums: Sums) -> Doubles:
+        """The inverse of each component's posterior mean precision."""
         return (self._scatter(sums).T / (self.degrees + sums.counts)).T
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
@@ -99,15 +108,18 @@ class Gaussians:
         return self.width * gammas + volumes / 2 - self._occam_penalty(sums)
 
     def _occam_penalty(self, sums: Sums) -> Doubles:
+        """What integrating out each component's mean takes from the evidence."""
         return self.width / 2 * np.log1p(sums.counts / self.prior.precision)
 
     def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
         raise NotImplementedError
 
     def _scatter(self, sums: Sums) -> Doubles:
+        """The scale of each component's posterior inverse-Wishart."""
         raise NotImplementedError
 
     def _halves(self, degrees: Doubles) -> Doubles:
+        """The arguments of the gamma functions in the multivariate gamma."""
         raise NotImplementedError
 
     def _log_determinants(self, scatter: Doubles) -> Doubles:
@@ -122,6 +134,7 @@ class Diagonal(Gaussians):
         self.degrees = 3.0
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
+        """(rows, components), with independent columns."""
         means, variances = self.means(sums), self.covariances(sums)
         constant = (means**2 / variances + np.log(variances)).sum(1)
         return z @ (means / variances).T - (z**2 @ (1 / variances).T + constant) / 2
@@ -143,7 +156,10 @@ class Diagonal(Gaussians):
 
 
 class Full(Gaussians):
+    """Each component has its own covariance matrix."""
+
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
+        """(rows, components), through each covariance's Cholesky factor."""
         factors, means = np.linalg.cholesky(self.covariances(sums)), self.means(sums)
         distances = [  # a component at a time: all at once would be rows x components x width
             (solve_triangular(factor, (z - mean).T, lower=True, check_finite=False) ** 2).sum(0)
@@ -181,6 +197,7 @@ class Tied(Gaussians):
         self._products = Products(self.width)
 
     def observe(self, x: Doubles) -> None:
+        """Updates the prior and the sum of outer products with a batch of rows."""
         centred = x - self.prior.origin
         self.prior.observe(centred)
         self._products.add(centred)
@@ -189,7 +206,7 @@ class Tied(Gaussians):
         self.centre = self.whitened(self.prior.mean)
 
     def refitted(self, mixtures: Sequence[Sums]) -> Self:
-        """`mixtures` must account for every row observed."""
+        """A copy with a fresh covariance. `mixtures` must account for every row observed."""
         precision, mean = self.prior.precision, self.prior.mean
         every = Sums(*(np.concatenate(field) for field in zip(*mixtures, strict=True)))
         roots = (np.sqrt(precision + every.counts)[:, None] * self.means(every)) @ self.factor.T
@@ -203,26 +220,33 @@ class Tied(Gaussians):
         return new
 
     def converted(self, values: Doubles, old: Self) -> Doubles:
+        """Takes values from the coordinates of `old` to these."""
         return self.whitened(values @ old.factor.T)
 
     def coordinates(self, x: Doubles) -> Doubles:
+        """Rows, centred and whitened."""
         return self.whitened(x - self.prior.origin)
 
     def stored_means(self, sums: Sums) -> Doubles:
+        """Each component's posterior mean, with the whitening undone."""
         return self.means(sums) @ self.factor.T + self.prior.origin
 
     def covariances(self, sums: Sums) -> Doubles:
+        """The one covariance, repeated for each component."""
         shape = len(sums.counts), self.width, self.width
         return np.broadcast_to(self.factor @ self.factor.T, shape)
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
+        """(rows, components). With a shared covariance it is linear in the rows."""
         means = self.means(sums)
         return z @ means.T - np.vecdot(means, means) / 2
 
     def uncertainty(self, sums: Sums) -> Doubles:
+        """Only that of the means: the covariance is taken as known."""
         return self.width / (self.prior.precision + sums.counts) / 2
 
     def evidence(self, sums: Sums) -> Doubles:
+        """The log marginal likelihood of each component's rows, given the covariance."""
         precision, means = self.prior.precision, self.means(sums)
         explained = (precision + sums.counts) * np.vecdot(means, means)
         return (explained - precision * self.centre @ self.centre) / 2 - self._occam_penalty(sums)
@@ -231,4 +255,5 @@ class Tied(Gaussians):
         return np.zeros((shares.shape[1], 0))
 
     def whitened(self, centred: Doubles) -> Doubles:
+        """Divides centred rows by `factor`, the covariance's Cholesky factor."""
         return solve_triangular(self.factor, centred.T, lower=True, check_finite=False).T

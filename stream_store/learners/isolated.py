@@ -12,8 +12,12 @@ class Isolated(SGD):
 
     `evaluate` makes the fresh ones. By itself, it is `SGD`, and it has the same options.
 
-    >>> Isolated(shape=(2,), num_classes=2).restarts_each_task
-    True
+    Example:
+        >>> Isolated(shape=(2,), num_classes=2).restarts_each_task
+        True
+
+    References:
+        Fostiropoulos, Zhu and Itti, "Stream", where it is the upper bound.
     """
 
     restarts_each_task: ClassVar[bool] = True

@@ -9,11 +9,18 @@ Rows = tuple[Tensor, ...]  # fields, such as inputs and labels, with one entry a
 
 
 class Memory(Protocol):
-    def add(self, *fields: Tensor) -> None: ...
-    def sample(self, count: int) -> Rows: ...
+    """What a rehearsal learner needs of its memory."""
+
+    def add(self, *fields: Tensor) -> None:
+        """Offers rows to the memory, as one tensor a field."""
+
+    def sample(self, count: int) -> Rows:
+        """Up to `count` stored rows, as one tensor a field."""
 
 
 class Reservoir:
+    """A uniform sample of at most `capacity` of the rows that it has been offered."""
+
     def __init__(self, capacity: int, random: torch.Generator) -> None:
         self._capacity = capacity
         self._random = random
@@ -24,6 +31,7 @@ class Reservoir:
         return min(self._seen, self._capacity)
 
     def add(self, *fields: Tensor) -> None:
+        """Offers rows, as one tensor a field. Once it is full, a row may replace an old one."""
         count, held = len(fields[0]), len(self)
         numbers = torch.arange(self._seen, self._seen + count)
         draws = torch.rand(count, dtype=torch.float64, generator=self._random) * (numbers + 1)

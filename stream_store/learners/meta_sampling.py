@@ -19,15 +19,33 @@ from stream_store.learners.memory import Memory, Rows
 
 @dataclass(eq=False, kw_only=True)
 class MetaSampling(BuiltInLearner):
-    """Fostiropoulos, Zhu and Itti, "Stream", Algorithm 1. On an alarm, `sample` of the last
-    `short_term` rows enter the `rehearsal` learner's memory. Then `warm_up` batches are ignored.
+    """Rehearsal that stores only rows from just before a detector's alarm.
 
-    >>> from stream_store.detectors import Z
-    >>> learner = MetaSampling(shape=(2,), num_classes=2, detector=Z(threshold=5))
-    >>> for label in [0] * 60 + [1] * 60:
-    ...     learner.learn([[1 - label, label]] * 8, [label] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    The latest rows wait in a short-term memory. An alarm says that their task has ended, so a
+    sample of them enters the memory of the rehearsal learner, which does the training.
+
+    Args:
+        detector: An object with `update(statistics)`, called once a step. A built-in one must be
+            fitted, or have a threshold.
+        device: Where the network runs: "cpu", "cuda" or "mps".
+        rehearsal: The learner that replays: "er", "der++", "cls-er", or a subclass of `ER` as
+            "module:Class".
+        rehearsal_options: That learner's options.
+        short_term: The number of latest rows that the short-term memory holds.
+        sample: The number of those rows that an alarm stores.
+        warm_up: The number of batches, at the start and after storing, whose rows are not kept and
+            whose alarms are ignored.
+
+    Example:
+        >>> from stream_store.detectors import Z
+        >>> learner = MetaSampling(shape=(2,), num_classes=2, detector=Z(threshold=5))
+        >>> for label in [0] * 60 + [1] * 60:
+        ...     learner.learn([[1 - label, label]] * 8, [label] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Fostiropoulos, Zhu and Itti, "Stream", Algorithm 1.
     """
 
     needs_detector: ClassVar[bool] = True
@@ -72,6 +90,7 @@ class _Gate:
         self._random = generator(settings.seed, "meta-sampling")
 
     def update(self, statistics: Statistics) -> bool:
+        """Asks the detector, and on an alarm moves a sample to the long-term memory."""
         alarm = bool(self._settings.detector.update(statistics))
         if alarm and not self._warm_up_left:
             if self._recent:
@@ -83,6 +102,7 @@ class _Gate:
         return alarm
 
     def add(self, *fields: Tensor) -> None:
+        """Puts rows in the short-term memory, except during a warm-up."""
         if self._warm_up_left:
             self._warm_up_left -= 1
             return
@@ -91,4 +111,5 @@ class _Gate:
         self._recent = tuple(torch.cat(pair)[-self._settings.short_term :] for pair in pairs)
 
     def sample(self, count: int) -> Rows:
+        """Draws from the long-term memory alone."""
         return self._long_term.sample(count)

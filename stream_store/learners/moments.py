@@ -13,20 +13,25 @@ Doubles = NDArray[np.float64]
 
 
 class ClassSums:
+    """The number and the sum of each class's rows."""
+
     def __init__(self, num_classes: int, width: int) -> None:
         self.counts = np.zeros(num_classes)
         self.totals = np.zeros((num_classes, width))
 
     def add(self, x: NDArray[Any], y: NDArray[Any]) -> None:
+        """Adds the rows `x` to the classes `y`."""
         for label in np.unique(y):
             rows = x[y == label]
             self.counts[label] += len(rows)
             self.totals[label] += rows.sum(0, np.float64)
 
     def means(self) -> Doubles:
+        """Each class's mean; zeros for a class not yet seen."""
         return self.totals / np.maximum(self.counts, 1)[:, None]
 
     def seen_only(self, scores: NDArray[Any]) -> Doubles:
+        """The scores, with minus infinity for classes not yet seen."""
         return np.where(self.counts > 0, scores, -np.inf)
 
 
@@ -42,7 +47,9 @@ class Products:
         self._upper = np.zeros((width, width), order="F")
 
     def add(self, x: NDArray[Any]) -> None:
+        """Adds the outer products of the rows `x`."""
         self._upper = dsyrk(1.0, x.T, 1.0, self._upper, overwrite_c=True)
 
     def matrix(self) -> Doubles:
+        """The sum, as a new symmetric matrix."""
         return self._upper + np.triu(self._upper, 1).T

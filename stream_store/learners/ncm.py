@@ -8,12 +8,19 @@ from stream_store.learners.moments import ClassSums
 
 @dataclass(eq=False, kw_only=True)
 class NCM(BuiltInLearner):
-    """Mensink et al., "Distance-Based Image Classification", 2013, with Euclidean distance.
+    """Nearest class mean.
 
-    >>> learner = NCM(shape=(1,), num_classes=2)
-    >>> learner.learn([[0], [2], [7]], [0, 0, 1])
-    >>> learner.predict([[3.9], [4.1]]).argmax(1).tolist()
-    [0, 1]
+    It keeps each class's running mean, and ranks the classes by a row's Euclidean distance from
+    them. The order of the rows does not matter, so nothing is forgotten.
+
+    Example:
+        >>> learner = NCM(shape=(1,), num_classes=2)
+        >>> learner.learn([[0], [2], [7]], [0, 0, 1])
+        >>> learner.predict([[3.9], [4.1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Mensink et al., "Distance-Based Image Classification", 2013.
     """
 
     def _start(self) -> None:

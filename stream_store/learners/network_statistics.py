@@ -34,6 +34,7 @@ class NetworkStatistics:
         self.needs_gradients = any("gradient" in name for name in self._names)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Runs the network, and keeps the activations that the statistics need."""
         body, head = self._network
         self._outputs = []
         self._input = x.requires_grad_(self._wants("input-gradient"))
@@ -65,6 +66,7 @@ class NetworkStatistics:
                 self._by_unit(found, f"{kind}-gradient", tensor.grad[:rows])
 
     def report(self, found: Statistics) -> None:
+        """Lets go of the step's activations, and hands the detector its statistics."""
         del self._input, self._penultimate
         self._detector.update(found)
 

@@ -17,14 +17,25 @@ BLOCK_ROWS = 4096
 
 @dataclass(eq=False, kw_only=True)
 class RanPAC(BuiltInLearner):
-    """McDonnell et al., "RanPAC", 2023, without its tuning of the backbone. `ridge` is relative
-    to the mean of the Gram matrix's diagonal.
+    """Ridge regression on a fixed random projection.
 
-    >>> learner = RanPAC(shape=(2,), num_classes=2, projections=100)
-    >>> corners = [[0, 0], [1, 1], [0, 1], [1, 0]]
-    >>> learner.learn(corners, [0, 0, 1, 1])
-    >>> learner.predict(corners).argmax(1).tolist()
-    [0, 0, 1, 1]
+    Rows pass through a random linear map and a ReLU. It keeps the Gram matrix and class sums of the
+    result, and solves for one-hot labels when it predicts. Unlike the paper, it does not tune the
+    backbone.
+
+    Args:
+        projections: The number of random features.
+        ridge: The penalty, as a multiple of the mean of the Gram matrix's diagonal.
+
+    Example:
+        >>> learner = RanPAC(shape=(2,), num_classes=2, projections=100)
+        >>> corners = [[0, 0], [1, 1], [0, 1], [1, 0]]
+        >>> learner.learn(corners, [0, 0, 1, 1])
+        >>> learner.predict(corners).argmax(1).tolist()
+        [0, 0, 1, 1]
+
+    References:
+        McDonnell et al., "RanPAC", 2023.
     """
 
     projections: PositiveCount = 2000
@@ -38,6 +49,11 @@ class RanPAC(BuiltInLearner):
         self._solved: Doubles | None = None
 
     def project(self, x: Floats) -> Floats:
+        """The random features that the regression reads, as (rows, projections).
+
+        Args:
+            x: Rows, as a numpy array of (rows, *shape).
+        """
         return np.maximum(x.reshape(len(x), -1) @ self._weights[:-1] + self._weights[-1], 0)
 
     def _learn(self, x: Floats, y: Labels) -> None:

@@ -22,7 +22,16 @@ MOST_ROWS_A_STEP = 1024
 
 @dataclass(eq=False, kw_only=True)
 class TorchLearner(BuiltInLearner):
-    """It takes one step a batch. Told of `whole_tasks`, it makes `passes` over each instead."""
+    """The base of the learners that train networks by gradient steps.
+
+    It takes one step a batch, or makes several shuffled passes over a whole task.
+
+    Args:
+        device: Where the networks run: "cpu", "cuda" or "mps".
+        whole_tasks: Whether each call of `learn` brings a whole task instead of one batch.
+        passes: The number of passes over a whole task.
+        batch_size: The most rows in a step of those passes.
+    """
 
     device: str = "cpu"
     whole_tasks: bool = False
@@ -37,6 +46,7 @@ class TorchLearner(BuiltInLearner):
         return torch.from_numpy(values).to(self._device)
 
     def _steps(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The rows and labels of each gradient step."""
         if not self.whole_tasks:
             yield x, y
             return
@@ -48,13 +58,27 @@ class TorchLearner(BuiltInLearner):
 
 @dataclass(eq=False, kw_only=True)
 class SGD(TorchLearner):
-    """Fostiropoulos, Zhu and Itti, "Stream", appendix F. It does nothing against forgetting.
+    """Plain fine-tuning, which does nothing against forgetting.
 
-    >>> learner = SGD(shape=(2,), num_classes=2)
-    >>> for _ in range(50):
-    ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
-    >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
-    [0, 1]
+    It minimises cross-entropy by stochastic gradient descent, with a ResMLP on vectors and a
+    ResNet-18 without its first convolution on maps. It is the dummy learner whose statistics
+    detectors are tuned on.
+
+    Args:
+        learning_rate: The optimiser's step size.
+        momentum: The optimiser's momentum.
+        squash: Whether vectors first pass through asinh, which tames very large columns. False
+            gives the paper's network. Maps are never squashed.
+
+    Example:
+        >>> learner = SGD(shape=(2,), num_classes=2)
+        >>> for _ in range(50):
+        ...     learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+        >>> learner.predict([[1, 0], [0, 1]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Fostiropoulos, Zhu and Itti, "Stream", appendix F.
     """
 
     learning_rate: Positive = 0.1
@@ -70,7 +94,13 @@ class SGD(TorchLearner):
         self._statistics: NetworkStatistics | None = None
 
     def watch(self, detector: Detector) -> None:
-        """From now on, each step hands the detector the statistics that it asks for."""
+        """Has each later step hand its statistics to a detector, in place of any earlier one.
+
+        Args:
+            detector: An object with `update(statistics)`. Its `statistics` attribute names those to
+                compute; without one it gets loss, energy and uncertainty. Its alarms do not change
+                the training.
+        """
         self._statistics = NetworkStatistics(self.network, detector)
 
     def _learn(self, x: Floats, y: Labels) -> None:
@@ -102,13 +132,15 @@ class SGD(TorchLearner):
         self._remember(x, y, new_scores.detach())
 
     def _replayed(self) -> Rows:
+        """The stored fields of the rows to replay, inputs first; nothing if there are none."""
         return ()
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        """The loss of the replayed rows, given the network's `scores` for them now."""
         raise NotImplementedError
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
-        """Called after each step."""
+        """Called after each step, with the new rows and their `scores` from before it."""
 
     def _predict(self, x: Floats) -> Floats:
         return self._scores(self.network, x)

@@ -14,13 +14,22 @@ from stream_store.learners.moments import ClassSums, Doubles, Products
 
 @dataclass(eq=False, kw_only=True)
 class SLDA(BuiltInLearner):
-    """Hayes and Kanan, "Deep Streaming Linear Discriminant Analysis", 2020, with exact sums, so
-    that it equals offline LDA. `shrinkage` draws the covariance towards its mean variance.
+    """Streaming linear discriminant analysis.
 
-    >>> learner = SLDA(shape=(2,), num_classes=2)
-    >>> learner.learn([[0, 0], [4, 4], [1, 0], [5, 4]], [0, 0, 1, 1])
-    >>> learner.predict([[9, 9], [-8, -9]]).argmax(1).tolist()
-    [0, 1]
+    Each class is a Gaussian with its own mean, and all share one covariance. The sums are exact, so
+    it equals offline LDA whatever the order of the rows.
+
+    Args:
+        shrinkage: How far the covariance is drawn towards its mean variance times the identity.
+
+    Example:
+        >>> learner = SLDA(shape=(2,), num_classes=2)
+        >>> learner.learn([[0, 0], [4, 4], [1, 0], [5, 4]], [0, 0, 1, 1])
+        >>> learner.predict([[9, 9], [-8, -9]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        Hayes and Kanan, "Deep Streaming Linear Discriminant Analysis", 2020.
     """
 
     shrinkage: Annotated[Real, Field(ge=1e-10, le=1)] = 1e-4
@@ -47,6 +56,7 @@ class SLDA(BuiltInLearner):
         return self._sums.seen_only((x.reshape(len(x), -1) - self._origin) @ weights + offsets)
 
     def _solve(self) -> tuple[Doubles, Doubles]:
+        """The weights and offsets of the linear discriminant."""
         counts, means = np.maximum(self._sums.counts, 1), self._sums.means()
         rows, products = max(self._sums.counts.sum(), 1), self._products.matrix()
         covariance = (products - self._sums.totals.T @ means) / rows

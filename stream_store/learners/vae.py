@@ -15,6 +15,7 @@ BLOCK_ROWS = 512
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """A network with two hidden layers."""
     body = [nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()]
     return nn.Sequential(*body, nn.Linear(hidden, outputs))
 
@@ -45,7 +46,16 @@ class VAE(nn.Module):
 
 @dataclass(eq=False, kw_only=True)
 class GenerativeLearner(TorchLearner):
-    """Rows are flattened, then centred and scaled as the first batch was."""
+    """The base of the learners that are made of variational autoencoders.
+
+    Rows are flattened, then centred and scaled as the first batch was.
+
+    Args:
+        hidden: The width of each network's two hidden layers.
+        latent: The number of latent dimensions.
+        samples: The number of importance samples for a likelihood when predicting.
+        learning_rate: Adam's step size.
+    """
 
     hidden: PositiveCount = 85
     latent: PositiveCount = 10
@@ -84,6 +94,7 @@ class GenerativeLearner(TorchLearner):
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    """Takes one step down the loss, and clears the gradients."""
     loss.backward()
     optimiser.step()
     optimiser.zero_grad()

@@ -1,13 +1,18 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 from scipy.stats import zscore
 
-from stream_store import StreamStoreError, detectors
+from stream_store import CorruptStoreError, StreamStoreError, detectors
 from stream_store._util import tensor_files
 from stream_store.detectors import MetaSup, Similarity, Z
 from stream_store.detectors.recording import Recording
 from stream_store.evaluation.heuristics import f1, protocols
 
+WITHOUT_CHECKSUM = Path(__file__).parent / "release/format1/store/metasup.safetensors"
 CASES = [(name, {}) for name in detectors.BUILT_IN if name != "metasup"]
 CASES += [("metasup", {"network": n, "hidden": 16, "epochs": 40}) for n in ("transformer", "lstm")]
 
@@ -78,3 +83,75 @@ def test_a_file_cannot_name_code_to_run(tmp_path):
         path.write_bytes(content)
         with pytest.raises(StreamStoreError, match="cannot read"):
             detectors.load(path)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """The bytes of a small trained detector."""
+    path = tmp_path_factory.mktemp("saved") / "metasup.safetensors"
+    MetaSup(statistic="loss", hidden=4, epochs=1).fit([recording("loss", 0)]).save(path)
+    assert detectors.load(path).ready
+    return path.read_bytes()
+
+
+def start_of_arrays(content):
+    """A safetensors file is the header's length in 8 bytes, the header, then the arrays."""
+    return 8 + int.from_bytes(content[:8], "little")
+
+
+def assert_refused(tmp_path, content):
+    path = tmp_path / "changed.safetensors"
+    path.write_bytes(content)
+    with pytest.raises(CorruptStoreError, match=r"changed\.safetensors"):
+        detectors.load(path)
+
+
+def test_a_changed_byte_in_any_number_is_refused(tmp_path, saved):
+    for place in range(start_of_arrays(saved), len(saved), 4):
+        changed = bytearray(saved)
+        changed[place] ^= 1
+        assert_refused(tmp_path, changed)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"warm_up", b"warm_uq"),
+        (b"tuned_on", b"tuned_in"),
+        (b"checksum", b"checksun"),
+        (b"hashes", b"hashed"),
+        (b'"calibration":', b'"calibratiom":'),
+        (rb'"warm_up\": 10', rb'"warm_up\": 11'),
+        (rb'"loss\"', rb'"lost\"'),
+        (b'"F64"', b'"I64"'),
+    ],
+)
+def test_a_changed_key_or_value_in_the_header_is_refused(tmp_path, saved, old, new):
+    assert saved.count(old) == 1
+    assert_refused(tmp_path, saved.replace(old, new))
+
+
+def test_a_zeroed_file_without_a_checksum_is_refused(tmp_path):
+    content = WITHOUT_CHECKSUM.read_bytes()
+    header = content[: start_of_arrays(content)]
+    assert_refused(tmp_path, header.ljust(len(content), b"\0"))
+
+
+def copy_without_checksum(tmp_path, name, where, value):
+    """A copy of the older file, with part of one array overwritten."""
+    arrays = load_file(WITHOUT_CHECKSUM)
+    arrays[name][where] = value
+    with safe_open(WITHOUT_CHECKSUM, "numpy") as file:
+        save_file(arrays, tmp_path / "copy.safetensors", file.metadata())
+    return tmp_path / "copy.safetensors"
+
+
+@pytest.mark.parametrize("name", ["embedding.weight", "head.2.weight", "calibration"])
+@pytest.mark.parametrize(("where", "value"), [(..., 0), ((0, 0), np.nan), ((0, 0), np.inf)])
+def test_one_spoilt_matrix_is_refused_without_a_checksum(tmp_path, name, where, value):
+    with pytest.raises(CorruptStoreError, match=f"{name} is all zeros or not finite"):
+        detectors.load(copy_without_checksum(tmp_path, name, where, value))
+
+
+def test_a_bias_of_zeros_is_not_taken_for_damage(tmp_path):
+    assert detectors.load(copy_without_checksum(tmp_path, "attention.in_proj_bias", ..., 0)).ready

@@ -172,6 +172,10 @@ class MetaSup(ThresholdDetector):
         return weights | {"calibration": self._calibration}
 
     def _restore(self, arrays: Arrays) -> None:
+        # Older files have no checksum. Training leaves no matrix at zero, though a bias may be.
+        for name, values in arrays.items():
+            if not np.isfinite(values).all() or (values.ndim > 1 and not values.any()):
+                raise RuntimeError(f"{name} is all zeros or not finite")
         self._calibration = arrays.pop("calibration")
         self._given_threshold = None
         first = arrays["lstm.weight_ih_l0" if self.network == "lstm" else "embedding.weight"]

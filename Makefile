@@ -15,6 +15,7 @@ test: .venv/.installed
 lint: .venv/.installed
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
+	$(RUN) lint-imports --no-cache
 	$(RUN) mypy
 
 .venv/.installed: pyproject.toml

@@ -41,6 +41,17 @@ stages:
       outs:
         - ${root}/raw/${key}.json
 
+  # Only for a source or encoder of your own. It is quick, and an edit changes its output.
+  hash-code:
+    foreach: ${plan.each.hash-code}
+    do:
+      cmd: python pipeline/hash_code.py ${root} ${key}
+      always_changed: true
+      deps:
+        - ${root}/${item}
+      outs:
+        - ${root}/raw/code/${key}.json: {persist: true}
+
   train:
     foreach: ${plan.each.train}
     do:

@@ -25,12 +25,11 @@ from torchvision import transforms
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from stream_store import Store
+from stream_store.prepare.encoders import encoder_settings, settings_class
 from stream_store.prepare.extraction import extract
 from stream_store.prepare.opening import Request
 from stream_store.prepare.settings import (
-    DEFAULT_MODELS,
     DatasetSettings,
-    EncoderSettings,
     Execution,
 )
 
@@ -138,7 +137,7 @@ def compare(root, mirror, dataset, settings, encoder, plain):
 
     def plain_to_store():
         with torch.inference_mode():
-            train, test = (x.numpy() for x in plain(mirror, encoder.model_id, chosen))
+            train, test = (x.numpy() for x in plain(mirror, encoder.model_id(), chosen))
         return Store(root).add("plain", (train, ours.train.labels()), (test, ours.test.labels()))
 
     plain_seconds, theirs = timed(plain_to_store)
@@ -161,14 +160,15 @@ def main():
         "conv1": ("cifar10", {}, arguments.conv1_model, plain_conv1, 5),
     }
 
-    AutoModel.from_pretrained(DEFAULT_MODELS["vit"])  # or the first to run would pay for imports
+    # Or the first to run would pay for imports.
+    AutoModel.from_pretrained(settings_class("vit").default_model)
     missed = []
     print("| Encoder | Data | Rows | Seconds | Plain loop | Gain | Lowest cosine |")
     print("| --- " * 7 + "|")
     for kind in [arguments.only] if arguments.only else cases:
         dataset, options, model, plain, runs = cases[kind]
         settings = DatasetSettings(unofficial=True, **options)
-        encoder = EncoderSettings(kind=kind, model=model)
+        encoder = encoder_settings({"kind": kind, "model": model}, kind)
         results = []
         for _ in range(runs):
             with tempfile.TemporaryDirectory() as root:

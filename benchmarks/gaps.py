@@ -6,6 +6,7 @@ python benchmarks/gaps.py PROJECT/data [PART ...]
 import itertools
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from stream_store import StreamStoreError, detectors, measure_gaps
 from stream_store.analysis.gaps import Prober
 from stream_store.evaluation.heuristics import replayed_f1
 from stream_store.evaluation.recordings import dummy_streams, record_each
-from stream_store.streams.transforms import Transform
+from stream_store.streams.transforms.rotation import Rotation
 
 SETS = ("mnist-pixels", "pacs-photo-vit", "pacs-sketch-vit", "imdb-gpt2", "amazon-gpt2")
 ANGLES = range(0, 35, 5)
@@ -37,15 +38,15 @@ def table_7(store, _):
                 kind = "In-modal" if other.modality == task.modality else "Cross-modal"
                 kind = "Distribution" if other == task else kind
                 if angle or other != task:
-                    found[angle, kind].append(tester(stream._task(other.index, rotation(angle))))
+                    found[angle, kind].append(tester(rotated(other, angle)))
     kinds = ("Permutation", "Cross-modal", "In-modal", "Distribution")
     header("Degrees", *kinds)
     for angle in ANGLES:
         row(angle, *(f"{np.mean(v):.2f}" if (v := found[angle, k]) else "" for k in kinds))
 
 
-def rotation(angle):
-    return Transform("rotation", angle)
+def rotated(task, angle):
+    return replace(task, test=task.test.with_transform(Rotation(angle)))
 
 
 def torch_probe(task, rows=20_000):
@@ -117,7 +118,7 @@ def curve(store, pictures):
         tester = Prober(stream, "linear").trained(stream[0])
         turned = [tester(store.stream(name, angles=[angle])[1]) for angle in range(0, 125, 5)]
         axes.plot(range(0, 125, 5), turned, ".-", label="Turn")
-        grid = [tester(stream._task(0, rotation(angle))) for angle in range(0, 45, 5)]
+        grid = [tester(rotated(stream[0], angle)) for angle in range(0, 45, 5)]
         axes.plot(range(0, 45, 5), grid, ".-", label="The Stream paper's grid rotation")
         axes.axhline(0.5, color="0.7", lw=0.8, zorder=0)
         axes.set(title=name, xlabel="Degrees", ylabel="Forward transfer, AUC")

@@ -16,10 +16,11 @@ import torch
 from PIL import Image
 from random_models import save_gpt2, save_vit
 
-from stream_store.prepare.encoders import load_encoder
+from stream_store.prepare.encoders import encoder_settings
+from stream_store.prepare.encoders.base import Target
 from stream_store.prepare.extraction import extract
 from stream_store.prepare.opening import Request
-from stream_store.prepare.settings import DatasetSettings, EncoderSettings, Execution
+from stream_store.prepare.settings import DatasetSettings, Execution
 
 H100_TARGET = 8000
 SHARD = 1024
@@ -57,15 +58,15 @@ def main():
     print(f"| {card} | Compiled | Rate |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        vit = EncoderSettings(kind="vit", model=save_vit(folder / "vit"))
-        gpt2 = EncoderSettings(kind="gpt2", model=save_gpt2(folder / "gpt2"))
+        vit = encoder_settings({"kind": "vit", "model": save_vit(folder / "vit")}, "vit")
+        gpt2 = encoder_settings({"kind": "gpt2", "model": save_gpt2(folder / "gpt2")}, "gpt2")
         images = list(np.random.default_rng(0).integers(256, size=(count, 224, 224, 3), dtype="u1"))
         rates = []
         for compiled in (False,) if arguments.no_compile else (False, True):
-            encoder = load_encoder(vit, "images", device, compiled=compiled)
+            encoder = vit.load(Target("images", device, compiled))
             rates.append(steady_rate(encoder, images, rounds))
             print(f"| ViT, from decoded images | {compiled} | {rates[-1]:,.1f} images/s |")
-        tokens = 256 * steady_rate(load_encoder(gpt2, "texts", device), ["a" * 256] * count, rounds)
+        tokens = 256 * steady_rate(gpt2.load(Target("texts", device)), ["a" * 256] * count, rounds)
         print(f"| GPT-2, 256 tokens a text | False | {tokens:,.0f} tokens/s |")
 
         write_jpegs(folder / "photos", arguments.images)

@@ -24,6 +24,7 @@ plan:
       digits-vit: raw/digits.json
       generated-numbers-gpt2: raw/generated-numbers.json
       mnist5k-vit: raw/mnist5k.json
+    hash-code: {}
     scan: {}
     train: {}
   experiments: {}
@@ -51,6 +52,7 @@ plan:
         model: google/vit-base-patch16-224
       input: raw/mnist5k.json
       name: mnist5k
+  hash-code: {}
   report: true
   scan: {}
   sequences:

@@ -3,23 +3,31 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown, whole_number
-from stream_store.store.concepts import label_maps
-from stream_store.store.layout import METADATA, feature_set_names, feature_set_path
-from stream_store.store.reader import FeatureSet
-from stream_store.store.remote import DEFAULT_CACHE_BYTES, Place, Remote, ShardCache
+from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.signatures import keyword_options
+from stream_store.prepare.settings import DatasetSettings
+from stream_store.project.recipes import make_stream
+from stream_store.store.layout import feature_set_names, feature_set_path
+from stream_store.store.reader import FeatureSet, open_feature_set
+from stream_store.store.remote import DEFAULT_CACHE_BYTES, Place, Remote, ShardCache, writable
 from stream_store.streams import lock
+from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
-
-# zarr and pydantic are imported by the methods that use them, which keeps `--help` quick.
 
 
 class Store:
-    """Feature sets in a folder or at an fsspec URL. The default is `$STREAM_STORE_ROOT`, or `data`.
+    """Feature sets in a folder or at a URL, and the streams that can be made from them.
 
-    A URL's shards are fetched as they are needed, into a `cache` folder of at most `cache_bytes`.
+    Iterating gives the names of the sets, and `store[name]` opens one.
+
+    Args:
+        root: A folder, or an fsspec URL, which is only read. By default `$STREAM_STORE_ROOT`, or
+            else `data`.
+        cache: The folder into which a URL's shards are fetched as they are needed. By default
+            `~/.cache/stream-store`.
+        cache_bytes: The most that the cache may hold.
     """
 
     def __init__(
@@ -29,12 +37,14 @@ class Store:
         cache: str | os.PathLike[str] | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
-        given = os.environ.get("STREAM_STORE_ROOT") or "data" if root is None else os.fspath(root)
-        given = given.removeprefix("file://")
+        if root is None:
+            root = os.environ.get("STREAM_STORE_ROOT") or "data"
+        given = os.fspath(root).removeprefix("file://")
         self.root: Place
         if "://" in given:
             folder = _absolute(cache) if cache else ShardCache.default_folder()
-            self.root = Remote(given, ShardCache(folder, whole_number("cache_bytes", cache_bytes)))
+            size = whole_number("cache_bytes", cache_bytes)
+            self.root = Remote.at(given, ShardCache(folder, size))
         else:
             self.root = _absolute(given)
             if self.root.is_file():
@@ -44,21 +54,10 @@ class Store:
         return f"Store({str(self.root)!r})"
 
     def __iter__(self) -> Iterator[str]:
-        """The names of the feature sets, sorted."""
         return iter(feature_set_names(self.root))
 
     def __getitem__(self, name: str) -> FeatureSet:
-        path = feature_set_path(self.root, name)
-        if not (path.is_dir() if isinstance(path, Path) else (path / METADATA).is_file()):
-            stored = [each for each in self if each != name]
-            problem = (
-                unknown("feature set", name, stored) if stored else f"no feature set {name!r}."
-            )
-            raise StreamStoreError(
-                f"{self.root}: {problem} To build it, add its stream to `streams` in params.yaml "
-                "and run `dvc repro`, or use `stream-store extract`."
-            )
-        return FeatureSet(path)
+        return open_feature_set(self.root, name)
 
     def add(
         self,
@@ -69,92 +68,91 @@ class Store:
         modality: str = "unknown",
         class_names: Sequence[str] | Mapping[int, str] | None = None,
     ) -> FeatureSet:
-        """Stores `(x, y)` or `(x, y, domains)` arrays, replacing any set of that name.
+        """Stores features that you already have as arrays.
 
-        Without `test`, a seeded fifth of each class is held out.
+        Args:
+            name: The new set. It replaces any set of that name.
+            train: `(x, y)` or `(x, y, domains)`. `x` is (rows, width) or (rows, channels, height,
+                width). Labels are whole numbers, which are kept as they are, or texts.
+            test: The same. Without it, a seeded fifth of each class is held out.
+            modality: What the features are of, such as "vision" or "text".
+            class_names: A name for each label.
         """
-        from stream_store.store.arrays import write_arrays
+        from stream_store.store.arrays import write_arrays  # zarr is slow to import
 
-        write_arrays(feature_set_path(self._folder, name), train, test, modality, class_names)
+        path = feature_set_path(writable(self.root), name)
+        write_arrays(path, train, test, modality, class_names)
         return self[name]
 
-    def stream(
+    @keyword_options(DatasetSettings.descriptions())
+    def build(
         self,
-        features: str | Sequence[str],
-        seed: int = 0,
+        name: str,
+        data: Any = None,
         *,
-        permutations: int | None = None,
-        rotations: int | None = None,
-        tasks: int | None = None,
-        endless: bool | None = None,
-        concepts: str | None = None,
-        group_by: Literal["class", "domain"] | None = None,
-        experiences: int | None = None,
-        shuffle: bool | None = None,
-        relabel: bool | None = None,
-        epochs: int | None = None,
-        switch_probability: float | None = None,
-        online: bool | None = None,
-        blur: float | None = None,
-        repeats: int | None = None,
-        imbalance: float | None = None,
-        validation: float | None = None,
-        transfer: float | Sequence[float] | None = None,
-        transfer_range: Sequence[float] | None = None,
-        angles: float | Sequence[float] | None = None,
-        drift: float | None = None,
-    ) -> Stream:
-        """A stream from a recipe's name or from feature sets. Keywords override the recipe."""
-        given = locals().items()
-        overrides = {key: value for key, value in given if key not in ("self", "features", "seed")}
-        return self._stream(features, seed, overrides)
+        dataset: str | None = None,
+        encoder: Any = None,
+        model: str | None = None,
+        precision: str | None = None,
+        encoder_options: Mapping[str, Any] | None = None,
+        mirror: str | os.PathLike[str] | None = None,
+        device: str | None = None,
+        **options: Any,
+    ) -> FeatureSet:
+        """Encodes a dataset into a feature set, as the `add` and `extract` commands do.
+
+            store.build("birds", "photos/birds", encoder="vit")
+            store.build("small", dataset="mnist", encoder="pixels", limit=1000)
+
+        It needs the `pipeline` extra. A `params.yaml` beside the store gives the defaults.
+
+        Args:
+            name: The new set. It replaces any set of that name once it is whole. Given alone,
+                it is read as <dataset>-<encoder>.
+            data: Your own file or folder, a Hugging Face dataset, or your own source, as a class
+                or as "module:Class".
+            dataset: In place of `data`: a dataset that is built in, installed or in params.yaml.
+            encoder: A name such as "vit" or "hf:ID", or your own, as a class or as "module:Class".
+                By default vit, gpt2 or raw, to suit the data.
+            model: A substitute for the encoder's model: a Hub id or a folder.
+            precision: auto, float32, float16 or bfloat16.
+            encoder_options: The encoder's other options, or arguments for your own class.
+            mirror: A folder that is searched for a built-in dataset's files before any host.
+            device: auto, cpu, cuda, cuda:N or mps.
+            **options: Those of `DatasetSettings`.
+        """
+        from stream_store.project.building import build_feature_set
+
+        changes = {"model": model, "precision": precision, **(encoder_options or {})}
+        return build_feature_set(
+            writable(self.root), name, data, dataset, encoder, changes, mirror, device, options
+        )
+
+    @keyword_options(Recipe.descriptions())
+    def stream(self, features: str | Sequence[str], seed: int = 0, **options: Any) -> Stream:
+        """Makes a stream from a recipe, or from feature sets. Keywords override the recipe.
+
+        Args:
+            features: A recipe's name, a feature set's name, or a list of feature sets.
+            seed: Fixes the tasks' order and transforms, and the order of their rows.
+            **options: Those of `Recipe`.
+        """
+        return make_stream(self.root, features, seed, options)
 
     def load(self, path: str | os.PathLike[str]) -> Stream:
-        """The stream that a lock file pins. Refuses features other than the pinned ones."""
-        from stream_store.streams.recipe import Recipe
+        """Opens the stream that a lock file pins. It refuses features other than the pinned ones.
 
+        Args:
+            path: A file or URL that `Stream.save` wrote.
+        """
         file = Store(path).root if "://" in str(path).removeprefix("file://") else Path(path)
         saved = lock.read(file)
-        recipe = Recipe.parse(saved["recipe"], f"{file}: recipe")
+        recipe = Recipe.parse(saved.recipe, f"{file}: recipe")
         sets = [self[each] for each in recipe.features]
-        lock.check_features(file, saved, sets)
-        maps = lock.concept_maps(file, saved, sets)
-        angles = lock.angles(file, saved) if recipe.turns else None
-        stream = Stream(saved["name"], recipe, saved["seed"], sets, maps, angles)
-        lock.check_unedited(file, saved, stream._lock())
+        saved.check_features(file, sets)
+        stream = Stream(saved.name, recipe, saved.seed, sets, saved.concepts, saved.angles)
+        saved.check_unedited(file, stream.describe())
         return stream
-
-    @property
-    def _folder(self) -> Path:
-        if isinstance(self.root, Remote):
-            raise StreamStoreError(
-                f"{self.root} is a URL, which is only read. Build in a folder, then copy it there."
-            )
-        return self.root
-
-    def _stream(
-        self, features: str | Sequence[str], seed: int, overrides: dict[str, Any]
-    ) -> Stream:
-        from stream_store.streams.recipe import Recipe
-
-        if isinstance(features, str):
-            from stream_store.project.recipes import find_recipe
-
-            name, recipe = features, find_recipe(self.root, features)
-        elif isinstance(features, Sequence):
-            recipe = Recipe.parse({"features": list(features)}, "stream")
-            name = ",".join(recipe.features)
-        else:
-            raise StreamStoreError(f"a stream takes a name or a list of names; got {features!r}.")
-        return self._rebuilt(name, recipe.overridden(f"stream {name!r}", overrides), seed)
-
-    def _rebuilt(self, name: str, given: object, seed: int) -> Stream:
-        from stream_store.streams.recipe import Recipe
-
-        recipe = Recipe.parse(given, f"stream {name!r}")
-        sets = [self[each] for each in recipe.features]
-        maps = label_maps(self.root, recipe.concepts, sets) if recipe.concepts else {}
-        return Stream(name, recipe, seed, sets, maps)
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:

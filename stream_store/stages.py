@@ -9,19 +9,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import csv_text, write_bytes, write_json, write_text
 from stream_store._util.progress import note
+from stream_store._util.registry import search_in
 from stream_store.api import Store
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
+from stream_store.prepare.download import sha256_of
+from stream_store.prepare.encoders import encoder_settings
+from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.fetch import fetch
-from stream_store.prepare.networks import train_network
 from stream_store.prepare.opening import Request
-from stream_store.prepare.settings import DatasetSettings, EncoderSettings, mirror_folder
+from stream_store.prepare.settings import DatasetSettings, mirror_folder
+from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.user_data.location import receipt
 from stream_store.project.params import Params
-from stream_store.project.plan import PLAN, read_plan, receipt_path, update_plan
+from stream_store.project.plan import PLAN, code_path, read_plan, receipt_path, update_plan
 from stream_store.project.template import run_dvc
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.staging import clear_staging, sole_builder
@@ -33,6 +38,7 @@ __all__ = [
     "download",
     "experiments",
     "extract",
+    "hash_code",
     "plan",
     "report",
     "run",
@@ -45,7 +51,10 @@ _PARAMS = Path("params.yaml")
 
 
 def run(stage: Callable[..., None]) -> None:
-    """Calls a stage with the script's arguments. A user's mistake is one message."""
+    """Calls a `stage` with the script's arguments. A user's mistake is one message."""
+    # The project's own train.py or report.py must not be hidden by the scripts of those names.
+    search_in(Path.cwd())
+    sys.path.append(sys.path.pop(0))
     try:
         stage(Path(sys.argv[1]), *sys.argv[2:])
     except (StreamStoreError, OSError) as error:
@@ -55,11 +64,13 @@ def run(stage: Callable[..., None]) -> None:
 
 
 def plan(root: Path) -> None:
+    """Writes pipeline/plan.yaml from params.yaml, for the store at `root`."""
     update_plan(root, Params.read(_PARAMS))
     (root / "features").mkdir(parents=True, exist_ok=True)
 
 
 def catch_up(root: Path) -> None:
+    """Runs the stages that `plan` has just added, and notes them under `root`."""
     if added := read_plan()["added"]:
         # Alone, since this stage holds a lock on what lies upstream of them.
         run_dvc(Path(), "repro", "--single-item", *added)
@@ -67,27 +78,50 @@ def catch_up(root: Path) -> None:
 
 
 def download(root: Path, dataset: str) -> None:
-    """The output is a receipt. The files stay out of DVC's cache and remotes."""
+    """Fetches a `dataset`, and writes a receipt under `root`. The files stay out of DVC."""
     _write_receipt(root, dataset, _settings("download", dataset))
 
 
 def scan(root: Path, dataset: str) -> None:
+    """Writes a checksum of the user's own `dataset` under `root`."""
     _write_receipt(root, dataset, _settings("scan", dataset))
 
 
+def hash_code(root: Path, name: str) -> None:
+    """Hashes the user's code behind the feature set `name`, so that an edit rebuilds it.
+
+    The hash goes under `root`, with that of the dataset's receipt, whose place it takes.
+    """
+    planned = read_plan()
+    if name in planned["each"]["hash-code"]:
+        request, encoder = _job(root, planned["hash-code"][name])
+        source = request.settings.source_of(request.name)
+        own = code_hash(SOURCES.load(source)) if source and not request.published else None
+        files = sha256_of(receipt_path(root, request.name))
+        write_json(
+            code_path(root, name), {"files": files, "source": own, "encoder": encoder.code()}
+        )
+    elif not code_path(root, name).exists():
+        write_json(code_path(root, name), None)
+
+
 def train(root: Path, name: str) -> None:
+    """Trains the network behind the feature set `name`, in the store at `root`."""
     if settings := _settings("train", name):
-        train_network(name, *_job(root, settings))
+        extraction.train_network(name, *_job(root, settings))
     else:
         write_bytes(network_path(root, name), b"")
 
 
 def extract(root: Path, name: str) -> None:
+    """Builds the feature set `name` in the store at `root`."""
     metrics = {}
     if settings := _settings("extract", name):
         started, params = time.perf_counter(), Params.read(_PARAMS)
         # DVC deletes the set if it is killed while hashing it, so the shards outlive this stage.
-        features = extraction.extract(name, *_job(root, settings), params, keep_shards=True)
+        features = extraction.extract(
+            name, *_job(root, settings), params.execution(), keep_shards=True
+        )
         seconds = round(time.perf_counter() - started, 2)
         metrics = {"rows": len(features.train) + len(features.test), "seconds": seconds}
     else:
@@ -96,6 +130,7 @@ def extract(root: Path, name: str) -> None:
 
 
 def concepts(root: Path) -> None:
+    """Builds the chosen streams' concept tables in the store at `root`."""
     (root / "concepts").mkdir(exist_ok=True)
     write_bytes(root / "concepts" / ".keep", b"")  # DVC warns of an empty output
     for name, given in read_plan()["concepts"].items():
@@ -106,6 +141,7 @@ def concepts(root: Path) -> None:
 
 
 def sequences(root: Path) -> None:
+    """Writes a lock file under `root` for each chosen stream and seed."""
     planned = read_plan()
     _remove_placeholders(root, planned)
     for path in (feature_set_path(root, name) for name in planned["each"]["extract"]):
@@ -124,7 +160,9 @@ def sequences(root: Path) -> None:
 
 
 def experiments(root: Path) -> None:
+    """Runs the listed experiments, and writes their scores and curves under `root`."""
     from stream_store.evaluation import results
+    from stream_store.evaluation.scores import SCORES
     from stream_store.evaluation.sweep import evaluate
 
     planned = read_plan()
@@ -141,14 +179,15 @@ def experiments(root: Path) -> None:
                 summary = evaluate(streams, folder=root, **arguments)
             except StreamStoreError as error:
                 raise StreamStoreError(f"experiments.{title}, on {name}: {error}") from None
-            means = {key: summary["mean"].get(key) for key in results.FIGURES}
-            scores.setdefault(name, {})[title] = {k: v for k, v in means.items() if v is not None}
+            means = {k: v for k, v in summary["mean"].items() if k in SCORES and v is not None}
+            scores.setdefault(name, {})[title] = means
             curves += [[name, title, *point.values()] for point in results.mean_curve(summary)]
     write_json(root / "experiments" / "scores.json", scores)
     write_text(root / "experiments" / "curves.csv", csv_text(curves))
 
 
 def report(root: Path) -> None:
+    """Writes the page on the chosen streams under `root`."""
     from stream_store.analysis.report import write_report
 
     planned = read_plan()
@@ -184,7 +223,10 @@ def _write_receipt(root: Path, dataset: str, settings: dict[str, Any] | None) ->
     if settings:
         files = DatasetSettings.parse(settings["dataset"], str(PLAN))
         mirror = mirror_folder(None, settings.get("mirror"), Path())
-        found = receipt(files) if files.path else fetch(root, dataset, files, mirror).receipt
+        if Request(root, dataset, files).published:
+            found = fetch(root, dataset, files, mirror).receipt
+        else:
+            found = receipt(files) if files.path else {}
     write_json(receipt_path(root, dataset), found)
 
 
@@ -193,19 +235,20 @@ def _job(root: Path, settings: dict[str, Any]) -> tuple[Request, EncoderSettings
     accepted = {"unofficial": received.get("unofficial"), "use": received.get("copy")}
     dataset = DatasetSettings.parse(settings["dataset"] | accepted, str(PLAN))
     mirror = mirror_folder(None, Params.read(_PARAMS).mirror, Path())
-    encoder = EncoderSettings.parse(settings["encoder"], str(PLAN))
+    encoder = encoder_settings(settings["encoder"], str(PLAN))
     return Request(root, settings["name"], dataset, mirror), encoder
 
 
 def _remove_placeholders(root: Path, planned: dict[str, Any]) -> None:
     def dropped(group: str) -> list[str]:
-        return [key for key, settings in planned[group].items() if settings is None]
+        return [key for key, settings in planned.get(group, {}).items() if settings is None]
 
     for name in dropped("extract"):
         with suppress(OSError):  # only an empty folder can be removed
             feature_set_path(root, name).rmdir()
             (root / "metrics" / f"{name}.json").unlink()
     placeholders = [network_path(root, name) for name in dropped("train")]
+    placeholders += [code_path(root, name) for name in dropped("hash-code")]
     placeholders += [receipt_path(root, name) for name in dropped("download") + dropped("scan")]
     for path in placeholders:
         if path.exists() and path.read_bytes() in (b"", b"null\n"):

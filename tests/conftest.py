@@ -35,7 +35,8 @@ def dataset_hosts():
 
     from stream_store.prepare.sources import SOURCES
 
-    urls = [u for s in SOURCES.values() for copy in s.copies for f in copy.files for u in f.urls]
+    sources = map(SOURCES.load, SOURCES.built_in)
+    urls = [u for s in sources for copy in s.copies for f in copy.files for u in f.urls]
     return {urlsplit(url).hostname for url in urls} - {"127.0.0.1", "huggingface.co"}  # models
 
 

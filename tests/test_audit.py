@@ -50,7 +50,7 @@ def test_a_models_features_match_despite_rounding(store):
     store.add("text", (x, y), (test, y))
     stream = store.stream("text")
     assert [finding["row_ids"] for finding in found(stream, "duplicates")] == [[0, 1, 2]]
-    stream._sets[0].provenance["encoder"] = {"model": "some/model", "substitute": True}
+    stream.feature_sets[0].provenance["encoder"] = {"model": "some/model", "substitute": True}
     assert "some/model" in found(stream, "substitute model")[0]["message"]
 
 

@@ -160,7 +160,7 @@ def test_amazon_streams_through(store, tmp_path, monkeypatch):
         def prepare(self, items):
             return [np.full(768, len(text), np.float32) for text in items]
 
-    monkeypatch.setattr("stream_store.prepare.engines.load_encoder", lambda *_: Cheap())
+    monkeypatch.setattr("stream_store.prepare.engines.base.Job.encoder", lambda *_: Cheap())
     monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 64 * 768 * 4)
     (tmp_path / "amazon").mkdir()
     peaks = []

@@ -9,9 +9,9 @@ from PIL import Image
 from torchvision import transforms
 from transformers import AutoImageProcessor, AutoTokenizer, GPT2Model, ViTModel
 
-from stream_store.prepare.encoders import load_encoder
-from stream_store.prepare.encoders.compute import available_devices
-from stream_store.prepare.settings import EncoderSettings
+from stream_store.prepare.encoders import encoder_settings
+from stream_store.prepare.encoders.base import Target
+from stream_store.prepare.encoders.models.compute import available_devices
 
 RESNET = "timm/resnet18.a1_in1k"
 VIT, GPT2 = "google/vit-base-patch16-224", "openai-community/gpt2"
@@ -27,7 +27,7 @@ def images():
 
 def encoded(items, **settings):
     content = "texts" if isinstance(items[0], str) else "images"
-    encoder = load_encoder(EncoderSettings(**settings), content, "cpu")
+    encoder = encoder_settings(settings, "test").load(Target(content, "cpu"))
     return encoder.encode(
         encoder.prepare(items if content == "texts" else list(map(np.asarray, items)))
     )
@@ -87,7 +87,7 @@ def test_stored_gpt2_rows_match_transformers(store, tmp_path):
 
 
 def test_conv1_matches_timm_and_torchvision(images):
-    encoder = load_encoder(EncoderSettings(kind="conv1", model=RESNET), "images", "auto")
+    encoder = encoder_settings(f"conv1:{RESNET}", "test").load(Target("images", "auto"))
     prepare = transforms.Compose(
         [
             transforms.Resize((32, 32)),
@@ -100,7 +100,7 @@ def test_conv1_matches_timm_and_torchvision(images):
         expected = np.stack([layer(prepare(image.convert("RGB"))) for image in images])
     assert expected.shape[1:] == (64, 16, 16)
     np.testing.assert_allclose(encoded(images, kind="conv1", model=RESNET), expected, atol=1e-4)
-    assert (encoder.facts["model"], encoder.facts["substitute"]) == (RESNET, True)
+    assert (encoder.metadata["model"], encoder.metadata["substitute"]) == (RESNET, True)
 
 
 def test_pixels_match_torchvision(images):

@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 from stream_store import StreamStoreError, evaluate, record
 from stream_store.detectors import Z
-from stream_store.evaluation.truth import Changes
 from stream_store.learners import NCM, SGD
 
 SHORT = {"permutations": 3, "rotations": 0, "epochs": 4, "switch_probability": 0.5}
@@ -92,7 +91,7 @@ def test_boundaries_are_the_first_batches_with_a_new_tasks_rows(learnable, optio
     stream = learnable.stream("blobs", **SHORT | options)
     batches = stream.batches(size)
     latest = [batches.truth().tasks.max() for _ in batches]
-    assert Changes.of(stream, size).boundaries == (np.flatnonzero(np.diff(latest)) + 1).tolist()
+    assert stream.boundaries(size) == (np.flatnonzero(np.diff(latest)) + 1).tolist()
 
 
 @pytest.mark.parametrize("learner", ["er", "isolated", "cd-imm"])

@@ -11,10 +11,9 @@ from random_models import save_gpt2, save_vit
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from stream_store import StreamStoreError
-from stream_store.prepare.encoders import load_encoder
-from stream_store.prepare.encoders.text import TextTransformer
-from stream_store.prepare.engines import local
-from stream_store.prepare.settings import EncoderSettings
+from stream_store.prepare.encoders import encoder_settings
+from stream_store.prepare.encoders.base import EncoderSettings, Target
+from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.sources.images import ImageFile, as_image
 
 TEXTS = [f"{'word ' * (7 * row % 40)}{row}" for row in range(60)]
@@ -47,9 +46,9 @@ def one_at_a_time(models, kind, items):
 
 
 def encoder_and_items(models, kind, device="cpu", compiled=False, **options):
-    settings = EncoderSettings(kind=kind, model=models[kind], **options)
+    settings = encoder_settings({"kind": kind, "model": models[kind], **options}, "test")
     content, items = ("images", IMAGES) if kind == "vit" else ("texts", TEXTS)
-    return load_encoder(settings, content, device, compiled=compiled), items
+    return settings.load(Target(content, device, compiled)), items
 
 
 @pytest.mark.parametrize("kind", ["vit", "gpt2"])
@@ -79,7 +78,7 @@ def on_gpu(*values):
 def test_precision_is_used_and_recorded(models, kind, device, asked, used, compiled, least):
     encoder, items = encoder_and_items(models, kind, device, compiled, precision=asked)
     found, expected = encoder.encode(encoder.prepare(items)), one_at_a_time(models, kind, items)
-    assert (encoder.facts["precision"], found.dtype) == (used, np.float32)
+    assert (encoder.metadata["precision"], found.dtype) == (used, np.float32)
     assert cosines(found, expected).min() >= least
     assert (np.abs(found - expected).max() > 1e-4) == (used == "float16")
 
@@ -130,7 +129,7 @@ def test_each_distinct_text_is_encoded_once_by_one_of_the_devices(
         TextTransformer, "encode", lambda *given: calls.append(given[:2]) or encode(*given)
     )
     if devices:
-        monkeypatch.setattr(local, "devices_for", lambda *_: devices)
+        monkeypatch.setattr(EncoderSettings, "devices", lambda *_: devices)
     options = ("--model", models["gpt2"], "--precision", "float32", "--root", store.root)
     command_json("add", "t", path, *options)
 
@@ -148,6 +147,6 @@ def test_a_large_jpeg_is_decoded_smaller_and_keeps_its_features():
     Image.fromarray(mosaic).save(content := io.BytesIO(), "JPEG", quality=92)
     file = ImageFile.of("large", content.getvalue())
     assert as_image(file, 224).width == as_image(file).width // 2
-    encoder = load_encoder(EncoderSettings(kind="vit"), "images", "cpu")
+    encoder = encoder_settings("vit", "test").load(Target("images", "cpu"))
     small, full = encoder.encode(encoder.prepare([file, np.asarray(as_image(file))]))
     assert cosines([small], [full])[0] >= 0.9999

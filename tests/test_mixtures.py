@@ -88,9 +88,9 @@ def test_one_batch_gives_scikit_learns_mixture(covariance):
 @pytest.mark.parametrize("whole_tasks", [False, True])
 def test_one_tied_component_a_class_is_slda(whole_tasks):
     (x, y), (test, _) = correlated(400), correlated(100, 1)
-    facts, flat = {"shape": (6,), "num_classes": 4}, {"scale": 1e-9, "mean_precision": 1e-9}
-    ours = fed(CDIMM(**facts, **flat, truncation=1, whole_tasks=whole_tasks), x, y)
-    slda = fed(SLDA(**facts, shrinkage=1e-10), x, y)
+    metadata, flat = {"shape": (6,), "num_classes": 4}, {"scale": 1e-9, "mean_precision": 1e-9}
+    ours = fed(CDIMM(**metadata, **flat, truncation=1, whole_tasks=whole_tasks), x, y)
+    slda = fed(SLDA(**metadata, shrinkage=1e-10), x, y)
     # The prior's 8 degrees of freedom count as rows, which scales all distances alike.
     log_prior = np.log(np.bincount(y))
     rescaled = (ours.predict(test) - log_prior) * 400 / 408 + log_prior

@@ -124,7 +124,7 @@ def test_a_bad_image_stops_the_build_or_is_listed(tmp_path, name, content, reaso
         opened(tmp_path)
     dataset = opened(tmp_path, skip_unreadable=True)
     assert greys(dataset) == expected
-    assert [entry["row"] for entry in dataset.facts["skipped"]] == [str(tmp_path / name)]
+    assert [entry["row"] for entry in dataset.metadata["skipped"]] == [str(tmp_path / name)]
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_hub_id_goes_to_datasets(monkeypatch, name):
     monkeypatch.setattr(datasets, "load_dataset", lambda *key: hub[key])
     dataset = opened(name, subset="en")
     assert labelled(dataset) == REVIEWS
-    assert dataset.facts["origin"] == "owner/reviews"
+    assert dataset.metadata["origin"] == "owner/reviews"
 
 
 def test_splits_come_from_a_column_or_from_file_names(tmp_path):
@@ -177,7 +177,9 @@ def test_a_bad_row_stops_the_build_or_is_listed(tmp_path, name, line, reason):
         opened(path)
     dataset = opened(path, skip_unreadable=True)
     assert labelled(dataset) == REVIEWS
-    assert [entry["row"] for entry in dataset.facts["skipped"]] == [f"{path}, line {position + 1}"]
+    assert [entry["row"] for entry in dataset.metadata["skipped"]] == [
+        f"{path}, line {position + 1}"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def mine(**recipe):
         ({"datasets": {"a;b": {"source": "mnist"}}}, "a name takes"),
         ({"datasets": {"copy": {"source": "mnsit"}}}, "unknown source 'mnsit'"),
         ({"encoders": {"vitt": {"model": "x"}}}, "unknown encoder 'vitt'.*pixels, conv1"),
-        ({"encoders": {"mine": {"kind": "vitt"}}}, "encoders.mine.kind: .*'vit'.*got 'vitt'"),
+        ({"encoders": {"mine": {"kind": "vitt"}}}, "encoders: mine: unknown encoder 'vitt'.*'vit'"),
         (mine(features=["mnist-pixels"], rotation=1), "recipes.mine: .*'rotation'.*rotations"),
         (mine(features=["mnist-pixel"]), "unknown encoder 'pixel'. Did you mean 'pixels'"),
         (mine(features=["mnsit-pixels"]), "unknown dataset 'mnsit'"),

@@ -17,6 +17,8 @@ from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from stream_store import Store, StreamStoreError
+from stream_store.streams.transforms.permutation import Permutation
+from stream_store.streams.transforms.rotation import Rotation
 
 SCENARIOS = st.fixed_dictionaries(
     {"permutations": st.integers(0, 2), "rotations": st.integers(0, 2)},
@@ -119,8 +121,7 @@ def test_a_later_rotation_is_a_permutation_and_then_the_rotation(store, shape):
     x, y = random_rows(3, shape)
     store.add("s", (x, y), (x, y))
     task = store.stream("s", permutations=0, rotations=1, tasks=2)[1]
-    kind = type(task.transform)
-    expected = kind("rotation", task.transform.value)(kind("permutation", task.transform.base)(x))
+    expected = Rotation(task.transform.value)(Permutation(task.transform.base)(x))
     np.testing.assert_array_equal(task.test.arrays()[0], expected)
 
 

@@ -139,7 +139,7 @@ def test_a_bad_scenario_is_named(balanced, options):
 @pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_device_path_equals_numpys(store, monkeypatch, shape, fits, device):
-    monkeypatch.setattr("stream_store.streams.devices._room", lambda _: fits * 1e12)
+    monkeypatch.setattr("stream_store.store.shards.room_on", lambda _: fits * 1e12)
     store.add("s", random_rows(50, shape), random_rows(9, shape))
     options = {"permutations": 1, "rotations": 2, "tasks": 6, "validation": 0.2, "blur": 0.2}
     stream = store.stream("s", switch_probability=0.5, **options)
@@ -150,4 +150,4 @@ def test_the_device_path_equals_numpys(store, monkeypatch, shape, fits, device):
             for tensor, array in zip(tensors, arrays, strict=True):
                 assert tensor.device.type == device
                 assert torch.equal(tensor.cpu(), torch.from_numpy(array))
-    assert bool(stream[0].train._x.on_devices) == fits
+    assert bool(stream.feature_sets[0].train.columns["x"]._on_devices) == fits

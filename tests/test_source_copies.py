@@ -65,9 +65,10 @@ def host(tmp_path, monkeypatch):
         for name in ("cifar10", "svhn"):
             copies = [
                 replace(c, files=tuple(replace(f, urls=(prefix + f.name,)) for f in c.files))
-                for c in SOURCES[name].copies
+                for c in SOURCES.load(name).copies
             ]
-            monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], copies=tuple(copies)))
+            source = replace(SOURCES.load(name), copies=tuple(copies))
+            monkeypatch.setattr(SOURCES.built_in[name].replace(":", "."), source)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield folder
         server.shutdown()
@@ -76,7 +77,10 @@ def host(tmp_path, monkeypatch):
 def test_a_failing_official_host_leads_to_the_hub_copy_which_is_recorded(host, tmp_path):
     write_parquet(host, "test", "image", label=([3, 0, 9, 3], list("0123456789")))
     dataset = opened(tmp_path, "svhn")
-    assert (dataset.facts["copy"], dataset.facts["origin"]) == ("hub", "ufldl-stanford/svhn@main")
+    assert (dataset.metadata["copy"], dataset.metadata["origin"]) == (
+        "hub",
+        "ufldl-stanford/svhn@main",
+    )
     assert dataset.train.labels.tolist() == [3, 0, 9, 3]
     np.testing.assert_array_equal(loaded(dataset.test, 2), PIXELS[2])
     with pytest.raises(StreamStoreError, match=r"save it as .*raw/svhn/train_32x32\.mat"):
@@ -97,16 +101,16 @@ def test_a_file_with_no_checksum_must_still_be_whole(host, tmp_path):
 
     path.write_bytes(gzip.compress(reviews.encode()))
     dataset = opened(tmp_path, "amazon", categories=["Books"], full=True)
-    assert sum(dataset.facts["rows"].values()) == 50
-    assert dataset.facts["no_published_checksum"] == ["Books.json.gz"]
+    assert sum(dataset.metadata["rows"].values()) == 50
+    assert dataset.metadata["no_published_checksum"] == ["Books.json.gz"]
 
 
 def test_official_files_at_hand_win(host, tmp_path):
     write_parquet(tmp_path / "cifar10", "test", "img", label=([0, 1, 1, 0], ["a", "b"]))
-    assert opened(tmp_path, "cifar10", tmp_path).facts["copy"] == "hub"
+    assert opened(tmp_path, "cifar10", tmp_path).metadata["copy"] == "hub"
     write_cifar10(tmp_path / "cifar10")
     dataset = opened(tmp_path, "cifar10", tmp_path, unofficial=True)
-    assert dataset.facts["copy"] == "official"
+    assert dataset.metadata["copy"] == "official"
     np.testing.assert_array_equal(loaded(dataset.train, 5), PIXELS[1])
     assert not list(tmp_path.parent.rglob("escaped"))
 
@@ -144,9 +148,11 @@ def test_a_pickle_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", [name for name in SOURCES if SOURCES[name].copies[0].files])
+@pytest.mark.parametrize(
+    "name", [name for name in SOURCES.built_in if SOURCES.load(name).copies[0].files]
+)
 def test_files_that_are_not_the_dataset_give_one_message(tmp_path, name):
-    source = SOURCES[name]
+    source = SOURCES.load(name)
     (tmp_path / name).mkdir()
     for file in [file for copy in source.copies for file in copy.files]:
         (tmp_path / name / file.name).write_text("<html>Not found</html>")

@@ -56,7 +56,7 @@ def test_mnist(read, mirror, tmp_path):
     for path in (mirror / "mnist").glob("*.gz"):
         (raw / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
     ours = read("mnist", unofficial=False)
-    assert not ours.facts["unofficial"]
+    assert not ours.metadata["unofficial"]
     for rows, train in ((ours.train, True), (ours.test, False)):
         theirs = torchvision.datasets.MNIST(tmp_path, train=train)
         assert_same(rows, theirs.data.numpy(), theirs.targets.numpy())
@@ -105,8 +105,8 @@ def test_cinic_without_its_cifar_images(read, mirror, tmp_path):
 def test_domainnets_layout(read, mirror, name, domain):
     folder = mirror / "domainnet_standin_pacs"
     ours = read(name, source=f"domainnet-{domain}", folder=folder.name)
-    assert ours.facts["unofficial"]
-    assert "credit" not in ours.facts
+    assert ours.metadata["unofficial"]
+    assert "credit" not in ours.metadata
     assert (ours.class_names[91], ours.class_names[153]) == ("dog", "house")
     with zipfile.ZipFile(folder / f"{domain}.zip") as archive:
         for rows, split in ((ours.train, "train"), (ours.test, "test")):
@@ -162,7 +162,7 @@ def test_amazon_keeps_each_text_once_and_on_one_side(read, mirror):
     assert len(ours.test.ids) / len(reviews) == pytest.approx(0.2, abs=0.02)
 
     fewer = read("amazon", categories=["Appliances"])
-    assert list(fewer.facts["sha256"]) == ["Appliances_5.json.gz"]
+    assert list(fewer.metadata["sha256"]) == ["Appliances_5.json.gz"]
     assert not set(items(fewer.train)) & set(items(ours.test))
 
 
@@ -224,7 +224,7 @@ def test_digits_are_scikit_learns(tmp_path):
 
 def test_generated_sentences_are_marked_and_name_their_number(tmp_path):
     ours = generated("generated-numbers", tmp_path)
-    assert ours.facts["generated"]
+    assert ours.metadata["generated"]
     texts = items(ours.train) + items(ours.test)
     assert len(set(texts)) == len(texts)
     labels = [*ours.train.labels, *ours.test.labels]

@@ -13,20 +13,20 @@ from sklearn.metrics import roc_auc_score
 
 from stream_store import StreamStoreError, measure_gaps
 from stream_store._util import seeding
-from stream_store.streams import devices
 from stream_store.streams.probe import Probe
-from stream_store.streams.schedule import TurnSchedule
+from stream_store.streams.scenarios.set_gaps import SetGaps, TurnSchedule
 
+OPTIONS = SetGaps(features=["any"])
 DEGREES = st.floats(-360, 360)
 
 
 def turn(seed, degrees):
-    return TurnSchedule(None, None, seed, [degrees]).transform(1)
+    return TurnSchedule([], OPTIONS, seed, [degrees]).transform(1)
 
 
 @given(st.integers(0, 99), st.integers(2, 33), st.lists(DEGREES, min_size=1, max_size=40))
 def test_turns_keep_distances_and_each_is_its_angle_from_the_last(seed, width, angles):
-    schedule, x = TurnSchedule(None, None, seed, angles), random_rows(6, (width,))[0]
+    schedule, x = TurnSchedule([], OPTIONS, seed, angles), random_rows(6, (width,))[0]
     x /= np.linalg.norm(x, axis=1, keepdims=True)
     before, after = (schedule.transform(len(angles) - back)(x) for back in (1, 0))
     np.testing.assert_allclose(pdist(after), pdist(x), atol=1e-5)
@@ -38,7 +38,7 @@ def test_turns_keep_distances_and_each_is_its_angle_from_the_last(seed, width, a
 
 @pytest.mark.parametrize("angle", [75, 90])
 def test_tasks_neither_come_back_nor_reverse(angle):
-    schedule, x = TurnSchedule(None, None, 0, [angle] * 100), np.ones((1, 2000))
+    schedule, x = TurnSchedule([], OPTIONS, 0, [angle] * 100), np.ones((1, 2000))
     tasks = np.vstack([schedule.transform(index)(x) for index in range(101)])
     assert np.abs(np.triu(tasks @ tasks.T / 2000, 2)).max() < 0.2
 
@@ -61,7 +61,7 @@ def test_maps_turn_their_channels_at_every_cell():
 @pytest.mark.parametrize("shape", [(7,), (4, 2, 3)])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_device_turns_to_the_same_bits(store, monkeypatch, shape, device):
-    monkeypatch.setattr(devices, "_room", lambda device: np.inf)
+    monkeypatch.setattr("stream_store.store.shards.room_on", lambda device: np.inf)
     store.add("rows", random_rows(50, shape))
     split = store.stream("rows", angles=[33.3])[1].test
     ((x, _),) = split.batches(99, device=device)
@@ -124,7 +124,7 @@ def test_a_lock_file_replays_without_calibration(wide, tmp_path, monkeypatch):
     stream, path = wide.stream("set", seed=4), tmp_path / "lock.json"
     flags = ["--seed", 4, "--set", "transfer=[0.8, 0.6]", "--root", wide.root, "--output", path]
     assert command_json("emit", "wide", *flags)["fingerprint"] == stream.fingerprint
-    monkeypatch.setattr("stream_store.streams.stream.angles_for", None)
+    monkeypatch.setattr("stream_store.streams.calibration.angles_for", None)
     monkeypatch.setattr(Probe, "fit", None)
     np.testing.assert_equal(wide.load(path)[2].test.arrays(), stream[2].test.arrays())
     saved = json.loads(path.read_text())

@@ -4,6 +4,8 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line, require_torch
 
+DEVICE_SHARE = 0.5  # of the free memory, for one split; the model needs the rest
+
 
 def checked_device(device: Any) -> Any:
     """The `torch.device` that a name stands for, if it works. None stays None."""
@@ -25,3 +27,15 @@ def to_device(values: Any, device: Any) -> Any:
     import torch
 
     return torch.from_numpy(values).to(device)
+
+
+def room_on(device: Any) -> float:
+    """How many bytes of features may be kept on a device."""
+    import torch
+
+    if device.type == "cuda":
+        return DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        free = torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+        return DEVICE_SHARE * free
+    return 0  # on the CPU the mapped files are already there, and tensors share numpy's memory

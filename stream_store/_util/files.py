@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -54,10 +55,22 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w+,-]+", "_", text, flags=re.ASCII)[:60] or "_"
 
 
+def check_writable(folder: Path, advice: str) -> None:
+    """Tries a write where the folder is or will be, so that long work is not done in vain."""
+    try:
+        with tempfile.TemporaryFile(dir=_existing(folder)) as trial:
+            trial.write(bytes(1 << 18))
+    except OSError as error:
+        raise StreamStoreError(f"cannot write in {folder}: {error.strerror}. {advice}") from None
+
+
+def _existing(folder: Path) -> Path:
+    return next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
+
+
 def check_free_space(folder: Path, needed: int, what: str) -> None:
-    existing = next(
-        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
-    )
+    """Refuses to start on something that the folder's disk cannot hold."""
+    existing = _existing(folder)
     free = shutil.disk_usage(existing).free
     if needed > free:
         raise StreamStoreError(

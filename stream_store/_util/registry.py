@@ -61,16 +61,13 @@ class Registry:
         """The one name under which `load` finds a class or function. None if there is none."""
         module = sys.modules.get(getattr(value, "__module__", ""))
         attribute = getattr(value, "__name__", "")
-        file = getattr(module, "__file__", None)
-        if not module or not file or getattr(module, attribute, None) is not value:
-            return None  # made in a notebook, or inside a function
-        module_name = Path(file).stem if module.__name__ == "__main__" else module.__name__
-        target = f"{module_name}:{attribute}"
+        if getattr(module, attribute, None) is not value or value.__module__ == "__main__":
+            return None  # made inside a function, or in a script or notebook
         for name in self:
             registered = [self.built_in[name]] if name in self.built_in else self._installed()[name]
             if len(registered) == 1 and _loaded_already(registered[0]) is value:
                 return name
-        return target
+        return f"{value.__module__}:{attribute}"
 
     def exports(self, package: str) -> tuple[Callable[[str], Any], list[str]]:
         """A package's `__getattr__` for the built-in classes, and their names."""

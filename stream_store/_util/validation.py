@@ -47,20 +47,40 @@ NotNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
 
+def option(description: str, default: Any = None, *, neutral: Any = None) -> Any:
+    """Declares a field. `neutral` is a value that means the same as leaving it unset."""
+    return Field(default, description=description, json_schema_extra={"neutral": neutral})
+
+
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=(), coerce_numbers_to_str=True)
+    """Frozen options that refuse unknown keys. A field's description is its documentation."""
+
+    model_config = ConfigDict(
+        frozen=True, protected_namespaces=(), coerce_numbers_to_str=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: object) -> object:
-        if isinstance(given, dict):
+        if isinstance(given, dict) and cls.refuses_unknown_keys():
             for key in given:
                 if key not in cls.model_fields:
                     raise ValueError(unknown("parameter", key, cls.model_fields))
         return {} if given is None else given  # YAML reads an empty section as null
 
     @classmethod
+    def refuses_unknown_keys(cls) -> bool:
+        """False for settings that hand their other keys on."""
+        return cls.model_config.get("extra") != "allow"
+
+    @classmethod
+    def descriptions(cls) -> dict[str, str]:
+        """Each option that has a description, with it."""
+        return {name: f.description for name, f in cls.model_fields.items() if f.description}
+
+    @classmethod
     def parse(cls, given: object, where: str) -> Self:
+        """Validates `key: value` pairs. An error begins with `where`."""
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -70,6 +90,15 @@ class Settings(BaseModel):
         """A validated copy with the overrides that are not None."""
         given = {key: value for key, value in overrides.items() if value is not None}
         return self.parse(self.model_dump() | given, where)
+
+    def in_effect(self) -> dict[str, Any]:
+        """The options that are set, and not to their neutral value."""
+        found = {}
+        for name, value in self:
+            extra = getattr(type(self).model_fields.get(name), "json_schema_extra", None) or {}
+            if value is not None and value != extra.get("neutral"):
+                found[name] = value
+        return found
 
     def as_json(self) -> dict[str, Any]:
         """Leaves out unset options, so that new ones never change an old hash."""

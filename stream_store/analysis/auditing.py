@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -29,9 +29,26 @@ _CAVEATS = {
 }
 
 
-def audit(stream: Stream) -> dict[str, Any]:
+class Audit(TypedDict):
     """`leak` is true if any test row is also a training row. `findings` has the worst first."""
-    sets, scans = stream._sets, {}
+
+    stream: str
+    fingerprint: str
+    leak: bool
+    findings: list[Finding]
+
+
+def audit(stream: Stream) -> Audit:
+    """Looks for leaks, repeated rows, missing classes and other faults in a stream's data.
+
+    Args:
+        stream: Each of its feature sets is read once.
+
+    Returns:
+        A plain dict with `leak` and `findings`. A finding has a `level` (leak, warning or note),
+        a `kind`, the `features` that it is about, and a `message`.
+    """
+    sets, scans = stream.feature_sets, {}
     require_baselines("scipy")
     sketcher = Sketcher(sets)
     with progress(f"auditing {stream.name}", len(sets) * len(SPLITS), "split") as advance:
@@ -48,12 +65,11 @@ def audit(stream: Stream) -> dict[str, Any]:
             findings.append(_finding("note", caveat, features, message))
     findings.sort(key=lambda finding: LEVELS.index(finding["level"]))
     leak = any(finding["level"] == "leak" for finding in findings)
-    heading = {"stream": stream.name, "fingerprint": stream.fingerprint}
-    return heading | {"leak": leak, "findings": findings}
+    return Audit(stream=stream.name, fingerprint=stream.fingerprint, leak=leak, findings=findings)
 
 
-def _finding(level: str, kind: str, features: FeatureSet, message: str, **facts: Any) -> Finding:
-    return {"level": level, "kind": kind, "features": features.name, "message": message} | facts
+def _finding(level: str, kind: str, features: FeatureSet, message: str, **details: Any) -> Finding:
+    return {"level": level, "kind": kind, "features": features.name, "message": message} | details
 
 
 def _duplicates(scans: dict[tuple[FeatureSet, str], Scan]) -> Iterator[Finding]:
@@ -61,40 +77,42 @@ def _duplicates(scans: dict[tuple[FeatureSet, str], Scan]) -> Iterator[Finding]:
         # A leak is counted in test rows.
         here, there = sorted(pair, key=lambda each: each[1] == "train")
         (features, split), (other, other_split) = here, there
-        twins = scans[here].repeated() if here == there else scans[here].found_in(scans[there])
-        if not (count := int(twins.sum())):
+        repeated = scans[here].repeated() if here == there else scans[here].found_in(scans[there])
+        if not (count := int(repeated.sum())):
             continue
-        where = "more than once" if here == there else f"also in {other.name}'s {other_split} rows"
+        where = f"also in {other.name}'s {other_split} rows"
+        if here == there:
+            where = "there more than once"
         yield _finding(
             "leak" if split != other_split else "warning",
             "duplicates",
             features,
-            f"{count:,} of {len(twins):,} {split} rows {'is' if count == 1 else 'are'} "
-            f"{'there ' * (here == there)}{where}.",
+            f"{count:,} of {len(repeated):,} {split} rows {'is' if count == 1 else 'are'} {where}.",
             split=split,
             other={"features": other.name, "split": other_split},
             rows=count,
-            row_ids=getattr(features, split).row_ids()[twins][:LISTED].tolist(),
+            row_ids=getattr(features, split).row_ids()[repeated][:LISTED].tolist(),
         )
 
 
 def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
     """Of the rows that the stream uses, by concept where it has them."""
-    parts = [part for part in stream._parts if part.features is features]
-    concepts = stream._concepts.get(features.name)
+    every = stream._schedule.parts  # noqa: SLF001 (a long stream's tasks are too many to ask)
+    parts = [part for part in every if part.features is features]
+    concepts = stream.concepts.get(features.name)
     names = {c: f"concept {c}" for c in concepts.values()} if concepts else features.class_names
     table = np.zeros(max(features.class_names) + 1, np.int64)
     table[list(features.class_names)] = [(concepts or {}).get(c, c) for c in features.class_names]
 
     def sizes(split: str) -> Indices:
-        stored, chosen = getattr(features, split).labels(), [getattr(p, split).rows for p in parts]
+        stored, chosen = getattr(features, split).labels(), [p.splits[split].rows for p in parts]
         used = np.concatenate([stored if rows is None else stored[rows] for rows in chosen])
         return np.bincount(table[used], minlength=max(names) + 1)
 
     for split in SPLITS:
         counts = sizes(split)
         if missing := [name for label, name in sorted(names.items()) if not counts[label]]:
-            more = f" and {len(missing) - LISTED:,} more" * (len(missing) > LISTED)
+            more = f" and {len(missing) - LISTED:,} more" if len(missing) > LISTED else ""
             message = f"No {split} row has the class {', '.join(missing[:LISTED])}{more}."
             yield _finding(
                 "warning", "missing classes", features, message, split=split, classes=missing

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ class Sketcher:
     So wide rows are also compared by a random projection, which keeps distances.
     """
 
-    def __init__(self, sets: list[FeatureSet]) -> None:
+    def __init__(self, sets: Sequence[FeatureSet]) -> None:
         width, self._weights = math.prod(sets[0].shape), None
         if width >= NARROWEST:
             samples = [_spread_rows(each.train).reshape(-1, width) for each in sets]
@@ -42,7 +43,7 @@ class Scan:
         hashes, sketches = [], []
         self.lowest: Any = np.inf
         self.highest: Any = -np.inf
-        for block in split._arrays["x"].blocks():
+        for block in split.columns["x"].blocks():
             rows = block.reshape(len(block), -1) + np.float32(0)  # -0.0 equals 0.0
             hashes.append(np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows)))
             self.lowest = np.minimum(self.lowest, rows.min(0))
@@ -50,8 +51,8 @@ class Scan:
             if weights is not None:
                 sketches.append(rows @ weights)
         # Equal rows are compared once, or many copies would slow the search.
-        self._hashes, first, self._places, self._copies = np.unique(
-            np.concatenate(hashes), True, True, True
+        self.hashes, first, self._places, self._copies = np.unique(
+            np.concatenate(hashes), return_index=True, return_inverse=True, return_counts=True
         )
         self._sketches = np.concatenate(sketches)[first] if sketches else None
 
@@ -59,16 +60,17 @@ class Scan:
         """For each row, whether this split has it again."""
         found = self._copies > 1
         if self._sketches is not None:
-            found |= self._has_near(self._sketches, 2)
+            found |= self.has_near(self._sketches, 2)
         return found[self._places]
 
     def found_in(self, other: "Scan") -> NDArray[np.bool_]:
-        found = np.isin(self._hashes, other._hashes, assume_unique=True)
-        if self._sketches is not None and other._sketches is not None:
-            found |= other._has_near(self._sketches, 1)
+        """For each row, whether the other split has it too."""
+        found = np.isin(self.hashes, other.hashes, assume_unique=True)
+        if self._sketches is not None:
+            found |= other.has_near(self._sketches, 1)
         return found[self._places]
 
-    def _has_near(self, points: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    def has_near(self, points: NDArray[Any], count: int) -> NDArray[np.bool_]:
         distances, _ = self._tree.query(points, [count], distance_upper_bound=TOLERANCE)
         return np.isfinite(distances[:, 0])
 
@@ -81,4 +83,4 @@ class Scan:
 
 def _spread_rows(split: Split) -> NDArray[Any]:
     rows = np.linspace(0, len(split) - 1, min(SCALE_ROWS, len(split))).astype(np.int64)
-    return split._arrays["x"].take(rows)
+    return split.columns["x"].take(rows)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from stream_store._util.auc import auc
 from stream_store._util.errors import StreamStoreError, require_baselines, unknown
 from stream_store._util.progress import progress
 from stream_store.evaluation import metrics
-from stream_store.evaluation.metrics import Value
 from stream_store.evaluation.scoreboard import blocks, predicted
-from stream_store.streams.gathers import Gather
+from stream_store.evaluation.scores import Value
 from stream_store.streams.probe import MOST_ROWS, Probe
-from stream_store.streams.stream import Stream
-from stream_store.streams.task import Task, TaskSplit
+from stream_store.streams.stream import Stream, require_end
+from stream_store.streams.task import Task
+from stream_store.streams.task_split import TaskSplit
+from stream_store.streams.transforms.base import Transform
 
 PROBES = ("linear", "resmlp")
 MAX_TASKS = 10_000
@@ -37,18 +38,18 @@ class Prober:
         require_baselines("sklearn" if kind == "linear" else "torch")
         self.trained = self._linear if kind == "linear" else self._network
         self._stream = stream
-        self._plain: dict[str, Probe] = {}
-        self._test = functools.lru_cache(tests_kept)(lambda task: task.test._sample(test_rows))
+        self._plain: dict[TaskSplit, Probe] = {}
+        self._test = functools.lru_cache(tests_kept)(lambda task: task.test.sample(test_rows))
 
     def _linear(self, task: Task) -> Tester:
-        part, classes = self._stream._schedule.part(task.index), self._stream.num_classes
-        if task.transform.kind == "rotation":  # it loses columns, so it is learnt afresh
-            probe = Probe.fit(*task.train._sample(MOST_ROWS), classes)
+        classes = self._stream.num_classes
+        if task.transform.lossless:  # one probe of the stored rows serves all such tasks
+            plain = task.train.with_transform(Transform())
+            if plain not in self._plain:
+                self._plain[plain] = Probe.fit(*plain.sample(MOST_ROWS), classes)
+            probe = self._plain[plain].moved(task.transform)
         else:
-            if part.title not in self._plain:
-                rows = TaskSplit(part.train, Gather(), None)._sample(MOST_ROWS)
-                self._plain[part.title] = Probe.fit(*rows, classes)
-            probe = self._plain[part.title].moved(task.transform)
+            probe = Probe.fit(*task.train.sample(MOST_ROWS), classes)
 
         def tester(other: Task) -> Value:
             x, y = self._test(other)
@@ -58,9 +59,8 @@ class Prober:
 
     def _network(self, task: Task) -> Tester:
         stream, classes = self._stream, self._stream.num_classes
-        kind = learners.REGISTRY.load("sgd")
-        learner = kind(shape=stream.shape, num_classes=classes, seed=stream.seed)
-        steps = stream._recipe.epochs * len(task.train.batches(BATCH_ROWS))
+        learner = learners.SGD(shape=stream.shape, num_classes=classes, seed=stream.seed)
+        steps = stream.recipe.epochs * len(task.train.batches(BATCH_ROWS))
         epochs = (task.train.batches(BATCH_ROWS, epoch=epoch) for epoch in itertools.count())
         batches = itertools.chain.from_iterable(epochs)
         for x, y in itertools.islice(batches, max(steps, FEWEST_STEPS)):
@@ -73,9 +73,31 @@ class Prober:
         return tester
 
 
-def measure_gaps(stream: Stream, probe: str = "linear") -> dict[str, Any]:
-    """Each task's AUC by a probe that learnt it (`own`), or the task before (`transfer`)."""
-    if len(stream._finite("measuring gaps")) > MAX_TASKS:
+class Gaps(TypedDict):
+    """`tasks` has each task's `transfer` and `own` AUC; `mean` and `by_gap` average them."""
+
+    stream: str
+    seed: int
+    fingerprint: str
+    probe: str
+    tasks: list[dict[str, Any]]
+    mean: dict[str, Value]
+    by_gap: dict[str, dict[str, Value]]
+
+
+def measure_gaps(stream: Stream, probe: str = "linear") -> Gaps:
+    """Measures the forward transfer from each task to the next.
+
+    Args:
+        stream: A stream of up to 10,000 tasks.
+        probe: "linear" for logistic regression, or "resmlp" for the `sgd` learner.
+
+    Returns:
+        A plain dict. Each of its `tasks` has the AUC of a probe that learnt the task before
+        (`transfer`), and of one that learnt the task itself (`own`).
+    """
+    require_end(stream, "measuring gaps")
+    if len(stream) > MAX_TASKS:
         raise StreamStoreError(f"gaps are measured for up to {MAX_TASKS:,} tasks. Ask for fewer.")
     prober, tasks = Prober(stream, probe), []
     before: Tester | None = None
@@ -83,14 +105,15 @@ def measure_gaps(stream: Stream, probe: str = "linear") -> dict[str, Any]:
         for task in stream:
             transfer = before(task) if before else None
             before = prober.trained(task)
-            facts = {"index": task.index, "name": task.name, "gap": task.gap}
-            tasks.append(facts | {"transfer": transfer, "own": before(task)})
+            heading = {"index": task.index, "name": task.name, "gap": task.gap}
+            tasks.append(heading | {"transfer": transfer, "own": before(task)})
             advance(1)
     heading = {"stream": stream.name, "seed": stream.seed, "fingerprint": stream.fingerprint}
-    return heading | {"probe": probe.strip().lower(), "tasks": tasks} | gap_means(tasks)
+    return cast(Gaps, heading | {"probe": probe.strip().lower(), "tasks": tasks} | gap_means(tasks))
 
 
 def gap_means(tasks: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The mean scores of some measured tasks, in all and by kind of gap."""
     listed = list(tasks)
     by_gap = {}
     for gap in sorted({task["gap"] for task in listed if task["gap"]}):

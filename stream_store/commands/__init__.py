@@ -1,12 +1,13 @@
 """The `stream-store` command. Each subcommand parses, calls the library and prints."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.commands import building, detecting, examining, inspecting, running, streaming
+from stream_store.commands.flags import with_flag_groups
 
 
 class _OneMessagePerMistake(TyperGroup):
@@ -28,19 +29,34 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # importing rich would double the time that --help takes
 )
-app.command()(building.init)
-app.command()(building.extract)
-app.command()(building.add)
-app.command()(building.concepts)
-app.command("list")(inspecting.list_sets)
-app.command()(inspecting.show)
-app.command()(inspecting.verify)
-app.command()(streaming.emit)
-app.command()(streaming.export)
-app.command()(examining.gaps)
-app.command()(examining.audit)
-app.command()(examining.report)
-app.command()(running.run)
-app.command()(detecting.record)
-app.command()(detecting.train_detector)
-app.command()(detecting.protocols)
+COMMANDS: dict[str, Any] = {
+    "init": building.init,
+    "extract": building.extract,
+    "add": building.add,
+    "concepts": building.concepts,
+    "list": inspecting.list_sets,
+    "show": inspecting.show,
+    "verify": inspecting.verify,
+    "emit": streaming.emit,
+    "export": streaming.export,
+    "gaps": examining.gaps,
+    "audit": examining.audit,
+    "report": examining.report,
+    "run": running.run,
+    "record": detecting.record,
+    "train-detector": detecting.train_detector,
+    "protocols": detecting.protocols,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(with_flag_groups(command))
+
+
+@app.callback(invoke_without_command=True)
+def _main(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        typer.echo(f"stream-store {metadata.version('stream-store')}")
+        raise typer.Exit

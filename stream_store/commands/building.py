@@ -1,30 +1,29 @@
 """Commands that make projects and feature sets."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_store._util.errors import StreamStoreError, unknown
-from stream_store.api import Store
-from stream_store.commands.common import (
-    Json,
-    Root,
-    print_json,
-    print_summaries,
-    print_table,
-    summary,
-)
+import stream_store
+from stream_store.commands.flags import Json, Root, typed_pairs
+from stream_store.commands.printing import print_json, print_summaries, print_table
 
 if TYPE_CHECKING:
-    from stream_store.prepare.opening import Request
-    from stream_store.prepare.settings import EncoderSettings
-    from stream_store.project.params import Params
+    from stream_store import FeatureSet
 
 _ENCODERS = (
-    "pixels, conv1, vit, gpt2, resnet18, convnet, raw, timm:ID, hf:ID, or one in params.yaml."
+    "pixels, conv1, vit, gpt2, resnet18, convnet, raw, timm:ID, hf:ID, an installed one, one in "
+    "params.yaml, or module:Class."
 )
+EncoderOptions = Annotated[
+    list[str] | None,
+    typer.Option("--encoder-option", "-E", metavar="KEY=VALUE", help="Such as epochs=5."),
+]
+SourceOptions = Annotated[
+    list[str] | None,
+    typer.Option("--source-option", "-S", metavar="KEY=VALUE", help="For a source of your own."),
+]
 Limit = Annotated[
     int | None, typer.Option(metavar="N", help="A seeded, stratified sample of N rows a split.")
 ]
@@ -53,7 +52,7 @@ def init(
 
 
 def extract(
-    dataset: Annotated[str, typer.Argument(help="Such as mnist or imdb.")],
+    dataset: Annotated[str, typer.Argument(help="Such as mnist or imdb, or module:Class.")],
     encoder: Annotated[str, typer.Option(help=_ENCODERS)],
     mirror: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Look in DIR/<dataset>/ before any host.")
@@ -67,36 +66,31 @@ def extract(
     ] = None,
     model: Model = None,
     precision: Precision = None,
+    encoder_options: EncoderOptions = None,
+    source_options: SourceOptions = None,
     name: Annotated[str | None, typer.Option(help="[default: <dataset>-<encoder>]")] = None,
     device: Device = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
     """Build one feature set, as the DVC stage does. Options override params.yaml."""
-    from stream_store.prepare.opening import Request
-    from stream_store.prepare.settings import mirror_folder
+    from stream_store.project.building import usual_name
 
-    store, params = _project(root, device)
-    settings = params.dataset(dataset)
-    path = settings.path and _from_project(settings.path, store)
-    settings = settings.changed(
-        "extract",
+    built = stream_store.Store(root).build(
+        name or usual_name(dataset, encoder),
+        dataset=dataset,
+        encoder=encoder,
+        model=model,
+        precision=precision,
+        encoder_options=typed_pairs("--encoder-option", encoder_options),
+        source_options=typed_pairs("--source-option", source_options) or None,
+        mirror=mirror,
+        device=device,
         limit=limit,
         unofficial=unofficial or None,
         categories=category or None,
-        path=path,
     )
-    mirror = mirror_folder(mirror, params.mirror, store._folder.parent)
-    name = name or f"{dataset}-{re.sub(r'[^A-Za-z0-9_.]+', '-', encoder)}"[:100]
-    _build(
-        name,
-        Request(store._folder, dataset, settings, mirror),
-        params,
-        encoder,
-        model,
-        precision,
-        as_json,
-    )
+    _print_built(built, as_json)
 
 
 def add(
@@ -105,7 +99,7 @@ def add(
         str,
         typer.Argument(
             help="An image folder; a CSV, TSV, JSON Lines, Parquet, .npz or HDF5 file; or a "
-            "Hugging Face dataset's id or saved folder."
+            "Hugging Face dataset's id or saved folder. Or a source of your own, as module:Class."
         ),
     ],
     encoder: Annotated[
@@ -122,27 +116,31 @@ def add(
     limit: Limit = None,
     model: Model = None,
     precision: Precision = None,
+    encoder_options: EncoderOptions = None,
+    source_options: SourceOptions = None,
     device: Device = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
     """Build a feature set from your own files, replacing any set of that name."""
-    from stream_store.prepare.opening import Request
-    from stream_store.prepare.settings import DatasetSettings
-
-    store, params = _project(root, device)
-    settings = DatasetSettings().changed(
-        "add",
-        path=path or ".",
+    built = stream_store.Store(root).build(
+        name,
+        path=path,
+        encoder=encoder,
+        model=model,
+        precision=precision,
+        encoder_options=typed_pairs("--encoder-option", encoder_options),
+        source_options=typed_pairs("--source-option", source_options) or None,
+        device=device,
         text_column=text_column,
         label_column=label_column,
         encoding=encoding,
         subset=subset,
         modality=modality,
-        skip_unreadable=skip_unreadable,
+        skip_unreadable=skip_unreadable or None,
         limit=limit,
     )
-    _build(name, Request(store._folder, name, settings), params, encoder, model, precision, as_json)
+    _print_built(built, as_json)
 
 
 def concepts(
@@ -157,18 +155,13 @@ def concepts(
     as_json: Json = False,
 ) -> None:
     """Group classes into concepts, as the DVC stage does. Options override params.yaml."""
-    from stream_store.prepare.concepts import ConceptSettings, build_concepts
+    from stream_store.project.building import build_concept_table
+    from stream_store.store.remote import writable
 
-    store, params = _project(root, device)
-    if name not in params.concepts and not features:
-        choices = unknown("concept table", name, params.concepts)
-        raise StreamStoreError(f"{choices} A new one needs --features.")
-    known = params.concepts.get(name) or ConceptSettings.parse({"features": features}, "concepts")
-    settings = known.changed(
-        "concepts", features=features, method=method, k=k, seed=seed, model=model
+    folder = writable(stream_store.Store(root).root)
+    table = build_concept_table(
+        folder, name, device, features=features, method=method, k=k, seed=seed, model=model
     )
-    sets = [store[each] for each in settings.features]
-    table = build_concepts(store._folder, name, settings, sets, params.device)
     rows = sorted((*concept, key) for key, concept in table.concepts.items())
     if as_json:
         print_json({"hash": table.hash, "concepts": {key: number for number, _, key in rows}})
@@ -176,47 +169,10 @@ def concepts(
         print_table(("concept", "concept name", "class"), rows)
 
 
-def _project(root: str | None, device: str | None) -> tuple[Store, "Params"]:
-    from stream_store.project.params import Params
+def _print_built(features: "FeatureSet", as_json: bool) -> None:
+    from stream_store.analysis.inventory import summary
 
-    store = Store(root)
-    return store, Params.beside(store._folder).changed("options", device=device)
-
-
-def _from_project(path: str, store: Store) -> str:
-    """Paths in params.yaml are relative to it, wherever the command runs."""
-    found = store._folder.parent / Path(path).expanduser()
-    return str(found) if found.exists() else path
-
-
-def _build(
-    name: str,
-    request: "Request",
-    params: "Params",
-    encoder: str | None,
-    model: str | None,
-    precision: str | None,
-    as_json: bool,
-) -> None:
-    from stream_store.prepare import extraction
-    from stream_store.prepare.networks import train_network
-
-    try:
-        request.settings.check(request.name)
-    except ValueError as error:
-        raise StreamStoreError(str(error)) from None
-
-    def look_up(encoder: str) -> "EncoderSettings":
-        settings = params.encoder(encoder)
-        if model:  # a pinned revision belongs to the model it was written for
-            settings = settings.model_copy(update={"revision": None})
-        return settings.changed("options", model=model, precision=precision)
-
-    settings = look_up(encoder) if encoder else None
-    if settings and settings.kind == "convnet":
-        train_network(name, request, settings)
-    built = summary(extraction.extract(name, request, settings or look_up, params))
     if as_json:
-        print_json(built)
+        print_json(summary(features))
     else:
-        print_summaries([built])
+        print_summaries([summary(features)])

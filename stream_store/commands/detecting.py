@@ -5,61 +5,35 @@ from typing import Annotated
 
 import typer
 
-from stream_store._util.errors import StreamStoreError
-from stream_store.api import Store
-from stream_store.commands.common import Json, Root, figure, print_json, print_table
-from stream_store.commands.running import (
-    BatchSize,
-    DetectorOptions,
-    Device,
-    Dummy,
-    Folder,
-    options,
-    work_folder,
-)
-from stream_store.commands.seeds import Seeds, open_streams
-from stream_store.commands.streaming import (
-    Changes,
-    Permutations,
-    Rotations,
-    StreamName,
-    Tasks,
-    check_replaceable,
-    counts,
-    open_stream,
-)
-from stream_store.detectors import meta_statistics
+from stream_store.commands import flags
+from stream_store.commands.printing import figure, print_json, print_table
+from stream_store.evaluation.options import RunOptions
 
 
 def record(
-    name: StreamName,
-    seeds: Seeds = None,
+    name: flags.StreamName,
+    *,
+    seeds: flags.Seeds = None,
     statistics: Annotated[
         str | None, typer.Option(metavar="A,B", help="Such as loss,gradient-norm. [default: all]")
     ] = None,
-    batch_size: BatchSize = 64,
-    device: Device = "cpu",
-    permutations: Permutations = None,
-    rotations: Rotations = None,
-    tasks: Tasks = None,
-    changes: Changes = None,
-    folder: Folder = None,
-    root: Root = None,
-    as_json: Json = False,
+    batch_size: flags.BatchSize = RunOptions.batch_size,
+    device: flags.Device = RunOptions.device,
+    chosen: flags.StreamFlags,
+    folder: flags.Folder = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Train the dummy learner and store its statistics."""
+    from stream_store.detectors.meta_statistics import NAMES
     from stream_store.evaluation import recordings
 
-    store, rows = Store(root), []
-    folder = work_folder(store, folder)
-    names = statistics.lower().replace(",", " ").split() if statistics else meta_statistics.NAMES
-    for stream in open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes):
+    folder, rows = chosen.work_folder(folder), []
+    names = statistics.lower().replace(",", " ").split() if statistics else NAMES
+    for stream in chosen.streams(name, seeds):
         made = recordings.record(stream, names, batch_size=batch_size, device=device, folder=folder)
         path = recordings.recording_path(folder, stream, batch_size)
-        rows.append(
-            {"seed": stream.seed, "batches": len(made), "boundaries": len(made.boundaries)}
-            | {"file": str(path)}
-        )
+        counts = {"batches": len(made), "boundaries": len(made.boundaries)}
+        rows.append({"seed": stream.seed, **counts, "file": str(path)})
     if as_json:
         print_json(rows)
     else:
@@ -67,77 +41,55 @@ def record(
 
 
 def train_detector(
-    name: StreamName,
+    name: flags.StreamName,
+    *,
     detector: Annotated[str, typer.Option(metavar="D", help="A built-in detector.")],
     output: Annotated[Path, typer.Option(metavar="FILE.safetensors")],
     seeds: Annotated[
         str | None, typer.Option(metavar="0-4", help="[default: the dummy seeds that `run` uses]")
     ] = None,
-    detector_options: DetectorOptions = None,
-    batch_size: BatchSize = 64,
-    device: Device = "cpu",
-    permutations: Permutations = None,
-    rotations: Rotations = None,
-    tasks: Tasks = None,
-    changes: Changes = None,
-    folder: Folder = None,
-    root: Root = None,
-    as_json: Json = False,
+    detector_options: flags.DetectorOptions = None,
+    batch_size: flags.BatchSize = RunOptions.batch_size,
+    device: flags.Device = RunOptions.device,
+    chosen: flags.StreamFlags,
+    folder: flags.Folder = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Train a detector on a dummy stream, and save it for `run --detector FILE`."""
-    from stream_store.detectors import BUILT_IN
-    from stream_store.evaluation import recordings
-    from stream_store.evaluation.heuristics import replayed_f1
-    from stream_store.evaluation.specs import DetectorSpec
+    from stream_store.evaluation import recordings, tuning
 
-    check_replaceable(output, output.suffix == ".safetensors", "a .safetensors file")
-    spec = DetectorSpec(detector, options("--detector-option", detector_options))
-    if spec.name not in BUILT_IN:
-        raise StreamStoreError("only built-in detectors are saved. `run` trains your own itself.")
-    store, made = Store(root), spec.make()
-    streams = open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes)
-    streams = streams if seeds else recordings.dummy_streams(streams[0])
-    recorded = recordings.record_each(
-        streams, made.statistics, batch_size, device, work_folder(store, folder)
+    flags.check_replaceable(output, output.suffix == ".safetensors", "a .safetensors file")
+    options = flags.typed_pairs("--detector-option", detector_options)
+    streams = (
+        chosen.streams(name, seeds) if seeds else recordings.dummy_streams(chosen.stream(name))
     )
-    if not made.ready:
-        made.fit(recorded)
-    made.save(output)
-    f1 = replayed_f1(made, recorded)
+    found = tuning.train_detector(
+        streams, detector, options, output, batch_size, device, chosen.work_folder(folder)
+    )
     if as_json:
-        print_json({"output": str(output), "threshold": made.threshold, "dummy_f1": f1})
+        print_json(found)
     else:
-        typer.echo(f"{output}: threshold {made.threshold:.4g}, F1 {figure(f1)} on its own training")
+        f1 = figure(found["dummy_f1"])
+        typer.echo(f"{output}: threshold {found['threshold']:.4g}, F1 {f1} on its own training")
 
 
 def protocols(
-    name: StreamName,
-    seeds: Seeds = None,
-    dummy: Dummy = None,
-    batch_size: BatchSize = 64,
-    device: Device = "cpu",
-    permutations: Permutations = None,
-    rotations: Rotations = None,
-    tasks: Tasks = None,
-    changes: Changes = None,
-    folder: Folder = None,
-    root: Root = None,
-    as_json: Json = False,
+    name: flags.StreamName,
+    *,
+    seeds: flags.Seeds = None,
+    dummy: flags.Dummy = None,
+    batch_size: flags.BatchSize = RunOptions.batch_size,
+    device: flags.Device = RunOptions.device,
+    chosen: flags.StreamFlags,
+    folder: flags.Folder = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Compare the Stream paper's 63 heuristic detectors on stored statistics."""
-    from stream_store.evaluation import recordings
-    from stream_store.evaluation.heuristics import compare
+    from stream_store.evaluation.tuning import compare_heuristics
 
-    store = Store(root)
-    streams = open_streams(store, name, seeds, counts(permutations, rotations, tasks), changes)
-    dummies = recordings.dummy_streams(
-        open_stream(store, dummy, None, {}, None) if dummy else streams[0]
-    )
-    recordings.check_apart(streams, [dummy.fingerprint for dummy in dummies])
-    if len(streams[0]._finite("recording")) < 2:
-        raise StreamStoreError(f"{name} has one task, so there is no boundary to find.")
-    settings = meta_statistics.NAMES, batch_size, device, work_folder(store, folder)
-    rows = compare(*(recordings.record_each(each, *settings) for each in (dummies, streams)))
+    streams = chosen.streams(name, seeds)
+    tuned_on = flags.StreamFlags(root=chosen.root).stream(dummy) if dummy else streams[0]
+    rows = compare_heuristics(streams, tuned_on, batch_size, device, chosen.work_folder(folder))
     if as_json:
         print_json(rows)
         return

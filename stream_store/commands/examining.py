@@ -5,41 +5,24 @@ from typing import Annotated
 
 import typer
 
+import stream_store
 from stream_store._util.errors import StreamStoreError
-from stream_store.api import Store
-from stream_store.commands.common import Json, Root, figure, print_json, print_table
-from stream_store.commands.running import Folder, work_folder
-from stream_store.commands.seeds import Seeds, open_streams
-from stream_store.commands.streaming import (
-    Changes,
-    Permutations,
-    Rotations,
-    Seed,
-    StreamName,
-    Tasks,
-    check_replaceable,
-    counts,
-    open_stream,
-)
+from stream_store.commands import flags
+from stream_store.commands.printing import figure, print_json, print_table
 
 
 def gaps(
-    name: StreamName,
-    seeds: Seeds = None,
+    name: flags.StreamName,
+    *,
+    seeds: flags.Seeds = None,
     probe: Annotated[str, typer.Option(metavar="NAME", help="linear or resmlp.")] = "linear",
-    permutations: Permutations = None,
-    rotations: Rotations = None,
-    tasks: Tasks = None,
-    changes: Changes = None,
-    root: Root = None,
-    as_json: Json = False,
+    chosen: flags.StreamFlags,
+    as_json: flags.Json = False,
 ) -> None:
     """Measure the forward transfer from each task to the next."""
     from stream_store.analysis.gaps import gap_means, measure_gaps
 
-    streams = open_streams(
-        Store(root), name, seeds, counts(permutations, rotations, tasks), changes
-    )
+    streams = chosen.streams(name, seeds)
     runs = [measure_gaps(stream, probe) for stream in streams]
     means = gap_means(task for run in runs for task in run["tasks"])
     if as_json:
@@ -61,16 +44,14 @@ def gaps(
 
 
 def audit(
-    name: StreamName,
-    seed: Seed = None,
-    changes: Changes = None,
-    root: Root = None,
-    as_json: Json = False,
+    name: flags.StreamName,
+    *,
+    seed: flags.Seed = None,
+    chosen: flags.StreamFlags,
+    as_json: flags.Json = False,
 ) -> None:
     """Look for leaks and other faults in a stream's data. Exits with 1 on a leak."""
-    from stream_store.analysis import auditing
-
-    found = auditing.audit(open_stream(Store(root), name, seed, {}, changes))
+    found = stream_store.audit(chosen.stream(name, seed))
     if as_json:
         print_json(found)
     elif found["findings"]:
@@ -88,27 +69,26 @@ def report(
         list[str] | None,
         typer.Argument(metavar="[STREAM]...", help="[default: those that are built or have runs]"),
     ] = None,
-    seed: Seed = None,
-    changes: Changes = None,
+    *,
+    seed: flags.Seed = None,
+    chosen: flags.StreamFlags,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="[default: report.html in the store]")
     ] = None,
-    folder: Folder = None,
-    root: Root = None,
-    as_json: Json = False,
+    folder: flags.Folder = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Write one self-contained page on streams and their runs, with tables as LaTeX and CSV."""
-    from stream_store.analysis.report import write_report
-
-    store = Store(root)
-    if not names and (changes or seed is not None):
+    store = chosen.store
+    if not names and (chosen.overrides() or seed is not None):
         raise StreamStoreError("--seed and --set need the name of a stream.")
     if not output and not isinstance(store.root, Path):
         raise StreamStoreError(f"{store.root} is only read. Give --output FILE.html.")
-    output = output or work_folder(store, None) / "report.html"
-    check_replaceable(output, output.suffix.lower() in (".html", ".htm"), "an .html file")
-    streams = [open_stream(store, name, seed, {}, changes) for name in names or ()]
-    written = [str(path) for path in write_report(store, output, streams or None, folder=folder)]
+    output = output or chosen.work_folder(None) / "report.html"
+    flags.check_replaceable(output, output.suffix.lower() in (".html", ".htm"), "an .html file")
+    streams = [chosen.stream(name, seed) for name in names or ()]
+    paths = stream_store.write_report(store, output, streams or None, folder=folder)
+    written = [str(path) for path in paths]
     if as_json:
         print_json({"output": written[0], "tables": written[1:]})
     else:

@@ -5,32 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
+import stream_store
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
-from stream_store.api import Store
-from stream_store.commands.common import (
-    Json,
-    Root,
-    print_json,
-    print_summaries,
-    print_table,
-    summary,
-)
-from stream_store.store.concepts import ConceptTable
-from stream_store.store.manifest import REMEDY
-from stream_store.store.remote import children
+from stream_store.commands.flags import Json, Root
+from stream_store.commands.printing import print_json, print_summaries, print_table
 
 NAMES_SHOWN = 20
 
 
 def list_sets(root: Root = None, as_json: Json = False) -> None:
     """List the stored feature sets."""
-    store = Store(root)
-    summaries, failures = [], []
-    for name in store:
-        try:
-            summaries.append(summary(store[name]))
-        except StreamStoreError as error:
-            failures.append(str(error))
+    from stream_store.analysis import inventory
+
+    store = stream_store.Store(root)
+    summaries, failures = inventory.summaries(store)
     if as_json:
         print_json(summaries)
     elif summaries:
@@ -47,7 +35,9 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a feature set's rows, classes and provenance."""
-    features = Store(root)[name]
+    from stream_store.analysis.inventory import summary
+
+    features = stream_store.Store(root)[name]
     details: dict[str, Any] = summary(features) | {
         "path": str(features.path),
         "fingerprint": features.fingerprint,
@@ -82,22 +72,10 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Hash every feature set and concept table. Exits with 1 if any is damaged."""
-    store = Store(root)
-    problems = {}
-    for name in names or store:
-        try:
-            problems[name] = store[name].verify()
-        except CorruptStoreError as error:
-            problems[name] = [str(error).removesuffix(f". {REMEDY}")]
-    tables = [] if names else children(store.root / "concepts")
-    for table in (each for each in tables if each.name.endswith(".json")):
-        problems[f"concepts/{table.stem}"] = []
-        try:
-            ConceptTable.read(store.root, table.stem)
-        except StreamStoreError as error:
-            problems[f"concepts/{table.stem}"] = [str(error)]
-    if not problems:
-        raise StreamStoreError(f"{store.root} has no feature sets to verify. Check --root.")
+    from stream_store.analysis import inventory
+    from stream_store.store.manifest import REMEDY
+
+    problems = inventory.problems(stream_store.Store(root), names)
     if as_json:
         print_json(
             [{"name": n, "ok": not found, "problems": found} for n, found in problems.items()]

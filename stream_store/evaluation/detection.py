@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from stream_store.detectors.recording import in_windows, windows
-from stream_store.evaluation.metrics import Value, mean
+from stream_store.evaluation.metrics import mean
+from stream_store.evaluation.scores import Value
 
 
 def detection_scores(

@@ -15,7 +15,7 @@ Cells = Counter[tuple[str, int, int, int]]  # feature set, class, domain, compon
 def domain_scores(learner: object, stream: Stream, split: str) -> dict[str, Any]:
     """Nothing, unless the learner has `components(x)` and the rows have domains."""
     components = getattr(learner, "components", None)
-    if not callable(components) or not any(each.domain_names for each in stream._sets):
+    if not callable(components) or not any(each.domain_names for each in stream.feature_sets):
         return {}
     trained, tested = (_cells(components, stream, name) for name in ("train", split))
     confusion = [[*cell, rows] for cell, rows in sorted(tested.items())]
@@ -35,7 +35,7 @@ def _cells(components: Callable[[Any], Any], stream: Stream, split: str) -> Cell
         rows = getattr(task, split)
         if (domains := rows.domains()) is None or not len(rows):
             continue
-        found = np.concatenate([np.ravel(components(x)) for _, (x, _) in rows._blocks()])
+        found = np.concatenate([np.ravel(components(x)) for _, (x, _) in rows.blocks()])
         if len(found) != len(rows):
             raise StreamStoreError("a learner's `components` must give one number for each row.")
         triples = np.stack([rows.labels(), domains, found], 1).astype(np.int64).tolist()

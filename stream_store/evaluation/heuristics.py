@@ -17,6 +17,7 @@ from stream_store.evaluation.detection import detection_scores
 
 
 def protocols() -> Iterator[tuple[str, ThresholdDetector]]:
+    """Each detector's name, and the detector, yet to be tuned."""
     for statistic in meta_statistics.NAMES:
         scalar = statistic in meta_statistics.SCALARS
         if not scalar:
@@ -55,11 +56,13 @@ def compare(dummies: Sequence[Recording], held_out: Sequence[Recording]) -> list
 
 
 def mean_f1(scores: list[Any], threshold: float, recordings: Sequence[Recording]) -> float | None:
+    """The mean F1 over recordings, if every score above the threshold is an alarm."""
     alarms = (np.flatnonzero(each > threshold).tolist() for each in scores)
     return metrics.mean(map(f1, alarms, recordings))
 
 
 def f1(alarms: list[int], recording: Recording) -> float | None:
+    """The F1 of alarms, given as batch numbers."""
     return detection_scores(alarms, recording.boundaries, recording.gaps, len(recording))["f1"]
 
 

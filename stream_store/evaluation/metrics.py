@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-Value = float | None
+from stream_store.evaluation.scores import Value
 
 
 def mean(values: Iterable[Value]) -> Value:
+    """The mean of those that are defined."""
     known = [value for value in values if value is not None]
     return float(np.mean(known)) if known else None
 
@@ -48,7 +49,7 @@ def dispersion(thresholds: Sequence[float]) -> Value:
     return float(np.var(thresholds, ddof=1) / size) if len(thresholds) > 1 and size else None
 
 
-def relative_time(runs: Sequence[dict[str, Any]], references: Sequence[dict[str, Any]]) -> Value:
+def relative_time(runs: Sequence[Any], references: Sequence[Any]) -> Value:
     """Training time over that of the reference runs on the same streams."""
     seconds = {run["fingerprint"]: run["seconds"]["learning"] for run in references}
     paired = [run for run in runs if run["fingerprint"] in seconds]

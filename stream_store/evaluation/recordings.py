@@ -6,22 +6,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from stream_store import learners
 from stream_store._util import tensor_files
-from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import file_name
-from stream_store._util.progress import progress
+from stream_store._util.errors import CorruptStoreError, StreamStoreError
+from stream_store._util.files import check_writable, file_name
+from stream_store._util.progress import note, progress
 from stream_store.detectors import meta_statistics
 from stream_store.detectors.recording import Recording
-from stream_store.evaluation.truth import Changes
-from stream_store.streams.stream import Stream
+from stream_store.evaluation.options import RunOptions
+from stream_store.streams.boundaries import Boundaries
+from stream_store.streams.stream import Stream, require_end
 
 KIND = "recording of statistics"
 DUMMY_SEEDS = (1_000_000, 1_000_001, 1_000_002)
 
 
+class _Header(TypedDict):
+    fingerprint: str
+    names: list[str]
+    changes: tuple[list[int], list[str]]  # the boundaries, and their gaps
+
+
 class _Recorder:
+    """Stands in for a detector, and keeps what it is told."""
+
     def __init__(self, names: tuple[str, ...], batches: int) -> None:
         self.statistics = names
         self.arrays: tensor_files.Arrays = {}
@@ -40,61 +50,83 @@ def record(
     stream: Stream,
     statistics: str | Iterable[str] = meta_statistics.NAMES,
     *,
-    batch_size: int = 64,
-    device: str = "cpu",
+    batch_size: int = RunOptions.batch_size,
+    device: str = RunOptions.device,
     folder: str | os.PathLike[str] | None = None,
 ) -> Recording:
-    """The statistics of `sgd` on the stream's training rows. `folder` keeps them for next time."""
+    """Trains `sgd` on a stream, and gives each batch's statistics with the true boundaries.
+
+    Args:
+        stream: A stream that ends.
+        statistics: One name or several, such as "loss". By default, all.
+        batch_size: The rows in a batch.
+        device: For the network: cpu, cuda or mps.
+        folder: A store in which to keep them, so that the next call need not train.
+    """
     names = needed = meta_statistics.checked_names(statistics)
     if not names:
         raise StreamStoreError("name at least one statistic.")
-    stream._finite("recording")
+    require_end(stream, "recording")
     path = None if folder is None else recording_path(Path(folder), stream, batch_size)
     if path and path.is_file():
-        facts, _ = tensor_files.read(path, KIND, dict, ())
-        if set(names) <= set(facts["names"]):
-            boundaries, gaps = facts["changes"]
-            arrays = tensor_files.read(path, KIND, dict, names)[1]
-            return Recording(arrays, boundaries, gaps, stream.fingerprint)
-        needed = tuple(dict.fromkeys([*facts["names"], *names]))
+        try:
+            header, _ = tensor_files.read(path, KIND, _Header, ())
+            if set(names) <= set(header["names"]):
+                _, arrays = tensor_files.read(path, KIND, _Header, names)
+                boundaries, gaps = header["changes"]
+                return Recording(arrays, boundaries, gaps, stream.fingerprint)
+            known = [name for name in header["names"] if name in meta_statistics.NAMES]
+            needed = tuple(dict.fromkeys([*known, *names]))
+        except CorruptStoreError as error:
+            note(f"{error} Recording it again.")
+    if path:
+        check_writable(path.parent, "Give --folder DIR for the statistics.")
 
-    changes = Changes.of(stream, batch_size)
-    kind = learners.REGISTRY.load("sgd")
-    dummy = kind(
+    changes = Boundaries.of(stream, stream.batches(batch_size))
+    recorder = _Recorder(needed, changes.ends[-1])
+    dummy = learners.SGD(
         shape=stream.shape, num_classes=stream.num_classes, seed=stream.seed, device=device
     )
-    dummy.watch(recorder := _Recorder(needed, changes.ends[-1]))
-    with progress(f"recording {stream.name}, seed {stream.seed}", changes.ends[-1], "batch") as on:
+    dummy.watch(recorder)
+    title = f"recording {stream.name}, seed {stream.seed}"
+    with progress(title, changes.ends[-1], "batch") as advance:
         for x, y in stream.batches(batch_size):
             dummy.learn(x, y)
-            on(1)
+            advance(1)
     if path:
-        facts = {"fingerprint": stream.fingerprint, "names": needed}
-        facts["changes"] = [changes.boundaries, changes.gaps]
-        tensor_files.write(path, KIND, facts, recorder.arrays)
+        header = {"fingerprint": stream.fingerprint, "names": needed}
+        header["changes"] = [changes.starts, changes.gaps]
+        tensor_files.write(path, KIND, header, recorder.arrays)
     arrays = {name: recorder.arrays[name] for name in names}
-    return Recording(arrays, changes.boundaries, changes.gaps, stream.fingerprint)
+    return Recording(arrays, changes.starts, changes.gaps, stream.fingerprint)
 
 
 def record_each(
     streams: list[Stream], names: Iterable[str], batch_size: int, device: str, folder: Any
 ) -> list[Recording]:
+    """`record` for each of several streams."""
     return [record(s, names, batch_size=batch_size, device=device, folder=folder) for s in streams]
 
 
 def recording_path(folder: Path, stream: Stream, batch_size: int) -> Path:
+    """Where a store keeps a stream's statistics."""
     name = f"seed-{stream.seed}-batch-{batch_size}-{stream.fingerprint[:16]}.safetensors"
     return folder / "statistics" / file_name(stream.name) / name
 
 
 def dummy_streams(stream: Stream) -> list[Stream]:
     """The same recipe under seeds that no run is likely to have, so with other transforms."""
-    single = len(stream._finite("a dummy stream")) == 1
-    changes = {"permutations": 10, "rotations": 0, "tasks": None} if single else {}
-    return [stream._varied(seed, **changes) for seed in DUMMY_SEEDS]
+    require_end(stream, "a dummy stream")
+    recipe = stream.recipe
+    if len(stream) == 1:  # it has no boundary to tune on
+        longer = {"permutations": 10, "rotations": 0, "tasks": None}
+        recipe = recipe.parse(recipe.as_json() | longer, f"stream {stream.name!r}")
+    sets, concepts = stream.feature_sets, stream.concepts
+    return [Stream(stream.name, recipe, seed, sets, concepts) for seed in DUMMY_SEEDS]
 
 
 def check_apart(streams: list[Stream], tuned_on: Collection[str]) -> None:
+    """Refuses to score a detector on a stream that it was tuned on."""
     for stream in streams:
         if stream.fingerprint in tuned_on:
             raise StreamStoreError(

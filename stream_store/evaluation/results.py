@@ -1,121 +1,173 @@
-"""Runs on disk: a folder an experiment, with a file for each seed and a summary."""
+"""What `evaluate` gives: plain dicts, with their types, and their means over seeds."""
 
-import json
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, cast
 
-from stream_store._util import seeding
-from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import csv_text, file_name, write_text
-from stream_store._util.progress import note
+from typing_extensions import TypedDict
+
 from stream_store.evaluation import metrics
+from stream_store.evaluation.options import DEFAULTS
+from stream_store.evaluation.scores import SCORES, Scores, Value
 
 FORMAT = 1
-FIGURES = (
-    "auc",
-    "accuracy",
-    "average_accuracy",
-    "domain_accuracy",
-    "forward_transfer",
-    "backward_transfer",
-    "forgetting",
-    "f1",
-    "precision",
-    "recall",
-    "delay",
-    "false_alarms",
-    "false_alarm_rate",
-    "bytes",
-)
-Summary = dict[str, Any]
 
 
-def summarised(runs: list[dict[str, Any]]) -> Summary:
-    names = [name for name in FIGURES if name in runs[0]]
-    means: dict[str, Any] = {name: metrics.mean(run[name] for run in runs) for name in names}
-    if gaps := sorted({gap for run in runs for gap in run.get("by_gap", {})}):
-        means["by_gap"] = {
-            gap: _means([run["by_gap"][gap] for run in runs if gap in run["by_gap"]])
-            for gap in gaps
-        }
-    means["seconds"] = _means([run["seconds"] for run in runs])
-    intervals = {name: metrics.interval(run[name] for run in runs) for name in names}
-    return {"mean": means, "interval": intervals, "runs": runs}
+class Seconds(TypedDict):
+    """Where a run's time went."""
+
+    loading: float
+    learning: float
+    predicting: float
 
 
-def _means(figures: list[dict[str, Any]]) -> dict[str, Any]:
-    return {name: metrics.mean(each[name] for each in figures) for name in figures[0]}
+class TaskResult(TypedDict):
+    """A task's AUC just before and just after it was learnt, and its scores at the end."""
+
+    name: str
+    gap: str | None
+    auc_before: Value
+    auc_learned: Value
+    auc: Value
+    accuracy: Value
 
 
-def mean_curve(summary: Summary) -> list[dict[str, Any]]:
-    """The task, AUC and accuracy at each checkpoint, over the seeds."""
-    checkpoints = zip(*(run["curve"] for run in summary["runs"]), strict=True)
-    return [_means(list(points)) | {"task": points[0]["task"]} for points in checkpoints]
+class Checkpoint(TypedDict):
+    """After a task: the AUC on the tasks so far, and the accuracy on all tasks."""
+
+    task: int
+    auc: Value
+    accuracy: Value
 
 
-def title(summary: Summary) -> str:
-    """The learner and detector, with whatever was changed from the defaults."""
+class GapScores(TypedDict):
+    """A detector's scores on one kind of gap."""
 
-    def named(method: dict[str, Any]) -> str:
-        options = ", ".join(f"{k}={v}" for k, v in method["options"].items() if k != "hash")
-        return f"{method['name']}({options})" if options else str(method["name"])
+    f1: Value
+    precision: Value
+    recall: Value
+    delay: Value
+    false_alarms: Value
 
-    text = " + ".join(named(each) for each in (summary["learner"], summary["detector"]) if each)
-    if summary["dummy"] and summary["dummy"]["stream"] != summary["stream"]:
-        text += f" from {summary['dummy']['stream']}"
-    protocol = summary["protocol"]
-    remarks = {
-        "whole tasks": protocol["whole_tasks"],
-        "validation rows": protocol["split"] == "validation",
-        f"batches of {protocol['batch_size']}": protocol["batch_size"] != 64,
+
+class Detection(TypedDict):
+    """Batch numbers, and (batch, score) pairs for plotting."""
+
+    boundaries: list[int]
+    alarms: list[int]
+    scores: list[list[float]]
+    threshold: NotRequired[float]
+
+
+class Run(Scores):
+    """One seed's scores. A matrix has a row for each checkpoint and a column for each task."""
+
+    format: int
+    seed: int
+    fingerprint: str  # of the stream
+    code: str  # a hash of the methods' source files
+    batches: int
+    tasks: list[TaskResult]
+    curve: list[Checkpoint]
+    auc_matrix: list[list[Value]]
+    accuracy_matrix: list[list[Value]]
+    seconds: Seconds
+    domain_confusion: NotRequired[list[list[str | int]]]
+    by_gap: NotRequired[dict[str, GapScores]]
+    detection: NotRequired[Detection]
+
+
+class Means(Scores):
+    """Means over seeds."""
+
+    seconds: Seconds
+    by_gap: NotRequired[dict[str, GapScores]]
+
+
+class MethodDescription(TypedDict):
+    """A learner or detector."""
+
+    name: str
+    options: dict[str, Any]  # as given
+    changed: NotRequired[dict[str, Any]]  # those that differ from the defaults
+    object: NotRequired[str]  # a hash of a filed method that no name would find again
+
+
+class Dummy(TypedDict):
+    """The streams that the detector was tuned on."""
+
+    stream: str
+    fingerprints: list[str]
+
+
+class Heading(TypedDict):
+    """What the runs of one experiment share: all but the seed."""
+
+    format: int
+    stream: str
+    recipe: dict[str, Any]
+    features: dict[str, str]
+    concepts: NotRequired[str]  # a hash of the concept maps
+    caveats: dict[str, list[str]]
+    learner: MethodDescription
+    detector: MethodDescription | None
+    dummy: Dummy | None
+    protocol: dict[str, Any]
+
+
+class Results(Heading):
+    """An experiment's `runs`, their `mean`, and half its 95% confidence `interval`."""
+
+    mean: Means
+    interval: Scores
+    runs: list[Run]
+
+
+def summarised(heading: Heading, runs: list[Run]) -> Results:
+    """Adds the runs, and their means and intervals, to a heading."""
+    values: dict[str, Any] = {
+        key: [run.get(key) for run in runs] for key in SCORES if any(key in run for run in runs)
     }
-    return ", ".join([text, *(remark for remark, applies in remarks.items() if applies)])
+    means: dict[str, Any] = {key: metrics.mean(values[key]) for key in values}
+    by_gap = [run.get("by_gap", {}) for run in runs]
+    if gaps := sorted({gap for each in by_gap for gap in each}):
+        means["by_gap"] = {gap: _means([s[gap] for s in by_gap if gap in s]) for gap in gaps}
+    means["seconds"] = _means([run["seconds"] for run in runs])
+    intervals = {key: metrics.interval(values[key]) for key in values}
+    return cast(Results, {**heading, "mean": means, "interval": intervals, "runs": runs})
 
 
-def experiment_folder(root: Path, heading: Summary) -> Path:
-    keys = ("recipe", "learner", "detector", "dummy", "protocol")
-    names = [each["name"] for each in (heading["learner"], heading["detector"]) if each]
-    name = f"{file_name('-'.join(names))}-{seeding.digest([heading[key] for key in keys])[:8]}"
-    return root / "runs" / file_name(heading["stream"]) / name
+def mean_curve(results: Results) -> list[dict[str, Any]]:
+    """The task, AUC and accuracy at each checkpoint, over the seeds."""
+    checkpoints = zip(*(run["curve"] for run in results["runs"]), strict=True)
+    return [_means(points) | {"task": points[0]["task"]} for points in checkpoints]
 
 
-def finished_run(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
-    run = _read(folder / f"seed-{identity['seed']}.json")
-    return run if run and identity.items() <= run.items() else None
+def methods_of(heading: Heading) -> list[MethodDescription]:
+    """The learner, and the detector if there is one."""
+    return [each for each in (heading["learner"], heading["detector"]) if each]
 
 
-def write_run(folder: Path, run: dict[str, Any]) -> None:
-    write_text(folder / f"seed-{run['seed']}.json", json.dumps(run) + "\n")
+def title(heading: Heading) -> str:
+    """The learner and detector, with whatever was changed from the defaults."""
+    text = " + ".join(map(_method_title, methods_of(heading)))
+    if heading["dummy"] and heading["dummy"]["stream"] != heading["stream"]:
+        text += f" from {heading['dummy']['stream']}"
+    protocol = heading["protocol"]
+    if protocol["whole_tasks"]:
+        text += ", whole tasks"
+    if protocol["split"] == "validation":
+        text += ", validation rows"
+    if protocol["batch_size"] != DEFAULTS["batch_size"]:
+        text += f", batches of {protocol['batch_size']}"
+    return text
 
 
-def write_summary(folder: Path, summary: Summary) -> None:
-    write_text(folder / "results.json", json.dumps(summary) + "\n")
-    figures, times = list(summary["interval"]), list(summary["mean"]["seconds"])
-    rows: list[list[Any]] = [["stream", "method", "seed", "fingerprint", *figures]]
-    rows[0] += [f"seconds_{name}" for name in times]
-    for run in summary["runs"]:
-        rows.append([summary["stream"], title(summary), run["seed"], run["fingerprint"]])
-        rows[-1] += [*(run[name] for name in figures), *(run["seconds"][name] for name in times)]
-    write_text(folder / "results.csv", csv_text(rows))
+def _method_title(method: MethodDescription) -> str:
+    options = method.get("changed", method["options"])
+    listed = ", ".join(f"{key}={value}" for key, value in options.items() if key != "hash")
+    text = f"{method['name']}({listed})" if listed else method["name"]
+    return f"{text} #{method['object'][:6]}" if "object" in method else text
 
 
-def stored_summaries(root: Path) -> list[Summary]:
-    found = (_read(path) for path in sorted(root.glob("runs/*/*/results.json")))
-    return sorted(filter(None, found), key=_tests_first)
-
-
-def _tests_first(summary: Summary) -> tuple[str, str, str]:
-    return summary["stream"], summary["protocol"]["split"], title(summary)
-
-
-def _read(path: Path) -> dict[str, Any] | None:
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise StreamStoreError(f"{path} has a newer format. Upgrade stream-store.")
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        note(f"{path} is damaged, and is left out.")
-        return None
-    return content
+def _means(figures: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: metrics.mean(each[name] for each in figures) for name in figures[0]}

@@ -7,46 +7,31 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from stream_store._util import methods, seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
-from stream_store._util.validation import PositiveCount, Settings
 from stream_store.detectors import Detector, meta_statistics
 from stream_store.evaluation.detection import detection_scores
 from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.footprint import bytes_held
+from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.scoreboard import Scoreboard, predicted
-from stream_store.evaluation.specs import LearnerSpec
-from stream_store.evaluation.truth import Changes
+from stream_store.evaluation.specs import TOLD, Spec
 from stream_store.learners import Learner
+from stream_store.streams.boundaries import Boundaries
 from stream_store.streams.stream import Stream
 
-MAX_BATCH_ROWS = 1 << 20
 SCORES_KEPT = 2000  # of a detector's, for plotting: the highest of each stretch of batches
 
 
-class Protocol(Settings):
-    batch_size: Annotated[PositiveCount, Field(le=MAX_BATCH_ROWS)] = 64
-    whole_tasks: bool = False
-    checkpoints: PositiveCount = 50
-    split: Literal["test", "validation"] = "test"
-    device: str = "cpu"
-
-    def facts(self, stream: Stream, detector: Detector | None) -> dict[str, Any]:
-        """All that a learner may be told."""
-        return {
-            "shape": stream.shape,
-            "num_classes": stream.num_classes,
-            "seed": stream.seed,
-            "device": self.device,
-            "whole_tasks": self.whole_tasks,
-            "detector": detector,
-        }
+def context_for(stream: Stream, options: RunOptions, detector: Detector | None) -> dict[str, Any]:
+    """All that a learner may be told."""
+    known = vars(stream) | vars(options) | {"detector": detector}
+    return {name: known[name] for name in TOLD}
 
 
 class _Witness:
@@ -75,23 +60,26 @@ class _Witness:
 
 
 def run_once(
-    stream: Stream, spec: LearnerSpec, detector: Detector | None, protocol: Protocol
+    stream: Stream, spec: Spec, detector: Detector | None, options: RunOptions
 ) -> dict[str, Any]:
+    """The scores of one pass through the stream."""
     witness = _Witness(detector) if detector is not None else None
-    board = Scoreboard(stream, protocol.split, protocol.checkpoints)
-    if protocol.whole_tasks:
+    alongside = None if spec.takes("detector") else witness
+    restarts = getattr(spec.factory, "restarts_each_task", False)
+    board = Scoreboard(stream, options.split, options.checkpoints)
+    if options.whole_tasks:
         batches: Iterator[Any] = map(_all_rows, stream)
-        changes = Changes(list(range(1, len(stream) + 1)), [], [])
+        changes = Boundaries(list(range(1, len(stream) + 1)), [], [])
     else:
-        batches = stream.batches(protocol.batch_size)
-        changes = Changes.of(stream, protocol.batch_size)
+        batches = stream.batches(options.batch_size)
+        changes = Boundaries.of(stream, stream.batches(options.batch_size))
     loading = learning = 0.0
     title = f"{spec.name}, seed {stream.seed}"
     with global_seeds(stream.seed), progress(title, changes.ends[-1], "batch") as advance:
         for index, (start, stop) in enumerate(itertools.pairwise([0, *changes.ends])):
-            if spec.isolated or not index:
-                learner = spec.make(protocol.facts(stream, witness))
-                learn = _feeder(learner, None if spec.uses_detector else witness, stream)
+            if restarts or not index:
+                learner = spec.make(context_for(stream, options, witness))
+                learn = _feeder(learner, alongside, stream)
             for number in range(start, stop):
                 if witness:
                     witness.batch = number
@@ -102,11 +90,11 @@ def run_once(
                 learning += time.perf_counter() - loaded
                 loading += loaded - started
                 advance(1)
-            board.after(index, learner, spec.isolated)
-    held = bytes_held(learner, but=None if spec.uses_detector else witness)
+            board.after(index, learner, restarts)
+    held = bytes_held(learner, but=alongside)
     figures = board.figures() | {"batches": changes.ends[-1], "bytes": held}
-    if not spec.isolated:
-        figures |= domain_scores(learner, stream, protocol.split)
+    if not restarts:
+        figures |= domain_scores(learner, stream, options.split)
     if witness:
         figures |= _detection(witness, changes)
     seconds = {"loading": loading, "learning": learning, "predicting": board.seconds}
@@ -140,16 +128,16 @@ def _feeder(learner: Learner, alongside: _Witness | None, stream: Stream) -> Cal
     return learn
 
 
-def _detection(witness: _Witness, changes: Changes) -> dict[str, Any]:
+def _detection(witness: _Witness, changes: Boundaries) -> dict[str, Any]:
     batches = changes.ends[-1]
     stretch = -(-batches // SCORES_KEPT)
     groups = itertools.groupby(witness.scores.items(), lambda item: item[0] // stretch)
     trace = {
-        "boundaries": changes.boundaries,
+        "boundaries": changes.starts,
         "alarms": witness.alarms,
         "scores": [list(max(group, key=lambda item: item[1])) for _, group in groups],
     }
-    scores = detection_scores(witness.alarms, changes.boundaries, changes.gaps, batches)
+    scores = detection_scores(witness.alarms, changes.starts, changes.gaps, batches)
     return scores | {"detection": trace}
 
 

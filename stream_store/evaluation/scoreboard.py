@@ -9,21 +9,25 @@ from numpy.typing import NDArray
 from stream_store._util.auc import auc
 from stream_store._util.errors import StreamStoreError
 from stream_store.evaluation import metrics
-from stream_store.evaluation.metrics import Value
+from stream_store.evaluation.scores import Value
 from stream_store.learners import Learner
 from stream_store.streams.stream import Stream
-from stream_store.streams.task import Task, TaskSplit
+from stream_store.streams.task import Task
+from stream_store.streams.task_split import TaskSplit
 
 BLOCK_VALUES = 1 << 22
 
 
-class Mark(NamedTuple):
+class TaskScore(NamedTuple):
+    """A learner's scores on one task's rows."""
+
     auc: Value
     accuracy: Value
     rows: int
 
 
 def predicted(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArray[np.float64]:
+    """A learner's scores as logits, checked."""
     given = learner.predict(x)
     given = given.detach().cpu().double() if hasattr(given, "detach") else given
     name, wanted = type(learner).__name__, (len(x), num_classes)
@@ -44,6 +48,7 @@ def predicted(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArray[np
 
 
 def blocks(split: TaskSplit, stream: Stream) -> Any:
+    """A split in batches of a size that suits testing."""
     return split.batches(max(BLOCK_VALUES // int(np.prod(stream.shape)), 1))
 
 
@@ -55,40 +60,43 @@ class Scoreboard:
         self._stream, self._split = stream, split
         count = min(checkpoints, len(stream))
         self._checkpoints = [-(-len(stream) * (n + 1) // count) - 1 for n in range(count)]
-        self._learned: list[Mark] = []
+        self._learned: list[TaskScore] = []
         self._ahead: list[Value] = [None]
-        self._matrix: list[list[Mark]] = []
+        self._matrix: list[list[TaskScore]] = []
         self._pooled_auc: Value = None
 
     def after(self, index: int, learner: Learner, isolated: bool) -> None:
+        """Tests the learner, which has just finished that task."""
         whole = not isolated and index == self._checkpoints[len(self._matrix)]
         tasks = self._stream[:] if whole else self._stream[index : index + 2]
         # A task that comes again has the same rows.
-        by_name = {name: self._mark(learner, t) for name, t in {t.name: t for t in tasks}.items()}
-        marks = {task.index: by_name[task.name] for task in tasks}
-        self._learned.append(marks[index])
-        if index + 1 in marks:
-            self._ahead.append(marks[index + 1].auc)
+        distinct = {task.name: task for task in tasks}
+        by_name = {name: self._score(learner, task) for name, task in distinct.items()}
+        by_task = {task.index: by_name[task.name] for task in tasks}
+        self._learned.append(by_task[index])
+        if index + 1 in by_task:
+            self._ahead.append(by_task[index + 1].auc)
         if whole:
-            self._matrix.append(list(marks.values()))
+            self._matrix.append(list(by_task.values()))
         last = index + 1 == len(self._stream)
-        if whole and last and all(mark.auc is None for mark in marks.values()):
+        if whole and last and all(each.auc is None for each in by_task.values()):
             tested = [self._tested(learner, task) for task in tasks]
             self._pooled_auc = auc(*map(np.concatenate, zip(*tested, strict=True)))
 
     def figures(self) -> dict[str, Any]:
+        """The run's scores, curve and matrices."""
         final = self._matrix[-1] if self._matrix else self._learned
-        learned = [mark.auc for mark in self._learned]
-        aucs = [[mark.auc for mark in row] for row in self._matrix]
+        learned = [each.auc for each in self._learned]
+        aucs = [[each.auc for each in row] for row in self._matrix]
         checkpoints = self._checkpoints[: len(aucs)]
-        by_task = metrics.mean(mark.auc for mark in final)
+        mean_auc = metrics.mean(each.auc for each in final)
         curve = [
             {"task": after, "auc": metrics.mean(m.auc for m in row[: after + 1])}
             | {"accuracy": _accuracy(row)}
             for after, row in zip(checkpoints, self._matrix, strict=True)
         ]
         return {
-            "auc": self._pooled_auc if by_task is None else by_task,
+            "auc": self._pooled_auc if mean_auc is None else mean_auc,
             "accuracy": _accuracy(final),
             "average_accuracy": metrics.mean(point["accuracy"] for point in curve),
             "forward_transfer": metrics.mean(self._ahead),
@@ -103,7 +111,7 @@ class Scoreboard:
             ],
             "curve": curve,
             "auc_matrix": aucs,
-            "accuracy_matrix": [[mark.accuracy for mark in row] for row in self._matrix],
+            "accuracy_matrix": [[each.accuracy for each in row] for row in self._matrix],
         }
 
     def _tested(self, learner: Learner, task: Task) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -115,13 +123,13 @@ class Scoreboard:
             self.seconds += time.perf_counter() - started
         return np.concatenate(scores), split.labels()
 
-    def _mark(self, learner: Learner, task: Task) -> Mark:
+    def _score(self, learner: Learner, task: Task) -> TaskScore:
         scores, y = self._tested(learner, task)
         accuracy = float((scores.argmax(1) == y).mean()) if len(y) else None
-        return Mark(auc(scores, y), accuracy, len(y))
+        return TaskScore(auc(scores, y), accuracy, len(y))
 
 
-def _accuracy(marks: list[Mark]) -> Value:
+def _accuracy(by_task: list[TaskScore]) -> Value:
     """Over all their rows together."""
-    rows = sum(mark.rows for mark in marks)
-    return sum((mark.accuracy or 0) * mark.rows for mark in marks) / rows if rows else None
+    rows = sum(each.rows for each in by_task)
+    return sum((each.accuracy or 0) * each.rows for each in by_task) / rows if rows else None

@@ -5,93 +5,167 @@ import dataclasses
 import inspect
 import json
 import os
+import re
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from stream_store import detectors, learners
 from stream_store._util import methods
 from stream_store._util.code_hash import code_hash
-from stream_store._util.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError, require_baselines
 from stream_store._util.registry import Registry
 from stream_store.detectors.base import ThresholdDetector
+from stream_store.evaluation.results import MethodDescription
+
+TOLD = ("shape", "num_classes", "seed", "device", "whole_tasks", "detector")  # to a learner
 
 
-class _Spec:
-    """`storable` says whether its description is enough to tell that a stored run is its own."""
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """How to make a method, and what its runs are filed under."""
 
-    def __init__(
-        self, given: Any, options: Mapping[str, Any] | None, kind: str, built_in: Mapping[str, str]
-    ) -> None:
-        self.options = dict(options or {})
-        self.instance: Any = None
-        if isinstance(given, str):
-            self.factory = Registry(kind, built_in).load(given)
-        elif inspect.isclass(given) or (callable(given) and not _is_method(given)):
-            self.factory = given
-        else:
-            self.instance, self.factory = given, type(given)
-            if options:
-                raise StreamStoreError(f"a {kind} that is already made takes no options.")
-        title = getattr(self.factory, "__name__", type(self.factory).__name__)
-        target = f"{self.factory.__module__}:{title}"
-        own = given if isinstance(given, str) else title
-        self.name = next((name for name in built_in if built_in[name] == target), own)
-        self.storable = isinstance(given, str)
-        self.code = code_hash(self.factory)
+    name: str
+    factory: Any
+    options: dict[str, Any]
+    code: str
+    instance: Any = None
+    named: bool = True  # its name and options are enough to make it again
+    reusable: bool = True  # so a stored run may stand in for a new one
 
-    def description(self) -> dict[str, Any]:
-        return {"name": self.name, "options": json.loads(json.dumps(self.options, default=repr))}
-
-
-def _is_method(given: object) -> bool:
-    return hasattr(given, "learn") or hasattr(given, "update")
-
-
-class LearnerSpec(_Spec):
-    def __init__(self, given: Any, options: Mapping[str, Any] | None = None) -> None:
-        super().__init__(given, options, "learner", learners.BUILT_IN)
-        self.isolated = self.name == "isolated"
-        self.uses_detector = self.instance is None and methods.takes(self.factory, "detector")
-
-    def make(self, facts: Mapping[str, Any]) -> Any:
+    def make(self, context: Mapping[str, Any]) -> Any:
+        """The object that was given, or else a new one."""
         if self.instance is not None:
             return self.instance
-        return methods.build(self.factory, self.options, facts)
+        return methods.build(self.factory, self.options, context)
+
+    def takes(self, parameter: str) -> bool:
+        """Whether `make` hands that part of its context on."""
+        return self.instance is None and methods.takes(self.factory, parameter)
+
+    def description(self, filed: bool) -> MethodDescription:
+        """For the results. If they are `filed`, an object is told from others by its contents."""
+        found: MethodDescription = {
+            "name": self.name,
+            "options": _as_json(self.options),
+            "changed": _as_json(_changed(self.factory, self.options)),
+        }
+        if filed and not self.named:
+            found["object"] = _state_hash(self.factory if self.instance is None else self.instance)
+        return found
 
 
-class DetectorSpec(_Spec):
-    def __init__(self, given: Any, options: Mapping[str, Any] | None = None) -> None:
-        path = Path(given) if _names_a_file(given) else None
-        super().__init__(
-            detectors.load(path) if path else given, options, "detector", detectors.BUILT_IN
-        )
-        if path:
-            self.storable = True
-            self.options = {"file": path.name, "hash": xxh3_64_hexdigest(path.read_bytes())}
-        elif isinstance(self.instance, methods.Method):
-            self.options = dataclasses.asdict(self.instance)
+def learner_spec(given: Any, options: Mapping[str, Any] | None = None) -> Spec:
+    """From a name, a class, a function that makes a learner, or a learner."""
+    return _spec(learners.REGISTRY, given, options, TOLD)
 
-    def make(self) -> Any:
-        if self.instance is None:
-            made = methods.build(self.factory, self.options, {})
-        else:
-            made = copy.deepcopy(self.instance)
-        methods.require_methods(made, "detector", "update")
-        if isinstance(made, ThresholdDetector):
-            made.reset()
-        return made
 
-    def needs_fitting(self, made: Any) -> bool:
-        if isinstance(made, ThresholdDetector):
-            return not made.ready
-        return self.instance is None and callable(getattr(made, "fit", None))
+def detector_spec(given: Any, options: Mapping[str, Any] | None = None) -> Spec:
+    """As `learner_spec`, or from a saved detector's file."""
+    if not _names_a_file(given):
+        return _spec(detectors.REGISTRY, given, options, ())
+    path = Path(given)
+    loaded = _spec(detectors.REGISTRY, detectors.load(path), options, ())
+    saved = {"file": path.name, "hash": xxh3_64_hexdigest(path.read_bytes())}
+    return dataclasses.replace(loaded, options=saved, named=True, reusable=True)
+
+
+def make_detector(spec: Spec) -> Any:
+    """A detector that has seen no batch. An object that was given is left alone."""
+    made = copy.deepcopy(spec.instance) if spec.instance is not None else spec.make({})
+    methods.require_methods(made, "detector", "update")
+    if isinstance(made, ThresholdDetector):
+        made.reset()
+    return made
+
+
+def needs_fitting(spec: Spec, detector: Any) -> bool:
+    """Whether a detector has yet to be trained on a dummy stream."""
+    if isinstance(detector, ThresholdDetector):
+        return not detector.ready
+    return spec.instance is None and callable(getattr(detector, "fit", None))
+
+
+def _spec(
+    registry: Registry, given: Any, options: Mapping[str, Any] | None, told: tuple[str, ...]
+) -> Spec:
+    by_name = isinstance(given, str)
+    factory = registry.load(given) if by_name else given
+    options, instance = dict(options or {}), None
+    is_made = hasattr(factory, "learn") or hasattr(factory, "update") or not callable(factory)
+    if is_made and not inspect.isclass(factory):
+        if by_name:
+            raise StreamStoreError(f"{registry.kind} {given!r} is an object. Name its class.")
+        if options:
+            raise StreamStoreError(f"a {registry.kind} that is already made takes no options.")
+        instance, factory = given, type(given)
+        if isinstance(instance, methods.Method):
+            fields = [each.name for each in dataclasses.fields(instance) if each.name not in told]
+            options = {name: getattr(instance, name) for name in fields}
+    name = registry.name_of(factory) or (given if by_name else None)
+    named = bool(name) and instance is None
+    name = name or getattr(factory, "__name__", type(factory).__name__)
+    return Spec(name, factory, options, code_hash(factory), instance, named, reusable=by_name)
+
+
+def _changed(factory: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that differ from their defaults, each in one spelling."""
+    if inspect.isclass(factory) and issubclass(factory, methods.Method):
+        options = options | methods.checked_options(factory, options)
+        options = {name: _whole(value) for name, value in options.items()}
+        defaults = {
+            field.name: _whole(
+                field.default_factory() if callable(field.default_factory) else field.default
+            )
+            for field in dataclasses.fields(factory)
+        }
+    else:
+        defaults = {name: p.default for name, p in inspect.signature(factory).parameters.items()}
+    # Compared as JSON, in which 1, 1.0 and true differ: they may to a user's method.
+    return {
+        name: value
+        for name, value in sorted(options.items())
+        if name not in defaults or _json(value) != _json(defaults[name])
+    }
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and abs(value) < 1e9 and value % 1 == 0 else value
+
+
+def _as_json(options: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(_json(options))
+
+
+def _json(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        if isinstance(other, np.generic):
+            return other.item()
+        # Not its repr, which is the same for two large arrays, and differs for one function.
+        return f"{getattr(other, '__name__', type(other).__name__)} #{_state_hash(other)[:12]}"
+
+    return json.dumps(value, default=plain)
+
+
+def _state_hash(value: Any) -> str:
+    """Differs for any two objects that could behave differently."""
+    require_baselines("cloudpickle")
+    import cloudpickle
+
+    try:
+        content = cloudpickle.dumps(value)
+    except Exception:  # it holds a lock or an open file, say, so it is like no other
+        return uuid.uuid4().hex[:16]
+    # cloudpickle tags a script's classes at random, which would keep a job array's seeds apart.
+    return xxh3_64_hexdigest(re.sub(rb"\x8c [0-9a-f]{32}\x94", b"", content))
 
 
 def _names_a_file(given: object) -> bool:
     if not isinstance(given, str):
         return isinstance(given, os.PathLike)
-    named = given.strip().lower() in detectors.BUILT_IN
+    named = given.strip().lower() in list(detectors.REGISTRY)
     return given.endswith(".safetensors") or (not named and os.path.isfile(given))  # noqa: PTH113

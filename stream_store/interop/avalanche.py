@@ -1,13 +1,11 @@
 """A stream as an Avalanche benchmark."""
 
 import importlib.util
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.streams.task import TaskSplit
-
-if TYPE_CHECKING:
-    from stream_store.streams.stream import Stream
+from stream_store.streams.task import Task
+from stream_store.streams.task_split import TaskSplit
 
 
 class _WithTargets:
@@ -24,13 +22,13 @@ class _WithTargets:
         return torch.from_numpy(self._rows[index][0]), self.targets[index]
 
 
-def benchmark(stream: "Stream") -> Any:
+def benchmark(tasks: list[Task]) -> Any:
+    """An experience for each task."""
     if importlib.util.find_spec("avalanche") is None:
         raise StreamStoreError("to_avalanche needs Avalanche: pip install avalanche-lib.")
     from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline
     from avalanche.benchmarks.utils import as_classification_dataset
 
-    tasks = list(stream._finite("Avalanche"))
     streams = {
         "train": [task.train for task in tasks],
         "test": [task.test for task in tasks],

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, require_torch, unknown, whole_number
 from stream_store.api import Store
-from stream_store.streams.gathers import Gather
-from stream_store.streams.groups import Part
-from stream_store.streams.task import TaskSplit
-from stream_store.streams.transforms import Transform, gather_for
+from stream_store.store.reader import FeatureSet
+from stream_store.streams.task_split import TaskSplit
+from stream_store.streams.transforms.base import Transform
+from stream_store.streams.transforms.permutation import Permutation
+from stream_store.streams.transforms.rotation import Rotation
 
 # The authors' name for a stream -> its recipe, and their names for its datasets.
 _STREAMS = {
@@ -26,15 +28,32 @@ _STREAMS = {
 HEAD_SIZE = 10
 
 
-class _Task(NamedTuple):
-    name: str
-    part: Part
-    kind: str
-    value: int
+@dataclass(frozen=True)
+class _TorchPermutation(Permutation):
+    """The authors' permutations are drawn by torch."""
+
+    def _order(self, size: int) -> seeding.Indices:
+        import torch
+
+        return torch.randperm(size, generator=torch.Generator().manual_seed(self.value)).numpy()
 
 
 class TaskScheduler:
-    """Iterating gives each task's (training loader, validation loader), with {"x", "y"} batches."""
+    """The interface of the Stream paper's release, on a store's features.
+
+    Iterating gives each task's (training loader, validation loader), with {"x", "y"} batches.
+
+    Args:
+        dataset_root_path: The store.
+        dataset: The authors' name for a stream: snum, snumv, svis, smodal, pmnist or splitcifar.
+        batch_size: The rows in a batch.
+        stream_seed: Fixes the tasks' order and transforms, as the authors' code does.
+        num_rotations: How many rotations each dataset meets.
+        num_perm: How many permutations each dataset meets.
+
+    Attributes:
+        task_names: The authors' name for each task, in order.
+    """
 
     def __init__(
         self,
@@ -54,24 +73,22 @@ class TaskScheduler:
             raise StreamStoreError("stream_seed must be below 2**32.")
         recipe, names = _STREAMS[dataset]
         self._stream = Store(dataset_root_path).stream(recipe, permutations=0, rotations=0)
-        parts = self._stream._parts
+        parts = self._stream._schedule.parts  # noqa: SLF001 (its tasks are already shuffled)
         if len(parts) != len(names):
             raise StreamStoreError(
                 f"{dataset} has {len(names)} datasets, but the recipe {recipe} gives {len(parts)}."
             )
         random = np.random.RandomState(self._seed)  # numpy has frozen this generator
-        transforms = [("rot", 0)]
+        transforms = [Transform()]
         if dataset != "splitcifar":
             transforms = self._transforms(random, num_rotations, num_perm)
-        self._tasks = [
-            _Task(
-                f"{part.features.modality}:{_title(name, part)}_{kind}_{value}", part, kind, value
-            )
+        tasks = [
+            (_task_name(name, part.features, transform), part, transform)
             for name, part in zip(names, parts, strict=True)
-            for kind, value in transforms
+            for transform in transforms
         ]
-        self._tasks = [self._tasks[index] for index in random.permutation(len(self._tasks))]
-        self.task_names = [task.name for task in self._tasks]
+        self._tasks = [tasks[index] for index in random.permutation(len(tasks))]
+        self.task_names = [name for name, _, _ in self._tasks]
         self._given = 0
 
     def __len__(self) -> int:
@@ -94,15 +111,18 @@ class TaskScheduler:
         return self.task_names[self._current]
 
     def get_dataloader(self, split: str, batch_size: int | None = None) -> Any:
-        """A loader of the current task. `val` is the test split, as it is in the paper."""
+        """A `DataLoader` of the current task.
+
+        Args:
+            split: "train", "val" or "test". "val" is the test split, as it is in the paper.
+            batch_size: In place of the scheduler's own.
+        """
         import torch
 
         if split not in ("train", "val", "test"):
             raise StreamStoreError(unknown("split", split, ["train", "val", "test"]))
-        task = self._tasks[self._current]
-        rows = TaskSplit(
-            task.part.train if split == "train" else task.part.test, self._gather(task), None
-        )
+        _, part, transform = self._tasks[self._current]
+        rows = TaskSplit(part.splits["train" if split == "train" else "test"], transform, None)
         seed = seeding.integer((self._seed, "scheduler", self._current), 63)
         return torch.utils.data.DataLoader(
             _Keyed(rows),  # type: ignore[arg-type]
@@ -113,6 +133,7 @@ class TaskScheduler:
         )
 
     def make_backbone_config(self) -> dict[str, Any]:
+        """The `name`, `input_dim` and `output_dim` of the authors' network for this stream."""
         shape = self._stream.shape
         return {
             "name": "linear" if len(shape) == 1 else "resnet18",
@@ -124,7 +145,7 @@ class TaskScheduler:
     def _current(self) -> int:
         return max(self._given - 1, 0)
 
-    def _transforms(self, random: Any, rotations: int, permutations: int) -> list[tuple[str, int]]:
+    def _transforms(self, random: Any, rotations: int, permutations: int) -> list[Transform]:
         import torch
 
         angles = range(5, 40, 5) if len(self._stream.shape) == 1 else range(0, 360, 30)
@@ -135,26 +156,16 @@ class TaskScheduler:
         chosen = random.choice(angles, rotations, replace=False).tolist() if rotations else []
         generator = torch.Generator().manual_seed(self._seed)
         seeds = torch.empty(permutations, dtype=torch.int32).random_(generator=generator).tolist()
-        return [("perm", seed) for seed in seeds] + [("rot", angle) for angle in chosen]
-
-    def _gather(self, task: _Task) -> Gather:
-        import torch
-
-        shape = self._stream.shape
-        if task.kind == "rot":
-            return gather_for(
-                Transform("rotation", task.value) if task.value else Transform(), shape
-            )
-        order = torch.randperm(
-            shape[0], generator=torch.Generator().manual_seed(task.value)
-        ).numpy()
-        return Gather(cells=order) if len(shape) == 1 else Gather(channels=order)
+        rotated = [Rotation(angle) if angle else Transform() for angle in chosen]
+        return [*map(_TorchPermutation, seeds), *rotated]
 
 
-def _title(name: str, part: Part) -> str:
-    """A stand-in keeps its own name."""
-    source = part.features.provenance["source"]
-    return source["dataset"].replace("_", "-") if "layout" in source else name
+def _task_name(name: str, features: FeatureSet, transform: Transform) -> str:
+    source = features.provenance["source"]
+    if "layout" in source:  # a stand-in keeps its own name
+        name = source["dataset"].replace("_", "-")
+    kind = "perm" if transform.kind == "permutation" else "rot"
+    return f"{features.modality}:{name}_{kind}_{transform.value}"
 
 
 class _Keyed:

@@ -39,7 +39,7 @@ def build_concepts(
 ) -> ConceptTable:
     # Sorted, so that nothing depends on the order in which classes are listed.
     classes = sorted({class_key(text) for each in sets for text in each.class_names.values()})
-    facts: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}
     if concept_paths(root, name)[1].exists():
         try:
             old = ConceptTable.read(root, name)
@@ -58,8 +58,8 @@ def build_concepts(
         groups = seeding.permutation((settings.seed, "concepts"), len(classes)) % settings.k
         concepts = _numbered(classes, groups, np.zeros(len(classes)))
     else:
-        concepts, facts = _clustered(classes, settings, device)
-    table = ConceptTable(concepts, settings.as_json(), facts)
+        concepts, metadata = _clustered(classes, settings, device)
+    table = ConceptTable(concepts, settings.as_json(), metadata)
     table.write(root, name)
     return table
 
@@ -83,9 +83,9 @@ def _clustered(
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
 
-    from stream_store.prepare.encoders.compute import Compute
-    from stream_store.prepare.encoders.pretrained import Pretrained
-    from stream_store.prepare.encoders.text import TextTransformer
+    from stream_store.prepare.encoders.models.compute import Compute
+    from stream_store.prepare.encoders.models.pretrained import Pretrained
+    from stream_store.prepare.encoders.models.text import TextTransformer
 
     pretrained = Pretrained(settings.model or CLIP, settings.revision)
     encoder = TextTransformer(pretrained, Compute.choose(device, "float32"))
@@ -93,8 +93,8 @@ def _clustered(
     directions = normalize(embeddings.astype(np.float64))
     clusters = KMeans(settings.k, n_init=10, random_state=settings.seed).fit(directions)
     distances = clusters.transform(directions).min(axis=1)
-    facts = pretrained.facts | {"substitute": pretrained.model != CLIP}
-    return _numbered(classes, clusters.labels_, distances), facts
+    metadata = pretrained.metadata | {"substitute": pretrained.model != CLIP}
+    return _numbered(classes, clusters.labels_, distances), metadata
 
 
 def _numbered(classes: list[str], groups: Any, distances: Any) -> dict[str, Concept]:

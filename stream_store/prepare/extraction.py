@@ -5,14 +5,27 @@ from contextlib import closing
 
 from stream_store._util.files import check_free_space
 from stream_store._util.progress import note, progress
-from stream_store.prepare.engines import Job, start_engine
+from stream_store._util.seeding import digest
+from stream_store.prepare.encoders.base import DEFAULT_ENCODERS, EncoderSettings
+from stream_store.prepare.engines import start_engine
+from stream_store.prepare.engines.base import Job
 from stream_store.prepare.opening import Request, open_dataset
-from stream_store.prepare.settings import DEFAULT_ENCODERS, EncoderSettings, Execution
+from stream_store.prepare.settings import Execution
 from stream_store.prepare.work import Piece, Work
-from stream_store.store.layout import feature_set_path
+from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.reader import FeatureSet
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder
 from stream_store.store.writer import write_group
+
+
+def train_network(name: str, request: Request, settings: EncoderSettings) -> None:
+    """For an encoder that is trained. It sees the training split alone."""
+    if request.published:
+        settings.check_reads(request.published.content, request.name)  # before any download
+    opened = open_dataset(request)
+    settings.check_reads(opened.content, request.name)
+    origin = digest(opened.dataset.metadata)
+    settings.train(opened.dataset.train, origin, network_path(request.root, name))
 
 
 def extract(
@@ -29,8 +42,8 @@ def extract(
     if execution.engine == "ray":
         request = request.anchored()
     path = feature_set_path(request.root, name)
-    if not callable(settings) and request.known_content:
-        settings.check_reads(request.known_content, request.name)  # before any download
+    if not callable(settings) and request.published:
+        settings.check_reads(request.published.content, request.name)  # before any download
     with sole_builder(path):
         opened = open_dataset(request)
         if callable(settings):
@@ -57,8 +70,12 @@ def extract(
                 class_names=dataset.class_names,
                 domain_names=dataset.domain_names,
                 provenance={
-                    "source": dataset.facts,
-                    "encoder": {"kind": settings.kind, "precision": "float32", **described.facts},
+                    "source": dataset.metadata,
+                    "encoder": {
+                        "kind": settings.kind,
+                        "precision": "float32",
+                        **described.metadata,
+                    },
                 },
             )
         if not keep_shards:

@@ -7,7 +7,7 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.download import download, sha256_of
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources import SOURCES, amazon
+from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.sources.base import Copy, RemoteFile
 
 
@@ -19,7 +19,8 @@ class Fetched:
 
 
 def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None) -> Fetched:
-    source = SOURCES[settings.source or name]
+    """A built-in dataset's files, checked."""
+    source = SOURCES.load(settings.source or name)
     if mirror and source.copies[0].files and not mirror.is_dir():
         raise StreamStoreError(f"the mirror {mirror} is not a folder.")
     shared = source.folder or settings.source or name
@@ -27,7 +28,8 @@ def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None)
     mirrored = [mirror / folder for folder in dict.fromkeys(names)] if mirror else []
     folders = [*mirrored, root / "raw" / (settings.folder or shared)]
 
-    copies = _copies(name, settings, mirrored)
+    offered = source.choose_copies(settings, mirrored) if source.choose_copies else source.copies
+    copies = [copy for copy in offered if settings.use in (None, copy.name)]
     at_hand = [copy for copy in copies if all(_find(file, folders) for file in copy.files)]
     if at_hand:
         copy = min(at_hand, key=lambda each: each.name != "official")
@@ -60,15 +62,6 @@ def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None)
         "no_published_checksum": unchecked,
     }
     return Fetched(copy, paths, receipt if copy.files else {})
-
-
-def _copies(name: str, settings: DatasetSettings, mirrored: list[Path]) -> list[Copy]:
-    source, full = SOURCES[settings.source or name], bool(settings.full)
-    copies = list(source.copies)
-    if source is amazon.SOURCE:
-        present = [each for folder in mirrored for each in amazon.categories_in(folder, full)]
-        copies = [amazon.copy_of(settings.categories or present or amazon.DEFAULT_CATEGORIES, full)]
-    return [copy for copy in copies if settings.use in (None, copy.name)]
 
 
 def _find(file: RemoteFile, folders: list[Path]) -> Path | None:

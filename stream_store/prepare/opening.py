@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.registry import search_in
 from stream_store._util.sampling import stratified_sample
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources import SOURCES
-from stream_store.prepare.sources.base import Content, Dataset, Rows
+from stream_store.prepare.sources import published
+from stream_store.prepare.sources.base import Content, Dataset, Rows, Source
 
 _MODALITIES = {"images": "vision", "texts": "text", "features": "unknown"}
 
@@ -22,6 +23,7 @@ class Request:
     name: str
     settings: DatasetSettings
     mirror: Path | None = None
+    modules: tuple[Path, ...] = ()  # folders in which the user's code may be
 
     def anchored(self) -> "Request":
         """With absolute paths, for a process that has another working folder."""
@@ -29,14 +31,19 @@ class Request:
         if path and Path(path).expanduser().exists():
             path = str(Path(path).expanduser().absolute())
         settings = self.settings.model_copy(update={"path": path})
-        return Request(
-            self.root.absolute(), self.name, settings, self.mirror and self.mirror.absolute()
-        )
+        mirror = self.mirror and self.mirror.absolute()
+        modules = tuple(folder.absolute() for folder in (Path(), *self.modules))
+        return Request(self.root.absolute(), self.name, settings, mirror, modules)
+
+    def find_modules(self) -> None:
+        """Lets this process import the user's code."""
+        for folder in self.modules:
+            search_in(folder)
 
     @property
-    def known_content(self) -> Content | None:
-        """What a built-in dataset holds. The user's own has to be opened first."""
-        return None if self.settings.path else SOURCES[self.settings.source or self.name].content
+    def published(self) -> Source | None:
+        """The built-in dataset that is wanted, if it is one."""
+        return published(self.settings.source_of(self.name))
 
 
 @dataclass(frozen=True)
@@ -47,28 +54,33 @@ class Opened:
 
 
 def open_dataset(request: Request) -> Opened:
+    """Reads the labels. Items are loaded when they are encoded."""
     require_pipeline("PIL", "requests")
-    if content := request.known_content:
-        dataset = _built_in(request)
-    else:
-        from stream_store.prepare.user_data import read_own
+    from stream_store.prepare.user_data import read_own
+    from stream_store.prepare.user_data.plugin import read_plugin
 
+    if request.published:
+        dataset, content = _built_in(request, request.published), request.published.content
+    elif source := request.settings.source_of(request.name):
+        dataset, content = read_plugin(source, request.settings)
+    else:
         dataset, content = read_own(request.settings)
     limit = request.settings.limit
     sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
-    for split in [split for split, size in sizes.items() if not size]:
-        raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
+    for split, size in sizes.items():
+        if not size:
+            raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
     dataset = replace(
         dataset,
         train=_sampled(dataset.train, limit, "train"),
         test=_sampled(dataset.test, limit, "test"),
-        facts={"dataset": request.name, **dataset.facts, "rows": sizes, "limit": limit},
+        metadata={"dataset": request.name, **dataset.metadata, "rows": sizes, "limit": limit},
     )
     modality = (request.settings.modality or _MODALITIES[content]).strip().lower()
     return Opened(dataset, content, modality)
 
 
-def _built_in(request: Request) -> Dataset:
+def _built_in(request: Request, source: Source) -> Dataset:
     from stream_store.prepare.fetch import fetch
 
     name, settings = request.name, request.settings
@@ -83,9 +95,8 @@ def _built_in(request: Request) -> Dataset:
         raise StreamStoreError(f"cannot read {name} from {files}: {cause}") from error
     # Files that only borrow a layout are not that dataset, and do not get its credit.
     borrowed = settings.source and fetched.receipt.get("unofficial")
-    credit = SOURCES[settings.source or name].credit
-    origin = {"layout": settings.source} if borrowed else {"credit": credit}
-    return replace(dataset, facts=origin | fetched.receipt | dataset.facts)
+    origin = {"layout": settings.source} if borrowed else {"credit": source.credit}
+    return replace(dataset, metadata=origin | fetched.receipt | dataset.metadata)
 
 
 def _sampled(rows: Rows, limit: int | None, split: str) -> Rows:

@@ -1,61 +1,54 @@
-"""The parameters that decide what a feature set holds."""
+"""The parameters that decide which rows a feature set holds, and where it is built."""
 
 import codecs
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from stream_store._util.errors import StreamStoreError, unknown
-from stream_store._util.validation import Count, OneOrMore, PositiveCount, Settings
-from stream_store.prepare.sources import SOURCES
-from stream_store.prepare.sources.base import Content
+from stream_store._util.errors import unknown
+from stream_store._util.validation import OneOrMore, PositiveCount, Settings, option
+from stream_store.prepare.sources import SOURCES, published
 
-EncoderKind = Literal["pixels", "conv1", "vit", "gpt2", "resnet18", "convnet", "raw", "timm", "hf"]
-
-# The encoders that have a name of their own, each with its model.
-DEFAULT_MODELS: dict[str, str | None] = {
-    "pixels": None,
-    "conv1": "timm/resnet18.tv_in1k",
-    "vit": "google/vit-base-patch16-224",
-    "gpt2": "openai-community/gpt2",
-    "resnet18": "timm/resnet18.tv_in1k",
-    "convnet": None,
-    "raw": None,
-}
-DEFAULT_ENCODERS: dict[Content, EncoderKind] = {"images": "vit", "texts": "gpt2", "features": "raw"}
-
-_BUILT_IN_ONLY = ("source", "folder", "unofficial", "use", "categories", "full")
-_OWN_ONLY = ("text_column", "label_column", "encoding", "subset", "modality", "skip_unreadable")
+_PUBLISHED_ONLY = ("folder", "unofficial", "use")
+_ANY_OWN = ("modality", "skip_unreadable")
+_FILES_ONLY = ("text_column", "label_column", "encoding", "subset")
 # What the files' receipt does not depend on.
-READING_OPTIONS = {"limit", *_OWN_ONLY} - {"subset"}
+READING_OPTIONS = {"limit", "source_options", *_ANY_OWN, *_FILES_ONLY} - {"subset"}
 
 
 class DatasetSettings(Settings):
-    limit: PositiveCount | None = None
+    """An entry of `datasets` in params.yaml."""
+
+    limit: PositiveCount | None = option("Takes a seeded, stratified sample of N rows a split.")
+
     # A built-in dataset, or files in the layout of one.
     source: str | None = None
     folder: str | None = None  # in the mirror
-    unofficial: bool | None = None
-    use: Literal["official", "hub"] | None = None
-    categories: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
-    full: bool | None = None
+    unofficial: bool | None = option("Accepts files that fail the official checksums.")
+    use: Literal["official", "hub"] | None = option("Which copy of a built-in dataset to read.")
+    categories: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = option(
+        "Amazon's categories."
+    )
+    full: bool | None = option("Amazon's full files, in place of the 5-core ones.")
+
     # The user's own data.
-    path: str | None = None
-    text_column: str | None = None
-    label_column: str | None = None
-    encoding: str | None = None
-    subset: str | None = None
-    modality: str | None = None
-    skip_unreadable: bool | None = None
+    path: str | None = option("Your own files, or a Hugging Face dataset.")
+    text_column: str | None = option("The heading of a table's texts.")
+    label_column: str | None = option("The heading of a table's labels.")
+    encoding: str | None = option("That of a text file, if it is not UTF-8.")
+    subset: str | None = option("A Hugging Face dataset's configuration.")
+    modality: str | None = option("What ready features are of, such as vision or text.")
+    skip_unreadable: bool | None = option("Lists unreadable rows and goes on without them.")
+    source_options: dict[str, Any] | None = option("Arguments for the class of your own source.")
 
     @field_validator("source")
     @classmethod
     def _known_source(cls, source: str | None) -> str | None:
         if source is not None and source not in SOURCES:
-            raise ValueError(unknown("source", source, SOURCES))
+            raise ValueError(unknown("source", source, [*SOURCES, "module:Class"]))
         return source
 
     @field_validator("categories")
@@ -75,64 +68,26 @@ class DatasetSettings(Settings):
         except LookupError:
             raise ValueError(unknown("encoding", encoding, ["utf-8", "utf-16", "cp1252"])) from None
 
+    def source_of(self, name: str) -> str | None:
+        """The source that reads the dataset of that name. None if its `path` is read as files."""
+        return self.source or (None if self.path else name)
+
     def check(self, name: str) -> None:
-        """Refuses options that this dataset would ignore."""
-        if not self.path and (self.source or name) not in SOURCES:
+        """Refuses options that this dataset would ignore. It imports none of the user's code."""
+        source = self.source_of(name)
+        if source is None:
+            applies = ["path", *_ANY_OWN, *_FILES_ONLY]
+        elif source not in SOURCES:
             raise ValueError(f"{unknown('dataset', name, SOURCES)} Your own needs a `path`.")
-        unused = list(_BUILT_IN_ONLY if self.path else _OWN_ONLY)
-        if not self.path:
-            source = self.source or name
-            unused += [] if source == "amazon" else ["categories", "full"]
-            if self.use and self.use not in [copy.name for copy in SOURCES[source].copies]:
+        elif found := published(source):
+            applies = ["source", *_PUBLISHED_ONLY, *found.options]
+            if self.use and self.use not in [copy.name for copy in found.copies]:
                 raise ValueError(f"{name} has no {self.use} copy.")
-        for option in unused:
-            if getattr(self, option):
-                raise ValueError(f"`{option}` does not apply to {name}.")
-
-
-class EncoderSettings(Settings):
-    kind: EncoderKind
-    model: str | None = None
-    revision: str | None = None
-    precision: Literal["auto", "float32", "float16", "bfloat16"] | None = None
-    epochs: PositiveCount | None = None  # of `convnet`, which is trained here
-    seed: Count | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _shorthand(cls, given: object) -> object:
-        if isinstance(given, str):  # timm:ID or hf:ID
-            kind, _, model = given.partition(":")
-            return {"kind": kind, "model": model or None}
-        return given
-
-    @model_validator(mode="after")
-    def _options_fit(self) -> Self:
-        if self.kind in ("timm", "hf") and not self.model:
-            raise ValueError(f"name the model, as in {self.kind}:ID.")
-        if DEFAULT_MODELS.get(self.kind, "") is None and (self.model or self.revision):
-            raise ValueError(f"{self.kind} uses no model.")
-        if not self.uses_torch and self.precision not in (None, "auto", "float32"):
-            raise ValueError(f"{self.kind} is always float32.")
-        if self.kind != "convnet" and (self.epochs or self.seed is not None):
-            raise ValueError("`epochs` and `seed` apply to convnet alone.")
-        return self
-
-    @property
-    def model_id(self) -> str:
-        return self.model or DEFAULT_MODELS[self.kind] or ""
-
-    @property
-    def uses_torch(self) -> bool:
-        return self.kind not in ("pixels", "raw")
-
-    def check_reads(self, content: Content, dataset: str) -> None:
-        reads = {"gpt2": ["texts"], "raw": ["features"], "hf": ["images", "texts"]}
-        if content not in reads.get(self.kind, ["images"]):
-            raise StreamStoreError(
-                f"{dataset} holds {content}, which {self.kind} does not encode. "
-                f"Use {DEFAULT_ENCODERS[content]}."
-            )
+        else:
+            applies = ["source", "path", "source_options", *_ANY_OWN]
+        for key, value in self:
+            if value and key not in ("limit", *applies):
+                raise ValueError(f"`{key}` does not apply to {name}.")
 
 
 class Execution(Settings):

@@ -33,7 +33,7 @@ class Work:
     """Finished shards lie in a folder named after everything that shapes them."""
 
     def __init__(
-        self, path: Path, opened: Opened, encoder_facts: dict[str, Any], shape: tuple[int, ...]
+        self, path: Path, opened: Opened, encoder_metadata: dict[str, Any], shape: tuple[int, ...]
     ) -> None:
         self.name = path.stem
         self._shape = shape
@@ -51,7 +51,7 @@ class Work:
         ids = [
             xxh3_128_hexdigest(np.ascontiguousarray(rows.ids).data) for rows in self._rows.values()
         ]
-        key = digest([opened.dataset.facts, encoder_facts, ids, self._sizes, shape])
+        key = digest([opened.dataset.metadata, encoder_metadata, ids, self._sizes, shape])
         self.folder = staging_folder(path) / f"shards-{key[:24]}"
 
     def pending(self) -> list[Piece]:

@@ -1,29 +1,37 @@
 """The `experiments` section of `params.yaml`."""
 
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, model_validator
 
 from stream_store import detectors, learners
 from stream_store._util.errors import unknown
-from stream_store._util.validation import OneOrMore, PositiveCount, Settings
+from stream_store._util.validation import OneOrMore, Settings
+from stream_store.evaluation.options import DEFAULTS, RunOptions
 
 
 class Experiment(Settings):
     """All but `streams` are arguments of `evaluate`. `streams` are by default all chosen ones."""
+
+    model_config = ConfigDict(extra="allow")  # for the `RunOptions`
 
     learner: str
     streams: Annotated[tuple[str, ...], OneOrMore] | None = None
     detector: str | None = None
     learner_options: dict[str, Any] | None = None
     detector_options: dict[str, Any] | None = None
-    batch_size: PositiveCount | None = None
-    whole_tasks: bool | None = None
-    checkpoints: PositiveCount | None = None
-    split: str | None = None
-    device: str | None = None
+
+    @model_validator(mode="after")
+    def _known_run_options(self) -> Self:
+        for key in self.model_extra or {}:
+            if key not in DEFAULTS:
+                raise ValueError(unknown("parameter", key, [*type(self).model_fields, *DEFAULTS]))
+        return self
 
     def check(self, recipes: Collection[str]) -> None:
         """Finds a mistyped name before anything is built, and imports nobody's code."""
+        RunOptions.parse({k: v for k, v in self.as_json().items() if k in DEFAULTS}, "options")
         for stream in self.streams or ():
             if stream not in recipes:
                 raise ValueError(unknown("stream", stream, recipes))

@@ -9,14 +9,13 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.validation import Count, OneOrMore, read_yaml
 from stream_store.prepare.concepts import ConceptSettings
-from stream_store.prepare.settings import (
-    DEFAULT_MODELS,
-    DatasetSettings,
-    EncoderSettings,
-    Execution,
-)
+from stream_store.prepare.encoders import encoder_settings, plain_names, unknown_encoder
+from stream_store.prepare.encoders.base import EncoderSettings
+from stream_store.prepare.encoders.registry import ENCODERS
+from stream_store.prepare.settings import DatasetSettings, Execution
 from stream_store.prepare.sources import SOURCES
 from stream_store.project.experiments import Experiment
+from stream_store.project.params_file import params_beside
 from stream_store.streams.recipe import Recipe
 
 
@@ -31,6 +30,8 @@ Name = Annotated[str, AfterValidator(_plain)]
 
 
 class Params(Execution):
+    """docs/pipeline.md explains each key."""
+
     streams: Annotated[tuple[str, ...], OneOrMore] = ()
     seeds: Annotated[tuple[Count, ...], OneOrMore] = (0,)
     mirror: str | None = None
@@ -44,15 +45,13 @@ class Params(Execution):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """A project's own file."""
         return cls.parse(read_yaml(path), str(path))
 
     @classmethod
     def beside(cls, root: Path) -> Self:
         """The parameters of the project that holds this store, or else the defaults."""
-        path = root.parent / "params.yaml"
-        given = read_yaml(path) if path.is_file() else {}
-        ours = "streams" in given or "recipes" in given  # it may be another DVC project's
-        return cls.parse(given if ours else {}, str(path))
+        return cls.parse(params_beside(root), str(root.parent / "params.yaml"))
 
     @field_validator("recipes", "datasets", "concepts", "experiments", mode="before")
     @classmethod
@@ -64,17 +63,21 @@ class Params(Execution):
     def _kind_from_name(cls, given: object) -> object:
         if not isinstance(given, dict):
             return {} if given is None else given
-        filled = {}
+        parsed = {}
         for name, settings in given.items():
-            if isinstance(settings, str) and name in DEFAULT_MODELS and ":" not in settings:
+            known = name in plain_names()
+            if isinstance(settings, str) and known and ":" not in settings:
                 settings = {"model": settings}
             if isinstance(settings, dict | None) and "kind" not in (settings or {}):
-                if name not in DEFAULT_MODELS:
-                    choices = unknown("encoder", name, DEFAULT_MODELS)
+                if not known:
+                    choices = unknown("encoder", name, plain_names())
                     raise ValueError(f"{choices} An encoder of your own needs a `kind`.")
                 settings = {"kind": name, **(settings or {})}
-            filled[name] = settings
-        return filled
+            try:
+                parsed[name] = encoder_settings(settings, name)
+            except StreamStoreError as error:
+                raise ValueError(str(error)) from None
+        return parsed
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
@@ -95,24 +98,30 @@ class Params(Execution):
 
     @property
     def dataset_names(self) -> list[str]:
-        return list(SOURCES | self.datasets)
+        """The built-in datasets, the installed ones and the project's."""
+        return list(dict.fromkeys([*SOURCES, *self.datasets]))
 
     @property
     def encoder_names(self) -> list[str]:
-        return list(DEFAULT_MODELS | self.encoders)
+        """The built-in encoders, the installed ones and the project's."""
+        return list(dict.fromkeys([*plain_names(), *self.encoders]))
+
+    def execution(self, device: str | None = None) -> Execution:
+        """Where extraction runs, with a device that overrides the project's."""
+        own = {key: getattr(self, key) for key in Execution.model_fields}
+        return Execution.parse(own, "params.yaml").changed("options", device=device)
 
     def dataset(self, name: str) -> DatasetSettings:
-        if name not in self.dataset_names:
-            raise StreamStoreError(unknown("dataset", name, self.dataset_names))
+        """From a dataset's name, or `module:Class`."""
+        if name not in self.datasets and name not in SOURCES:
+            raise StreamStoreError(unknown("dataset", name, [*self.dataset_names, "module:Class"]))
         return self.datasets.get(name, DatasetSettings())
 
     def encoder(self, name: str) -> EncoderSettings:
-        if name.startswith(("timm:", "hf:")):
-            return EncoderSettings.parse(name, "encoder")
-        if name not in self.encoder_names:
-            choices = [*self.encoder_names, "timm:ID", "hf:ID"]
-            raise StreamStoreError(unknown("encoder", name, choices))
-        return self.encoders.get(name) or EncoderSettings.parse({"kind": name}, name)
+        """From an encoder's name, `hf:ID` and its like, or `module:Class`."""
+        if name not in self.encoders and name not in ENCODERS:
+            raise StreamStoreError(unknown_encoder(name, list(self.encoders)))
+        return self.encoders.get(name) or encoder_settings(name, "encoder")
 
     def parts(self, feature_set: str) -> tuple[str, str] | None:
         """The dataset and encoder that a name such as `mnist-pixels` stands for."""

@@ -19,13 +19,13 @@ from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.files import write_text
 from stream_store._util.validation import read_yaml
 from stream_store.prepare.settings import READING_OPTIONS
-from stream_store.prepare.sources import SOURCES
+from stream_store.prepare.sources import published
 from stream_store.prepare.user_data.location import hub_id
 from stream_store.project.params import Params
 from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, network_path
 
 PLAN = Path("pipeline/plan.yaml")
-GROUPS = ("download", "scan", "train", "extract")  # upstream first
+GROUPS = ("download", "scan", "hash-code", "train", "extract")  # upstream first
 _HEADER = "# Written from params.yaml by the `plan` stage. Commit it; do not edit it.\n"
 
 # Stage group -> stage key -> its settings, whose `input` is the file that the stage depends on.
@@ -40,10 +40,23 @@ def receipt_path(root: Path, dataset: str) -> Path:
     return root / "raw" / f"{dataset}.json"
 
 
+def code_path(root: Path, name: str) -> Path:
+    """The output of a feature set's `hash-code` stage."""
+    return root / "raw" / "code" / f"{name}.json"
+
+
 def update_plan(root: Path, params: Params) -> None:
+    """Writes the plan for the chosen streams."""
     old = read_plan() if PLAN.exists() else {}
     running = {group: old.get("each", {}).get(group, {}) for group in GROUPS}
     wanted = _wanted(root, params)
+    dvc = Path("dvc.yaml")
+    if wanted["hash-code"] and dvc.is_file() and "hash-code:" not in dvc.read_text("utf-8"):
+        raise StreamStoreError(
+            "a source or encoder of your own needs the `hash-code` stage, which this dvc.yaml "
+            "lacks. Run `stream-store init` in an empty folder, and copy its dvc.yaml and "
+            "pipeline/ over these."
+        )
     kept = _kept(root, old, running)
     plan: dict[str, Any] = {"added": _added(wanted, running), "each": {}}
     for group, stages in wanted.items():
@@ -67,7 +80,7 @@ def update_plan(root: Path, params: Params) -> None:
 def _upstream(name: str, settings: dict[str, Any]) -> list[tuple[str, str]]:
     """An extraction, and every stage that it could need."""
     dataset = settings["name"]
-    return [("download", dataset), ("scan", dataset), ("train", name), ("extract", name)]
+    return [(group, dataset if group in ("download", "scan") else name) for group in GROUPS]
 
 
 def _added(wanted: Stages, running: Stages) -> list[str]:
@@ -107,8 +120,9 @@ def _wanted(root: Path, params: Params) -> Stages:
 def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, params: Params) -> None:
     dataset, encoder = params.dataset(dataset_name), params.encoder(encoder_name)
     given = dataset.as_json()
-    if not dataset.path:
-        encoder.check_reads(SOURCES[dataset.source or dataset_name].content, dataset_name)
+    source = dataset.source_of(dataset_name)
+    if built_in := published(source):
+        encoder.check_reads(built_in.content, dataset_name)
     files = {"dataset": {key: given[key] for key in given.keys() - READING_OPTIONS}}
     if dataset.path and not hub_id(dataset.path):
         stages["scan"][dataset_name] = files | {"input": str(Path(dataset.path).expanduser())}
@@ -116,14 +130,16 @@ def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, param
         stages["download"][dataset_name] = files | {"input": "", "mirror": params.mirror}
 
     given.pop("unofficial", None)  # it reaches later stages through the receipt
-    model = {"model": encoder.model_id} if encoder.model_id else {}
     settings = {
         "name": dataset_name,
         "dataset": given,
-        "encoder": encoder.as_json() | model,
+        "encoder": encoder.planned(),
         "input": receipt_path(Path(), dataset_name).as_posix(),
     }
-    if encoder.kind == "convnet":
+    if encoder.code() or (source and not built_in):
+        stages["hash-code"][name] = settings
+        settings = settings | {"input": code_path(Path(), name).as_posix()}
+    if encoder.is_trained:
         stages["train"][name] = settings
         settings = settings | {"input": network_path(Path(), name).as_posix()}
     stages["extract"][name] = settings

@@ -57,20 +57,20 @@ class ConceptTable:
         ordered = sorted((concept, key) for key, concept in self.concepts.items())
         rows = [(key, concept.number, concept.name) for concept, key in ordered]
         write_text(table, csv_text([("class", "concept", "concept_name"), *rows]))
-        facts = {
+        metadata = {
             "format": FORMAT,
             "hash": self.hash,
             "settings": self.settings,
             "model": self.model,
         }
-        write_json(record, facts)
+        write_json(record, metadata)
 
     @classmethod
     def read(cls, root: Place, name: str) -> Self:
         table, record = concept_paths(root, name)
         try:
-            facts = json.loads(record.read_bytes())
-            if facts["format"] > FORMAT:
+            metadata = json.loads(record.read_bytes())
+            if metadata["format"] > FORMAT:
                 raise StreamStoreError(f"{record} has a newer format. Upgrade stream-store.")
             lines = table.read_bytes().decode("utf-8-sig").splitlines()
             rows = [row for row in csv.reader(lines) if row][1:]
@@ -78,8 +78,8 @@ class ConceptTable:
                 key.removeprefix("'"): Concept(int(number), title.removeprefix("'"))
                 for key, number, title in rows
             }
-            found = cls(concepts, facts["settings"], facts["model"])
-            if found.hash == facts["hash"]:
+            found = cls(concepts, metadata["settings"], metadata["model"])
+            if found.hash == metadata["hash"]:
                 return found
         except FileNotFoundError as error:
             raise StreamStoreError(

@@ -10,10 +10,11 @@ from stream_store.store.remote import Place, children
 P = TypeVar("P", bound=Place)
 
 METADATA = "zarr.json"
+NAME = r"\w[\w.-]{0,99}"
 
 
 def checked_name(name: str, of: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name):
+    if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise StreamStoreError(
             f"{name!r} cannot name {of}. Use up to 100 letters, digits, '_', '-' and '.', "
             "starting with a letter or digit."
@@ -23,6 +24,12 @@ def checked_name(name: str, of: str) -> str:
 
 def feature_set_path(root: P, name: str) -> P:
     return cast(P, root / "features" / f"{checked_name(name, 'a feature set')}.zarr")
+
+
+def has_feature_set(root: Place, name: str) -> bool:
+    """True of a damaged one too, so that opening it says what is wrong."""
+    path = feature_set_path(root, name)
+    return path.is_dir() if isinstance(path, Path) else (path / METADATA).is_file()
 
 
 def network_path(root: Path, name: str) -> Path:

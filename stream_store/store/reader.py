@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import METADATA
+from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, has_feature_set
 from stream_store.store.manifest import ArrayRecord, Manifest
 from stream_store.store.remote import Place
 from stream_store.store.shards import ShardedArray
@@ -13,37 +14,49 @@ Features = NDArray[np.float32]
 
 
 class Split:
-    """The training or test rows of a feature set, as stored."""
+    """The training or test rows of a feature set, as stored. `len` gives their number."""
 
     def __init__(self, folder: Place, records: dict[str, ArrayRecord]) -> None:
-        self._folder = folder
-        self._arrays = {name: ShardedArray(folder / name, records[name]) for name in records}
+        # For the loader: x, y, row_id and perhaps domain. It is not part of the public interface.
+        self.columns = {name: ShardedArray(folder / name, records[name]) for name in records}
 
     def __len__(self) -> int:
-        return self._arrays["y"].record.shape[0]
+        return self.columns["y"].record.shape[0]
 
     def arrays(self) -> tuple[Features, Indices]:
         """A copy of all features and labels."""
-        return self._arrays["x"].read(), self.labels()
+        return self.columns["x"].read(), self.labels()
 
     def labels(self) -> Indices:
-        return self._arrays["y"].read()
+        """Each row's class: a key of the set's `class_names`."""
+        return self.columns["y"].read()
 
     def row_ids(self) -> Indices:
         """Each row's position in its source."""
-        return self._arrays["row_id"].read()
+        return self.columns["row_id"].read()
 
     def domains(self) -> Indices | None:
-        return self._arrays["domain"].read() if "domain" in self._arrays else None
-
-    def _problems(self) -> list[str]:
-        group = self._folder / METADATA
-        found = [] if group.is_file() else [f"{group} is missing"]
-        return found + [problem for array in self._arrays.values() for problem in array.problems()]
+        """Each row's domain: a key of the set's `domain_names`. None if the set has none."""
+        return self.columns["domain"].read() if "domain" in self.columns else None
 
 
 class FeatureSet:
-    """Frozen features of one dataset, with their labels and provenance."""
+    """Frozen features of one dataset, with their labels and provenance. `store[name]` opens one.
+
+    Args:
+        path: The set's Zarr group.
+
+    Attributes:
+        name: Its name in the store.
+        modality: Such as "vision" or "text". It decides the kind of gap between two tasks.
+        shape: That of one row: (width,) or (channels, height, width).
+        class_names: Each label's name.
+        domain_names: Each domain's name; empty if the rows have none.
+        provenance: The source and the encoder that made it.
+        fingerprint: A hash of all its rows.
+        train: The training rows.
+        test: The test rows.
+    """
 
     def __init__(self, path: Place) -> None:
         manifest = Manifest.read(path)
@@ -66,4 +79,22 @@ class FeatureSet:
 
     def verify(self) -> list[str]:
         """Hashes every file and describes each damaged one. Empty means intact."""
-        return self.train._problems() + self.test._problems()
+        problems = []
+        for name, split in (("train", self.train), ("test", self.test)):
+            if not (group := self.path / name / METADATA).is_file():
+                problems.append(f"{group} is missing")
+            for array in split.columns.values():
+                problems += array.problems()
+        return problems
+
+
+def open_feature_set(root: Place, name: str) -> FeatureSet:
+    """A store's set of that name, or an error that lists the others."""
+    if not has_feature_set(root, name):
+        stored = [each for each in feature_set_names(root) if each != name]
+        problem = unknown("feature set", name, stored) if stored else f"no feature set {name!r}."
+        raise StreamStoreError(
+            f"{root}: {problem} To build it, add its stream to `streams` in params.yaml "
+            "and run `dvc repro`, or use `stream-store extract`."
+        )
+    return FeatureSet(feature_set_path(root, name))

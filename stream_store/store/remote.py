@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stream_store._util.errors import StreamStoreError, first_line
 from stream_store._util.files import write_bytes
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 DEFAULT_CACHE_BYTES = 4 << 30
 
@@ -72,26 +75,34 @@ class ShardCache:
 
 @dataclass(frozen=True)
 class Remote:
-    """A URL, with the few methods of `Path` that reading a store needs."""
+    """A URL and its cache, with the few methods of `Path` that reading a store needs."""
 
-    url: str
+    url: "UPath"
     cache: ShardCache
 
+    @classmethod
+    def at(cls, url: str, cache: ShardCache) -> "Remote":
+        """Any fsspec URL, chained ones too."""
+        from upath import UPath  # a store in a folder does not pay for importing it
+
+        try:
+            return cls(UPath(url), cache)
+        except (ValueError, ImportError) as error:
+            raise StreamStoreError(f"cannot read {url}: {first_line(error)}") from None
+
     def __str__(self) -> str:
-        return self.url
+        return str(self.url)
 
     def __truediv__(self, name: str) -> "Remote":
-        # In a chained URL such as zip://data::file:///a.zip, the path is the first part.
-        inner, chain, outer = self.url.partition("::")
-        return Remote(f"{inner.removesuffix('/')}/{name}{chain}{outer}", self.cache)
+        return Remote(self.url / name, self.cache)
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.url.partition("::")[0]).name
+        return self.url.name
 
     @property
     def stem(self) -> str:
-        return PurePosixPath(self.name).stem
+        return self.url.stem
 
     def read_bytes(self) -> bytes:
         with self._opened() as (filesystem, path):
@@ -115,14 +126,23 @@ class Remote:
 
         try:
             # Asked for each time: fsspec keeps one per process, which is what a fork needs.
-            yield url_to_fs(self.url)
+            yield url_to_fs(str(self))
         except (FileNotFoundError, KeyError):
-            raise FileNotFoundError(2, "No such file", self.url) from None
+            raise FileNotFoundError(2, "No such file", str(self)) from None
         except Exception as error:  # every backend has errors of its own
             raise StreamStoreError(f"cannot read {self.url}: {first_line(error)}") from error
 
 
 Place = Path | Remote
+
+
+def writable(root: Place) -> Path:
+    """A store's folder. A URL is refused."""
+    if isinstance(root, Remote):
+        raise StreamStoreError(
+            f"{root} is a URL, which is only read. Build in a folder, then copy it there."
+        )
+    return root
 
 
 def children(folder: Place) -> list[Place]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
+from stream_store._util.devices import room_on
 from stream_store._util.errors import CorruptStoreError
 from stream_store._util.seeding import Indices
 from stream_store.store.layout import METADATA, shard_name
@@ -29,7 +30,7 @@ class ShardedArray:
         self._folder = folder
         self._table = new_table(record)
         self._hashed: dict[int, _Version] = {}  # the files known to be good
-        self.on_devices: dict[Any, Any] = {}
+        self._on_devices: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process maps the files itself; it is not sent a copy."""
@@ -42,13 +43,28 @@ class ShardedArray:
             shards = rows // shard_rows
             if not (placed := table.placed.take(shards)).all():
                 self._load_all(table, sorted(set(shards[~placed].tolist())))
-        if table.stride != shard_rows:
+        if table.stride != shard_rows and len(table.placed) > 1:
             rows = rows + rows // shard_rows * (table.stride - shard_rows)
         return table.rows, rows
 
     def take(self, rows: Indices) -> NDArray[Any]:
         table, positions = self.locate(rows)
         return table.take(positions, axis=0)
+
+    def on_device(self, device: Any) -> Any:
+        """All rows as one tensor, copied once. None if they would crowd that device."""
+        import torch
+
+        if device not in self._on_devices:
+            if self.record.shape[0] * self.record.row_bytes > room_on(device):
+                return None
+            table = torch.empty(self.record.shape, dtype=torch.float32, device=device)
+            start = 0
+            for block in self.blocks():
+                table[start : start + len(block)] = torch.from_numpy(block)
+                start += len(block)
+            self._on_devices[device] = table
+        return self._on_devices[device]
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """All rows in order, holding only one block at a time."""

@@ -1,8 +1,7 @@
 """Finds the angles that give a wanted forward transfer. It reads training rows alone."""
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -12,14 +11,11 @@ from stream_store._util.auc import auc
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
-from stream_store.streams import turns
-from stream_store.streams.gathers import Gather
-from stream_store.streams.groups import Part
+from stream_store.streams.parts import Part
 from stream_store.streams.probe import MOST_ROWS, Probe
-from stream_store.streams.task import TaskSplit
-
-if TYPE_CHECKING:
-    from stream_store.streams.recipe import Recipe
+from stream_store.streams.task_split import TaskSplit
+from stream_store.streams.transforms import turn
+from stream_store.streams.transforms.base import Transform
 
 FOLDS = 5
 ENOUGH_ROWS = 2000  # held out, over the folds that are used
@@ -29,22 +25,13 @@ Fold = tuple[Probe, Features, Indices]
 _last_folds: dict[str, list[Fold]] = {}  # they serve every seed
 
 
-def wanted_transfers(recipe: "Recipe", seed: int) -> tuple[float, ...] | None:
-    if not (recipe.transfer_range and recipe.tasks):
-        return recipe.transfer
-    lowest, highest = sorted(recipe.transfer_range)
-    draws = seeding.uniforms((seed, "transfer"), np.arange(recipe.tasks - 1))
-    return tuple((lowest + draws * (highest - lowest)).tolist())
-
-
-def angles_for(part: Part, recipe: "Recipe", seed: int) -> list[float]:
-    if part.features.shape[0] < 2:
-        raise StreamStoreError(f"a turn needs two columns or channels; {part.title} has one.")
-    if recipe.angles:
-        return list(recipe.angles)
-    folds, wanted = _folds(part), np.array(wanted_transfers(recipe, seed))
+def angles_for(
+    part: Part, transfers: Sequence[float], asked: Sequence[float], seed: int
+) -> list[float]:
+    """An angle for each transfer. The values that the user `asked` for must be in reach."""
+    folds, wanted = _folds(part), np.array(transfers)
     highest, lowest = map(_transfer_by_angle(folds, seed, 0), (0, 180))  # under any pattern
-    for value in recipe.transfer or recipe.transfer_range or ():
+    for value in asked:
         if not min(lowest, highest) <= value <= highest:
             # Rounded inwards, so that the ends in the message are accepted.
             top = math.floor(highest * 1000) / 1000
@@ -53,7 +40,7 @@ def angles_for(part: Part, recipe: "Recipe", seed: int) -> list[float]:
                 f"{min(math.ceil(lowest * 1000) / 1000, top):g} to {top:g}, the top being a "
                 "probe's AUC with no turn."
             )
-    patterns, angles = np.array(turns.patterns_of(seed, len(wanted))), np.zeros(len(wanted))
+    patterns, angles = np.array(turn.patterns_of(seed, len(wanted))), np.zeros(len(wanted))
     for pattern in np.unique(patterns).tolist():
         own = patterns == pattern
         angles[own] = _inverted(_transfer_by_angle(folds, seed, pattern), wanted[own])
@@ -66,10 +53,10 @@ def _transfer_by_angle(folds: list[Fold], seed: int, pattern: int) -> Callable[[
     bases = []
     for probe, x, y in folds:
         # Scores are linear in the angle's cosine and sine, so three angles give them all.
-        linear, rows = Probe(probe.weights, np.zeros_like(probe.offsets)), np.arange(len(x))
-        steps = (turns.one_step(pattern, angle) for angle in (0, 90, 180))
-        gathers = (turns.turn_gather(turns.pair_seed(seed), step, x.shape[1:]) for step in steps)
-        ahead, across, back = (linear.predict(gather(x, rows)) for gather in gathers)
+        linear = Probe(probe.weights, np.zeros_like(probe.offsets))
+        steps = [tuple(turn.one_step(pattern, angle).tolist()) for angle in (0, 90, 180)]
+        turns = [turn.Turn(turn.pair_seed(seed), totals=step) for step in steps]
+        ahead, across, back = (linear.predict(each(x)) for each in turns)
         still = (ahead + back) / 2
         bases.append((ahead - still, across - still, still + probe.offsets, y))
 
@@ -96,7 +83,7 @@ def _inverted(transfer: Callable[[float], float], wanted: np.ndarray) -> np.ndar
 
 
 def _folds(part: Part) -> list[Fold]:
-    x, y = TaskSplit(part.train, Gather(), None)._sample(MOST_ROWS * FOLDS // (FOLDS - 1))
+    x, y = TaskSplit(part.train, Transform(), None).sample(MOST_ROWS * FOLDS // (FOLDS - 1))
     key = f"{x.shape} {part.num_classes} {xxh3_64_hexdigest(x.data)} {xxh3_64_hexdigest(y.data)}"
     if folds := _last_folds.get(key):
         return folds

@@ -16,11 +16,11 @@ class RowOrder:
     """Shuffles within windows, each made of blocks drawn from all over the split.
 
     A split of up to WINDOW_ROWS is one window, so its shuffle is uniform. A larger one needs only
-    one window's rows in memory at a time.
+    one window's rows in memory at a time. Without a key, rows keep their stored order.
     """
 
     def __init__(
-        self, size: int, key: Key, on_new_window: Callable[[], None] | None = None
+        self, size: int, key: Key | None, on_new_window: Callable[[], None] | None = None
     ) -> None:
         self._size = size
         self._key = key
@@ -49,6 +49,9 @@ class RowOrder:
     def _move_to(self, position: int) -> None:
         epoch, offset = divmod(position, self._size)
         self._start = epoch * self._size
+        if self._key is None:
+            self._window = np.arange(self._size)
+            return
         if self._size <= WINDOW_ROWS:
             self._window = seeding.permutation((*self._key, epoch), self._size)
             return

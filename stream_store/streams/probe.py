@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_store._util.errors import require_baselines
 from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
-from stream_store.streams.transforms import Transform
+from stream_store.streams.transforms.base import Transform
 
 MOST_ROWS = 10_000
 INVERSE_PENALTY = 0.01

@@ -5,55 +5,69 @@ import operator
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, overload
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
-from stream_store.streams.calibration import angles_for, wanted_transfers
-from stream_store.streams.groups import LabelMap, parts_of
+from stream_store.streams.boundaries import Boundaries
+from stream_store.streams.parts import LabelMap, whole_set
 from stream_store.streams.ranks import Batching
-from stream_store.streams.schedule import Schedule, TurnSchedule
-from stream_store.streams.task import Gap, Task, TaskSplit
+from stream_store.streams.recipe import Recipe
+from stream_store.streams.task import Task
 from stream_store.streams.task_free import TaskFreeBatches
-from stream_store.streams.transforms import Transform, gather_for
-
-if TYPE_CHECKING:
-    from stream_store.streams.recipe import Recipe
 
 
 class Stream(Sequence[Task]):
-    """Each part of each feature set under each transform. It copies nothing and has no cursor."""
+    """A sequence of tasks that follows from a recipe and a seed. `Store.stream` makes one.
+
+    Index it, slice it or iterate over it for its tasks, or call `batches` to train without them.
+    It copies nothing and has no cursor, and it can be pickled for another process.
+
+    Args:
+        name: What results and lock files call it.
+        recipe: Its options.
+        seed: Fixes the tasks' order and transforms, and the order of their rows.
+        sets: The feature sets that the recipe names.
+        concepts: For each set that has concepts, the concept of each stored label.
+        angles: The angles that a lock file pins, which saves calibrating them.
+
+    Attributes:
+        recipe: Its options, with defaults spelt out. `recipe.as_json()` gives them as a dict.
+        feature_sets: The sets that its tasks draw on.
+        shape: That of one row.
+        num_classes: One more than the highest label.
+        endless: Whether it has no last task, and so no `len`.
+        fingerprint: A hash of all that its batches depend on.
+        transfers: The wanted forward transfer into each task after the first, if that was set.
+    """
 
     def __init__(
         self,
         name: str,
-        recipe: "Recipe",
+        recipe: Recipe,
         seed: int,
-        sets: list[FeatureSet],
+        sets: Sequence[FeatureSet],
         concepts: dict[str, LabelMap],
         angles: Sequence[float] | None = None,
     ) -> None:
+        _check_shapes(sets)
         self.name = name
-        self.seed = seed = whole_number("seed", seed)
-        self.shape = _common_shape(sets)
-        self._recipe = recipe = recipe.resolved()
-        self._sets = sets
-        self._concepts = concepts
-        self._parts = [p for s in sets for p in parts_of(s, recipe, seed, concepts.get(s.name))]
-        self.angles: tuple[float, ...] | None = None
-        self.transfers = wanted_transfers(recipe, seed)
-        self._schedule: Schedule
-        if recipe.turns:
-            part = self._parts[0]
-            self.angles = tuple(map(float, angles or angles_for(part, recipe, seed)))
-            self._schedule = TurnSchedule(part, recipe, seed, self.angles)
-        else:
-            self._schedule = Schedule(self._parts, recipe, seed, self.shape)
+        self.recipe = recipe.resolved()
+        self.seed = whole_number("seed", seed)
+        self.feature_sets = tuple(sets)
+        self.concepts = concepts
+        scenario, parts = self.recipe.scenario(), []
+        for features in sets:
+            whole = whole_set(features, scenario, self.seed, concepts.get(features.name))
+            parts += scenario.divide(whole, self.seed)
+        self._schedule = scenario.schedule(parts, self.seed, angles)
+        self.shape = self._schedule.shape
+        self.num_classes = max(part.num_classes for part in parts)
         self.endless = self._schedule.length is None
-        self.num_classes = max(part.num_classes for part in self._parts)
-        self.fingerprint = seeding.digest(self._description())
+        self.angles, self.transfers = self._schedule.angles, self._schedule.transfers
+        self.fingerprint = seeding.digest(self._identity())
 
     def __repr__(self) -> str:
         return f"<Stream {self.name}: seed {self.seed}, {self._schedule.length or 'endless'} tasks>"
@@ -67,7 +81,7 @@ class Stream(Sequence[Task]):
         return True
 
     def __iter__(self) -> Iterator[Task]:
-        return map(self._task, itertools.count() if self.endless else range(len(self)))
+        return map(self._schedule.task, itertools.count() if self.endless else range(len(self)))
 
     @overload
     def __getitem__(self, index: int) -> Task: ...
@@ -82,77 +96,43 @@ class Stream(Sequence[Task]):
             chosen = range(max(ends) + 1 if self.endless else len(self))[index]
         except IndexError:
             raise IndexError(f"task {index} is outside a stream of {len(self)} tasks") from None
-        return self._task(chosen) if isinstance(chosen, int) else [self._task(i) for i in chosen]
+        if isinstance(chosen, int):
+            return self._schedule.task(chosen)
+        return list(map(self._schedule.task, chosen))
 
     def batches(
         self, batch_size: int, *, rank: int = 0, world_size: int = 1, device: Any = None
     ) -> TaskFreeBatches:
-        """Training batches of every task in turn, as in the Stream paper's appendix F.
+        """Training batches of every task in turn, as `(x, y)`, with no sign of a boundary.
 
-        A task lasts the recipe's `epochs`; from then on each batch is its last with
-        `switch_probability`. `batch_size` is global: ranks get equal, adjacent slices.
+        A task lasts the recipe's `epochs`. From then on, each batch is its last with
+        `switch_probability`, as in the Stream paper's appendix F.
+
+        Args:
+            batch_size: The rows in a batch, over all ranks together.
+            rank: Which slice of each batch this process gets, from 0.
+            world_size: How many processes share the batches.
+            device: A torch device, for tensors in place of numpy arrays.
         """
-        return TaskFreeBatches(self, Batching(batch_size, rank, world_size), device)
+        batching = Batching(batch_size, rank, world_size)
+        return TaskFreeBatches(self._schedule, self.fingerprint, batching, device)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the lock file that `Store.load` opens."""
-        lock.write(Path(path), self._lock())
+    def boundaries(self, batch_size: int) -> list[int]:
+        """For the evaluator: the numbers of the batches in which a new task begins.
 
-    def to_avalanche(self) -> Any:
-        """An Avalanche benchmark with an experience a task, in `train_stream` and `test_stream`."""
-        from stream_store.interop.avalanche import benchmark
+        Args:
+            batch_size: As given to `batches`. How long a task lasts depends on it.
+        """
+        require_end(self, "listing boundaries")
+        return Boundaries.of(self, self.batches(batch_size)).starts
 
-        return benchmark(self)
+    def describe(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:
+        """What its lock file holds.
 
-    def with_seed(self, seed: int) -> "Stream":
-        """The same recipe, features and concepts under another seed."""
-        return self._varied(seed)
-
-    def _varied(self, seed: int, **changes: Any) -> "Stream":
-        recipe = self._recipe.parse(self._recipe.as_json() | changes, f"stream {self.name!r}")
-        return Stream(self.name, recipe, seed, self._sets, self._concepts)
-
-    def _finite(self, purpose: str) -> Self:
-        if self.endless:
-            raise StreamStoreError(
-                f"{purpose} needs a stream that ends. Ask for a number of tasks."
-            )
-        return self
-
-    def _task(self, index: int, transform: Transform | None = None) -> Task:
-        part, transform = self._schedule.part(index), transform or self._schedule.transform(index)
-        features, gather = part.features, gather_for(transform, self.shape)
-        return Task(
-            index=index,
-            name=f"{part.title}/{transform}".removesuffix("/identity"),
-            dataset=features.name,
-            modality=features.modality,
-            transform=transform,
-            gap=_gap(self._schedule.part(index - 1).features, features) if index else None,
-            visit=self._schedule.visit(index),
-            train=TaskSplit(part.train, gather, (self.seed, "rows", index)),
-            test=TaskSplit(part.test, gather, None),
-            validation=None
-            if part.validation is None
-            else TaskSplit(part.validation, gather, None),
-        )
-
-    def _description(self) -> dict[str, Any]:
-        """All that the batches depend on."""
-        concepts = {
-            name: {str(label): concept for label, concept in mapping.items()}
-            for name, mapping in self._concepts.items()
-        }
-        return {
-            "order_version": seeding.ORDER_VERSION,
-            "seed": self.seed,
-            "recipe": self._recipe.as_json(),
-            "features": {features.name: features.fingerprint for features in self._sets},
-            **({"concepts": concepts} if concepts else {}),
-            **({"angles": list(self.angles)} if self.angles else {}),
-        }
-
-    def _lock(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:
+        Args:
+            most_tasks: How many tasks to list. An endless stream lists at most one round.
+        """
+        listed = min(self._schedule.length or self._schedule.round_length, most_tasks)
         tasks = [
             {
                 "index": task.index,
@@ -164,26 +144,54 @@ class Stream(Sequence[Task]):
                 "train_rows": len(task.train),
                 "test_rows": len(task.test),
             }
-            for task in self[
-                : min(self._schedule.length or self._schedule.round_length, most_tasks)
-            ]
+            for task in self[:listed]
         ]
         heading = {"format": lock.FORMAT, "name": self.name, "fingerprint": self.fingerprint}
-        return heading | self._description() | {"length": self._schedule.length, "tasks": tasks}
+        return heading | self._identity() | {"length": self._schedule.length, "tasks": tasks}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the lock file that `Store.load` opens, to `path`."""
+        lock.write(Path(path), self.describe())
+
+    def to_avalanche(self) -> Any:
+        """An Avalanche benchmark with an experience a task, in `train_stream` and `test_stream`."""
+        from stream_store.interop.avalanche import benchmark
+
+        require_end(self, "Avalanche")
+        return benchmark(list(self))
+
+    def with_seed(self, seed: int) -> "Stream":
+        """The same recipe, features and concepts under another `seed`."""
+        return Stream(self.name, self.recipe, seed, self.feature_sets, self.concepts)
+
+    def _identity(self) -> dict[str, Any]:
+        """All that the batches depend on."""
+        identity = {
+            "order_version": seeding.ORDER_VERSION,
+            "seed": self.seed,
+            "recipe": self.recipe.as_json(),
+            "features": {features.name: features.fingerprint for features in self.feature_sets},
+        }
+        if self.concepts:
+            identity["concepts"] = {
+                name: {str(label): concept for label, concept in mapping.items()}
+                for name, mapping in self.concepts.items()
+            }
+        if self.angles:
+            identity["angles"] = list(self.angles)
+        return identity
 
 
-def _common_shape(sets: list[FeatureSet]) -> tuple[int, ...]:
+def require_end(stream: Stream, purpose: str) -> None:
+    """Refuses an endless stream."""
+    if stream.endless:
+        raise StreamStoreError(f"{purpose} needs a stream that ends. Ask for a number of tasks.")
+
+
+def _check_shapes(sets: Sequence[FeatureSet]) -> None:
     if len({features.shape for features in sets}) > 1:
         shapes = ", ".join(f"{s.name} is {'x'.join(map(str, s.shape))}" for s in sets)
         raise StreamStoreError(
             f"a stream's feature sets must have one shape, but {shapes}. "
             "Choose encoders of the same width."
         )
-    return sets[0].shape
-
-
-def _gap(before: FeatureSet, after: FeatureSet) -> Gap:
-    """The three kinds of the Stream paper's Figure 2."""
-    if before.modality != after.modality:
-        return "cross-modal"
-    return "distribution" if before.name == after.name else "in-modal"

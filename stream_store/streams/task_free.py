@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,44 +12,49 @@ from stream_store._util.devices import checked_device, to_device
 from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store._util.seeding import Indices
 from stream_store.streams.dataloader import declare_iterable, worker_turn
-from stream_store.streams.devices import Pair
 from stream_store.streams.order import RowOrder
+from stream_store.streams.parts import Pair, Selection
 from stream_store.streams.ranks import Batching
-from stream_store.streams.schedule import TurnSchedule
-from stream_store.streams.task import TaskSplit
+from stream_store.streams.schedule import Schedule
 from stream_store.streams.timeline import Timeline
-from stream_store.streams.transforms import Transform, gather_for
-
-if TYPE_CHECKING:
-    from stream_store.streams.stream import Stream
+from stream_store.streams.transforms.base import Transform
 
 
 @dataclass(frozen=True)
 class Truth:
-    """What a batch hides, row by row. `task` is the one that the schedule is on at its start."""
+    """What a batch hides.
+
+    Attributes:
+        task: The task that the stream is on at the batch's start.
+        tasks: Each row's task. They differ near a boundary, with `blur` or `online`.
+        row_ids: Each row's position in its source.
+        domains: Each row's domain, or -1 if its set has none. None if no set has any.
+        angles: If tasks are turned, each row's degrees on from the task before.
+    """
 
     task: int
     tasks: Indices
     row_ids: Indices
-    domains: Indices | None  # -1 for rows of a set that has none
-    angles: NDArray[np.float64] | None = None  # degrees on from the task before, if tasks turn
+    domains: Indices | None
+    angles: NDArray[np.float64] | None = None
 
 
 class _OpenTask(NamedTuple):
-    split: TaskSplit
+    rows: Selection
     order: RowOrder
-    fetch: Callable[[Indices], Pair]
+    read: Callable[[Indices], Pair]
 
 
 class _Reader:
     """Makes batch n from n alone. It keeps the tasks around n open, which only saves time."""
 
-    def __init__(self, stream: "Stream", batching: Batching, device: Any) -> None:
-        self.timeline = Timeline(stream._schedule, batching.size)
-        self._stream = stream
+    def __init__(self, schedule: Schedule, batching: Batching, device: Any) -> None:
+        self.timeline = Timeline(schedule, batching.size)
+        self._schedule = schedule
         self._batching = batching
         self._device = device
-        self._drifts = bool(stream._recipe.drift)
+        self._shape = schedule.shape
+        self._has_domains = any(part.features.domain_names for part in schedule.parts)
         self._open: dict[int, _OpenTask] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,59 +71,60 @@ class _Reader:
         return batching.span(batch, rows) if batch < batching.count(rows) else None
 
     def batch(self, start: int, stop: int) -> Pair:
+        """The rows at those positions."""
         timeline = self.timeline
         if not timeline.start <= start < timeline.stop:
             timeline.seek(start)
-        if timeline.pure.start <= start and stop <= timeline.pure.stop and not self._drifts:
+        if timeline.pure.start <= start and stop <= timeline.pure.stop and not self._schedule.drift:
             task = self._open.get(timeline.task) or self._task(timeline.task)
-            return task.fetch(task.order.rows(start - timeline.start, stop - timeline.start))
-        x = np.empty((stop - start, *self._stream.shape), np.float32)
+            return task.read(task.order.rows(start - timeline.start, stop - timeline.start))
+        x = np.empty((stop - start, *self._shape), np.float32)
         y = np.empty(stop - start, np.int64)
         for index, places, positions, transform in self._pieces(start, stop):
-            task, gather = self._task(index), gather_for(transform, self._stream.shape)
-            x[places], y[places] = task.split._fetch(task.order.at(positions), gather)
+            task = self._task(index)
+            x[places], y[places] = task.rows.reader(transform)(task.order.at(positions))
         return to_device(x, self._device), to_device(y, self._device)
 
     def truth(self, start: int, stop: int) -> Truth:
+        """Where the rows at those positions come from."""
         self.timeline.seek(start)
         scheduled = self.timeline.task
         tasks, row_ids, domains = np.full((3, stop - start), -1, np.int64)
         angles = np.zeros(stop - start)
         for index, places, positions, transform in self._pieces(start, stop):
-            task, angles[places] = self._task(index), transform.degrees
-            stored, arrays = (
-                task.split._stored(task.order.at(positions)),
-                task.split._selection.split._arrays,
-            )
-            tasks[places], row_ids[places] = index, arrays["row_id"].take(stored)
-            if "domain" in arrays:
-                domains[places] = arrays["domain"].take(stored)
-        known = any(features.domain_names for features in self._stream._sets)
-        turns = angles if self._stream.angles else None
-        return Truth(scheduled, tasks, row_ids, domains if known else None, turns)
+            task = self._task(index)
+            chosen = task.order.at(positions)
+            tasks[places] = index
+            angles[places] = transform.degrees
+            row_ids[places] = cast(Indices, task.rows.column("row_id", chosen))
+            if (known := task.rows.column("domain", chosen)) is not None:
+                domains[places] = known
+        turns = angles if self._schedule.angles else None
+        return Truth(scheduled, tasks, row_ids, domains if self._has_domains else None, turns)
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, Indices, Indices, Transform]]:
         """The timeline's pieces, each with its transform."""
-        schedule, size = self._stream._schedule, self._batching.size
+        schedule, size = self._schedule, self._batching.size
         for index, places, positions in self.timeline.pieces(start, stop):
-            if not (self._drifts and isinstance(schedule, TurnSchedule)):
+            if not schedule.drift:
                 yield index, places, positions, schedule.transform(index)
                 continue
+            drifting = schedule.drift * schedule.rows(index, size)
             # Counted to the end of each row's global batch, so that every rank has the same angle.
             given = positions + size - (start + places) % size
             for count in np.unique(given).tolist():
-                own = given == count
-                yield index, places[own], positions[own], schedule.drifted(index, count, size)
+                own, share = given == count, min(count / drifting, 1)
+                yield index, places[own], positions[own], schedule.transform(index, share)
 
     def _task(self, index: int) -> _OpenTask:
         if index not in self._open:
-            for other in [other for other in self._open if abs(other - index) > 1]:
-                del self._open[other]
+            self._open = {i: task for i, task in self._open.items() if abs(i - index) <= 1}
             for task in self._open.values():
-                task.split._release_if_large()
-            split = self._stream[index].train
-            split._inspect()
-            self._open[index] = _OpenTask(split, split._order(), split._fetcher(self._device))
+                task.rows.release_if_large()
+            rows = self._schedule.part(index).train
+            rows.inspect()
+            read = rows.reader(self._schedule.transform(index), self._device)
+            self._open[index] = _OpenTask(rows, rows.order(self._schedule.shuffle_key(index)), read)
         return self._open[index]
 
 
@@ -128,12 +134,15 @@ class TaskFreeBatches:
     Batches run on across epochs, so all are full: a short one would give a boundary away.
     """
 
-    def __init__(self, stream: "Stream", batching: Batching, device: Any) -> None:
+    def __init__(
+        self, schedule: Schedule, fingerprint: str, batching: Batching, device: Any
+    ) -> None:
         declare_iterable(type(self))
-        self._stream = stream
+        self._endless = schedule.length is None
+        self._fingerprint = fingerprint
         self._batching = batching
-        self._reader = _Reader(stream, batching, checked_device(device))
-        self._oracle = _Reader(stream, batching, None)  # so that asking disturbs no reading
+        self._reader = _Reader(schedule, batching, checked_device(device))
+        self._oracle = _Reader(schedule, batching, None)  # so that asking disturbs no reading
         self._position = 0
         self._count: int | None = None
         if not self._reader.timeline.seek(batching.world_size - 1):
@@ -142,7 +151,7 @@ class TaskFreeBatches:
 
     def __len__(self) -> int:
         """All of the stream's batches, counting those already given."""
-        if self._stream._schedule.length is None:
+        if self._endless:
             raise TypeError("an endless stream has no number of batches")
         if self._count is None:
             self._count = self._batching.count(self._reader.timeline.total())
@@ -164,7 +173,7 @@ class TaskFreeBatches:
         return batch
 
     def truth(self, batch: int | None = None) -> Truth:
-        """For the evaluator: this rank's rows of a batch, by default of the last one given."""
+        """For the evaluator: what this rank's rows of a `batch` hide. By default, the last."""
         if batch is None and not self._position:
             raise StreamStoreError(
                 "this object has given no batch (workers use copies). Pass a number."
@@ -215,7 +224,7 @@ class TaskFreeBatches:
         self._position = position
 
     def _identity(self) -> dict[str, Any]:
-        return {"stream": self._stream.fingerprint, "batch_size": self._batching.size}
+        return {"stream": self._fingerprint, "batch_size": self._batching.size}
 
     def _seal(self, landmark: list[int]) -> str:
         return seeding.digest([self._identity(), landmark])[:16]

@@ -15,7 +15,7 @@ class Timeline:
     def __init__(self, schedule: Schedule, batch_size: int) -> None:
         self._schedule = schedule
         self._batch_size = batch_size
-        self._blur = schedule.recipe.blur or 0
+        self._blur = schedule.options.blur or 0
         self.stand(0, 0)
 
     def stand(self, task: int, start: int) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError, require_baselines
-from stream_store._util.files import write_text
+from stream_store._util.files import check_writable, write_text
 from stream_store._util.progress import note
 from stream_store.api import Store
-from stream_store.evaluation import results
+from stream_store.evaluation.results import Results
+from stream_store.evaluation.run_store import RunStore
 from stream_store.store.remote import children
 from stream_store.streams.stream import Stream
 
@@ -20,21 +21,30 @@ def write_report(
     *,
     folder: str | os.PathLike[str] | None = None,
 ) -> list[Path]:
-    """Writes the page and, where runs exist, their table beside it. Gives the files' paths.
+    """Writes one self-contained page on some streams and their runs.
 
-    `streams` are by default those that the pipeline built or that have runs in `folder`.
+    Args:
+        store: The store that holds them.
+        output: The HTML file. The results table goes beside it, as LaTeX and CSV.
+        streams: By default, those that the pipeline built or that have runs.
+        folder: Where the runs are, if not in the store.
+
+    Returns:
+        The paths of the files that it wrote, the page first.
     """
     require_baselines("jinja2", "matplotlib", "sklearn")
     from stream_store.analysis.report import page, tables
 
+    path = Path(output)
+    check_writable(path.parent, "Choose another --output.")
     place = Path(folder) if folder else store.root
-    summaries = results.stored_summaries(place) if isinstance(place, Path) else []
+    summaries = RunStore(place).results() if isinstance(place, Path) else []
     chosen = [streams] if isinstance(streams, Stream) else streams or _known(store, summaries)
     if not chosen:
         raise StreamStoreError(f"{store.root} has nothing to report on. `dvc repro` builds it.")
     if streams:
         summaries = [each for each in summaries if each["stream"] in {s.name for s in chosen}]
-    files = {(path := Path(output)): page.rendered(store, list(chosen), summaries)}
+    files = {path: page.rendered(store, list(chosen), summaries)}
     if summaries:
         table = tables.results_table(summaries, chosen)
         files[path.with_name(f"{path.stem}-results.tex")] = table.latex()
@@ -44,7 +54,7 @@ def write_report(
     return list(files)
 
 
-def _known(store: Store, summaries: list[results.Summary]) -> list[Stream]:
+def _known(store: Store, summaries: list[Results]) -> list[Stream]:
     """Failing those, each feature set."""
     locks = {}
     for folder in children(store.root / "streams"):
@@ -61,10 +71,13 @@ def _known(store: Store, summaries: list[results.Summary]) -> list[Stream]:
     return streams or [store.stream([name]) for name in store]
 
 
-def _of(store: Store, summary: results.Summary) -> Stream:
+def _of(store: Store, summary: Results) -> Stream:
     """What the name stands for, so that each run's own options show. Else the run's stream."""
     name, seed = summary["stream"], summary["runs"][0]["seed"]
     try:
         return store.stream(name, seed)
     except StreamStoreError:
-        return store._rebuilt(name, summary["recipe"], seed)
+        options = dict(summary["recipe"])
+        stream = store.stream(options.pop("features", ()), seed, **options)
+        stream.name = name
+        return stream

@@ -11,14 +11,14 @@ from stream_store._util.progress import printable
 from stream_store.analysis.auditing import audit
 from stream_store.analysis.report import drawing, run_pictures, stream_pictures, tables
 from stream_store.api import Store
-from stream_store.evaluation.results import Summary
+from stream_store.evaluation.results import Results
 from stream_store.store.concepts import ConceptTable
 from stream_store.streams.stream import Stream
 
 MOST_DRAWN = 20  # methods of a stream; the table has them all
 
 
-def rendered(store: Store, streams: list[Stream], summaries: list[Summary]) -> str:
+def rendered(store: Store, streams: list[Stream], summaries: list[Results]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -39,10 +39,10 @@ def rendered(store: Store, streams: list[Stream], summaries: list[Summary]) -> s
         )
 
 
-def _section(store: Store, stream: Stream, summaries: list[Summary]) -> dict[str, Any]:
+def _section(store: Store, stream: Stream, summaries: list[Results]) -> dict[str, Any]:
     found, names = audit(stream), None
     with suppress(StreamStoreError):  # a lock file outlives its table
-        names = ConceptTable.read(store.root, stream._recipe.concepts or "")
+        names = ConceptTable.read(store.root, stream.recipe.concepts or "")
     drawn = {tables.method_title(each, stream): each for each in summaries[:MOST_DRAWN]}
     curved = {title: each for title, each in drawn.items() if each["runs"][0]["curve"]}
     firsts = {

@@ -10,7 +10,7 @@ from stream_store.analysis.report.drawing import canvas, colour, heat_map, legen
 from stream_store.evaluation import results
 
 
-def curves(summaries: dict[str, results.Summary]) -> Figure:
+def curves(summaries: dict[str, results.Results]) -> Figure:
     figure = Figure((10, 3.4 + 0.1 * len(summaries)), layout="constrained")
     names = {"auc": "AUC on the tasks so far", "accuracy": "Accuracy on all tasks"}
     handles = {}
@@ -25,13 +25,15 @@ def curves(summaries: dict[str, results.Summary]) -> Figure:
     return figure
 
 
-def task_matrix(run: dict[str, Any]) -> Figure:
-    name = "AUC" if any(task["auc"] is not None for task in run["tasks"]) else "Accuracy"
+def task_matrix(run: results.Run) -> Figure:
+    """Each task's AUC at each checkpoint, or its accuracy where tasks have one class."""
     rows = [point["task"] for point in run["curve"]]
-    return heat_map(run[f"{name.lower()}_matrix"], rows, name, "After task", 3.3)
+    if any(task["auc"] is not None for task in run["tasks"]):
+        return heat_map(run["auc_matrix"], rows, "AUC", "After task", 3.3)
+    return heat_map(run["accuracy_matrix"], rows, "Accuracy", "After task", 3.3)
 
 
-def detector_scores(run: dict[str, Any]) -> Figure:
+def detector_scores(run: results.Run) -> Figure:
     trace = run["detection"]
     figure, axes = canvas(10, 2.1)
     edge = axes.get_xaxis_transform()

@@ -46,7 +46,7 @@ def timeline(stream: Stream) -> Figure:
 def embedding(stream: Stream) -> Figure:
     """The Stream paper's Figure 2: a hue for each feature set, and a shade for each task."""
     tasks, colours = sorted(stream[:COMPARED_TASKS], key=lambda task: task.name), _colours(stream)
-    samples = [task.train._sample(POINTS // len(tasks))[0] for task in tasks]
+    samples = [task.train.sample(POINTS // len(tasks))[0] for task in tasks]
     x = np.concatenate([rows.reshape(len(rows), -1) for rows in samples]).astype(np.float64)
     x = (x - x.mean(0)) / (np.abs(x).max() or 1)
     points = np.zeros((len(x), 2))
@@ -75,4 +75,4 @@ def transfers(stream: Stream) -> Figure:
 
 
 def _colours(stream: Stream) -> dict[str, Any]:
-    return {features.name: colour(number) for number, features in enumerate(stream._sets)}
+    return {features.name: colour(number) for number, features in enumerate(stream.feature_sets)}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from stream_store._util.files import csv_text
 from stream_store._util.progress import printable
 from stream_store.evaluation import metrics, results
+from stream_store.evaluation.scores import SCORES
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
 from stream_store.streams.stream import Stream
@@ -18,14 +19,6 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
 )
-_SCORES = {
-    "auc": "AUC",
-    "accuracy": "Accuracy",
-    "domain_accuracy": "Domain accuracy",
-    "forward_transfer": "Forward transfer",
-    "forgetting": "Forgetting",
-    "f1": "F1",
-}
 
 
 class Score(NamedTuple):
@@ -68,30 +61,37 @@ def _latex_column(cells: tuple[object, ...]) -> str:
     return "p{11em}" if longest > 24 else "l" if longest else "r"
 
 
-def results_table(summaries: list[results.Summary], streams: Sequence[Stream]) -> Table:
-    shown = [k for k in _SCORES if any(each["mean"].get(k) is not None for each in summaries)]
+def results_table(summaries: list[results.Results], streams: Sequence[Stream]) -> Table:
+    """A row for each experiment, with the scores that any of them has."""
+    means: list[Any] = [each["mean"] for each in summaries]
+    shown = {
+        key: score.heading
+        for key, score in SCORES.items()
+        if score.heading and any(each.get(key) is not None for each in means)
+    }
     by_name, rows = {stream.name: stream for stream in streams}, []
     plain = [run for each in summaries if results.title(each) == "sgd" for run in each["runs"]]
-    for each in summaries:
-        time = metrics.relative_time(each["runs"], plain)
-        rows.append(
-            [each["stream"], method_title(each, by_name.get(each["stream"])), len(each["runs"])]
-            + [Score(each["mean"].get(key), each["interval"].get(key)) for key in shown]
-            + [round(each["mean"]["bytes"]), round(each["mean"]["seconds"]["learning"], 2)]
-            + [time and round(time, 2)] * bool(plain)
-        )
-    headers = ["Stream", "Method", "Seeds", *(_SCORES[key] for key in shown), "Bytes", "Seconds"]
-    return Table(headers + ["Over sgd"] * bool(plain), rows)
+    for each, mean in zip(summaries, means, strict=True):
+        interval: Any = each["interval"]
+        row = [each["stream"], method_title(each, by_name.get(each["stream"])), len(each["runs"])]
+        row += [Score(mean.get(key), interval.get(key)) for key in shown]
+        row += [round(mean["bytes"]), round(mean["seconds"]["learning"], 2)]
+        if plain:
+            time = metrics.relative_time(each["runs"], plain)
+            row.append(time and round(time, 2))
+        rows.append(row)
+    headers = ["Stream", "Method", "Seeds", *shown.values(), "Bytes", "Seconds"]
+    return Table([*headers, "Over sgd"] if plain else headers, rows)
 
 
-def method_title(summary: results.Summary, stream: Stream | None) -> str:
+def method_title(summary: results.Results, stream: Stream | None) -> str:
     """With whatever sets its stream apart from the one on the page."""
     remarks = []
     if stream is not None:
-        theirs, ours = summary["recipe"], stream._recipe.as_json()
+        theirs, ours = summary["recipe"], stream.recipe.as_json()
         changed = [key for key in theirs | ours if theirs.get(key) != ours.get(key)]
         remarks = [f"{key}={theirs.get(key, 'off')}"[:60] for key in changed]
-        stored = {each.name: each.fingerprint for each in stream._sets}
+        stored = {each.name: each.fingerprint for each in stream.feature_sets}
         if any(stored.get(name, used) != used for name, used in summary["features"].items()):
             remarks.append("features since replaced")
     return results.title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
@@ -100,8 +100,8 @@ def method_title(summary: results.Summary, stream: Stream | None) -> str:
 def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
     """The stream's own map. The table only names the concepts, where it still agrees."""
     members: dict[int, dict[str, None]] = defaultdict(dict)
-    for features in stream._sets:
-        for label, concept in stream._concepts.get(features.name, {}).items():
+    for features in stream.feature_sets:
+        for label, concept in stream.concepts.get(features.name, {}).items():
             members[concept][features.class_names[label]] = None
     rows = []
     for number, names in sorted(members.items()):
@@ -113,7 +113,7 @@ def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
 
 def classes_table(stream: Stream) -> Table:
     rows = []
-    for features in stream._sets:
+    for features in stream.feature_sets:
         train, test = (Counter(each.labels().tolist()) for each in (features.train, features.test))
         names = features.class_names.items()
         rows += [[features.name, label, name, train[label], test[label]] for label, name in names]
@@ -122,7 +122,7 @@ def classes_table(stream: Stream) -> Table:
 
 def provenance_table(stream: Stream) -> Table:
     def rows() -> Iterator[list[Any]]:
-        for each in stream._sets:
+        for each in stream.feature_sets:
             source, encoder = each.provenance["source"], each.provenance.get("encoder", {})
             model = " @ ".join(str(encoder[k]) for k in ("model", "revision") if encoder.get(k))
             yield [

@@ -1,76 +1,38 @@
-"""Frozen encoders. Each is imported only when it is used, since torch takes seconds to load."""
+"""Frozen encoders. Naming one imports no torch; loading one may."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from stream_store._util.errors import require_pipeline
-from stream_store.prepare.settings import DEFAULT_MODELS, EncoderSettings
-from stream_store.prepare.sources.base import Content
-from stream_store.store.reader import Features
-
-_TORCH = ("torch", "torchvision", "timm", "transformers")
+from stream_store._util.errors import StreamStoreError, unknown
+from stream_store.prepare.encoders.base import EncoderSettings
+from stream_store.prepare.encoders.plugin import PluginSettings
+from stream_store.prepare.encoders.registry import BUILT_IN, ENCODERS
 
 
-class Encoder(Protocol):
-    facts: dict[str, Any]  # recorded in the manifest
-
-    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
-        """Decodes, shrinks or tokenises each item. Several threads call it at once."""
-
-    def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = ...) -> Features:
-        """Features in the inputs' order. It tells `advance` of each batch's rows."""
+def settings_class(kind: str) -> type[EncoderSettings]:
+    """What declares an encoder's inputs and options. It imports none of the user's code."""
+    found: Any = ENCODERS.load(kind) if kind in BUILT_IN else object
+    return found if issubclass(found, EncoderSettings) else PluginSettings
 
 
-def devices_for(settings: EncoderSettings, device: str) -> list[str]:
-    if not settings.uses_torch:
-        return ["cpu"]
-    require_pipeline(*_TORCH)
-    from stream_store.prepare.encoders.compute import available_devices
-
-    return available_devices(device)
+def plain_names() -> list[str]:
+    """The encoders that a name alone specifies, with no model after it."""
+    return [kind for kind in ENCODERS if not settings_class(kind).needs_model]
 
 
-def load_encoder(
-    settings: EncoderSettings,
-    content: Content,
-    device: str,
-    network: Path | None = None,
-    compiled: bool = False,
-) -> Encoder:
-    if not settings.uses_torch:
-        from stream_store.prepare.encoders.weightless import Pixels, Raw
+def unknown_encoder(name: object, more: list[str]) -> str:
+    """Words a mistyped encoder."""
+    with_model = [f"{kind}:ID" for kind in BUILT_IN if settings_class(kind).needs_model]
+    choices = dict.fromkeys([*plain_names(), *more, *with_model, "module:Class"])
+    return unknown("encoder", name, choices)
 
-        return Pixels() if settings.kind == "pixels" else Raw()
 
-    require_pipeline(*_TORCH)
-    from stream_store.prepare.encoders.compute import Compute
-    from stream_store.prepare.encoders.pretrained import Pretrained
-
-    # Only these two are known to keep their features in half precision.
-    tolerates_half = settings.kind in ("vit", "gpt2")
-    compute = Compute.choose(device, settings.precision, tolerates_half, compiled)
-    if settings.kind == "convnet":
-        from stream_store.prepare.encoders.convnet import Convnet
-
-        assert network is not None
-        return Convnet(network, compute)
-
-    model = settings.model_id
-    encoder: Encoder
-    if settings.kind in ("conv1", "resnet18", "timm"):
-        from stream_store.prepare.encoders.timm_models import Conv1, Pooled, hub_id
-
-        pretrained = Pretrained(model := hub_id(model), settings.revision)
-        encoder = (Conv1 if settings.kind == "conv1" else Pooled)(pretrained, compute)
-    elif content == "images":
-        from stream_store.prepare.encoders.vision import image_encoder
-
-        encoder = image_encoder(pretrained := Pretrained(model, settings.revision), compute)
-    else:
-        from stream_store.prepare.encoders.text import TextTransformer
-
-        encoder = TextTransformer(pretrained := Pretrained(model, settings.revision), compute)
-    substitute = model != DEFAULT_MODELS.get(settings.kind, model)
-    encoder.facts = pretrained.facts | {"substitute": substitute} | encoder.facts
-    return encoder
+def encoder_settings(given: object, where: str) -> EncoderSettings:
+    """From `key: value` pairs with a `kind`, or from a name: vit, hf:ID or module:Class."""
+    if isinstance(given, str):
+        prefix, _, model = given.partition(":")
+        given = {"kind": prefix, "model": model or None} if prefix in BUILT_IN else {"kind": given}
+    if not isinstance(given, dict) or not isinstance(kind := given.get("kind"), str):
+        return EncoderSettings.parse(given, where)  # which says what is wrong
+    if kind not in ENCODERS:
+        raise StreamStoreError(f"{where}: {unknown_encoder(kind, [])}")
+    return settings_class(kind).parse(given, where)

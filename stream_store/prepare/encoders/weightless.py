@@ -1,27 +1,21 @@
 """Encoders that have no model."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
-from stream_store.prepare.sources.images import resized
+from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
+from stream_store.prepare.sources.base import Content
+from stream_store.prepare.sources.images import small_grey
 from stream_store.store.reader import Features
-
-
-def small_grey(item: Any) -> NDArray[np.uint8]:
-    if isinstance(item, np.ndarray) and item.shape == (28, 28):
-        return item
-    return np.asarray(Image.fromarray(resized(item, (28, 28))).convert("L"))
 
 
 class Raw:
     """Features that are ready as they come."""
 
     def __init__(self) -> None:
-        self.facts: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
 
     def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
         return items
@@ -35,10 +29,26 @@ class Pixels(Raw):
     """28x28 greyscale pixels, flattened and normalised with MNIST's statistics."""
 
     def __init__(self) -> None:
-        self.facts = {
+        self.metadata = {
             "preprocessing": "bilinear to 28x28, greyscale, mean 0.1307, deviation 0.3081"
         }
 
     def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
         grey = np.stack([small_grey(item).ravel() for item in items]).astype(np.float32)
         return list((grey / 255 - 0.1307) / 0.3081)
+
+
+class RawSettings(EncoderSettings):
+    """Keeps ready features."""
+
+    reads: ClassVar[tuple[Content, ...]] = ("features",)
+
+    def load(self, target: Target) -> Encoder:
+        return Raw()
+
+
+class PixelsSettings(EncoderSettings):
+    """Small greyscale pixels."""
+
+    def load(self, target: Target) -> Encoder:
+        return Pixels()

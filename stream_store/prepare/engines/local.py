@@ -4,15 +4,14 @@ import queue
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from stream_store.prepare.encoders import devices_for
-from stream_store.prepare.engines import Advance, Description, Job
+from stream_store.prepare.engines.base import Advance, Description, Job
 from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker, usable_cores
 from stream_store.prepare.work import Piece, Work
 
 
 class LocalEngine:
     def __init__(self, job: Job) -> None:
-        devices = devices_for(job.settings, job.execution.device)
+        devices = job.settings.devices(job.execution.device)
         threads = max(usable_cores() // len(devices), 1)
         self._workers = [Worker(job.encoder(device), threads) for device in devices]
 

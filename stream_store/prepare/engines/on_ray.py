@@ -11,10 +11,9 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from stream_store._util.errors import StreamStoreError, first_line, require_extra
-from stream_store.prepare.engines import Advance, Description, Job
+from stream_store.prepare.engines.base import Advance, Description, Job
 from stream_store.prepare.engines.worker import Worker
 from stream_store.prepare.opening import open_dataset
 from stream_store.prepare.work import Piece, Work
@@ -32,7 +31,7 @@ class RayEngine:
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         cores = [int(node["CPU"]) for node in nodes if node.get("CPU")]
-        wants_gpu = job.execution.device not in ("cpu", "mps") and job.settings.uses_torch
+        wants_gpu = job.execution.device not in ("cpu", "mps") and job.settings.uses_device()
         gpus = int(sum(node.get("GPU", 0) for node in nodes)) if wants_gpu else 0
         self._actors = job.execution.ray_actors or gpus or len(cores)
         if not cores or self._actors > (gpus or sum(cores)):
@@ -106,13 +105,14 @@ class _ShardActor:
             raise StreamStoreError(
                 f"a Ray worker cannot see {self._folder}. Share the store's folder."
             )
-        opened, encoder = open_dataset(job.request), job.encoder(self._device)
+        encoder = job.encoder(self._device)
+        opened = open_dataset(job.request)
         train = opened.dataset.train
         described = Description.of(encoder, train.load(int(train.ids[0])))
         work = Work(feature_set_path(job.request.root, job.name), opened, *described)
         if work.folder != self._folder:
             raise StreamStoreError(
-                "a Ray worker has other data, weights or libraries than this machine."
+                "a Ray worker has other data, code, weights or libraries than this machine."
             )
         return work, Worker(encoder, self._threads)
 
@@ -157,6 +157,9 @@ def _connect(address: str | None) -> bool:
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or it would go in that home
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    with patch.dict(os.environ, HOME=home):
+    os.environ["HOME"] = home
+    try:
         ray.init("local", include_dashboard=False, runtime_env={"env_vars": environment}, **quiet)
+    finally:
+        os.environ.update(environment)
     return True

@@ -6,8 +6,8 @@ import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
-from stream_store.prepare.encoders import Encoder
-from stream_store.prepare.engines import Advance
+from stream_store.prepare.encoders.base import Encoder
+from stream_store.prepare.engines.base import Advance
 from stream_store.prepare.work import Piece, Work
 from stream_store.store.reader import Features
 

@@ -11,6 +11,7 @@ import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -37,9 +38,13 @@ def copy_of(categories: Sequence[str], full: bool) -> Copy:
     )
 
 
-def categories_in(folder: Path, full: bool) -> list[str]:
-    stems = [path.name.removesuffix(".json.gz") for path in folder.glob("[!.]*.json.gz")]
-    return [stem.removesuffix("_5") for stem in stems if stem.endswith("_5") != full]
+def _chosen(settings: Any, mirrored: list[Path]) -> list[Copy]:
+    """The categories that were asked for, or else those in the mirror, or else the default."""
+    full = bool(settings.full)
+    files = [path for folder in mirrored for path in folder.glob("[!.]*.json.gz")]
+    stems = [path.name.removesuffix(".json.gz") for path in files]
+    present = [stem.removesuffix("_5") for stem in stems if stem.endswith("_5") != full]
+    return [copy_of(settings.categories or present or DEFAULT_CATEGORIES, full)]
 
 
 def _lines(paths: Sequence[Path]) -> Iterator[tuple[Path, int, bytes]]:
@@ -93,12 +98,12 @@ def _read(files: dict[str, Path]) -> Dataset:
         return Rows(np.asarray(labels)[ids].astype(np.int64), _Texts(paths), ids)
 
     held = distinct % np.uint64(5) == 0
-    facts = {
+    metadata = {
         "split": "a fifth of the distinct texts is held out, by hash",
         "repeated_or_empty_rows": len(hashes) - int(has_text.sum()),
     }
     stars = {star - 1: str(star) for star in range(1, 6)}
-    return Dataset(rows(~held), rows(held), stars, facts, distinct=True)
+    return Dataset(rows(~held), rows(held), stars, metadata, distinct=True)
 
 
 SOURCE = Source(
@@ -106,4 +111,6 @@ SOURCE = Source(
     credit="Ni, Li and McAuley (2019), Justifying Recommendations using Distantly-Labeled Reviews "
     "and Fine-Grained Aspects",
     copies=(copy_of(DEFAULT_CATEGORIES, full=False),),
+    options=("categories", "full"),
+    choose_copies=_chosen,
 )

@@ -46,7 +46,7 @@ class Dataset:
     train: Rows
     test: Rows
     class_names: dict[int, str]
-    facts: dict[str, Any] = field(default_factory=dict)  # recorded in the manifest
+    metadata: dict[str, Any] = field(default_factory=dict)  # recorded in the manifest
     domain_names: dict[int, str] = field(default_factory=dict)
     distinct: bool = False  # known to repeat no text, which saves looking
 
@@ -62,10 +62,15 @@ class Copy:
 
 @dataclass(frozen=True)
 class Source:
+    """A published dataset."""
+
     content: Content
     credit: str
     copies: tuple[Copy, ...]  # in the order that downloads try them
     folder: str | None = None  # where several datasets share their files
+    options: tuple[str, ...] = ()  # the dataset settings that it alone takes
+    # In place of `copies`, where they depend on those settings and on the mirror's folders.
+    choose_copies: Callable[[Any, list[Path]], list[Copy]] | None = None
 
 
 DIGITS = {digit: str(digit) for digit in range(10)}

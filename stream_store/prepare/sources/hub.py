@@ -20,7 +20,7 @@ def hub_copy(
 
     def read_files(files: dict[str, Path]) -> Dataset:
         dataset = read(*(read_parquet(files[name]) for name in names))
-        dataset.facts["origin"] = f"{repository}@{revision}"
+        dataset.metadata["origin"] = f"{repository}@{revision}"
         return dataset
 
     return Copy(read_files, hosted((prefix,), dict.fromkeys(names)), "hub")

@@ -87,6 +87,15 @@ def resized(
     return np.asarray(as_image(item, max(size)).resize(size, resample))
 
 
+def small_grey(item: ImageFile | NDArray[Any]) -> NDArray[np.uint8]:
+    """28x28 greyscale bytes."""
+    from PIL import Image
+
+    if isinstance(item, np.ndarray) and item.shape == (28, 28):
+        return item
+    return np.asarray(Image.fromarray(resized(item, (28, 28))).convert("L"))
+
+
 def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
     """An upright RGB image. With `at_least`, a JPEG may shrink to that many pixels a side."""
     from PIL import Image, UnidentifiedImageError
@@ -102,7 +111,7 @@ def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
                 break
         image.load()
         turn = _turn(image)
-        rgb = _as_rgb(image)
+        rgb = as_rgb(image)
     except Image.DecompressionBombError:
         raise UnreadableImage(name, f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -119,7 +128,8 @@ def _turn(image: "Image") -> str | None:
         return None
 
 
-def _as_rgb(image: "Image") -> "Image":
+def as_rgb(image: "Image") -> "Image":
+    """8 bits a channel, whatever the mode. Transparency becomes white."""
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255

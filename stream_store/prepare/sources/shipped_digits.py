@@ -34,12 +34,12 @@ def _dataset(grey: NDArray[Any], labels: NDArray[Any], package: str) -> Dataset:
     pixels = grey.astype(np.uint8)
     rows = pixel_rows(pixels, labels)
     train, test = holdout(rows.labels, ("holdout",))
-    facts = {
+    metadata = {
         "origin": f"{package} {version(package)}",
         "pixels_sha256": hashlib.sha256(pixels.tobytes()).hexdigest(),
         "split": "a seeded fifth of each class is held out",
     }
-    return Dataset(rows.pick(train), rows.pick(test), DIGITS, facts)
+    return Dataset(rows.pick(train), rows.pick(test), DIGITS, metadata)
 
 
 SKLEARN = Source(

@@ -24,8 +24,9 @@ _ADVICE = {
 
 
 def read_own(settings: DatasetSettings) -> tuple[Dataset, Content]:
+    """Reads whatever the `path` holds."""
     assert settings.path
-    path, collection = Path(settings.path).expanduser(), Collection(settings)
+    path, collection = Path(settings.path).expanduser(), Collection(settings, settings.path)
     if repository := hub_id(settings.path):
         huggingface.read_hub(repository, collection)
     elif path.is_file():
@@ -39,7 +40,7 @@ def read_own(settings: DatasetSettings) -> tuple[Dataset, Content]:
         folders.read_images(path, collection)
     dataset = collection.dataset()
     assert collection.content
-    return replace(dataset, facts=receipt(settings) | dataset.facts), collection.content
+    return replace(dataset, metadata=receipt(settings) | dataset.metadata), collection.content
 
 
 def _split_files(folder: Path) -> dict[Path, str]:

@@ -68,7 +68,6 @@ def _add_arrays(
                 f"{path}: rows of {named['x']} have shape {x.shape[1:]}, but the rows before them "
                 f"have {collection.row_shape}."
             )
-        collection.row_shape = x.shape[1:]
         columns = {"domain": [None] * len(x)}
         for role in named.keys() - {"x"}:
             values = np.asarray(array(named[role]))
@@ -80,12 +79,8 @@ def _add_arrays(
             columns[role] = values.ravel().tolist()
         reader = _RowReader(x)
         for row, (label, domain) in enumerate(zip(columns["y"], columns["domain"], strict=True)):
-            where, features = f"{path}, {named['x']}[{row}]", reader(row)
-            if np.isfinite(features).all():
-                load, side = functools.partial(reader, row), own_split or split
-                collection.add("features", where, features.tobytes(), load, label, side, domain)
-            else:
-                collection.refuse(where, "a feature is NaN, infinite or too large for float32")
+            where, load = f"{path}, {named['x']}[{row}]", functools.partial(reader, row)
+            collection.add_features(where, load(), load, label, own_split or split, domain)
 
 
 def _by_split(path: Path, keys: list[str], label: str | None) -> dict[str | None, dict[str, str]]:

@@ -43,7 +43,10 @@ class _Row:
 
 
 class Collection:
-    def __init__(self, settings: DatasetSettings) -> None:
+    """The rows of one dataset. `title` names it in messages."""
+
+    def __init__(self, settings: DatasetSettings, title: str) -> None:
+        self.title = title
         self.settings = settings
         self.content: Content | None = None
         self.class_order: list[str] = []  # where the data declares its own
@@ -61,17 +64,24 @@ class Collection:
             )
         self._skipped.append({"row": where, "reason": reason})
 
-    def add_text(self, where: str, text: object, label: object, split: object) -> None:
+    def add_text(
+        self, where: str, text: object, label: object, split: object, domain: object = None
+    ) -> None:
         if not isinstance(text, str | int | float | None):
             return self.refuse(where, f"its text is a {type(text).__name__}")
         plain = "" if text is None else str(text).replace("\r\n", "\n")
         if len(plain) > MAX_TEXT_LENGTH:
             return self.refuse(where, f"its text is over {MAX_TEXT_LENGTH:,} characters")
         content = plain.strip().encode(errors="replace")
-        self.add("texts", where, content, lambda: plain, label, split)
+        self.add("texts", where, content, lambda: plain, label, split, domain)
 
     def add_image(
-        self, where: str, read: Callable[[], bytes], label: object, split: object
+        self,
+        where: str,
+        read: Callable[[], bytes],
+        label: object,
+        split: object,
+        domain: object = None,
     ) -> None:
         """Decodes it small now, so that a bad file stops the build before hours are spent."""
         try:
@@ -80,7 +90,28 @@ class Collection:
             return self.refuse(where, error.reason)
         except OSError as error:
             return self.refuse(where, error.strerror or str(error))
-        self.add("images", where, content, lambda: ImageFile(where, read), label, split)
+        self.add("images", where, content, lambda: ImageFile(where, read), label, split, domain)
+
+    def add_features(self, where: str, values: Any, load: Callable[[], Any], *labels: Any) -> None:
+        """Ready features. `load` gives them again, and `labels` are as for `add`."""
+        try:
+            with np.errstate(over="ignore"):
+                features = np.asarray(values, np.float32)
+        except (TypeError, ValueError, RuntimeError):
+            return self.refuse(where, f"a {type(values).__name__} is no text, image or features")
+        self.row_shape = self.row_shape or features.shape
+        if features.ndim not in (1, 3) or not features.size:
+            raise StreamStoreError(
+                f"{where} has shape {features.shape}. Features are (width,) or (channels, height, "
+                "width), and an image is a PIL image or a file's Path."
+            )
+        if features.shape != self.row_shape:
+            raise StreamStoreError(
+                f"{where} has shape {features.shape}, but the rows before it have {self.row_shape}."
+            )
+        if not np.isfinite(features).all():
+            return self.refuse(where, "a feature is NaN, infinite or too large for float32")
+        self.add("features", where, features.tobytes(), load, *labels)
 
     def add(
         self,
@@ -108,7 +139,7 @@ class Collection:
             row = self._rows.pop(position)
             self.refuse(row.where, f"its label is {row.label!r}, which marks a missing value")
         self._report_skipped()
-        path, present = self.settings.path, {row.split for row in self._rows.values()}
+        path, present = self.title, {row.split for row in self._rows.values()}
         if "train" not in present:
             raise StreamStoreError(f"{path} has no readable {'training ' if present else ''}rows.")
         tested = next((split for split in ("test", "validation") if split in present), None)
@@ -138,8 +169,8 @@ class Collection:
             note(f"{path}: no training row has the label {class_names[unseen[0]]!r}.")
         # Whatever option or upstream change alters the rows, this alters too.
         rows_hash = xxh3_128_hexdigest(hashes.tobytes())
-        facts = {"split": how, "rows_hash": rows_hash, "skipped": self._skipped}
-        return Dataset(train, test, class_names, facts, domain_names)
+        metadata = {"split": how, "rows_hash": rows_hash, "skipped": self._skipped}
+        return Dataset(train, test, class_names, metadata, domain_names)
 
     def _report_skipped(self) -> None:
         for entry in self._skipped[:SKIPPED_SHOWN]:

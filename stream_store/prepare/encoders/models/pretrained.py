@@ -25,7 +25,7 @@ class Pretrained:
                 self.revision = Path(
                     hf_hub_download(model, "config.json", revision=revision)
                 ).parent.name
-        self.facts: dict[str, Any] = {
+        self.metadata: dict[str, Any] = {
             "model": model,
             "revision": self.revision,
         }
@@ -63,7 +63,7 @@ class Pretrained:
         for key, tensor in sorted(module.state_dict().items()):
             if key not in (skip or ()):
                 weights.update(tensor.numpy().tobytes())
-        self.facts["weights_hash"] = weights.hexdigest()
+        self.metadata["weights_hash"] = weights.hexdigest()
         return module.eval().requires_grad_(False)
 
     @contextmanager

@@ -8,10 +8,10 @@ import torch
 from transformers import AutoImageProcessor, AutoModel
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
-from stream_store.prepare.encoders.pixel_input import Normalise
-from stream_store.prepare.encoders.pretrained import Pretrained
-from stream_store.prepare.encoders.vit import FirstTokenOfVit
+from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.pixel_input import Normalise
+from stream_store.prepare.encoders.models.pretrained import Pretrained
+from stream_store.prepare.encoders.models.vit import FirstTokenOfVit
 from stream_store.prepare.sources.images import as_image, resized
 
 _FIRST_TOKEN = "last hidden state of the first token"

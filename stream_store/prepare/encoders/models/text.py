@@ -9,8 +9,8 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
-from stream_store.prepare.encoders.pretrained import Pretrained
+from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.pretrained import Pretrained
 
 MAX_TOKENS = 1024
 MAX_TOKEN_LENGTH = 256  # in characters, and twice GPT-2's longest

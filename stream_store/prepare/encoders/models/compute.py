@@ -63,11 +63,11 @@ class Compute:
 class BatchedEncoder:
     """Batches inputs of like size under a budget, which it halves whenever memory runs out."""
 
-    def __init__(self, compute: Compute, cpu_budget: int, gpu_budget: int, **facts: Any) -> None:
+    def __init__(self, compute: Compute, cpu_budget: int, gpu_budget: int, **metadata: Any) -> None:
         self.compute = compute
         self._budget = cpu_budget if compute.device.type == "cpu" else gpu_budget
         self._forward = torch.compile(self.forward) if compute.compiled else self.forward
-        self.facts = facts | {
+        self.metadata = metadata | {
             "device": compute.device.type,
             "precision": compute.precision,
             "compiled": compute.compiled,

@@ -10,9 +10,9 @@ from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.compute import BatchedEncoder, Compute
-from stream_store.prepare.encoders.pixel_input import Normalise
-from stream_store.prepare.encoders.pretrained import Pretrained
+from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.pixel_input import Normalise
+from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.sources.images import as_image, resized
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -1,0 +1,56 @@
+"""What a store holds, and whether it is intact."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stream_store._util.errors import CorruptStoreError, StreamStoreError
+from stream_store.api import Store
+from stream_store.store.caveats import caveats
+from stream_store.store.concepts import ConceptTable
+from stream_store.store.manifest import REMEDY
+from stream_store.store.reader import FeatureSet
+from stream_store.store.remote import children
+
+
+def summary(features: FeatureSet) -> dict[str, Any]:
+    """A feature set in one line."""
+    return {
+        "name": features.name,
+        "modality": features.modality,
+        "shape": list(features.shape),
+        "train_rows": len(features.train),
+        "test_rows": len(features.test),
+        "classes": len(features.class_names),
+        "notes": caveats(features),
+    }
+
+
+def summaries(store: Store) -> tuple[list[dict[str, Any]], list[str]]:
+    """That of every set which opens, and the errors of those which do not."""
+    found, failures = [], []
+    for name in store:
+        try:
+            found.append(summary(store[name]))
+        except StreamStoreError as error:
+            failures.append(str(error))
+    return found, failures
+
+
+def problems(store: Store, names: Sequence[str] | None) -> dict[str, list[str]]:
+    """The damage in each named set, or in every set and concept table."""
+    found = {}
+    for name in names or store:
+        try:
+            found[name] = store[name].verify()
+        except CorruptStoreError as error:
+            found[name] = [str(error).removesuffix(f". {REMEDY}")]
+    tables = [] if names else children(store.root / "concepts")
+    for table in (each for each in tables if each.name.endswith(".json")):
+        found[f"concepts/{table.stem}"] = []
+        try:
+            ConceptTable.read(store.root, table.stem)
+        except StreamStoreError as error:
+            found[f"concepts/{table.stem}"] = [str(error)]
+    if not found:
+        raise StreamStoreError(f"{store.root} has no feature sets to verify. Check --root.")
+    return found

@@ -1,0 +1,210 @@
+"""The flags that commands share, and how their text is parsed.
+
+Commands import the library only when they run, which keeps `--help` quick.
+"""
+
+import dataclasses
+import functools
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import stream_store
+from stream_store._util.errors import StreamStoreError
+from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
+
+if TYPE_CHECKING:
+    from stream_store import Store, Stream
+
+MAX_SEEDS = 10_000
+
+
+def run_option(name: str) -> Any:
+    """The flag of a field of `RunOptions`."""
+    return typer.Option(f"--{name.replace('_', '-')}", help=DESCRIPTIONS[name])
+
+
+Root = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="The store. [default: $STREAM_STORE_ROOT, then data]"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StreamName = Annotated[
+    str,
+    typer.Argument(
+        metavar="STREAM", help="A recipe, a lock file, or feature sets joined by commas."
+    ),
+]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="[default: 0, or the lock file's]")]
+Seeds = Annotated[
+    str | None,
+    typer.Option(
+        "--seeds",
+        "--seed",
+        metavar="0-4",
+        help="One seed, a range, or several joined by commas. [default: 0, or the lock file's]",
+    ),
+]
+Folder = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where runs/ and statistics/ go. [default: the store]"),
+]
+DetectorOptions = Annotated[
+    list[str] | None,
+    typer.Option("--detector-option", "-D", metavar="KEY=VALUE", help="Such as statistic=energy."),
+]
+Dummy = Annotated[
+    str | None,
+    typer.Option(metavar="STREAM", help="What to tune on. [default: this one, under other seeds]"),
+]
+BatchSize = Annotated[int, run_option("batch_size")]
+Device = Annotated[str, run_option("device")]
+_Count = Annotated[int | None, typer.Option(metavar="N", help="Overrides the recipe's.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamFlags:
+    """The flags that choose a store and change a recipe."""
+
+    permutations: _Count = None
+    rotations: _Count = None
+    tasks: _Count = None
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any other option, such as blur=0.2."),
+    ] = None
+    root: Root = None
+
+    @property
+    def store(self) -> "Store":
+        """The chosen store."""
+        return stream_store.Store(self.root)
+
+    def overrides(self) -> dict[str, Any]:
+        """The options that were given."""
+        counts = {
+            "permutations": self.permutations,
+            "rotations": self.rotations,
+            "tasks": self.tasks,
+        }
+        given = {key: value for key, value in counts.items() if value is not None}
+        return given | pairs("--set", self.changes, "blur=0.2")
+
+    def stream(self, name: str, seed: int | None = None) -> "Stream":
+        """Opens a recipe, a lock file or some feature sets."""
+        from stream_store.project.recipes import make_stream
+
+        if not _is_lock_file(name):
+            return make_stream(self.store.root, name, seed or 0, self.overrides())
+        stream = self.store.load(name)
+        if seed not in (None, stream.seed) or self.overrides():
+            raise StreamStoreError(
+                f"{name} fixes its seed ({stream.seed}) and its tasks. Leave those options out, or "
+                "name the recipe instead."
+            )
+        return stream
+
+    def streams(self, name: str, seeds: str | None) -> list["Stream"]:
+        """The same under each seed."""
+        first, *others = [None] if seeds is None else parse_seeds(seeds)
+        if _is_lock_file(name) and others:
+            raise StreamStoreError(f"{name} fixes its seed. For several seeds, name the recipe.")
+        stream = self.stream(name, first)
+        return [stream, *(stream.with_seed(seed) for seed in others if seed is not None)]
+
+    def work_folder(self, given: Path | None) -> Path:
+        """Where results go."""
+        if given and given.is_file():
+            raise StreamStoreError(f"--folder takes a folder, and {given} is a file.")
+        if not isinstance(folder := given or self.store.root, Path):
+            raise StreamStoreError(f"{folder} is only read. Give --folder DIR for the results.")
+        return folder
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a flag to each field of a parameter that is a dataclass. Typer has no such groups."""
+    parameters, groups = [], {}
+    for parameter in inspect.signature(command).parameters.values():
+        if parameter.annotation not in (StreamFlags, RunOptions):
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+            continue
+        groups[parameter.name] = parameter.annotation
+        for field in dataclasses.fields(parameter.annotation):
+            hint: Any = field.type
+            if parameter.annotation is RunOptions:
+                hint = Annotated[type(DEFAULTS[field.name]), run_option(field.name)]
+            flag = parameter.replace(name=field.name, default=field.default, annotation=hint)
+            parameters.append(flag.replace(kind=parameter.KEYWORD_ONLY))
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
+        command(**given)
+
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call
+
+
+def parse_seeds(text: str) -> list[int]:
+    """Reads 3, 0-4 or 0,2,5-7."""
+    seeds: list[int] = []
+    for part in re.split(r"[,;\s]+", re.sub(r"\s*(-|\u2013|\.\.)\s*", "-", text.strip("[], "))):
+        ends = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", part)
+        span = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else range(0)
+        if not span:
+            raise StreamStoreError(f"seeds are written as 3, 0-4 or 0,2,5-7; got {text!r}.")
+        if len(seeds) + len(span) > MAX_SEEDS:
+            raise StreamStoreError(f"{text!r} is more than the limit of {MAX_SEEDS:,} seeds.")
+        seeds += span
+    return list(dict.fromkeys(seeds))
+
+
+def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str]:
+    """Reads a repeated KEY=VALUE flag."""
+    found = {}
+    for pair in given or ():
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise StreamStoreError(f"{flag} takes KEY=VALUE, such as {example}; got {pair!r}.")
+        found[key.strip().replace("-", "_")] = value.strip()
+    return found
+
+
+def typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
+    """As `pairs`, with a number, a truth value or a list wherever a value reads as one."""
+    return {key: _typed(text) for key, text in pairs(flag, given, "size=8").items()}
+
+
+def check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
+    """Keeps `--output` from replacing a file of another kind."""
+    if path.is_file() and path.stat().st_size and not same_kind:
+        raise StreamStoreError(f"{path} exists and is not {kind}. Choose another --output.")
+
+
+def holds_json(path: Path) -> bool:
+    """Whether a file begins as a lock file does."""
+    if len(path.name) > 255 or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(1) == b"{"
+
+
+def _is_lock_file(name: str) -> bool:
+    """A stray file that shares a recipe's name must not hide the recipe."""
+    return name.lower().endswith(".json") or holds_json(Path(name))
+
+
+def _typed(text: str) -> Any:
+    for parse in (json.loads, float):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)

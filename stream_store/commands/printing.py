@@ -1,0 +1,47 @@
+"""How commands print."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import typer
+
+from stream_store._util.progress import printable
+
+
+def figure(value: float | None, interval: float | None = None) -> str:
+    """A score, with its interval if it has one."""
+    if value is None:
+        return "-"
+    text = str(value) if isinstance(value, int) else f"{value:.3f}"
+    return text if interval is None else f"{text} ± {interval:.3f}"
+
+
+def print_json(value: object) -> None:
+    """On standard output, which then holds nothing else."""
+    typer.echo(json.dumps(value, indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Aligned columns, in which users' text stays text."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*headers, box=None, pad_edge=False, show_header=any(headers))
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    # Names are for copying, so rich must not cut them to fit the terminal.
+    console = Console(width=100_000)
+    with console.capture() as captured:
+        console.print(table)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_summaries(summaries: list[dict[str, Any]]) -> None:
+    """A line for each feature set."""
+    rows = []
+    for each in summaries:
+        texts = {"shape": "x".join(map(str, each["shape"])), "notes": ", ".join(each["notes"])}
+        rows.append((each | texts).values())
+    print_table(("name", "modality", "shape", "train", "test", "classes", "notes"), rows)

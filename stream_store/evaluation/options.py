@@ -1,0 +1,50 @@
+"""The options of a run: keywords of `evaluate`, flags of `run`, and keys of an experiment."""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal, Self
+
+from annotated_types import Interval
+
+from stream_store._util.errors import StreamStoreError, unknown
+
+MAX_BATCH_ROWS = 1 << 20
+
+
+def _option(default: Any, description: str) -> Any:
+    return field(default=default, metadata={"description": description})
+
+
+# A plain dataclass, since `--help` reads it and should not wait for pydantic.
+@dataclass(frozen=True)
+class RunOptions:
+    """How a learner is fed and tested. A result holds them as its `protocol`."""
+
+    batch_size: Annotated[int, Interval(ge=1, le=MAX_BATCH_ROWS)] = _option(
+        64, "The rows in a batch."
+    )
+    whole_tasks: bool = _option(
+        False, "Hand over each task's rows in one call. This gives the boundaries away."
+    )
+    checkpoints: Annotated[int, Interval(ge=1)] = _option(
+        50, "At most how often every task is tested."
+    )
+    split: Literal["test", "validation"] = _option(
+        "test", "The rows that are scored: test, or validation for choosing options."
+    )
+    device: str = _option("cpu", "For the networks: cpu, cuda or mps.")
+
+    @classmethod
+    def parse(cls, given: dict[str, Any], where: str) -> Self:
+        """Validates `key: value` pairs. An error begins with `where`."""
+        from stream_store._util.validation import checked
+
+        for name, value in given.items():
+            if name not in DEFAULTS:
+                raise StreamStoreError(f"{where}: {unknown('option', name, DEFAULTS)}")
+            if isinstance(value, bool) and not isinstance(DEFAULTS[name], bool):
+                raise StreamStoreError(f"{where}: {name} cannot be {str(value).lower()}.")
+        return checked(given, cls, where)
+
+
+DEFAULTS = {each.name: each.default for each in fields(RunOptions)}
+DESCRIPTIONS = {each.name: each.metadata["description"] for each in fields(RunOptions)}

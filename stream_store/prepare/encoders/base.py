@@ -1,0 +1,156 @@
+"""What an encoder declares, and what it does once it is loaded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+
+from pydantic import model_validator
+
+from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.validation import Settings
+from stream_store.prepare.sources.base import Content, Rows
+from stream_store.store.reader import Features
+
+if TYPE_CHECKING:
+    from stream_store.prepare.encoders.models.compute import Compute
+    from stream_store.prepare.encoders.models.pretrained import Pretrained
+
+DEFAULT_ENCODERS: dict[Content, str] = {"images": "vit", "texts": "gpt2", "features": "raw"}
+
+
+class Encoder(Protocol):
+    """A loaded encoder."""
+
+    # It goes in the manifest, and decides whether unfinished shards may be reused.
+    metadata: dict[str, Any]
+
+    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Decodes, shrinks or tokenises each item. Several threads call it at once."""
+
+    def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = ...) -> Features:
+        """Features in the inputs' order. It tells `advance` of each batch's rows."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an encoder is loaded for."""
+
+    content: Content
+    device: str
+    compiled: bool = False
+    network: Path | None = None  # what `train` wrote
+
+
+class EncoderSettings(Settings):
+    """A subclass's fields are an encoder's options."""
+
+    reads: ClassVar[tuple[Content, ...]] = ("images",)
+    needs_model: ClassVar[bool] = False  # it is named as kind:ID
+    is_trained: ClassVar[bool] = False  # on each dataset, by `train`
+
+    kind: str
+    precision: Literal["auto", "float32"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        if given.get("model") and "model" not in cls.model_fields and cls.refuses_unknown_keys():
+            raise ValueError(f"{given.get('kind')} uses no model.")
+        return {key: value for key, value in given.items() if value is not None}
+
+    def load(self, target: Target) -> Encoder:
+        """Makes the encoder."""
+        raise NotImplementedError
+
+    def train(self, rows: Rows, origin: str, path: Path) -> None:
+        """Learns from a training split, and writes the network. `origin` identifies the data."""
+        raise NotImplementedError
+
+    def uses_device(self) -> bool:
+        """Whether it can run on a GPU."""
+        return False
+
+    def devices(self, asked: str) -> list[str]:
+        """The devices that should each get a copy of it."""
+        if not self.uses_device():
+            return ["cpu"]
+        require_pipeline("torch")
+        from stream_store.prepare.encoders.models.compute import available_devices
+
+        return available_devices(asked)
+
+    def code(self) -> str | None:
+        """A hash of its source, if that is the user's."""
+        return None
+
+    def planned(self) -> dict[str, Any]:
+        """Its settings as the pipeline tracks them."""
+        return self.as_json()
+
+    def check_reads(self, content: Content, dataset: str) -> None:
+        """Refuses a dataset that it cannot encode."""
+        if content not in self._reads():
+            raise StreamStoreError(
+                f"{dataset} holds {content}, which {self.kind} does not encode. "
+                f"Use {DEFAULT_ENCODERS[content]}."
+            )
+
+    def _reads(self) -> Sequence[str]:
+        return self.reads
+
+
+class TorchSettings(EncoderSettings):
+    """An encoder that runs a network."""
+
+    tolerates_half: ClassVar[bool] = False  # known to keep its features in half precision
+
+    precision: Literal["auto", "float32", "float16", "bfloat16"] | None = None  # type: ignore[assignment]
+
+    def uses_device(self) -> bool:
+        return True
+
+    def compute(self, target: Target) -> "Compute":
+        """The device and the precision."""
+        require_pipeline("torch", "torchvision", "timm", "transformers")
+        from stream_store.prepare.encoders.models.compute import Compute
+
+        return Compute.choose(target.device, self.precision, self.tolerates_half, target.compiled)
+
+
+class PretrainedSettings(TorchSettings):
+    """An encoder whose weights are on the Hugging Face Hub, or in a folder."""
+
+    default_model: ClassVar[str] = ""
+
+    model: str | None = None
+    revision: str | None = None
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        if self.needs_model and not self.model:
+            raise ValueError(f"name the model, as in {self.kind}:ID.")
+        return self
+
+    def model_id(self) -> str:
+        """What to load."""
+        return self.model or self.default_model
+
+    def wrap(self, pretrained: "Pretrained", compute: "Compute", content: Content) -> Encoder:
+        """The encoder around those weights."""
+        raise NotImplementedError
+
+    def load(self, target: Target) -> Encoder:
+        compute = self.compute(target)
+        from stream_store.prepare.encoders.models.pretrained import Pretrained
+
+        pretrained = Pretrained(self.model_id(), self.revision)
+        encoder = self.wrap(pretrained, compute, target.content)
+        substitute = not self.needs_model and pretrained.model != self.default_model
+        encoder.metadata = pretrained.metadata | {"substitute": substitute} | encoder.metadata
+        return encoder
+
+    def planned(self) -> dict[str, Any]:
+        return self.as_json() | {"model": self.model or self.default_model}

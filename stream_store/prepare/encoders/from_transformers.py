@@ -1,0 +1,39 @@
+"""Encoders whose models come from transformers."""
+
+from typing import Any, ClassVar
+
+from stream_store.prepare.encoders.base import Encoder, PretrainedSettings
+from stream_store.prepare.sources.base import Content
+
+
+class _Backbone(PretrainedSettings):
+    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+        if content == "images":
+            from stream_store.prepare.encoders.models.vision import image_encoder
+
+            return image_encoder(pretrained, compute)
+        from stream_store.prepare.encoders.models.text import TextTransformer
+
+        return TextTransformer(pretrained, compute)
+
+
+class VitSettings(_Backbone):
+    """ViT's first token."""
+
+    default_model: ClassVar[str] = "google/vit-base-patch16-224"
+    tolerates_half: ClassVar[bool] = True
+
+
+class Gpt2Settings(_Backbone):
+    """The mean of GPT-2's last hidden states."""
+
+    reads: ClassVar[tuple[Content, ...]] = ("texts",)
+    default_model: ClassVar[str] = "openai-community/gpt2"
+    tolerates_half: ClassVar[bool] = True
+
+
+class HubSettings(_Backbone):
+    """Any image or text backbone."""
+
+    reads: ClassVar[tuple[Content, ...]] = ("images", "texts")
+    needs_model: ClassVar[bool] = True

@@ -1,0 +1,68 @@
+"""The options that every scenario takes. Each scenario declares its own beside its code."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from stream_store._util.validation import (
+    Count,
+    OneOrMore,
+    PositiveCount,
+    Real,
+    Settings,
+    Share,
+    option,
+)
+
+MAX_PERMUTATIONS = 100_000
+MAX_TASKS = 1_000_000  # beyond that, ask for an endless stream
+
+TaskCount = Annotated[PositiveCount, Field(le=MAX_TASKS)]
+
+
+class StreamOptions(Settings):
+    """A new option defaults to None, or the fingerprints of old streams would change."""
+
+    features: Annotated[tuple[str, ...], OneOrMore]
+
+    # Which rows a set gives, and their labels.
+    concepts: str | None = option("A concept table, which maps classes to fewer labels.")
+    validation: Annotated[Real, Field(ge=0, lt=1)] | None = option(
+        "The share of each class that moves from training to `task.validation`.", neutral=0
+    )
+    imbalance: Annotated[Real, Field(ge=1)] | None = option(
+        "Classes keep from all to 1/imbalance of their training rows.", neutral=1
+    )
+
+    # The sequence of tasks.
+    permutations: Annotated[Count, Field(le=MAX_PERMUTATIONS)] | None = option(
+        "How many permutations every set meets, one a task: 5 for whole sets, otherwise 0."
+    )
+    rotations: Count | None = option("The same, for grid rotations.")
+    shuffle: bool | None = option("False keeps tasks in their natural order.", neutral=True)
+    tasks: TaskCount | None = option("How many tasks the stream has. By default, one round.")
+    endless: bool | None = option("The stream has no last task.", neutral=False)
+    repeats: TaskCount | None = option("How often every task of a round comes.", neutral=1)
+
+    # How long a task lasts in `Stream.batches`.
+    epochs: PositiveCount = option("The least that a task lasts in `Stream.batches`.", 2)
+    switch_probability: Annotated[Real, Field(ge=1e-9, le=1)] = option(
+        "After those epochs, the chance that each batch is the task's last.", 0.01
+    )
+    online: bool | None = option("Each task gives every row once.", neutral=False)
+    blur: Share | None = option("The share of a task that overlaps its neighbours.", neutral=0)
+
+    @field_validator("features")
+    @classmethod
+    def _each_once(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not names:
+            raise ValueError("name at least one feature set.")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{repeated[0]!r} is listed twice.")
+        return names
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.tasks and self.endless:
+            raise ValueError("a stream has a number of `tasks` or is `endless`, not both.")
+        return self

@@ -1,0 +1,173 @@
+"""The rows of a feature set that a task has, and how they are read."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from stream_store._util import seeding
+from stream_store._util.devices import to_device
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.sampling import holdout, rank_in_class
+from stream_store._util.seeding import Indices, Key
+from stream_store.store.reader import FeatureSet, Split
+from stream_store.streams.options import StreamOptions
+from stream_store.streams.order import WINDOW_ROWS, RowOrder
+from stream_store.streams.transforms.base import Transform, operation_for
+
+LabelMap = dict[int, int]
+Pair = tuple[Any, Any]  # features and labels: numpy arrays, or tensors on the chosen device
+
+HELD_BYTES = 256 << 20  # of shards, while reading straight through
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some rows of a split, or all of them. A position counts within the selection."""
+
+    split: Split
+    rows: Indices | None = None
+    label_table: Indices | None = None  # what each stored label becomes
+
+    def __len__(self) -> int:
+        return len(self.split if self.rows is None else self.rows)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of a stored row."""
+        return tuple(self.split.columns["x"].record.shape[1:])
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Equal for selections of the same rows and labels, from any copy of a store."""
+        stored = [array.record.content_hash for array in self.split.columns.values()]
+        chosen = [
+            a is not None and xxh3_128_hexdigest(a.data) for a in (self.rows, self.label_table)
+        ]
+        return seeding.digest([stored, chosen])
+
+    def narrowed(self, positions: Indices) -> "Selection":
+        """Only the rows at those positions."""
+        return replace(self, rows=positions if self.rows is None else self.rows[positions])
+
+    def column(self, name: str, positions: Indices | None = None) -> Indices | None:
+        """The stored `y`, `row_id` or `domain` of some rows or of all. None if there is none."""
+        array = self.split.columns.get(name)
+        positions = np.arange(len(self)) if positions is None else positions
+        return array.take(self._stored(positions)) if array else None
+
+    def labels(self) -> Indices:
+        """The labels of all rows, as a learner gets them."""
+        return self._labels(self._stored(np.arange(len(self))))
+
+    def reader(self, transform: Transform, device: Any = None) -> Callable[[Indices], Pair]:
+        """A function from positions to their rows. Features that fit stay on the device."""
+        x, operation = self.split.columns["x"], operation_for(transform, self.shape)
+
+        def read(positions: Indices) -> Pair:
+            stored = self._stored(positions)
+            return operation.read(*x.locate(stored)), self._labels(stored)
+
+        if device is None:
+            return read
+        table = x.on_device(device)
+        there = operation.on(device)
+
+        def read_to_device(positions: Indices) -> Pair:
+            if table is None:
+                features, labels = read(positions)
+                return to_device(features, device), to_device(labels, device)
+            stored = self._stored(positions)
+            labels = to_device(self._labels(stored), device)
+            return there.read(table, to_device(stored, device)), labels
+
+        return read_to_device
+
+    def order(self, key: Key | None) -> RowOrder:
+        """The rows' order under a shuffle key. Moving on to a new window lets the old one go."""
+        return RowOrder(len(self), key, self.release_if_large)
+
+    def inspect(self) -> None:
+        """Finds missing, cut and rewritten shards before a pass begins."""
+        for name in ("x", "y"):
+            self.split.columns[name].inspect()
+
+    def release_if_large(self) -> None:
+        """Lets go of the shards in hand, unless one shuffle window holds every row."""
+        if len(self) > WINDOW_ROWS:
+            for name in ("x", "y"):
+                self.split.columns[name].release()
+
+    def release_behind(self, start: int, stop: int) -> None:
+        """While reading straight through, lets go of the shards in hand now and then."""
+        x = self.split.columns["x"]
+        held = max(HELD_BYTES // x.record.row_bytes, 1)
+        if start // held != stop // held:
+            x.release()
+
+    def _stored(self, positions: Indices) -> Indices:
+        return positions if self.rows is None else self.rows.take(positions)
+
+    def _labels(self, stored: Indices) -> Indices:
+        y = self.split.columns["y"].take(stored)
+        return y if self.label_table is None else self.label_table.take(y)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A feature set, or one experience of it. With a transform, it makes a task."""
+
+    features: FeatureSet
+    title: str
+    splits: dict[str, Selection]  # train, test and perhaps validation
+    num_classes: int
+
+    @property
+    def train(self) -> Selection:
+        """The training rows."""
+        return self.splits["train"]
+
+    def label_table(self) -> Indices:
+        """What each stored label becomes."""
+        table = self.train.label_table
+        return np.arange(self.num_classes) if table is None else table
+
+
+def whole_set(
+    features: FeatureSet, options: StreamOptions, seed: int, concepts: LabelMap | None
+) -> Part:
+    """A set's rows under the options that all scenarios share: concepts, validation, imbalance."""
+    table = None
+    if concepts:
+        table = np.zeros(max(features.class_names) + 1, np.int64)
+        table[list(concepts)] = list(concepts.values())
+    train = Selection(features.train, None, table)
+    others = {"test": Selection(features.test, None, table)}
+    if options.validation:
+        labels = train.labels()
+        try:
+            # All of a set's tasks share these rows, so that none leaks into another's training.
+            kept, held = holdout(labels, (seed, "validation"), options.validation)
+        except StreamStoreError:
+            raise StreamStoreError(
+                f"{features.name} has one training row a class, which leaves none for validation."
+            ) from None
+        others["validation"] = train.narrowed(held)
+        train = train.narrowed(kept)
+    if options.imbalance:
+        train = train.narrowed(_long_tail(train.labels(), options.imbalance, seed))
+    highest = max(concepts.values() if concepts else features.class_names)
+    return Part(features, features.name, {"train": train, **others}, highest + 1)
+
+
+def _long_tail(labels: Indices, ratio: float, seed: int) -> Indices:
+    """The rows that stay when classes, in a seeded order, keep from all to 1/ratio of theirs."""
+    classes, places = np.unique(labels, return_inverse=True)
+    steps = seeding.permutation((seed, "imbalance"), len(classes)) / max(len(classes) - 1, 1)
+    rank, count = rank_in_class(labels, (seed, "imbalance", "rows"))
+    # Rounding first hides the last bit of `**`, which differs between platforms.
+    shares = (ratio**-steps).round(9)
+    return np.flatnonzero(rank < np.maximum(np.rint(count * shares[places]), 1))

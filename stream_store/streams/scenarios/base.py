@@ -1,0 +1,45 @@
+"""What a scenario is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from stream_store.streams.options import StreamOptions
+from stream_store.streams.parts import Part
+from stream_store.streams.schedule import Schedule
+
+
+class Scenario(StreamOptions):
+    """From feature sets and a seed to tasks: their rows, the order of those, and a transform.
+
+    A subclass's fields are its own options. Listing it in `SCENARIOS` makes them keys of a recipe,
+    keywords of `Store.stream`, and part of lock files and fingerprints.
+    """
+
+    needs: ClassVar[str] = (
+        ""  # how to ask for it, for the error when only its other options are set
+    )
+
+    @classmethod
+    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
+        """Which of the given options chooses this scenario, if any."""
+        return None
+
+    @classmethod
+    def replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
+        """The options of a named recipe that these overrides take the place of."""
+        return []
+
+    def check(self) -> None:
+        """Raises `ValueError` if the options do not fit together."""
+
+    def defaults(self) -> dict[str, Any]:
+        """The values of shared options that the recipe leaves unset."""
+        return {"permutations": 0, "rotations": 0}
+
+    def divide(self, whole: Part, seed: int) -> list[Part]:
+        """Divides one feature set's rows among tasks."""
+        return [whole]
+
+    def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
+        """Puts the parts in order, and transforms them. `angles` are a lock file's."""
+        return Schedule(parts, self, seed)

@@ -203,3 +203,44 @@ def test_mistakes_are_named(three_sets, make, message):
     three_sets.add("grey", random_rows(4, (1, 3, 3)), random_rows(4, (1, 3, 3)))
     with pytest.raises(StreamStoreError, match=message):
         make(three_sets)
+
+
+def test_tasks_are_equal_only_with_the_same_rows(three_sets, tmp_path):
+    def first(store, seed, **options):
+        return store.stream("a", seed, group_by="class", experiences=1, **options)[0]
+
+    halves = [three_sets.stream("a", seed, group_by="class", experiences=2) for seed in (0, 1)]
+    same_name = [next(task for task in each if task.name == "a/part-0") for each in halves]
+    assert same_name[0].train != same_name[1].train
+    unshuffled = three_sets.stream("a", group_by="class", experiences=2, shuffle=False)
+    assert (
+        unshuffled[0] != three_sets.stream("a", group_by="class", experiences=3, shuffle=False)[0]
+    )
+
+    copy = Store(shutil.copytree(three_sets.root, tmp_path / "elsewhere"))
+    assert {first(three_sets, 0)} == {first(copy, 0)}
+    copy.add("a", random_rows(9, (24,)), random_rows(9, (24,)))
+    assert first(three_sets, 0) != first(copy, 0)
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    ["- a list", "lr: !!python/tuple [1]", "{{ template }}", "streams: 4", "recipes: {a: soup}"],
+)
+def test_other_files_block_no_stream(three_sets, tmp_path, foreign):
+    (tmp_path / "params.yaml").write_text(foreign)
+    for seed in (0, 1):
+        three_sets.stream("c", seed, tasks=3).save(three_sets.root / f"streams/ok/seed-{seed}.json")
+    (three_sets.root / "streams/broken").mkdir()
+    for name in ("broken", "ok"):
+        (three_sets.root / f"streams/{name}/seed-0.json").write_text("{")
+    assert [len(three_sets.stream(name)) for name in ("a", "a,b", "ok")] == [10, 20, 3]
+    assert len(three_sets.build("moons-raw", limit=4).train) == 4
+    with pytest.raises(StreamStoreError, match="not a lock file"):
+        three_sets.stream("broken")
+
+
+def test_a_slip_in_our_own_params_is_not_passed_over(three_sets, tmp_path):
+    (tmp_path / "params.yaml").write_text("recipes:\n  a: {features: [a], epochs: 9\n")
+    with pytest.raises(StreamStoreError, match="not valid YAML"):
+        three_sets.stream("a")

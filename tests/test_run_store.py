@@ -136,7 +136,7 @@ def test_seeds_on_replaced_features_are_not_averaged_in(learnable, stream, capsy
     learnable.add("blobs", blobs(300), blobs(100, seed=1))
     evaluate(learnable.stream("blobs", 2, **SHORT), "ncm", folder=learnable.root)
     assert seeds(stored(learnable.root)["ncm"]) == [2]
-    assert "other features or code, and left out: 2" in capsys.readouterr().err
+    assert "seed 0, 1 ran on other features or code" in capsys.readouterr().err
 
 
 def test_an_old_job_array_adds_up_too(tmp_path):
@@ -231,3 +231,33 @@ def test_streams_on_other_features_are_not_seeds_of_one(learnable, stream):
 def test_a_summary_holds_what_the_command_printed(learnable):
     printed = command_json("run", "blobs", "--root", learnable.root, "--learner", "ncm", *FLAGS)
     assert stored(learnable.root) == {"ncm": printed}
+
+
+MINE = "class Mine(NCM):\n    def predict(self, x): return super().predict(x)"
+EDITS_ITSELF = """
+import pathlib, sys
+import mine
+from stream_store import Store, evaluate
+stream = Store("data").stream("blobs", tasks=2)
+if sys.argv[1] == "late":
+    evaluate(stream, mine.Mine, folder="data")
+path = pathlib.Path("mine.py")
+path.write_text(path.read_text().replace("return ", "return -"))
+evaluate(stream, mine.Mine, folder="data")
+"""
+
+
+@pytest.mark.parametrize("when", ["early", "late"])
+def test_code_edited_after_its_import_does_not_pass_for_the_file(learnable, tmp_path, when):
+    (tmp_path / "mine.py").write_text(SCRIPT.split("SIGN =")[0] + MINE)
+    writing = {"environment": {"PYTHONDONTWRITEBYTECODE": ""}}
+    assert "older code runs" in run(tmp_path, sys.executable, "-c", EDITS_ITSELF, when, **writing)
+    again = run(tmp_path, "stream-store", "run", "blobs", "--tasks", 2, "--learner", "mine:Mine")
+    assert "finished earlier" not in again
+    assert stored(learnable.root)["mine:Mine"]["mean"]["accuracy"] < 0.25
+
+
+def test_a_function_must_make_a_new_learner_for_each_seed(stream):
+    only = Constant()
+    with pytest.raises(StreamStoreError, match="same object twice"):
+        evaluate([stream, stream.with_seed(1)], lambda: only)

@@ -3,11 +3,18 @@
 import ast
 import hashlib
 import inspect
+import os
+import struct
 import sys
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from stream_store._util.progress import note
+
+_first_seen: dict[Path, tuple[object, bytes]] = {}  # each loaded file's import, and its content
 
 
 def code_hash(value: Any) -> str:
@@ -18,8 +25,34 @@ def code_hash(value: Any) -> str:
     modules = [sys.modules.get(each.__module__) for each in lineage]
     files = [file for module in modules if (file := _file(module))]
     if modules[0] and _file(modules[0]):
-        files += sorted(_own_files(modules[0]) - set(files))
+        own = _own_files(modules[0])
+        files += sorted(own - set(files))
+        names = set(map(str, own))
+        loaded = [m for m in list(sys.modules.values()) if _name_of_file(m) in names]
+        if stale := [module.__name__ for module in loaded if _edited_since_import(module)]:
+            note(f"{stale[0]} was edited after it was imported, so its older code runs. Reload it.")
+            return uuid.uuid4().hex[:16]  # what it gives must never pass for the file's results
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+def _name_of_file(module: Any) -> Any:
+    return vars(module).get("__file__") if isinstance(module, ModuleType) else None
+
+
+def _edited_since_import(module: ModuleType) -> bool:
+    file = Path(str(module.__file__))
+    content = file.read_bytes()
+    spec, seen = _first_seen.get(file, (object(), b""))
+    if spec is module.__spec__:  # a reload makes a new one
+        return seen != content
+    # Importing left the source's time and size in the header of its bytecode (PEP 552).
+    cached, status = Path(getattr(module, "__cached__", None) or file / "none"), file.stat()
+    if cached.is_file() and not sys.dont_write_bytecode and os.access(cached.parent, os.W_OK):
+        flags, *recorded = struct.unpack("<4x3I", cached.read_bytes()[:16])
+        if not flags and recorded != [int(status.st_mtime) % 2**32, status.st_size % 2**32]:
+            content = b""
+    _first_seen[file] = module.__spec__, content
+    return content != file.read_bytes()
 
 
 def _file(module: ModuleType | None) -> Path | None:

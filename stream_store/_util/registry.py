@@ -125,6 +125,9 @@ def _imported(target: str, title: str) -> Any:
         ) from None
     if not hasattr(module, attribute):
         classes = [name for name, value in vars(module).items() if inspect.isclass(value)]
-        file = getattr(module, "__file__", module_name)
+        file = getattr(module, "__file__", None) or sys.executable
+        own = Path(f"{module_name}.py")
+        if own.is_file() and not own.samefile(file):
+            raise StreamStoreError(f"{title}: an installed package hides {own}. Rename your file.")
         raise StreamStoreError(f"{file}: {unknown('class', attribute, classes)}")
     return getattr(module, attribute)

@@ -27,6 +27,7 @@ from stream_store.evaluation.results import (
     summarised,
     title,
 )
+from stream_store.store.label_checks import first_names
 
 _RUN, _RESULTS = TypeAdapter(Run), TypeAdapter(Results)
 Filed = tuple[Heading | None, Run]  # format 1 allows a seed's file without its heading
@@ -104,22 +105,25 @@ def _gathered(folder: Path, heading: Heading, runs: list[Run], filed: list[Filed
     """Seeds that were run on other features or other code are never averaged with these."""
     by_seed = {run["seed"]: run for run in runs}
     listed = {run["fingerprint"] for run in runs}
-    others = 0
+    others = []
     for own, run in filed:
         same_stream = run["fingerprint"] in listed or _same_data(heading, own, run)
         if same_stream and run["code"] == runs[0]["code"]:
             if own or run["seed"] not in by_seed:  # only one with a checksum overrides
                 by_seed[run["seed"]] = run
         else:
-            others += 1
+            others.append(run["seed"])
     if others:
-        note(f"{folder}: seeds run on other features or code, and left out: {others}.")
+        note(
+            f"{folder}: seed {first_names(sorted(others))} ran on other features or code, and is "
+            "left out. Run it again to have it counted."
+        )
     return summarised(heading, [by_seed[seed] for seed in sorted(by_seed)])
 
 
 def _same_data(heading: Heading, own: Heading | None, run: Run) -> bool:
     if own:
-        return all(own.get(key) == heading.get(key) for key in ("features", "concepts"))
+        return all(own.get(key) == heading.get(key) for key in ("features", "label_maps"))
     stream = {"recipe": heading["recipe"], "features": heading["features"], "seed": run["seed"]}
     return run["fingerprint"] == digest(stream | {"order_version": ORDER_VERSION})
 

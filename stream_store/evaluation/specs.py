@@ -36,12 +36,30 @@ class Spec:
     instance: Any = None
     named: bool = True  # its name and options are enough to make it again
     reusable: bool = True  # so a stored run may stand in for a new one
+    made: list[Any] = dataclasses.field(default_factory=list)  # what a function last gave
 
     def make(self, context: Mapping[str, Any]) -> Any:
         """The object that was given, or else a new one."""
         if self.instance is not None:
             return self.instance
-        return methods.build(self.factory, self.options, context)
+        method = methods.build(self.factory, self.options, context)
+        if not inspect.isclass(self.factory):
+            if self.made and self.made[0] is method:
+                raise StreamStoreError(
+                    f"{self.name} gave the same object twice, so one seed would go on from "
+                    "another's training. Have it make a new one each time."
+                )
+            self.made[:] = [method]
+        return method
+
+    def copied(self) -> "Spec":
+        """With a copy of the object that was given, so that one seed's training stays its own."""
+        try:
+            return dataclasses.replace(self, instance=copy.deepcopy(self.instance))
+        except TypeError as error:
+            raise StreamStoreError(
+                f"each seed needs a copy of {self.name}: {error}. Give its class instead."
+            ) from None
 
     def takes(self, parameter: str) -> bool:
         """Whether `make` hands that part of its context on."""

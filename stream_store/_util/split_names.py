@@ -1,0 +1,47 @@
+"""Tells the names of splits, as datasets spell them, from the names of classes."""
+
+import re
+from collections.abc import Iterable
+
+SPLITS = ("train", "validation", "test")
+_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
+}
+# What may stand beside such a word, as in train_set, test2017 and train-00000-of-00002.
+_FILLER = re.compile(r"set|data|dataset|split|images?|imgs?|files|part|shard|of|final|\d+")
+
+
+def words_of(name: object) -> list[str]:
+    """`TrainImages_2` is train, images and 2."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)[:200])
+    spaced = re.sub(r"(?i)(train|test|val|dev)(set|data)\b", r"\1 \2", spaced)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
+
+
+def split_named(name: object) -> str | None:
+    """The split that a name plainly is. `bullet_train` and `test_tube` are none."""
+    words = [word for word in words_of(name) if not _FILLER.fullmatch(word)]
+    return _WORDS.get(words[0]) if len(words) == 1 else None
+
+
+def split_mentioned(name: object) -> str | None:
+    """The one split that a name mentions, as `sketch_train` does."""
+    found = {_WORDS[word] for word in words_of(name) if word in _WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+def splits_among(names: Iterable[str]) -> dict[str, str]:
+    """Those of some names that are splits: plain ones, or a pair like seg_train and seg_test."""
+    names = list(names)
+    plain = {name: split for name in names if (split := split_named(name))}
+    if "train" in plain.values():
+        return plain
+    families: dict[tuple[str, ...], dict[str, str]] = {}
+    for name in names:
+        if split := split_mentioned(name):
+            rest = tuple(w for w in words_of(name) if w not in _WORDS and not _FILLER.fullmatch(w))
+            families.setdefault(rest, {})[name] = split
+    whole = [each for each in families.values() if {"train"} < set(each.values())]
+    return whole[0] if len(whole) == 1 else plain

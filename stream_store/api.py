@@ -66,7 +66,7 @@ class Store:
         test: Sequence[Any] | None = None,
         *,
         modality: str = "unknown",
-        class_names: Sequence[str] | Mapping[int, str] | None = None,
+        class_names: Sequence[str] | Mapping[int, str] | Mapping[str, int] | None = None,
     ) -> FeatureSet:
         """Stores features that you already have as arrays.
 
@@ -76,7 +76,8 @@ class Store:
                 width). Labels are whole numbers, which are kept as they are, or texts.
             test: The same. Without it, a seeded fifth of each class is held out.
             modality: What the features are of, such as "vision" or "text".
-            class_names: A name for each label.
+            class_names: A name for each label: a list, {label: name} or {name: label}. Labels
+                that are those names get those numbers.
         """
         from stream_store.store.arrays import write_arrays  # zarr is slow to import
 
@@ -90,7 +91,7 @@ class Store:
         name: str,
         data: Any = None,
         *,
-        dataset: str | None = None,
+        dataset: Any = None,
         encoder: Any = None,
         model: str | None = None,
         precision: str | None = None,

@@ -1,12 +1,14 @@
 """Seeded, stratified choices of rows."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices, Key
 
 TEST_SHARE = 0.2
+HELD_OUT = "a seeded fifth of each class is held out; identical rows stay together"
 
 
 def stratified_sample(labels: Indices, size: int, key: Key) -> Indices:
@@ -28,10 +30,19 @@ def holdout(labels: Indices, key: Key, share: float = TEST_SHARE) -> tuple[Indic
     held = rank < np.minimum(np.maximum(np.rint(count * share), 1), count - 1)
     if not held.any():
         raise StreamStoreError(
-            f"cannot make a test split: none of the {len(labels)} rows shares its label with "
-            "another. Check the labels, or give a test split."
+            f"cannot make a test split: none of the {len(labels)} distinct rows shares its "
+            "label with another. Check the labels, or give a test split."
         )
     return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def holdout_of_distinct(labels: Indices, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Which rows train. Copies of a row follow its first, so that none leaks into the test."""
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    originals = np.sort(firsts)
+    trains = np.zeros(len(labels), bool)
+    trains[originals[holdout(labels[originals], ("holdout",))[0]]] = True
+    return trains[firsts[groups]]
 
 
 def rank_in_class(labels: Indices, key: Key) -> tuple[Indices, Indices]:

@@ -1,6 +1,7 @@
 """What is wrong with a stream's data, or should be said beside its results."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from stream_store._util.errors import require_baselines
 from stream_store._util.progress import progress
-from stream_store._util.seeding import Indices
-from stream_store.analysis.duplicates import Scan, Sketcher
+from stream_store.analysis.duplicates import Scan, sketch_weights
 from stream_store.store.caveats import caveats
+from stream_store.store.label_checks import first_names
 from stream_store.store.reader import FeatureSet
+from stream_store.streams.labels import class_names, disagreement
 from stream_store.streams.stream import Stream
 
 SPLITS = ("train", "test")
@@ -50,12 +52,16 @@ def audit(stream: Stream) -> Audit:
     """
     sets, scans = stream.feature_sets, {}
     require_baselines("scipy")
-    sketcher = Sketcher(sets)
+    # A set is compared with itself on its own scale, so that its company changes no count.
+    own = {features: sketch_weights([features]) for features in sets}
+    shared = sketch_weights(sets) if len(sets) > 1 else None
     with progress(f"auditing {stream.name}", len(sets) * len(SPLITS), "split") as advance:
         for features, split in itertools.product(sets, SPLITS):
-            scans[features, split] = sketcher.scan(getattr(features, split))
+            scans[features, split] = Scan(getattr(features, split), own[features], shared)
             advance(1)
     findings = list(_duplicates(scans))
+    if message := disagreement(sets, stream.concepts, stream.recipe.labels):
+        findings.append(_finding("warning", "class names", sets[-1], message))
     for features in sets:
         findings += _classes(stream, features)
         findings += _constant_columns(features, scans[features, "train"])
@@ -77,7 +83,11 @@ def _duplicates(scans: dict[tuple[FeatureSet, str], Scan]) -> Iterator[Finding]:
         # A leak is counted in test rows.
         here, there = sorted(pair, key=lambda each: each[1] == "train")
         (features, split), (other, other_split) = here, there
-        repeated = scans[here].repeated() if here == there else scans[here].found_in(scans[there])
+        repeated = (
+            scans[here].repeated()
+            if here == there
+            else scans[here].found_in(scans[there], features is other)
+        )
         if not (count := int(repeated.sum())):
             continue
         where = f"also in {other.name}'s {other_split} rows"
@@ -99,30 +109,34 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
     """Of the rows that the stream uses, by concept where it has them."""
     every = stream._schedule.parts  # noqa: SLF001 (a long stream's tasks are too many to ask)
     parts = [part for part in every if part.features is features]
-    concepts = stream.concepts.get(features.name)
-    names = {c: f"concept {c}" for c in concepts.values()} if concepts else features.class_names
-    table = np.zeros(max(features.class_names) + 1, np.int64)
-    table[list(features.class_names)] = [(concepts or {}).get(c, c) for c in features.class_names]
+    concepts, names = stream.concepts.get(features.name), class_names(features, stream.concepts)
 
-    def sizes(split: str) -> Indices:
-        stored, chosen = getattr(features, split).labels(), [p.splits[split].rows for p in parts]
-        used = np.concatenate([stored if rows is None else stored[rows] for rows in chosen])
-        return np.bincount(table[used], minlength=max(names) + 1)
+    def sizes(split: str, selections: list[Any]) -> Counter[int]:
+        stored = getattr(features, split).labels()
+        used = np.concatenate([stored if rows is None else stored[rows] for rows in selections])
+        counts: Counter[int] = Counter()
+        for label, count in zip(*np.unique(used, return_counts=True), strict=True):
+            counts[concepts[int(label)] if concepts else int(label)] += int(count)
+        return counts
 
-    for split in SPLITS:
-        counts = sizes(split)
+    trained = sizes("train", [part.train.rows for part in parts])
+    for split, counts in (("train", trained), ("test", sizes("test", [None]))):
         if missing := [name for label, name in sorted(names.items()) if not counts[label]]:
-            more = f" and {len(missing) - LISTED:,} more" if len(missing) > LISTED else ""
-            message = f"No {split} row has the class {', '.join(missing[:LISTED])}{more}."
+            message = f"No {split} row has the class {first_names(missing)}."
             yield _finding(
                 "warning", "missing classes", features, message, split=split, classes=missing
             )
-    counts = sizes("train")
-    most, fewest = counts.argmax(), np.where(counts, counts, counts.max()).argmin()
-    if counts[fewest] and (ratio := float(counts[most] / counts[fewest])) >= IMBALANCED:
+    if (unused := len(features.test) - sum(len(part.splits["test"]) for part in parts)) > 0:
         message = (
-            f"Classes have from {counts[fewest]:,} training rows ({names[int(fewest)]}) to "
-            f"{counts[most]:,} ({names[int(most)]})."
+            f"{unused:,} of {len(features.test):,} test rows are in no task, so they are never "
+            "scored: their class or domain has no training rows."
+        )
+        yield _finding("warning", "unscored rows", features, message, rows=unused)
+    most, fewest = max(trained, key=trained.__getitem__), min(trained, key=trained.__getitem__)
+    if (ratio := trained[most] / trained[fewest]) >= IMBALANCED:
+        message = (
+            f"Classes have from {trained[fewest]:,} training rows ({names[fewest]}) to "
+            f"{trained[most]:,} ({names[most]})."
         )
         yield _finding("warning", "imbalance", features, message, ratio=ratio)
 

@@ -1,7 +1,7 @@
 """Finds rows that are in a split twice, or in two splits."""
 
-import functools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,30 +17,29 @@ NARROWEST = 64  # in fewer columns, different rows come that close by chance
 SCALE_ROWS = 1000
 
 
-class Sketcher:
-    """A model gives the same input slightly different features in another batch or precision.
+def sketch_weights(sets: Sequence[FeatureSet]) -> NDArray[Any] | None:
+    """A random projection, which keeps distances. None for rows that must simply be equal.
 
-    So wide rows are also compared by a random projection, which keeps distances.
+    A model gives the same input slightly different features in another batch or precision.
     """
-
-    def __init__(self, sets: Sequence[FeatureSet]) -> None:
-        width, self._weights = math.prod(sets[0].shape), None
-        if width >= NARROWEST:
-            samples = [_spread_rows(each.train).reshape(-1, width) for each in sets]
-            variance = np.mean([each.var(0, np.float64) for each in samples], 0)
-            scale = np.sqrt(2 * width * SKETCH_WIDTH * (variance + (0.01 * variance.mean() or 1)))
-            directions = np.random.default_rng(0).standard_normal((width, SKETCH_WIDTH))
-            self._weights = directions / scale[:, None]
-
-    def scan(self, split: Split) -> "Scan":
-        return Scan(split, self._weights)
+    width = math.prod(sets[0].shape)
+    if width < NARROWEST:
+        return None
+    samples = [_spread_rows(each.train).reshape(-1, width) for each in sets]
+    variance = np.mean([each.var(0, np.float64) for each in samples], 0)
+    scale = np.sqrt(2 * width * SKETCH_WIDTH * (variance + (0.01 * variance.mean() or 1)))
+    return np.random.default_rng(0).standard_normal((width, SKETCH_WIDTH)) / scale[:, None]
 
 
 class Scan:
-    """One pass over a split's features, in bounded memory."""
+    """One pass over a split's features, in bounded memory.
 
-    def __init__(self, split: Split, weights: NDArray[Any] | None) -> None:
-        hashes, sketches = [], []
+    Rows are sketched by their set's `own` weights, and by those `shared` with other sets.
+    """
+
+    def __init__(self, split: Split, own: NDArray[Any] | None, shared: NDArray[Any] | None) -> None:
+        weights = {True: own, False: shared}
+        hashes, sketches = [], defaultdict(list)
         self.lowest: Any = np.inf
         self.highest: Any = -np.inf
         for block in split.columns["x"].blocks():
@@ -48,37 +47,39 @@ class Scan:
             hashes.append(np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows)))
             self.lowest = np.minimum(self.lowest, rows.min(0))
             self.highest = np.maximum(self.highest, rows.max(0))
-            if weights is not None:
-                sketches.append(rows @ weights)
+            for same_set, each in weights.items():
+                if each is not None:
+                    sketches[same_set].append(rows @ each)
         # Equal rows are compared once, or many copies would slow the search.
         self.hashes, first, self._places, self._copies = np.unique(
             np.concatenate(hashes), return_index=True, return_inverse=True, return_counts=True
         )
-        self._sketches = np.concatenate(sketches)[first] if sketches else None
+        self.trees = {key: _tree(np.concatenate(blocks)[first]) for key, blocks in sketches.items()}
 
     def repeated(self) -> NDArray[np.bool_]:
         """For each row, whether this split has it again."""
         found = self._copies > 1
-        if self._sketches is not None:
-            found |= self.has_near(self._sketches, 2)
+        if self.trees:
+            found |= _near(self.trees[True], self.trees[True], 2)
         return found[self._places]
 
-    def found_in(self, other: "Scan") -> NDArray[np.bool_]:
+    def found_in(self, other: "Scan", same_set: bool) -> NDArray[np.bool_]:
         """For each row, whether the other split has it too."""
         found = np.isin(self.hashes, other.hashes, assume_unique=True)
-        if self._sketches is not None:
-            found |= other.has_near(self._sketches, 1)
+        if self.trees:
+            found |= _near(self.trees[same_set], other.trees[same_set], 1)
         return found[self._places]
 
-    def has_near(self, points: NDArray[Any], count: int) -> NDArray[np.bool_]:
-        distances, _ = self._tree.query(points, [count], distance_upper_bound=TOLERANCE)
-        return np.isfinite(distances[:, 0])
 
-    @functools.cached_property
-    def _tree(self) -> Any:
-        from scipy.spatial import KDTree
+def _tree(points: NDArray[Any]) -> Any:
+    from scipy.spatial import KDTree
 
-        return KDTree(self._sketches)
+    return KDTree(points)
+
+
+def _near(ours: Any, theirs: Any, count: int) -> NDArray[np.bool_]:
+    distances, _ = theirs.query(ours.data, [count], distance_upper_bound=TOLERANCE)
+    return np.isfinite(distances[:, 0])
 
 
 def _spread_rows(split: Split) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from stream_store._util.progress import progress
 from stream_store.evaluation import metrics
 from stream_store.evaluation.scoreboard import blocks, predicted
 from stream_store.evaluation.scores import Value
+from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.streams.probe import MOST_ROWS, Probe
 from stream_store.streams.stream import Stream, require_end
 from stream_store.streams.task import Task
@@ -99,6 +100,7 @@ def measure_gaps(stream: Stream, probe: str = "linear") -> Gaps:
     require_end(stream, "measuring gaps")
     if len(stream) > MAX_TASKS:
         raise StreamStoreError(f"gaps are measured for up to {MAX_TASKS:,} tasks. Ask for fewer.")
+    stream = with_dense_labels(stream)
     prober, tasks = Prober(stream, probe), []
     before: Tester | None = None
     with progress(f"probing, seed {stream.seed}", len(stream), "task") as advance:
@@ -125,6 +127,7 @@ def gap_means(tasks: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 def transfer_matrix(stream: Stream, count: int, test_rows: int) -> list[list[Value]]:
     """Among the first tasks: a row for the task learnt, a column for the task tested."""
+    stream = with_dense_labels(stream)
     tasks, rows = stream[:count], []
     prober = Prober(stream, "linear", test_rows, count)
     with progress(f"probing {stream.name}", len(tasks), "task") as advance:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stream_store._util.progress import printable
 from stream_store.commands import flags
 from stream_store.commands.printing import print_json, print_table
 
@@ -26,6 +27,8 @@ def emit(
     if output:
         flags.check_replaceable(output, flags.holds_json(output), "a lock file")
         stream.save(output)
+    for warning in stream.warnings():
+        typer.echo(printable(warning), err=True)
     described = stream.describe(TASKS_SHOWN)
     if as_json:
         print_json(described)

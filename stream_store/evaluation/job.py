@@ -7,6 +7,7 @@ from typing import Any, cast
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.results import FORMAT, Run
 from stream_store.evaluation.runner import run_once
+from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
 from stream_store.streams.stream import Stream
 
@@ -31,8 +32,11 @@ class Job:
 
     def run(self) -> Run:
         """Trains and scores."""
-        scores = run_once(self.stream, self.learner, copy.deepcopy(self.detector), self.options)
+        # A learner that is already made has its own number of classes.
+        stream = with_dense_labels(self.stream) if self.learner.instance is None else self.stream
+        scores = run_once(stream, self.learner, copy.deepcopy(self.detector), self.options)
         if isinstance(threshold := getattr(self.detector, "threshold", None), float | int):
             scores["detection"]["threshold"] = threshold
+        scores["unscored_rows"] = self.stream.unused_rows[self.options.split]
         identity = {"seed": self.stream.seed, "fingerprint": self.stream.fingerprint}
         return cast(Run, {"format": FORMAT, **identity, "code": self.code, **scores})

@@ -16,6 +16,7 @@ from stream_store._util.progress import note, progress
 from stream_store.detectors import meta_statistics
 from stream_store.detectors.recording import Recording
 from stream_store.evaluation.options import RunOptions
+from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.streams.boundaries import Boundaries
 from stream_store.streams.stream import Stream, require_end
 
@@ -82,6 +83,7 @@ def record(
     if path:
         check_writable(path.parent, "Give --folder DIR for the statistics.")
 
+    stream = with_dense_labels(stream)
     changes = Boundaries.of(stream, stream.batches(batch_size))
     recorder = _Recorder(needed, changes.ends[-1])
     dummy = learners.SGD(

@@ -106,7 +106,7 @@ class Heading(TypedDict):
     stream: str
     recipe: dict[str, Any]
     features: dict[str, str]
-    concepts: NotRequired[str]  # a hash of the concept maps
+    label_maps: NotRequired[str]  # a hash, where concepts or `labels` change the stored ones
     caveats: dict[str, list[str]]
     learner: MethodDescription
     detector: MethodDescription | None

@@ -33,6 +33,7 @@ class Scores(TypedDict):
     false_alarms: Annotated[NotRequired[Value], Shown(True)]
     false_alarm_rate: Annotated[NotRequired[Value], Shown()]
     bytes: Annotated[Value, Shown()]
+    unscored_rows: Annotated[NotRequired[Value], Shown()]
 
 
 SCORES: dict[str, Shown] = {

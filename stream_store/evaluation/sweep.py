@@ -1,9 +1,10 @@
 """`evaluate`: one learner, with or without a detector, over some seeds of a stream."""
 
 import copy
+import inspect
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from stream_store.evaluation.recordings import check_apart, dummy_streams, recor
 from stream_store.evaluation.results import FORMAT, Heading, Results, Run, summarised
 from stream_store.evaluation.run_store import RunStore
 from stream_store.evaluation.runner import context_for, global_seeds
+from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
 from stream_store.store.caveats import caveats
 from stream_store.streams.stream import Stream, require_end
@@ -76,6 +78,14 @@ def evaluate(
         raise StreamStoreError("this detector needs no training, so it takes no dummy stream.")
     check_apart(streams, [*getattr(watcher, "tuned_on", ()), *(s.fingerprint for s in dummies)])
 
+    for warning in streams[0].warnings():
+        note(warning)
+    if unscored := streams[0].unused_rows[protocol.split]:
+        note(
+            f"{unscored:,} {protocol.split} rows are not scored: their class or domain has no "
+            "training rows, so no task has them."
+        )
+
     store = None if folder is None else RunStore(Path(folder))
     heading = _heading(streams[0], learning, detecting, dummies, protocol, filed=bool(store))
     methods = [learning, detecting] if detecting else [learning]
@@ -90,16 +100,17 @@ def evaluate(
     if store and pending:
         check_writable(store.folder(heading), "Give --folder DIR for the results.")
     if dummies and pending:
-        if learning.instance is None:  # so that a mistyped option is found before the long part
-            learning.make(context_for(streams[0], protocol, copy.deepcopy(watcher)))
+        if inspect.isclass(learning.factory) and learning.instance is None:
+            # So that a mistyped option is found before the long part.
+            learning.make(
+                context_for(with_dense_labels(streams[0]), protocol, copy.deepcopy(watcher))
+            )
         names = meta_statistics.wanted_by(watcher)
         recordings = record_each(dummies, names, protocol.batch_size, protocol.device, folder)
         with global_seeds(0):
             watcher.fit(recordings)
     for each in pending:
-        own = learning
-        if len(streams) > 1:
-            own = replace(learning, instance=copy.deepcopy(learning.instance))
+        own = learning.copied() if len(streams) > 1 else learning
         runs[each.seed] = Job(each, own, watcher, protocol, code).run()
         if store:
             _file(
@@ -153,8 +164,8 @@ def _heading(
     if dummies:
         fingerprints = [each.fingerprint for each in dummies]
         heading["dummy"] = {"stream": dummies[0].name, "fingerprints": fingerprints}
-    if stream.concepts:
-        heading["concepts"] = digest(stream.concepts)
+    if stream.label_maps:
+        heading["label_maps"] = digest(stream.label_maps)
     return heading
 
 
@@ -171,7 +182,7 @@ def _check(
     streams: list[Stream], learner: Spec, detector: Spec | None, protocol: RunOptions
 ) -> None:
     def all_but_the_seed(stream: Stream) -> list[Any]:
-        return [stream.recipe, stream.concepts, [s.fingerprint for s in stream.feature_sets]]
+        return [stream.recipe, stream.label_maps, [s.fingerprint for s in stream.feature_sets]]
 
     first = streams[0]
     if any(all_but_the_seed(each) != all_but_the_seed(first) for each in streams):

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import check_free_space
-from stream_store._util.sampling import holdout
+from stream_store._util.progress import note
+from stream_store._util.sampling import HELD_OUT, holdout_of_distinct
 from stream_store._util.seeding import Indices
+from stream_store.store.label_checks import check_classes, first_names, minus_one_is_missing
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder
 from stream_store.store.writer import (
     Shard,
@@ -22,6 +25,7 @@ from stream_store.store.writer import (
 )
 
 MAX_CLASSES = 10_000_000
+ClassNames = Sequence[str] | Mapping[int, str] | Mapping[str, int]
 
 
 def write_arrays(
@@ -29,8 +33,9 @@ def write_arrays(
     train: Sequence[Any],
     test: Sequence[Any] | None,
     modality: str,
-    class_names: Sequence[str] | Mapping[int, str] | None,
+    class_names: ClassNames | None,
 ) -> None:
+    """`Store.add`, which explains the arguments."""
     name = path.stem
     if not isinstance(modality, str) or not modality.strip():
         raise StreamStoreError(f"{name}: modality must be a word such as 'vision' or 'text'.")
@@ -43,18 +48,23 @@ def write_arrays(
         if len(set(layouts)) > 1:
             raise StreamStoreError(f"{name}: train and test have different {what}: {layouts}.")
 
-    labels, found = _numbered([columns[1] for columns in splits.values()], f"{name}: labels")
+    labels, names = _classes([columns[1] for columns in splits.values()], class_names, name)
     domains: Sequence[Indices | None] = [None] * len(splits)
     domain_names: dict[int, str] = {}
     if len(splits["train"]) == 3:
         domains, domain_names = _numbered([c[2] for c in splits.values()], f"{name}: domains")
 
+    features = [columns[0] for columns in splits.values()]
     if test is None:
-        parts = [(0, rows) for rows in holdout(labels[0], ("holdout",))]
+        trains = holdout_of_distinct(labels[0], _hashes(features[0]))
+        parts = [(0, np.flatnonzero(trains)), (0, np.flatnonzero(~trains))]
+        note(f"{name}: {HELD_OUT}. The {len(names):,} classes: {first_names(names.values())}.")
     else:
         parts = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
-    features = [columns[0] for columns in splits.values()]
-    names = _class_names(found, class_names, name)
+    trained, tested = (labels[index][rows] for index, rows in parts)
+    # Numbers that no two training rows share are not classes, but a way to follow the rows.
+    if splits["train"][1].dtype.kind not in "iu" or len(np.unique(trained)) < len(trained):
+        check_classes(name, names, trained, tested)
     contents = {
         split: _content(features[i], labels[i], domains[i], rows, f"{name}, {list(given)[i]} split")
         for split, (i, rows) in zip(("train", "test"), parts, strict=True)
@@ -77,7 +87,9 @@ def _columns(given: Sequence[Any], title: str) -> list[NDArray[Any]]:
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise StreamStoreError(f"{title} must be (x, y) or (x, y, domains).")
     try:
-        x, *others = [np.asarray(column) for column in given]
+        x = np.asarray(given[0])
+        # As objects, or numpy would turn a NaN among texts into a text.
+        others = [np.asarray(c, object if isinstance(c, list | tuple) else None) for c in given[1:]]
     except (ValueError, TypeError, RuntimeError) as error:  # ragged rows, tensors on a GPU
         raise StreamStoreError(f"{title} cannot be read as arrays: {error}") from None
     check_features(x, title)
@@ -87,10 +99,32 @@ def _columns(given: Sequence[Any], title: str) -> list[NDArray[Any]]:
             raise StreamStoreError(
                 f"{title} has {len(x)} rows but {what} of shape {column.shape}; give one a row."
             )
-    return [x, *others]
+    return [x, *(_typed(column, title) for column in others)]
+
+
+def _typed(column: NDArray[Any], title: str) -> NDArray[Any]:
+    """An array of numbers or of texts. A missing value among texts is refused."""
+    if column.dtype.kind not in "OU":
+        return column
+    values = [value.tolist() if hasattr(value, "tolist") else value for value in column.tolist()]
+    if any(isinstance(value, str) for value in values):
+        for row, value in enumerate(values):
+            if not isinstance(value, str) or value in ("", "nan", "<NA>"):
+                raise StreamStoreError(
+                    f"{title}: labels must be all text or all whole numbers, with none missing, "
+                    f"but row {row} (counting from 0) has {value!r}."
+                )
+    return np.array(values)
+
+
+def _hashes(x: NDArray[Any]) -> NDArray[np.uint64]:
+    with np.errstate(over="ignore"):
+        rows = (np.ascontiguousarray(row, np.float32).data for row in x)
+        return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(x))
 
 
 def check_features(x: Any, title: str) -> None:
+    """Refuses an array that is not rows of vectors or of maps."""
     if x.dtype.kind not in "biuf":
         raise StreamStoreError(f"{title}: features must be real numbers, not {x.dtype}.")
     if x.ndim not in (2, 4) or 0 in x.shape:
@@ -113,9 +147,8 @@ def _numbered(columns: list[NDArray[Any]], title: str) -> tuple[list[Indices], d
             raise StreamStoreError(f"{title} must be classes, but one is {values[whole.argmin()]}.")
     distinct, numbers = np.unique(values, return_inverse=True)
     if kinds == {"text"}:
-        names = {
-            i: v.decode() if isinstance(v, bytes) else v for i, v in enumerate(distinct.tolist())
-        }
+        texts = np.char.decode(distinct, errors="replace") if values.dtype.kind == "S" else distinct
+        names = dict(enumerate(texts.tolist()))
     elif distinct[0] >= 0 and distinct[-1] < MAX_CLASSES:
         numbers = values.astype(np.int64)
         names = {int(value): str(int(value)) for value in distinct}
@@ -124,15 +157,53 @@ def _numbered(columns: list[NDArray[Any]], title: str) -> tuple[list[Indices], d
     return np.split(numbers, np.cumsum([len(column) for column in columns[:-1]], dtype=int)), names
 
 
-def _class_names(
-    found: dict[int, str], given: Sequence[str] | Mapping[int, str] | None, name: str
-) -> dict[int, str]:
+def _classes(
+    columns: list[NDArray[Any]], given: ClassNames | None, name: str
+) -> tuple[list[Indices], dict[int, str]]:
+    """Each split's labels, and their names."""
+    labels, found = _numbered(columns, f"{name}: labels")
+    are_texts = columns[0].dtype.kind in "SUT"
+    renumbered = not are_texts and found.get(0, "0") != "0"  # as when some are negative
+    if (
+        renumbered
+        and found[0] == "-1"
+        and (minus_one_is_missing(found.values()) or 0 not in labels[0])
+    ):
+        raise StreamStoreError(
+            f"{name}: some rows have the label -1, which marks a missing one. Leave them out "
+            "or, if it is a class, give the labels as texts."
+        )
     if given is None:
-        return found
-    pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
-    names = {int(label): str(text) for label, text in pairs}
-    if unnamed := sorted(found.keys() - names.keys()):
-        raise StreamStoreError(f"{name}: class_names has no name for label {unnamed[0]}.")
+        return labels, found
+    names = _declared(given, name)
+    numbers = {text: label for label, text in names.items()}
+    if (are_texts or renumbered) and set(found.values()) <= numbers.keys():
+        table = np.array([numbers[text] for text in found.values()])  # they name the labels
+        return [table[each] for each in labels], names
+    if renumbered and {int(text) for text in found.values()} <= names.keys():
+        return labels, {label: names[int(text)] for label, text in found.items()}
+    if are_texts and numbers.keys() & found.values():
+        unnamed = next(text for text in found.values() if text not in numbers)
+        raise StreamStoreError(f"{name}: the label {unnamed!r} is not among the class_names.")
+    if unnamed_labels := sorted(found.keys() - names.keys()):
+        raise StreamStoreError(f"{name}: class_names has no name for label {unnamed_labels[0]}.")
+    return labels, {label: text for label, text in names.items() if label >= 0}
+
+
+def _declared(given: Any, name: str) -> dict[int, str]:
+    """From a list, from {label: name}, or from {name: label}, as torchvision has it."""
+    try:
+        pairs = list(given.items() if isinstance(given, Mapping) else enumerate(given))
+        if all(isinstance(k, str) and isinstance(v, int | np.integer) for k, v in pairs):
+            pairs = [(label, text) for text, label in pairs]
+        names = {int(label): str(text) for label, text in pairs}
+    except (TypeError, ValueError):
+        names = {}
+    if isinstance(given, str | set) or not names or len(names) < len(pairs):
+        raise StreamStoreError(
+            f"{name}: class_names must be a list, {{label: name}} or {{name: label}}, with one "
+            "name for each label."
+        )
     return names
 
 

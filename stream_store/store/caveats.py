@@ -15,3 +15,9 @@ def caveats(features: FeatureSet) -> list[str]:
         "substitute model": encoder.get("substitute"),
     }
     return [caveat for caveat, applies in flags.items() if applies]
+
+
+def is_users_own(features: FeatureSet) -> bool:
+    """False for a built-in dataset, and for files in the layout of one."""
+    source = features.provenance["source"]
+    return "rows_hash" in source or not {"credit", "layout"} & source.keys()

@@ -84,14 +84,15 @@ def _inverted(transfer: Callable[[float], float], wanted: np.ndarray) -> np.ndar
 
 def _folds(part: Part) -> list[Fold]:
     x, y = TaskSplit(part.train, Transform(), None).sample(MOST_ROWS * FOLDS // (FOLDS - 1))
-    key = f"{x.shape} {part.num_classes} {xxh3_64_hexdigest(x.data)} {xxh3_64_hexdigest(y.data)}"
+    classes, y = np.unique(y, return_inverse=True)  # however large the labels are
+    key = f"{x.shape} {len(classes)} {xxh3_64_hexdigest(x.data)} {xxh3_64_hexdigest(y.data)}"
     if folds := _last_folds.get(key):
         return folds
     shuffled = seeding.permutation(("folds",), len(y))
     by_class, folds = shuffled[np.argsort(y[shuffled], kind="stable")], []
     for held in (by_class[number::FOLDS] for number in range(FOLDS)):
         if len(np.unique(y[held])) > 1 and sum(len(fold[2]) for fold in folds) < ENOUGH_ROWS:
-            probe = Probe.fit(np.delete(x, held, 0), np.delete(y, held), part.num_classes)
+            probe = Probe.fit(np.delete(x, held, 0), np.delete(y, held), len(classes))
             folds.append((probe, x[held], y[held]))
     if not folds:
         raise StreamStoreError(

@@ -83,5 +83,6 @@ def read(path: Place) -> LockFile:
 
 def _edited(path: Place) -> StreamStoreError:
     return StreamStoreError(
-        f"{path} has been edited: its fingerprint disagrees with the rest. Save the stream again."
+        f"{path} has been edited, or its sets' classes renamed: its fingerprint disagrees with the "
+        "rest. Save the stream again."
     )

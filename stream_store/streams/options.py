@@ -1,6 +1,6 @@
 """The options that every scenario takes. Each scenario declares its own beside its code."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -27,6 +27,10 @@ class StreamOptions(Settings):
 
     # Which rows a set gives, and their labels.
     concepts: str | None = option("A concept table, which maps classes to fewer labels.")
+    labels: Literal["by-name", "disjoint"] | None = option(
+        '"by-name": equal class names are one label across sets. "disjoint": every set has labels '
+        "of its own. By default they stay as stored."
+    )
     validation: Annotated[Real, Field(ge=0, lt=1)] | None = option(
         "The share of each class that moves from training to `task.validation`.", neutral=0
     )

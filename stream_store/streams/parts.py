@@ -14,11 +14,11 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.sampling import holdout, rank_in_class
 from stream_store._util.seeding import Indices, Key
 from stream_store.store.reader import FeatureSet, Split
+from stream_store.streams.labels import LabelMap
 from stream_store.streams.options import StreamOptions
 from stream_store.streams.order import WINDOW_ROWS, RowOrder
 from stream_store.streams.transforms.base import Transform, operation_for
 
-LabelMap = dict[int, int]
 Pair = tuple[Any, Any]  # features and labels: numpy arrays, or tensors on the chosen device
 
 HELD_BYTES = 256 << 20  # of shards, while reading straight through
@@ -137,13 +137,13 @@ class Part:
 
 
 def whole_set(
-    features: FeatureSet, options: StreamOptions, seed: int, concepts: LabelMap | None
+    features: FeatureSet, options: StreamOptions, seed: int, label_map: LabelMap | None
 ) -> Part:
-    """A set's rows under the options that all scenarios share: concepts, validation, imbalance."""
+    """A set's rows under the options that all scenarios share: labels, validation, imbalance."""
     table = None
-    if concepts:
+    if label_map:
         table = np.zeros(max(features.class_names) + 1, np.int64)
-        table[list(concepts)] = list(concepts.values())
+        table[list(label_map)] = list(label_map.values())
     train = Selection(features.train, None, table)
     others = {"test": Selection(features.test, None, table)}
     if options.validation:
@@ -159,7 +159,7 @@ def whole_set(
         train = train.narrowed(kept)
     if options.imbalance:
         train = train.narrowed(_long_tail(train.labels(), options.imbalance, seed))
-    highest = max(concepts.values() if concepts else features.class_names)
+    highest = max(label_map.values() if label_map else features.class_names)
     return Part(features, features.name, {"train": train, **others}, highest + 1)
 
 

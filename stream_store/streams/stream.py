@@ -9,10 +9,12 @@ from typing import Any, overload
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store.store.caveats import is_users_own
 from stream_store.store.reader import FeatureSet
 from stream_store.streams import lock
 from stream_store.streams.boundaries import Boundaries
-from stream_store.streams.parts import LabelMap, whole_set
+from stream_store.streams.labels import LabelMap, disagreement, label_maps
+from stream_store.streams.parts import whole_set
 from stream_store.streams.ranks import Batching
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.task import Task
@@ -36,6 +38,9 @@ class Stream(Sequence[Task]):
     Attributes:
         recipe: Its options, with defaults spelt out. `recipe.as_json()` gives them as a dict.
         feature_sets: The sets that its tasks draw on.
+        label_maps: For each set whose labels change, what each stored label becomes.
+        unused_rows: How many `test` and `validation` rows are in no task, since their class or
+            domain has no training rows.
         shape: That of one row.
         num_classes: One more than the highest label.
         endless: Whether it has no last task, and so no `len`.
@@ -58,10 +63,17 @@ class Stream(Sequence[Task]):
         self.seed = whole_number("seed", seed)
         self.feature_sets = tuple(sets)
         self.concepts = concepts
+        self.label_maps = label_maps(sets, concepts, recipe.labels)
+        self.unused_rows = {"test": 0, "validation": 0}
+        self._by_default = [n for n in ("permutations", "rotations") if getattr(recipe, n) is None]
         scenario, parts = self.recipe.scenario(), []
         for features in sets:
-            whole = whole_set(features, scenario, self.seed, concepts.get(features.name))
-            parts += scenario.divide(whole, self.seed)
+            whole = whole_set(features, scenario, self.seed, self.label_maps.get(features.name))
+            divided = scenario.divide(whole, self.seed)
+            for split in whole.splits.keys() - {"train"}:
+                used = sum(len(part.splits[split]) for part in divided)
+                self.unused_rows[split] += max(len(whole.splits[split]) - used, 0)
+            parts += divided
         self._schedule = scenario.schedule(parts, self.seed, angles)
         self.shape = self._schedule.shape
         self.num_classes = max(part.num_classes for part in parts)
@@ -126,6 +138,17 @@ class Stream(Sequence[Task]):
         require_end(self, "listing boundaries")
         return Boundaries.of(self, self.batches(batch_size)).starts
 
+    def warnings(self) -> list[str]:
+        """What may not be as you meant it. `emit`, `run` and `audit` show these."""
+        found = [disagreement(self.feature_sets, self.concepts, self.recipe.labels)]
+        defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
+        if defaults and any(map(is_users_own, self.feature_sets)):
+            found.append(
+                f"Each feature set becomes tasks under the default {' and '.join(defaults)}. For "
+                "its rows as they are, set permutations=0 and rotations=0, or group_by=class."
+            )
+        return [warning for warning in found if warning]
+
     def describe(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:
         """What its lock file holds.
 
@@ -177,6 +200,8 @@ class Stream(Sequence[Task]):
                 name: {str(label): concept for label, concept in mapping.items()}
                 for name, mapping in self.concepts.items()
             }
+        if self.recipe.labels:  # a set's fingerprint does not cover its class names
+            identity["labels"] = seeding.digest(self.label_maps)
         if self.angles:
             identity["angles"] = list(self.angles)
         return identity

@@ -235,7 +235,7 @@ def _job(root: Path, settings: dict[str, Any]) -> tuple[Request, EncoderSettings
     accepted = {"unofficial": received.get("unofficial"), "use": received.get("copy")}
     dataset = DatasetSettings.parse(settings["dataset"] | accepted, str(PLAN))
     mirror = mirror_folder(None, Params.read(_PARAMS).mirror, Path())
-    encoder = encoder_settings(settings["encoder"], str(PLAN))
+    encoder = encoder_settings(settings["encoder"], "params.yaml")
     return Request(root, settings["name"], dataset, mirror), encoder
 
 

@@ -102,3 +102,10 @@ def test_recipes_keep_the_papers_task_counts(project, name, tasks):
     )
     stages.concepts(Path("data"))
     assert len(store.stream(name)) == tasks
+
+
+def test_a_table_of_images_is_not_watched_without_them(project):
+    Path("labels.csv").write_text("file_name,label\n1.png,cat\n")
+    changes = mine(features="x-vit") | {"datasets": {"x": {"path": "labels.csv"}}}
+    with pytest.raises(StreamStoreError, match="DVC would watch only"):
+        planned(project, **changes)

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 import shutil
 import tarfile
@@ -229,3 +230,20 @@ def test_generated_sentences_are_marked_and_name_their_number(tmp_path):
     assert len(set(texts)) == len(texts)
     labels = [*ours.train.labels, *ours.test.labels]
     assert [label == 7 for label in labels] == ["seven" in text for text in texts]
+
+
+def test_a_built_in_sources_damaged_image_can_be_skipped(store, tmp_path):
+    (folder := tmp_path / "domainnet").mkdir()
+    with zipfile.ZipFile(folder / "sketch.zip", "w") as archive:
+        for number in range(4):
+            Image.new("L", (4, 4), number).save(content := io.BytesIO(), "PNG")
+            archive.writestr(f"sketch/dog/{number}.png", b"" if number == 1 else content.getvalue())
+    for split, numbers in (("train", (0, 1, 2)), ("test", (3,))):
+        lines = (f"sketch/dog/{number}.png 91\n" for number in numbers)
+        (folder / f"sketch_{split}.txt").write_text("".join(lines))
+    options = {"encoder": "pixels", "mirror": tmp_path, "unofficial": True}
+    with pytest.raises(StreamStoreError, match=r"1\.png.*--skip-unreadable"):
+        store.build("s", dataset="domainnet-sketch", **options)
+    built = store.build("s", dataset="domainnet-sketch", skip_unreadable=True, **options)
+    assert built.train.row_ids().tolist() == [0, 2]
+    assert "dog/1.png" in built.provenance["source"]["skipped"][0]["row"]

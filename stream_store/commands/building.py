@@ -24,6 +24,10 @@ SourceOptions = Annotated[
     list[str] | None,
     typer.Option("--source-option", "-S", metavar="KEY=VALUE", help="For a source of your own."),
 ]
+SkipUnreadable = Annotated[
+    bool, typer.Option("--skip-unreadable", help="List unreadable rows and go on.")
+]
+Column = Annotated[str | None, typer.Option(metavar="C", help="A heading, or a position from 1.")]
 Limit = Annotated[
     int | None, typer.Option(metavar="N", help="A seeded, stratified sample of N rows a split.")
 ]
@@ -60,6 +64,7 @@ def extract(
     unofficial: Annotated[
         bool, typer.Option("--unofficial", help="Accept files that fail the official checksums.")
     ] = False,
+    skip_unreadable: SkipUnreadable = False,
     limit: Limit = None,
     category: Annotated[
         list[str] | None, typer.Option(help="An Amazon category; may be repeated.")
@@ -88,6 +93,7 @@ def extract(
         device=device,
         limit=limit,
         unofficial=unofficial or None,
+        skip_unreadable=skip_unreadable or None,
         categories=category or None,
     )
     _print_built(built, as_json)
@@ -98,21 +104,46 @@ def add(
     path: Annotated[
         str,
         typer.Argument(
-            help="An image folder; a CSV, TSV, JSON Lines, Parquet, .npz or HDF5 file; or a "
+            help="A folder or archive; a CSV, TSV, JSON, .xlsx, Parquet, .npz or HDF5 file; or a "
             "Hugging Face dataset's id or saved folder. Or a source of your own, as module:Class."
         ),
     ],
     encoder: Annotated[
         str | None, typer.Option(help=f"{_ENCODERS} [default: vit, gpt2 or raw, to suit the data]")
     ] = None,
-    text_column: Annotated[str | None, typer.Option(metavar="C")] = None,
-    label_column: Annotated[str | None, typer.Option(metavar="C")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of a text file. [default: utf-8]")] = None,
-    subset: Annotated[str | None, typer.Option(help="Of a Hugging Face dataset.")] = None,
-    modality: Annotated[str | None, typer.Option(help="Of ready features: vision, text...")] = None,
-    skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="List unreadable rows and go on.")
+    layout: Annotated[
+        str | None,
+        typer.Option(
+            metavar="domain/class",
+            help="What each level of folders means: split, domain, class, or * to skip it.",
+        ),
+    ] = None,
+    label_file: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A table or list that labels the images, or none."),
+    ] = None,
+    text_column: Column = None,
+    label_column: Column = None,
+    domain_column: Column = None,
+    split_column: Column = None,
+    header: Annotated[
+        bool | None, typer.Option(help="Whether a table's first row holds its headings.")
+    ] = None,
+    split_names: Annotated[
+        str | None, typer.Option(metavar="train=A,test=B", help="What the data calls its splits.")
+    ] = None,
+    unlabelled: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Leave out the rows with this label.")
+    ] = None,
+    keep_case: Annotated[
+        bool, typer.Option("--keep-case", help="In a table, A and a are two classes.")
     ] = False,
+    encoding: Annotated[str | None, typer.Option(help="Of a text file. [default: utf-8]")] = None,
+    subset: Annotated[
+        str | None, typer.Option(help="A Hugging Face dataset's configuration, or a sheet.")
+    ] = None,
+    modality: Annotated[str | None, typer.Option(help="Of ready features: vision, text...")] = None,
+    skip_unreadable: SkipUnreadable = False,
     limit: Limit = None,
     model: Model = None,
     precision: Precision = None,
@@ -134,6 +165,14 @@ def add(
         device=device,
         text_column=text_column,
         label_column=label_column,
+        domain_column=domain_column,
+        split_column=split_column,
+        layout=layout,
+        label_files=label_file or None,
+        header=header,
+        split_names=split_names,
+        unlabelled=unlabelled,
+        keep_case=keep_case or None,
         encoding=encoding,
         subset=subset,
         modality=modality,

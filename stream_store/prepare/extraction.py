@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from stream_store._util.files import check_free_space
 from stream_store._util.progress import note, progress
@@ -41,6 +42,8 @@ def extract(
     """
     if execution.engine == "ray":
         request = request.anchored()
+    if not callable(settings):
+        request = replace(request, numeric=settings.reads == ("features",))
     path = feature_set_path(request.root, name)
     if not callable(settings) and request.published:
         settings.check_reads(request.published.content, request.name)  # before any download
@@ -55,6 +58,7 @@ def extract(
             described = engine.describe(dataset.train.load(int(dataset.train.ids[0])))
             work = Work(path, opened, *described)
             pending = work.pending()
+            opened.explain(name)
             total, left = _rows(work.pieces), _rows(pending)
             check_free_space(path.parent, left * work.row_bytes + total * 24, name)
             if left < total:

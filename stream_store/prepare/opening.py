@@ -6,12 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.progress import note, printable, progress
 from stream_store._util.registry import search_in
 from stream_store._util.sampling import stratified_sample
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import published
 from stream_store.prepare.sources.base import Content, Dataset, Rows, Source
+from stream_store.prepare.sources.images import ImageFile, as_image
+from stream_store.prepare.user_data.location import on_disk
+from stream_store.store.label_checks import check_classes, first_names
 
+SKIPPED_SHOWN = 20
 _MODALITIES = {"images": "vision", "texts": "text", "features": "unknown"}
 
 
@@ -24,16 +29,18 @@ class Request:
     settings: DatasetSettings
     mirror: Path | None = None
     modules: tuple[Path, ...] = ()  # folders in which the user's code may be
+    numeric: bool = False  # the encoder takes ready features, so a table's columns are those
 
     def anchored(self) -> "Request":
         """With absolute paths, for a process that has another working folder."""
         path = self.settings.path
-        if path and Path(path).expanduser().exists():
+        if path and on_disk(path):
             path = str(Path(path).expanduser().absolute())
         settings = self.settings.model_copy(update={"path": path})
         mirror = self.mirror and self.mirror.absolute()
         modules = tuple(folder.absolute() for folder in (Path(), *self.modules))
-        return Request(self.root.absolute(), self.name, settings, mirror, modules)
+        root = self.root.absolute()
+        return replace(self, root=root, settings=settings, mirror=mirror, modules=modules)
 
     def find_modules(self) -> None:
         """Lets this process import the user's code."""
@@ -48,34 +55,62 @@ class Request:
 
 @dataclass(frozen=True)
 class Opened:
+    """A dataset, and what its items are."""
+
     dataset: Dataset
     content: Content
     modality: str
+
+    def explain(self, name: str) -> None:
+        """Says what was understood, and all that was left out."""
+        dataset, metadata = self.dataset, self.dataset.metadata
+        sizes = f"{len(dataset.train.ids):,} training and {len(dataset.test.ids):,} test rows"
+        if metadata["limit"]:
+            sizes = f"a sample of {sizes}"
+        lines = [
+            f"Read {name} as {metadata.get('read_as') or 'the built-in dataset'}.",
+            f"split: {metadata.get('split', 'the official one')}; {sizes}",
+            f"{len(dataset.class_names):,} classes: {first_names(dataset.class_names.values())}",
+        ]
+        if domains := dataset.domain_names:
+            lines.append(f"{len(domains):,} domains: {first_names(domains.values())}")
+        lines += [f"left out: {what}" for what in dict.fromkeys(metadata.get("left_out", ()))]
+        if repeated := metadata.get("repeated_or_empty_rows"):
+            lines.append(f"left out: {repeated:,} repeated or empty rows")
+        skipped = metadata.get("skipped", [])
+        lines += [f"skipped {each['row']}: {each['reason']}" for each in skipped[:SKIPPED_SHOWN]]
+        if skipped:
+            lines.append(f"rows skipped: {len(skipped):,}. `stream-store show` lists them.")
+        note("\n  ".join(map(printable, lines)))
 
 
 def open_dataset(request: Request) -> Opened:
     """Reads the labels. Items are loaded when they are encoded."""
     require_pipeline("PIL", "requests")
-    from stream_store.prepare.user_data import read_own
     from stream_store.prepare.user_data.plugin import read_plugin
+    from stream_store.prepare.user_data.reading import read_own
 
     if request.published:
         dataset, content = _built_in(request, request.published), request.published.content
     elif source := request.settings.source_of(request.name):
         dataset, content = read_plugin(source, request.settings)
     else:
-        dataset, content = read_own(request.settings)
+        dataset, content = read_own(request.settings, request.numeric)
     limit = request.settings.limit
     sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
     for split, size in sizes.items():
         if not size:
             raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
+    title = request.settings.path or request.name
+    check_classes(title, dataset.class_names, dataset.train.labels, dataset.test.labels)
     dataset = replace(
         dataset,
         train=_sampled(dataset.train, limit, "train"),
         test=_sampled(dataset.test, limit, "test"),
         metadata={"dataset": request.name, **dataset.metadata, "rows": sizes, "limit": limit},
     )
+    if request.published and request.settings.skip_unreadable and content == "images":
+        dataset = _readable(dataset)
     modality = (request.settings.modality or _MODALITIES[content]).strip().lower()
     return Opened(dataset, content, modality)
 
@@ -97,6 +132,29 @@ def _built_in(request: Request, source: Source) -> Dataset:
     borrowed = settings.source and fetched.receipt.get("unofficial")
     origin = {"layout": settings.source} if borrowed else {"credit": source.credit}
     return replace(dataset, metadata=origin | fetched.receipt | dataset.metadata)
+
+
+def _readable(dataset: Dataset) -> Dataset:
+    """Without the image files that cannot be decoded, which are listed."""
+    skipped, splits = [], []
+    for rows in (dataset.train, dataset.test):
+        kept = []
+        with progress("checking", len(rows.ids), "image") as advance:
+            for position, row in enumerate(rows.ids.tolist()):
+                try:
+                    if isinstance(item := rows.load(row), ImageFile):
+                        as_image(item, 1)
+                    kept.append(position)
+                except StreamStoreError as error:
+                    skipped.append(
+                        {"row": item.name, "reason": getattr(error, "reason", str(error))}
+                    )
+                advance(1)
+        if not kept:
+            raise StreamStoreError(f"a whole split is unreadable: {skipped[-1]['reason']}")
+        splits.append(rows.pick(np.array(kept)))
+    metadata = dataset.metadata | {"skipped": skipped}
+    return replace(dataset, train=splits[0], test=splits[1], metadata=metadata)
 
 
 def _sampled(rows: Rows, limit: int | None, split: str) -> Rows:

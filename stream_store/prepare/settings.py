@@ -9,20 +9,27 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from stream_store._util.errors import unknown
+from stream_store._util.split_names import split_named
 from stream_store._util.validation import OneOrMore, PositiveCount, Settings, option
 from stream_store.prepare.sources import SOURCES, published
 
 _PUBLISHED_ONLY = ("folder", "unofficial", "use")
-_ANY_OWN = ("modality", "skip_unreadable")
-_FILES_ONLY = ("text_column", "label_column", "encoding", "subset")
+_ANY_OWN = ("modality", "unlabelled", "split_names")
+_FILES_ONLY = (
+    *("layout", "label_files", "text_column", "label_column", "domain_column", "split_column"),
+    *("header", "keep_case", "encoding", "subset"),
+)
 # What the files' receipt does not depend on.
-READING_OPTIONS = {"limit", "source_options", *_ANY_OWN, *_FILES_ONLY} - {"subset"}
+READING_OPTIONS = {"limit", "skip_unreadable", "source_options", *_ANY_OWN, *_FILES_ONLY}
+READING_OPTIONS -= {"subset"}
+LEVELS = ("split", "domain", "class", "*")
 
 
 class DatasetSettings(Settings):
     """An entry of `datasets` in params.yaml."""
 
     limit: PositiveCount | None = option("Takes a seeded, stratified sample of N rows a split.")
+    skip_unreadable: bool | None = option("Lists unreadable rows and goes on without them.")
 
     # A built-in dataset, or files in the layout of one.
     source: str | None = None
@@ -36,12 +43,25 @@ class DatasetSettings(Settings):
 
     # The user's own data.
     path: str | None = option("Your own files, or a Hugging Face dataset.")
-    text_column: str | None = option("The heading of a table's texts.")
-    label_column: str | None = option("The heading of a table's labels.")
+    layout: str | None = option("What each level of folders means, such as split/domain/class.")
+    label_files: Annotated[tuple[str, ...], OneOrMore] | None = option(
+        "The tables or lists that label the images, or none."
+    )
+    text_column: str | None = option("The heading of a table's texts, or their position from 1.")
+    label_column: str | None = option("The same, for its labels.")
+    domain_column: str | None = option("The same, for its domains.")
+    split_column: str | None = option("The same, for its splits.")
+    header: bool | None = option("Whether a table's first row holds its headings.")
+    split_names: dict[Literal["train", "validation", "test"], str] | None = option(
+        "What the data calls its splits, such as train=0,test=2."
+    )
+    unlabelled: str | None = option(
+        "The label of rows to leave out. Empty: every label is a class."
+    )
+    keep_case: bool | None = option("Keeps a table's labels apart that differ only in letter case.")
     encoding: str | None = option("That of a text file, if it is not UTF-8.")
-    subset: str | None = option("A Hugging Face dataset's configuration.")
+    subset: str | None = option("A Hugging Face dataset's configuration, or a workbook's sheet.")
     modality: str | None = option("What ready features are of, such as vision or text.")
-    skip_unreadable: bool | None = option("Lists unreadable rows and goes on without them.")
     source_options: dict[str, Any] | None = option("Arguments for the class of your own source.")
 
     @field_validator("source")
@@ -58,6 +78,29 @@ class DatasetSettings(Settings):
             if not re.fullmatch(r"[A-Za-z_]+", category):
                 raise ValueError(f"{category!r} is not spelt as in a file name, like Video_Games.")
         return categories
+
+    @field_validator("layout")
+    @classmethod
+    def _known_levels(cls, layout: str | None) -> str | None:
+        if layout is None:
+            return None
+        levels = re.split(r"\s*[/\\,]\s*", layout.strip("/\\ ").lower())
+        for level in levels:
+            if level not in LEVELS:
+                raise ValueError(unknown("level", level, LEVELS))
+        if levels.count("split") > 1:
+            raise ValueError("only one level can be the split.")
+        return "/".join(levels)
+
+    @field_validator("split_names", mode="before")
+    @classmethod
+    def _from_pairs(cls, given: object) -> object:
+        if not isinstance(given, str):
+            return given
+        pairs = [pair.partition("=") for pair in given.split(",")]
+        if not all(name.strip() for _, _, name in pairs):
+            raise ValueError(f"write them as train=NAME,test=NAME; got {given!r}.")
+        return {split_named(split) or split: name.strip() for split, _, name in pairs}
 
     @field_validator("encoding")
     @classmethod
@@ -86,7 +129,7 @@ class DatasetSettings(Settings):
         else:
             applies = ["source", "path", "source_options", *_ANY_OWN]
         for key, value in self:
-            if value and key not in ("limit", *applies):
+            if value and key not in ("limit", "skip_unreadable", *applies):
                 raise ValueError(f"`{key}` does not apply to {name}.")
 
 

@@ -1,5 +1,6 @@
 """Builds one feature set or concept table outside DVC, with the project's defaults."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -13,11 +14,12 @@ from stream_store.prepare.concepts import ConceptSettings, build_concepts
 from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.opening import Request
 from stream_store.prepare.settings import DatasetSettings, mirror_folder
+from stream_store.prepare.user_data.location import on_disk
 from stream_store.project.params import Params
 from stream_store.store.concepts import ConceptTable
 from stream_store.store.reader import FeatureSet, open_feature_set
 
-_OWN_CODE = r"(?!hf:)[\w./]{2,}:[A-Za-z_]\w*"
+_OWN_CODE = r"(?!hf:)[\w./-]+:[A-Za-z_]\w*"
 
 
 def usual_name(dataset: str, encoder: str) -> str:
@@ -29,7 +31,7 @@ def build_feature_set(
     root: Path,
     name: str,
     data: Any,
-    dataset: str | None,
+    dataset: Any,
     encoder: Any,
     encoder_options: Mapping[str, Any],
     mirror: str | os.PathLike[str] | None,
@@ -39,7 +41,8 @@ def build_feature_set(
     """`Store.build`, which explains the arguments."""
     params = Params.beside(root)
     execution = params.execution(device)
-    options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+    options, encoder_options = _as_json(options), _as_json(encoder_options)
+    dataset = dataset and _named(dataset, "source")
     path = options.pop("path", None)
     if data is not None and (path is not None or dataset):
         raise StreamStoreError("give the data once: as the second argument, `path` or `dataset`.")
@@ -56,11 +59,19 @@ def build_feature_set(
         elif isinstance(data, str) and data in params.dataset_names:
             note(f"There is no file or folder {data}, so this builds the dataset of that name.")
             dataset, path = data, None
+        elif path in params.dataset_names:
+            raise StreamStoreError(
+                f"there is no file or folder {path}. `extract` builds that dataset."
+            )
 
     settings = params.dataset(dataset) if dataset else DatasetSettings()
     if dataset and path is not None and not settings.path:
         options["source"] = settings.source_of(dataset)
-    if path is None and settings.path and (root.parent / Path(settings.path).expanduser()).exists():
+    if (
+        path is None
+        and settings.path
+        and on_disk(str(root.parent / Path(settings.path).expanduser()))
+    ):
         path = str(root.parent / Path(settings.path).expanduser())  # params.yaml's are its own
     settings = settings.changed("options", path=path if path != "" else ".", **options)
     try:
@@ -96,13 +107,28 @@ def build_concept_table(root: Path, name: str, device: str | None, **options: An
     return build_concepts(root, name, settings, sets, params.execution(device).device)
 
 
+def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options go in the manifest, and to other processes."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise StreamStoreError(
+            f"an option is a number, text or list, not a {type(value).__name__}."
+        )
+
+    return json.loads(json.dumps(dict(options), default=plain))
+
+
 def _named(given: Any, kind: str) -> str:
     """A class becomes `module:Class`, by which a worker can find it too."""
     if isinstance(given, str):
         return given
     if not getattr(given, "__qualname__", "").isidentifier():
         raise StreamStoreError(
-            f"give a {kind} by name, or as a class at the top level of a module; got a "
+            f"give the {kind} by name, or as a class at the top level of a module; got a "
             f"{type(given).__name__}. Its arguments go in {kind}_options."
         )
     return f"{given.__module__}:{given.__qualname__}"

@@ -18,9 +18,11 @@ from ruamel.yaml import YAML
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.files import write_text
 from stream_store._util.validation import read_yaml
-from stream_store.prepare.settings import READING_OPTIONS
+from stream_store.prepare.settings import READING_OPTIONS, DatasetSettings
 from stream_store.prepare.sources import published
-from stream_store.prepare.user_data.location import hub_id
+from stream_store.prepare.user_data.location import hub_id, on_disk
+from stream_store.prepare.user_data.reading import lists_images
+from stream_store.prepare.user_data.tree import File
 from stream_store.project.params import Params
 from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, network_path
 
@@ -124,8 +126,9 @@ def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, param
     if built_in := published(source):
         encoder.check_reads(built_in.content, dataset_name)
     files = {"dataset": {key: given[key] for key in given.keys() - READING_OPTIONS}}
-    if dataset.path and not hub_id(dataset.path):
-        stages["scan"][dataset_name] = files | {"input": str(Path(dataset.path).expanduser())}
+    if dataset.path and not hub_id(dataset.path) and (watched := on_disk(dataset.path)):
+        _check_watched(dataset, watched)
+        stages["scan"][dataset_name] = files | {"input": str(watched)}
     else:
         stages["download"][dataset_name] = files | {"input": "", "mirror": params.mirror}
 
@@ -143,6 +146,21 @@ def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, param
         stages["train"][name] = settings
         settings = settings | {"input": network_path(Path(), name).as_posix()}
     stages["extract"][name] = settings
+
+
+def _check_watched(dataset: DatasetSettings, watched: Path) -> None:
+    """DVC watches the `path` alone, so all that labels or holds the rows must lie within it."""
+    outside = [
+        file
+        for file in map(Path, dataset.label_files or ())
+        if file.is_file() and not file.resolve().is_relative_to(watched.resolve())
+    ]
+    is_table = watched.is_file() and not dataset.source
+    if outside or (is_table and lists_images(File.at(watched), dataset)):
+        raise StreamStoreError(
+            f"DVC would watch only {watched}, and miss other changes. Give as the `path` one "
+            "folder that holds both the images and their label files."
+        )
 
 
 def _concepts(root: Path, params: Params, wanted: Stages) -> dict[str, Any]:

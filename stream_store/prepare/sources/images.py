@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
 # Named, because Pillow would otherwise hand PostScript to an interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+# The last few cannot be decoded, but are photos all the same, and must not go missing in silence.
+IMAGE_NAME = re.compile(
+    r"(?i)\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[pgb]m|avif|hei[cf]|dng|cr[23]|nef|arw|jxl|jp2)$"
+)
 # A JPEG is decoded at no less than six times ViT's input, or the model's if that is larger.
 # At four times, ViT's features fell below a cosine of 0.9999 with the full decoding's.
 DECODE_MARGIN, SMALLEST_INPUT = 6, 224
@@ -36,7 +41,9 @@ _TURNS = {
 
 class UnreadableImage(StreamStoreError):
     def __init__(self, name: str, reason: str) -> None:
-        super().__init__(f"cannot read the image {name}: {reason}")
+        super().__init__(
+            f"cannot read the image {name}: {reason}. --skip-unreadable leaves it out."
+        )
         self.name, self.reason = name, reason
 
     def __reduce__(self) -> tuple[Any, ...]:

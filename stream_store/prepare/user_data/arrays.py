@@ -3,16 +3,18 @@
 import functools
 import re
 import zipfile
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, first_line, require_pipeline
-from stream_store.prepare.user_data.collection import Collection, split_named
+from stream_store._util.split_names import split_named
+from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.user_data.collection import Collection, Side
+from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File
 from stream_store.store.arrays import check_features
+from stream_store.store.label_checks import first_names
 
 BLOCK_BYTES = 16 << 20
 _ROLES = {
@@ -22,44 +24,59 @@ _ROLES = {
 }
 
 
-def read_npz(path: Path, collection: Collection, split: str | None) -> None:
+def read_npz(file: File, collection: Collection, split: Side | None) -> None:
+    """Arrays of objects are pickles, and are never loaded."""
+
     def array(key: str) -> Any:
         try:
             return archive[key]
-        except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        except (ValueError, *UNPACKING_ERRORS) as error:
             raise StreamStoreError(
-                f"{path}: cannot read {key!r}: {first_line(error)}. Save plain arrays of numbers "
-                "or strings; arrays of objects are pickles, which are never loaded."
+                f"{file.where}: cannot read {key!r}: {first_line(error)}. Save plain arrays of "
+                "numbers or strings; arrays of objects are pickles, which are never loaded."
             ) from None
 
-    if not zipfile.is_zipfile(path):
-        raise StreamStoreError(f"{path} is not an .npz file. Write it with numpy.savez.")
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        _add_arrays(path, list(archive), array, collection, split)
+    with file.open() as content:
+        if not zipfile.is_zipfile(content):
+            raise StreamStoreError(
+                f"{file.where} is cut short, or is not an .npz file. Write it with numpy.savez."
+            )
+        with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
+            _add_arrays(file.where, list(archive), array, collection, split)
 
 
-def read_hdf5(path: Path, collection: Collection, split: str | None) -> None:
+def read_hdf5(file: File, collection: Collection, split: Side | None) -> None:
+    """The file stays open: rows are read as they are stored."""
     require_pipeline("h5py")
     import h5py
 
     try:
-        file = h5py.File(path, "r", locking=False)  # stays open: rows are read as they are stored
+        opened = h5py.File(file.open(), "r")
     except OSError as error:
-        raise StreamStoreError(f"cannot read {path} as HDF5: {first_line(error)}") from None
+        raise StreamStoreError(f"cannot read {file.where} as HDF5: {first_line(error)}") from None
     keys: list[str] = []
-    file.visit(keys.append)
-    keys = [key for key in keys if isinstance(file[key], h5py.Dataset)]
-    _add_arrays(path, keys, file.__getitem__, collection, split)
+    opened.visit(keys.append)
+    keys = [key for key in keys if isinstance(opened[key], h5py.Dataset)]
+    _add_arrays(file.where, keys, opened.__getitem__, collection, split)
+
+
+READERS = {".npz": read_npz, ".h5": read_hdf5, ".hdf5": read_hdf5}
 
 
 def _add_arrays(
-    path: Path,
+    path: str,
     keys: list[str],
     array: Callable[[str], Any],
     collection: Collection,
-    split: str | None,
+    split: Side | None,
 ) -> None:
-    splits = _by_split(path, keys, collection.settings.label_column)
+    splits = _by_split(path, keys, collection.settings)
+    used = [key for named in splits.values() for key in named.values()]
+    collection.read_as.append(f"the arrays {first_names(used)}")
+    if unused := [key for key in keys if key not in used]:
+        collection.left_out.append(f"the arrays {first_names(unused)}")
+    if len(splits) > 1:
+        collection.split_from = "the arrays' names"
     for own_split, named in splits.items():
         x = array(named["x"])
         check_features(x, f"{path}, {named['x']}")
@@ -83,19 +100,28 @@ def _add_arrays(
             collection.add_features(where, load(), load, label, own_split or split, domain)
 
 
-def _by_split(path: Path, keys: list[str], label: str | None) -> dict[str | None, dict[str, str]]:
+def _by_split(
+    path: str, keys: list[str], settings: DatasetSettings
+) -> dict[str | None, dict[str, str]]:
     """Understands x, x_train, train_x and train/x, in any letter case."""
     splits: dict[str | None, dict[str, str]] = {}
+    label = settings.label_column
     for key in sorted(keys):
         words = re.split(r"[_/ .-]+", key.lower())
         split = next(filter(None, map(split_named, words)), None)
         rest = "_".join(word for word in words if not split_named(word))
         role = _ROLES.get(rest)
-        if label:
-            role = "y" if label.lower() in (rest, key.lower()) else None if role == "y" else role
+        for wanted, chosen in (("y", label), ("domain", settings.domain_column)):
+            if chosen and chosen.lower() in (rest, key.lower()):
+                role = wanted
+            elif chosen and role == wanted:
+                role = None
         if role and (other := splits.setdefault(split, {}).setdefault(role, key)) != key:
             raise StreamStoreError(f"{path}: {other!r} and {key!r} could each be {role}. Keep one.")
-    splits = {split: named for split, named in splits.items() if named.keys() != {"domain"}}
+    for split, named in list(splits.items()):
+        hidden = split in ("test", "validation") and "y" not in named and "train" in splits
+        if hidden or named.keys() == {"domain"}:
+            del splits[split]
     if not splits or any(not {"x", "y"} <= named.keys() for named in splits.values()):
         raise StreamStoreError(
             f"{path} has the arrays {', '.join(keys[:40]) or '(none)'}. It needs x and "

@@ -1,37 +1,27 @@
-"""Gathers the user's rows from any reader, then numbers their labels and splits them."""
+"""Gathers the user's rows from any reader, and keeps account of all that is left out."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note, printable
-from stream_store._util.sampling import holdout
-from stream_store._util.seeding import Indices
+from stream_store._util.progress import printable
+from stream_store._util.split_names import split_named, splits_among
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources.base import Content, Dataset, Rows
+from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import ImageFile, UnreadableImage, decode
-from stream_store.prepare.user_data.labels import label_text, missing_markers, numbered
+from stream_store.prepare.user_data.labels import label_text
 
 MAX_TEXT_LENGTH = 20_000_000  # characters in one text, or in one line of a file
-SKIPPED_SHOWN = 20
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
-}
 
 
-def split_named(name: object) -> str | None:
-    return _SPLITS.get(str(name).strip().lower())
-
-
-@dataclass(frozen=True, slots=True)
-class _Row:
+@dataclass(slots=True)
+class Row:
     """An item and its label are added together or not at all, so they cannot slip."""
 
     where: str
@@ -43,46 +33,77 @@ class _Row:
 
 
 class Collection:
-    """The rows of one dataset. `title` names it in messages."""
+    """The rows of one dataset. `title` names it in messages.
 
-    def __init__(self, settings: DatasetSettings, title: str) -> None:
-        self.title = title
-        self.settings = settings
+    Each `add` method takes a row's label, then its split as the data spells it, then its domain.
+    """
+
+    def __init__(self, settings: DatasetSettings, title: str, numeric: bool = False) -> None:
+        self.settings, self.title = settings, title
+        self.numeric = numeric  # a table's columns are wanted as features
         self.content: Content | None = None
-        self.class_order: list[str] = []  # where the data declares its own
         self.row_shape: tuple[int, ...] | None = None  # of ready features
-        self._rows: dict[int, _Row] = {}  # by position, in which skipped rows count too
-        self._skipped: list[dict[str, str]] = []
+        self.headings: set[str] = set()  # of the training tables
+        self.feature_names: list[str] = []  # of a table of numbers
+        self.class_order: list[str] = []  # where the data declares its own
+        self.typed = False  # whether labels were typed into a table, or are names
+        self.read_as: list[str] = []  # what the reader understood
+        self.split_from = ""
+        self.left_out: list[str] = []
+        self.skipped: list[dict[str, str]] = []
+        self.unused_splits: dict[str, int] = {}
+        self.rows: dict[int, Row] = {}  # by position, in which the rows left out count too
+        self._next = 0
+        self._in_earlier_files: set[tuple[str, int]] = set()
 
-    def refuse(self, where: str, reason: str) -> None:
+    def splits_among(self, names: Iterable[str]) -> dict[str, str]:
+        """Those of some folders, files or sheets that are splits, with `split_names` obeyed."""
+        names, given = list(names), self.settings.split_names or {}
+        usual = {name: split for name, split in splits_among(names).items() if split not in given}
+        chosen = {name.casefold(): split for split, name in given.items()}
+        return usual | {
+            name: chosen[name.casefold()] for name in names if name.casefold() in chosen
+        }
+
+    def refuse(self, where: str, reason: str, advice: str = "Mend it") -> None:
         """Stops the build at an unreadable row or, on request, lists it and goes on."""
         where = os.fsencode(where).decode(errors="replace")
         if not self.settings.skip_unreadable:
             raise StreamStoreError(
-                f"{printable(where)}: {reason}. Mend it, or pass --skip-unreadable (in "
+                f"{printable(where)}: {reason}. {advice}, or pass --skip-unreadable (in "
                 "params.yaml, `skip_unreadable: true`) to leave such rows out."
             )
-        self._skipped.append({"row": where, "reason": reason})
+        self.skipped.append({"row": where, "reason": reason})
+        self.pass_over()
 
-    def add_text(
-        self, where: str, text: object, label: object, split: object, domain: object = None
-    ) -> None:
+    def pass_over(self) -> None:
+        """Counts a row that is left out, so that the others keep their positions."""
+        self._next += 1
+
+    @contextmanager
+    def one_file(self, name: str) -> Iterator[None]:
+        """Drops the rows added meanwhile, if an earlier file had every one of them."""
+        start = self._next
+        yield
+        added = [position for position in range(start, self._next) if position in self.rows]
+        keys = {(self.rows[position].split, self.rows[position].content_hash) for position in added}
+        if keys and keys <= self._in_earlier_files:
+            for position in added:
+                del self.rows[position]
+            self._next = start
+            self.left_out.append(f"{name}, whose rows are all in another file")
+        self._in_earlier_files |= keys
+
+    def add_text(self, where: str, text: object, *labels: Any) -> None:
+        """A text. None is an empty one."""
         if not isinstance(text, str | int | float | None):
             return self.refuse(where, f"its text is a {type(text).__name__}")
         plain = "" if text is None else str(text).replace("\r\n", "\n")
         if len(plain) > MAX_TEXT_LENGTH:
             return self.refuse(where, f"its text is over {MAX_TEXT_LENGTH:,} characters")
-        content = plain.strip().encode(errors="replace")
-        self.add("texts", where, content, lambda: plain, label, split, domain)
+        self.add("texts", where, plain.strip().encode(errors="replace"), lambda: plain, *labels)
 
-    def add_image(
-        self,
-        where: str,
-        read: Callable[[], bytes],
-        label: object,
-        split: object,
-        domain: object = None,
-    ) -> None:
+    def add_image(self, where: str, read: Callable[[], bytes], *labels: Any) -> None:
         """Decodes it small now, so that a bad file stops the build before hours are spent."""
         try:
             decode(content := read(), where, at_least=1)
@@ -90,10 +111,10 @@ class Collection:
             return self.refuse(where, error.reason)
         except OSError as error:
             return self.refuse(where, error.strerror or str(error))
-        self.add("images", where, content, lambda: ImageFile(where, read), label, split, domain)
+        self.add("images", where, content, lambda: ImageFile(where, read), *labels)
 
     def add_features(self, where: str, values: Any, load: Callable[[], Any], *labels: Any) -> None:
-        """Ready features. `load` gives them again, and `labels` are as for `add`."""
+        """Ready features. `load` gives them again."""
         try:
             with np.errstate(over="ignore"):
                 features = np.asarray(values, np.float32)
@@ -120,69 +141,44 @@ class Collection:
         content: bytes,
         load: Callable[[], Any],
         label: object,
-        split: object,
+        split: object = None,
         domain: object = None,
     ) -> None:
+        """Any item. `content` identifies it. A `Side` is a split that needs no reading."""
         if self.content not in (None, kind):
             raise StreamStoreError(f"{where}: {kind} and {self.content} cannot share a dataset.")
         self.content = kind
-        if not (name := label_text(label)):
+        if isinstance(label, list | tuple):
+            if len(label) > 1:
+                return self.refuse(where, f"it has a list of {len(label)} labels, and may have one")
+            label = label[0] if label else None
+        if not (side := self._side(split)):
+            if not self.settings.split_names:
+                reason = f"its split is {split!r}, not train, validation or test"
+                return self.refuse(
+                    where, reason, "Name the splits, as --split-names train=0,test=1"
+                )
+            self.unused_splits[str(split)] = self.unused_splits.get(str(split), 0) + 1
+            return self.pass_over()
+        # A whole test split may have no labels, so that is judged at the end.
+        if not (name := label_text(label, self.typed)) and side == "train":
             return self.refuse(where, "it has no label")
-        if not (side := "train" if split is None else split_named(split)):
-            return self.refuse(where, f"its split is {split!r}, not train, validation or test")
-        row = _Row(where, side, name, label_text(domain), xxh3_64_intdigest(content), load)
-        self._rows[len(self._rows) + len(self._skipped)] = row
+        domain = label_text(domain, self.typed)
+        self.rows[self._next] = Row(where, side, name, domain, xxh3_64_intdigest(content), load)
+        self._next += 1
 
-    def dataset(self) -> Dataset:
-        markers = missing_markers({row.label for row in self._rows.values()})
-        for position in [i for i, row in self._rows.items() if row.label in markers]:
-            row = self._rows.pop(position)
-            self.refuse(row.where, f"its label is {row.label!r}, which marks a missing value")
-        self._report_skipped()
-        path, present = self.title, {row.split for row in self._rows.values()}
-        if "train" not in present:
-            raise StreamStoreError(f"{path} has no readable {'training ' if present else ''}rows.")
-        tested = next((split for split in ("test", "validation") if split in present), None)
-        if len(present) == 3:
-            note(f"{path}: there is a test split, so the validation rows are left out.")
-        used = {i: row for i, row in self._rows.items() if row.split in ("train", tested)}
-
-        labels, class_names = numbered([row.label for row in used.values()], self.class_order)
-        if lone := np.flatnonzero(np.bincount(labels)[labels] == 1).tolist():
-            row = list(used.values())[lone[0]]  # often a line of totals, or a typing slip
-            note(
-                f"{printable(row.where)}: no other row has its label, {row.label!r}. Is it a class?"
-            )
-        domains, domain_names = None, dict[int, str]()
-        if any(row.domain for row in used.values()):
-            domains, domain_names = numbered([row.domain for row in used.values()])
-        rows = Rows(labels, lambda i: used[i].load(), np.fromiter(used, np.int64), domains)
-        hashes = np.array([row.content_hash for row in used.values()], np.uint64)
-        if tested:
-            trains = np.array([row.split == "train" for row in used.values()])
-            how = f"the data's own {tested} split"
-        else:
-            trains = _trains(labels, hashes)
-            how = "a seeded fifth of each class is held out; identical rows stay together"
-        train, test = rows.pick(np.flatnonzero(trains)), rows.pick(np.flatnonzero(~trains))
-        if unseen := sorted(set(test.labels.tolist()) - set(train.labels.tolist())):
-            note(f"{path}: no training row has the label {class_names[unseen[0]]!r}.")
-        # Whatever option or upstream change alters the rows, this alters too.
-        rows_hash = xxh3_128_hexdigest(hashes.tobytes())
-        metadata = {"split": how, "rows_hash": rows_hash, "skipped": self._skipped}
-        return Dataset(train, test, class_names, metadata, domain_names)
-
-    def _report_skipped(self) -> None:
-        for entry in self._skipped[:SKIPPED_SHOWN]:
-            note(f"skipped {printable(entry['row'])}: {entry['reason']}")
-        if self._skipped:
-            note(f"rows skipped: {len(self._skipped)}. `stream-store show` lists them.")
+    def _side(self, split: object) -> str | None:
+        if split is None or isinstance(split, Side):
+            return str(split or "train")
+        given = self.settings.split_names or {}
+        for side, name in given.items():
+            if label_text(name).casefold() == label_text(split).casefold():
+                return side
+        usual = split_named(split)
+        return None if usual in given else usual
 
 
-def _trains(labels: Indices, hashes: np.ndarray) -> np.ndarray:
-    """Which rows train. Copies of a row follow its first, so that none leaks into the test."""
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    originals = np.sort(firsts)
-    trains = np.zeros(len(labels), bool)
-    trains[originals[holdout(labels[originals], ("holdout",))[0]]] = True
-    return trains[firsts[groups]]
+class Side(str):
+    """train, validation or test, once the data's own name for the split has been understood."""
+
+    __slots__ = ()

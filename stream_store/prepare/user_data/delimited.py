@@ -1,138 +1,158 @@
-"""Texts from CSV, TSV and JSON Lines files, as people and spreadsheets save them."""
+"""CSV and TSV files, as people and spreadsheets save them."""
 
 import csv
+import io
 import itertools
-import json
-from collections.abc import Iterator
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterator
 
-from stream_store._util.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.progress import note
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.user_data.collection import MAX_TEXT_LENGTH, Collection
-from stream_store.prepare.user_data.columns import Columns, find_columns, matches, plain
+from stream_store.prepare.user_data.collection import MAX_TEXT_LENGTH
+from stream_store.prepare.user_data.table import TITLE_LINES, Record, Table, plain, roles_found
+from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File
 
-DELIMITERS = ",;\t|"
-TITLE_LINES = 50  # how far down the header may be
+DELIMITERS = "\t;|,"  # the rarer in prose first
+Parsed = tuple[int, list[str] | str]
 
 
-def _lines(path: Path, settings: DatasetSettings) -> Iterator[str]:
+def lines(file: File, settings: DatasetSettings, longest: int = MAX_TEXT_LENGTH) -> Iterator[str]:
+    """A text file's lines."""
     encoding = settings.encoding or "utf-8"
     try:
-        with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_LENGTH + 1), ""), 1):
-                if len(line) > MAX_TEXT_LENGTH:
+        with io.TextIOWrapper(
+            file.open(), "utf-8-sig" if encoding == "utf-8" else encoding
+        ) as text:
+            for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
+                if len(line) > longest:
                     raise StreamStoreError(
-                        f"{path}, line {number}: it is over {MAX_TEXT_LENGTH:,} characters long."
+                        f"{file.where}, line {number}: it is over {longest:,} characters long."
                     )
                 yield line
     except UnicodeError:
         raise StreamStoreError(
-            f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding with "
+            f"{file.where} is not {encoding} text. Save it as UTF-8, or name its encoding with "
             "--encoding, such as cp1252 or utf-16 (in params.yaml, `encoding`)."
         ) from None
+    except UNPACKING_ERRORS as error:
+        raise StreamStoreError(f"cannot read {file.where}: {first_line(error)}") from None
 
 
-def read_delimited(path: Path, collection: Collection, split: str | None) -> None:
-    settings = collection.settings
+def read_delimited(file: File, settings: DatasetSettings) -> list[Table]:
+    """Finds the header and the delimiter."""
     csv.field_size_limit(MAX_TEXT_LENGTH)
-    above, delimiter, headings = _header(path, settings)
-    columns = find_columns(headings, settings, f"{path}, line {above + 1}")
+    above, delimiter = _start(file, settings)
+
+    def parsed(quoted: bool) -> Iterator[Parsed]:
+        return _parsed(
+            itertools.islice(lines(file, settings), above, None), above, delimiter, quoted
+        )
+
+    _, first = next(parsed(True))
+    width = len(first if isinstance(first, list) else next(parsed(False))[1])
+    swallowing = _swallowing(parsed, delimiter, width)
+    broken = delimiter == "\t" and any(isinstance(cells, str) for _, cells in parsed(True))
+    # Many files, TSV above all, have no quoting: a quote in them is part of the text.
+    quoted = not (broken or swallowing) or any(len(c) not in (0, width) for _, c in parsed(False))
+    if swallowing and not quoted:
+        note(
+            f"{file.where}: every line is a whole row, so its quotes are read as part of the text."
+        )
+    headings = next(parsed(quoted))[1]
+    if isinstance(headings, str):
+        raise StreamStoreError(f"{file.where}, line {above + 1}: {headings}.")
     header = [plain(heading) for heading in headings]
-    for number, cells in _records(path, settings, above + 1, delimiter, len(headings)):
-        where = f"{path}, line {number}"
-        if isinstance(cells, str):
-            collection.refuse(where, cells)
-        elif not any(cell.strip() for cell in cells):
-            continue
-        elif plain(cells[0][:99]) == header[0] and [plain(cell) for cell in cells] == header:
-            continue  # files joined end to end repeat their header
-        elif _misaligned(cells, header, columns):
-            collection.refuse(
-                where,
-                f"it has {len(cells)} cells under {len(headings)} headings (a text that holds "
-                f"{delimiter!r} or a line break needs quotes)",
-            )
-        else:
-            side = split or (None if columns.split is None else cells[columns.split])
-            collection.add_text(where, cells[columns.text], cells[columns.label], side)
+    is_header = settings.header or roles_found(headings, settings) > 0
+
+    def records() -> Iterator[Record]:
+        for number, cells in itertools.islice(parsed(quoted), 1, None):
+            where = f"{file.where}, line {number}"
+            if isinstance(cells, str):
+                yield where, cells
+            elif quoted and number in swallowing:
+                yield where, "a stray quote joins it to the rows after it"
+            elif not any(cell.strip() for cell in cells):
+                continue
+            elif is_header and plain(cells[0][:99]) == header[0] and [*map(plain, cells)] == header:
+                continue  # files joined end to end repeat their header
+            else:
+                yield where, cells
+
+    where = f"{file.where}, line {above + 1}"
+    titled = any(
+        line.strip(f"{DELIMITERS}\n ") for line in itertools.islice(lines(file, settings), above)
+    )
+    remarks = [f"{file}, above line {above + 1}"] if titled else []
+    return [Table(where, headings, records, "", (where, headings), delimiter, remarks)]
 
 
-def _misaligned(cells: list[str], header: list[str], columns: Columns) -> bool:
-    last_named = max(index for index, heading in enumerate(header) if heading)
-    too_few = len(cells) <= max(columns.text, columns.label, columns.split or 0)
-    return too_few or any(cell.strip() for cell in cells[last_named + 1 :])
-
-
-def _header(path: Path, settings: DatasetSettings) -> tuple[int, str, list[str]]:
-    """How many lines lie above the header, its delimiter, and its headings."""
-    top = list(itertools.islice(_lines(path, settings), TITLE_LINES))
-    wanted = (("text", settings.text_column), ("label", settings.label_column))
-    candidates = []
+def _start(file: File, settings: DatasetSettings) -> tuple[int, str]:
+    """How many lines lie above the header or the first row, and the delimiter."""
+    top = list(itertools.islice(lines(file, settings), TITLE_LINES))
+    if not any(line.strip() for line in top):
+        raise StreamStoreError(f"{file.where} is empty.")
     for (above, line), delimiter in itertools.product(enumerate(top), DELIMITERS):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        found = sum(bool(matches(cells, role, chosen)) for role, chosen in wanted)
-        filled = sum(bool(cell.strip()) for cell in cells)
-        # Without both columns this only picks the line that the error will quote.
-        rank = (found == 2, filled > 1, found, -above, filled)
-        candidates += [(rank, above, delimiter, cells)] if filled else []
-    if not candidates:
-        raise StreamStoreError(f"{path} is empty.")
-    return max(candidates)[1:]
+        if len(cells) > 1 and roles_found(cells, settings) == 2 and settings.header is not False:
+            return above, delimiter
+    # With no known headings, take the delimiter that cuts the most lines alike.
+    best = (0, 0, DELIMITERS[-1])
+    for delimiter in DELIMITERS:
+        reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
+        if delimiter == "\t":
+            reader = csv.reader(top, delimiter=delimiter, quoting=csv.QUOTE_NONE)
+        rows, start = [], 0
+        for cells in reader:
+            if sum(bool(cell.strip()) for cell in cells) > 1:
+                rows.append((start, cells))
+            start = reader.line_num
+        for width, count in Counter(len(cells) for _, cells in rows).most_common(1):
+            starts = (n for n, cells in rows if len(cells) == width or roles_found(cells, settings))
+            if count > best[0]:
+                best = (count, next(starts), delimiter)
+    return best[1] if best[0] else next(n for n, line in enumerate(top) if line.strip()), best[2]
 
 
-def _records(
-    path: Path, settings: DatasetSettings, skip: int, delimiter: str, width: int
-) -> Iterator[tuple[int, list[str] | str]]:
+def _parsed(text: Iterator[str], above: int, delimiter: str, quoted: bool) -> Iterator[Parsed]:
     """Each record's first line number, and its cells or what is wrong with it."""
-
-    def parsed(quoted: bool) -> Iterator[tuple[int, list[str] | str]]:
-        reader = csv.reader(
-            itertools.islice(_lines(path, settings), skip, None),
-            delimiter=delimiter,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,  # otherwise one stray quote swallows the rows after it
-        )
-        while True:
-            first = skip + reader.line_num + 1
-            try:
-                yield first, next(reader)
-            except StopIteration:
-                return
-            except csv.Error as error:
-                last = skip + reader.line_num
-                lost = f", which spoils the lines up to {last}" if last > first else ""
-                yield first, f"its quotes are unbalanced or it is too long ({error}){lost}"
-
-    # Many TSV files have no quoting at all: a quote in them is part of the text.
-    if delimiter == "\t" and any(isinstance(cells, str) for _, cells in parsed(True)):
-        return parsed(not all(len(cells) in (0, width) for _, cells in parsed(False)))
-    return parsed(True)
-
-
-def read_json_lines(path: Path, collection: Collection, split: str | None) -> None:
-    headings: list[str] = []
-    for number, line in enumerate(_lines(path, collection.settings), 1):
-        where = f"{path}, line {number}"
-        if not line.strip():
-            continue
-        if not headings and (line.lstrip().startswith("[") or line.strip() == "{"):
-            raise StreamStoreError(
-                f"{path} is one JSON document. Save it as JSON Lines: one object a line."
-            )
+    reader = csv.reader(
+        text,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,  # otherwise one stray quote swallows the rows after it
+    )
+    while True:
+        first = above + reader.line_num + 1
         try:
-            record = json.loads(line)
-            keys = list(record.keys())
-        except (ValueError, AttributeError, RecursionError):
-            collection.refuse(where, "it is not a JSON object")
-            continue
-        if not headings:
-            headings, columns = keys, find_columns(keys, collection.settings, where)
-        # A record may order or spell its keys in its own way.
-        loosely = {plain(key): value for key, value in record.items()}
-        cells = [record.get(key, loosely.get(plain(key))) for key in headings]
-        if plain(headings[columns.text]) not in loosely:
-            collection.refuse(where, f"it has no {headings[columns.text]!r}")
-        else:
-            side = split or loosely.get("split", None if columns.split is None else "")
-            collection.add_text(where, cells[columns.text], cells[columns.label], side)
+            yield first, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            last = above + reader.line_num
+            lost = f", which spoils the lines up to {last}" if last > first else ""
+            yield first, f"its quotes are unbalanced or it is too long ({error}){lost}"
+
+
+def _swallowing(parsed: Callable[[bool], Iterator[Parsed]], delimiter: str, width: int) -> set[int]:
+    """The records in which two stray quotes pair up, and so make one text of several rows.
+
+    Each of its lines is then as wide as a row, and some column repeats what other rows have there.
+    """
+    suspects = {}
+    for number, cells in parsed(True):
+        if isinstance(cells, list) and "\n" in (joined := delimiter.join(cells)):
+            rows = [line.split(delimiter) for line in joined.split("\n") if line]
+            if len(rows) > 1 and all(len(row) == width for row in rows):
+                suspects[number] = rows
+    if not suspects:
+        return set()
+    others = (cells for number, cells in parsed(True) if number not in suspects)
+    known = {cell for cells in others if isinstance(cells, list) for cell in enumerate(cells)}
+    found = set()
+    for number, rows in suspects.items():
+        repeats = Counter(c for row in rows for c, cell in enumerate(row) if (c, cell) in known)
+        if max(repeats.values(), default=0) > 1:
+            found.add(number)
+    return found

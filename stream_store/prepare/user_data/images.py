@@ -1,81 +1,140 @@
-"""Images in class folders, with or without split folders above those."""
+"""A folder or archive of images, labelled by its folders or by the listings beside them."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note, printable, progress
-from stream_store.prepare.user_data.collection import Collection, split_named
-from stream_store.prepare.user_data.location import files_under, visible
-
-_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .avif"
-# These cannot be decoded, but are photos all the same, and must not go missing in silence.
-_OTHER_PHOTOS = ".heic .heif .dng .cr2 .cr3 .nef .arw .jxl .jp2"
-_SUFFIXES = frozenset(f"{_READABLE} {_OTHER_PHOTOS}".split())
-
-
-def _is_image(path: Path) -> bool:
-    if path.suffix or not path.is_file():
-        return path.suffix.lower() in _SUFFIXES and not path.is_dir()
-    with path.open("rb") as file:  # pictures saved from the web often have no extension
-        return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF"))
+from stream_store._util.progress import note, progress
+from stream_store._util.split_names import split_named
+from stream_store.prepare.sources.images import IMAGE_NAME
+from stream_store.prepare.user_data.collection import Collection, Side
+from stream_store.prepare.user_data.image_index import ImageIndex
+from stream_store.prepare.user_data.labels import label_text
+from stream_store.prepare.user_data.layout import Layout, Place, find_layout
+from stream_store.prepare.user_data.listings import Entry, Listings, read_listings
+from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File, named
 
 
-def has_images(folder: Path) -> bool:
-    return any(map(_is_image, files_under(folder)))
+class NoLabels(StreamStoreError):
+    """Neither the folders nor any listing labels the images."""
 
 
-def _filled(folder: Path) -> list[Path]:
-    return [entry for entry in visible(folder) if entry.is_dir() and has_images(entry)]
+def is_image(file: File) -> bool:
+    """By its ending. Pictures saved from the web often have none, and are told by their start."""
+    if file.suffix:
+        return bool(IMAGE_NAME.search(file.parts[-1]))
+    try:
+        with file.open() as content:
+            return content.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF"))
+    except UNPACKING_ERRORS:
+        return False
 
 
-def read_images(folder: Path, collection: Collection) -> None:
-    if not has_images(folder):
+def add_images(images: list[File], others: list[File], collection: Collection) -> None:
+    """Adds each image with its class, split and domain, and accounts for every other file."""
+    layout = find_layout(Counter(image.parts[:-1] for image in images), collection)
+    places = {image: layout.places[image.parts[:-1]] for image in images}
+    examples = [image for image in images if not places[image].unused]
+    top = Path(collection.title).resolve().name
+    listings = read_listings(others, ImageIndex(examples, top), collection)
+    by_folder, names = _label_source(layout, places, listings, collection)
+    _describe(layout, listings, by_folder, collection)
+    if unread := [file for file in others if file not in listings.files]:
+        collection.left_out.append(f"files that are not images: {named(unread)}")
+
+    lists_training = any(split_named(entry.split) == "train" for entry in listings.entries.values())
+    rows, unused = {}, defaultdict(list)
+    for image in images:
+        place, entry = places[image], listings.entries.get(image)
+        said = entry or Entry("")
+        label = place.label if by_folder else None
+        label = label or names.get(label_text(said.label), said.label)
+        split = said.split if said.split is not None else place.split and Side(place.split)
+        if place.unused:
+            unused[place.unused].append(image)
+        elif not entry and (not by_folder or (lists_training and split in (None, "train"))):
+            unused["no listing names them"].append(image)
+        else:
+            rows[image] = label, split, place.domain if said.domain is None else said.domain
+    for reason, files in unused.items():
+        collection.left_out.append(f"{len(files):,} images, as {reason}: {named(files)}")
+    unlisted = [i for i in unused["no listing names them"] if places[i].split in (None, "train")]
+    if len(unlisted) > 9 * len(rows) and not collection.settings.label_files:
         raise StreamStoreError(
-            f"{folder} has no images, and no train and test tables. Put each class's images in a "
-            "folder of its own, or name one table's file."
+            f"{collection.title}: only {len(rows):,} of its {len(images):,} images are in "
+            f"{named(listings.files)}. If that is meant, name the files with --label-file; "
+            "--label-file none reads the folders alone."
         )
-    top = folder
-    # Unzipping often wraps the real folder in another.
-    while len(inner := _filled(top)) == 1 and not any(map(_is_image, visible(top))):
-        if not _filled(inner[0]):
-            break
-        top = inner[0]
-    if len(inner) < 2:
-        raise StreamStoreError(
-            f"{folder} needs a folder of images for each of at least two classes, such as "
-            f"{folder / 'cat'} and {folder / 'dog'}."
+    _add_rows(images, rows, "split" in layout.roles, collection)
+
+
+def _add_rows(
+    images: list[File], rows: dict[File, Any], split: bool, collection: Collection
+) -> None:
+    if split:  # the order fixes the rows' numbers, and those of loose images come first
+        shallowest = min(len(image.parts) for image in images)
+        images = sorted(
+            images, key=lambda i: len(i.parts) > shallowest or bool(rows.get(i, [1])[0])
         )
-    files = list(_labelled(top, inner))
-    others = [path for path in files_under(folder) if not _is_image(path)]
-    if others:
-        note(f"files that are not images, left out: {len(others)}, such as {printable(others[0])}")
-    with progress("checking", len(files), "image") as advance:
-        for path, label, split in files:
-            if label is None:
-                collection.refuse(str(path), "it is in no class folder")
-            else:
-                collection.add_image(str(path), path.read_bytes, label, split)
+    with progress("checking", len(images), "image") as advance:
+        for image in images:
+            if image not in rows:
+                collection.pass_over()
+            elif rows[image][0] is not None:
+                collection.add_image(image.where, image.read, *rows[image])
+            elif rows[image][1] in (None, "train"):
+                collection.refuse(image.where, "it is in no class folder")
+            else:  # it is dropped or refused with its split's other unlabelled rows
+                collection.add("images", image.where, b"", bytes, *rows[image])
             advance(1)
 
 
-def _labelled(top: Path, inner: list[Path]) -> Iterator[tuple[Path, str | None, str | None]]:
-    """Each image with its class and its split."""
-    named = {folder: split_named(folder.name) for folder in inner}
-    if "train" in named.values() and any(_filled(f) for f in inner if named[f] == "train"):
-        if strays := [folder for folder in inner if not named[folder]]:
-            raise StreamStoreError(
-                f"{strays[0]} lies beside a training folder, but is not named train, val or test. "
-                "Rename it or move it away."
+def _label_source(
+    layout: Layout, places: dict[File, Place], listings: Listings, collection: Collection
+) -> tuple[bool, dict[str, str]]:
+    """Whether the folders name the classes, and the folder that each listed label stands for."""
+    listed = {image: label_text(entry.label) for image, entry in listings.entries.items()}
+    listed = {image: label for image, label in listed.items() if label not in ("", "-1")}
+    has_labels = any(entry.label is not None for entry in listings.entries.values())
+    unlabelled = any(not places[image].label for image in listings.entries if image not in listed)
+    must_list = "class" not in layout.roles or collection.settings.label_column
+    if listings.problem and ((must_list and not has_labels) or (unlabelled and not has_labels)):
+        raise StreamStoreError(listings.problem)
+    if "class" not in layout.roles:
+        if not has_labels:
+            raise NoLabels(
+                f"{collection.title}: {layout.doubt or 'its layout has no class'}, and no table "
+                f"labels the images, such as {next(iter(places))}. Say what each level of folders "
+                "means with --layout, as in domain/class, split/class or */class, where * skips a "
+                "level. Or name a table of labels with --label-file."
             )
-        yield from ((path, None, None) for path in visible(top) if _is_image(path))
-        parents = named
-    else:
-        parents = {top: None}  # a class may well be called `train`
-    for parent, split in parents.items():
-        for entry in visible(parent):
-            if entry.is_dir():
-                inside = files_under(entry, frozenset(entry.resolve().parents))
-                yield from ((path, entry.name, split) for path in inside if _is_image(path))
-            elif _is_image(entry):
-                yield entry, None, split
+        return False, {}
+    pairs = {(label, places[i].label or ""): i for i, label in listed.items() if places[i].label}
+    names = dict(pairs.keys())
+    if len(pairs) == len(names) == len(set(names.values())):
+        return True, names
+    if collection.settings.layout:
+        note(f"{collection.title}: the labels in {named(listings.files)} differ from the folders'.")
+        return True, {}
+    if listings.trusted:
+        note(
+            f"{collection.title}: the folders are not its classes: {named(listings.files)} says so."
+        )
+        return False, {}
+    raise StreamStoreError(
+        f"{collection.title}: the labels in {named(listings.files)} do not match its folders. "
+        "Pass --label-file with those files to use them, or --label-file none to use the folders."
+    )
+
+
+def _describe(layout: Layout, listings: Listings, by_folder: bool, collection: Collection) -> None:
+    roles = [role if by_folder or role != "class" else "*" for role in layout.roles]
+    if set(roles) - {"*"}:
+        inferred = "" if collection.settings.layout else " (--layout says otherwise)"
+        collection.read_as.append(f"images in folders laid out as {'/'.join(roles)}{inferred}")
+    if listings.files:
+        collection.read_as.append(f"images listed in {named(listings.files)}")
+    by_listing = any(entry.split is not None for entry in listings.entries.values())
+    collection.split_from = "those listings" if by_listing else "its folders' names"
+    collection.typed = not by_folder

@@ -3,51 +3,89 @@
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from stream_store._util.seeding import Indices
 
 _NO_VALUE = {"na", "n/a", "nan", "null", "none", "inf", "-", "?"}
+_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}
+# What stands in for every label of a split whose labels are withheld.
+HIDDEN = {"", "-1", "-100", "unknown", "hidden", "no_label", *_NO_VALUE, *_UNLABELLED}
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!")
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d{0,30}))(?:[.,]00?)?")
 
 
-def label_text(value: object) -> str:
-    """One spelling for 5, 5.0 and "5,0", without stray spaces. Empty means no usable label."""
+def label_text(value: object, typed: bool = True) -> str:
+    """A label's name. Empty means that it is no usable label.
+
+    A `typed` one loses the differences that typing makes, so 5, 5.0 and "5,0" are one.
+    """
     if isinstance(value, bytes):
-        value = value.decode(errors="replace")
+        value = value.decode(errors="backslashreplace")
     if not isinstance(value, str | int | float) or (isinstance(value, float) and math.isnan(value)):
         return ""
-    text = str(value).encode(errors="replace").decode()
+    text = str(value).encode(errors="backslashreplace").decode()
+    if isinstance(value, str) and not typed:
+        return unicodedata.normalize("NFC", text.strip())
     text = unicodedata.normalize("NFKC", " ".join(text.split()))
     return str(int(match[1])) if (match := _WHOLE.fullmatch(text)) else text
 
 
+def distinct_names(declared: Iterable[object]) -> list[str]:
+    """Declared classes stay apart though two share a name, as ImageNet's two cranes do."""
+    names = [label_text(name, typed=False) for name in declared]
+    counts = Counter(names)
+    return [
+        n if n and counts[n] == 1 else f"{n} ({label})".strip() for label, n in enumerate(names)
+    ]
+
+
 def missing_markers(labels: set[str]) -> set[str]:
     """Labels that say a value is missing. `None` or `NA` may be a class, but not among numbers."""
-    errors = {label for label in labels if _SPREADSHEET_ERROR.fullmatch(label)}
+    markers = {x for x in labels if _SPREADSHEET_ERROR.fullmatch(x) or x.casefold() in _UNLABELLED}
     doubtful = {label for label in labels if label.casefold() in _NO_VALUE}
-    others = labels - errors - doubtful
-    among_numbers = len(others) > 1 and all(_by_value(label)[0] < math.inf for label in others)
-    return errors | doubtful if among_numbers else errors
+    others = labels - markers - doubtful
+    if len(others) < 2:
+        return markers
+    if all(_by_value(label)[0] < math.inf for label in others):
+        return markers | doubtful
+    if all(len(label) > 2 for label in others):  # words, where a dash is no character or grade
+        return markers | (doubtful & {"-", "?"})
+    return markers
+
+
+def case_variants(labels: Iterable[str]) -> dict[str, str]:
+    """For each spelling that differs from another only in letter case, the commonest one."""
+    commonest: dict[str, str] = {}
+    spellings = [spelling for spelling, _ in Counter(labels).most_common()]
+    names = {each: commonest.setdefault(each.casefold(), each) for each in spellings}
+    return {spelling: name for spelling, name in names.items() if spelling != name}
+
+
+def respellings(trained: set[str], tested: set[str]) -> dict[str, str]:
+    """Test classes that are plainly a training class, spelt otherwise: 1 for 00001."""
+
+    def by_key(names: set[str]) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in sorted(names):
+            plain = label_text(name).casefold().replace("_", " ")
+            found[plain.lstrip("0") if plain.isdecimal() else plain].append(name)
+        return found
+
+    ours, theirs = by_key(trained), by_key(tested)
+    alike = (key for key in theirs if len(theirs[key]) == len(ours.get(key, ())) == 1)
+    return {theirs[key][0]: ours[key][0] for key in alike if theirs[key] != ours[key]}
 
 
 def numbered(labels: Sequence[str], order: Sequence[str] = ()) -> tuple[Indices, dict[int, str]]:
-    """Classes come in `order`, then numbers by value, then words by alphabet.
-
-    Labels that differ only in letter case are one class, named by the commonest spelling.
-    """
-    names = {name.casefold(): name for name in order}
-    declared = len(names)
-    for spelling, _ in Counter(labels).most_common():
-        names.setdefault(spelling.casefold(), spelling)
-    keys = list(names)[:declared] + sorted(list(names)[declared:], key=_by_value)
-    numbers = {key: number for number, key in enumerate(keys)}
-    values = np.fromiter((numbers[label.casefold()] for label in labels), np.int64, len(labels))
-    return values, {number: names[key] for key, number in numbers.items()}
+    """Classes come in `order`, then numbers by value, then words by alphabet."""
+    others = set(labels).difference(order)
+    names = [*order, *sorted(others, key=lambda n: (_by_value(label_text(n).casefold()), n))]
+    numbers = {name: number for number, name in enumerate(names)}
+    return np.fromiter(map(numbers.get, labels), np.int64, len(labels)), dict(enumerate(names))
 
 
 def _by_value(label: str) -> tuple[float, str]:

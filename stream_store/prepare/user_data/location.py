@@ -2,47 +2,38 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.seeding import digest
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.user_data.tree import folder_files, is_archive
 
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_HUB_PREFIX = re.compile(r"hf://(datasets/)?|https://(huggingface|hf)\.co/datasets/|hf:")
+
+
+def on_disk(location: str) -> Path | None:
+    """The file or folder that a location names, or the archive that it lies in."""
+    path = Path(location).expanduser()
+    if path.exists():
+        return path
+    return next((each for each in path.parents if is_archive(each.name) and each.is_file()), None)
 
 
 def hub_id(location: str) -> str | None:
-    """The Hugging Face dataset that `location` names, or None if it is a file or folder."""
-    path = Path(location).expanduser()
-    if path.exists():
+    """The Hugging Face dataset that a location names, with any @revision. None if it is on disk."""
+    if on_disk(location):
         return None
-    if location.startswith("hf:"):
-        return location.removeprefix("hf:")
-    like_a_path = path.parent.exists() or re.search(r"\.[A-Za-z]\w*$", location)
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location) and not like_a_path:
+    if prefix := _HUB_PREFIX.match(location):
+        return location[prefix.end() :].removesuffix("/")
+    repository = location.partition("@")[0]
+    like_a_path = Path(repository).parent.exists() or re.search(r"\.[A-Za-z]\w*$", repository)
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository) and not like_a_path:
         return location
     raise StreamStoreError(
         f"there is no file or folder {location}. For a Hugging Face dataset, write hf:OWNER/NAME."
     )
-
-
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries, less what operating systems leave there."""
-    names = (entry.name for entry in os.scandir(folder))
-    kept = (name for name in names if not name.startswith(".") and name.lower() not in _CLUTTER)
-    return [folder / name for name in sorted(kept, key=lambda name: (name.casefold(), name))]
-
-
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:
-        return  # a link back to where we came from
-    for entry in visible(folder):
-        if entry.is_dir():
-            yield from files_under(entry, above | {real})
-        else:
-            yield entry
 
 
 def receipt(settings: DatasetSettings) -> dict[str, Any]:
@@ -51,11 +42,10 @@ def receipt(settings: DatasetSettings) -> dict[str, Any]:
     from stream_store.prepare.download import sha256_of
 
     assert settings.path
-    if repository := hub_id(settings.path):
-        return {"origin": repository, "subset": settings.subset}
-    path = Path(settings.path).expanduser()
+    if not (path := on_disk(settings.path)):
+        return {"origin": hub_id(settings.path), "subset": settings.subset}
     if path.is_file():
         return {"origin": "the user's file", "sha256": sha256_of(path)}
-    files = [file for file in files_under(path) if file.is_file() and os.access(file, os.R_OK)]
-    checksums = {file.relative_to(path).as_posix(): sha256_of(file) for file in files}
+    readable = [file for file in folder_files(path) if os.access(file.where, os.R_OK)]
+    checksums = {str(file): sha256_of(Path(file.where)) for file in readable}
     return {"origin": "the user's folder", "sha256": digest(checksums)}

@@ -18,8 +18,9 @@ from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.sources.base import Content, Dataset
 from stream_store.prepare.sources.images import as_rgb
+from stream_store.prepare.user_data.assembly import assemble
 from stream_store.prepare.user_data.collection import Collection
-from stream_store.prepare.user_data.labels import label_text
+from stream_store.prepare.user_data.labels import distinct_names, label_text
 
 
 def read_plugin(name: str, settings: DatasetSettings) -> tuple[Dataset, Content]:
@@ -41,16 +42,27 @@ def read_plugin(name: str, settings: DatasetSettings) -> tuple[Dataset, Content]
 
     collection = Collection(settings, name)
     declared = getattr(source, "class_names", None)
-    names = dict(declared if isinstance(declared, Mapping) else enumerate(declared or ()))
-    collection.class_order = [label_text(each) for each in names.values()]
+    if isinstance(declared, Mapping) and all(isinstance(key, str) for key in declared):
+        declared = dict(sorted((label, text) for text, label in declared.items()))  # as torchvision
+    names = dict(
+        declared
+        if isinstance(declared, Mapping)
+        else enumerate(() if declared is None else declared)
+    )
+    collection.class_order = distinct_names(names.values())
+    names = dict(zip(map(label_text, names), collection.class_order, strict=True))
+    known = set(collection.class_order)
+    collection.read_as.append(f"rows from {name}")
     for split, given in splits.items():
         rows = given() if callable(given) else given
         for where, item, again, label, domain in _rows(rows, f"{name}, {split}"):
-            if names and not isinstance(label, str) and label not in names:
-                collection.refuse(where, f"its label, {label!r}, is not among the class_names")
-            else:
-                _add(collection, where, item, again, names.get(label, label), split, domain)
-    dataset = collection.dataset()
+            if names and not isinstance(label, list | None) and label not in known:
+                if label_text(label) not in names and label != -1:
+                    collection.refuse(where, f"its label, {label!r}, is not among the class_names")
+                    continue
+                label = names.get(label_text(label))
+            _add(collection, where, item, again, label, split, domain)
+    dataset = assemble(collection)
     assert collection.content
     origin = {"origin": name, "options": options, "code": code_hash(found)}
     origin["credit"] = str(getattr(source, "credit", ""))
@@ -87,7 +99,7 @@ def _item(rows: Any, index: int) -> Any:
 def _plain(value: Any) -> Any:
     """A numpy or torch scalar as a Python one. What is no label at all becomes None."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return value if isinstance(value, str | bytes | int | float) else None
+    return value if isinstance(value, str | bytes | int | float | list) else None
 
 
 def _add(

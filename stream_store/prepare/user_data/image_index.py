@@ -1,0 +1,81 @@
+"""Finds the image that a listing's row names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from stream_store._util.split_names import split_mentioned, split_named
+from stream_store.prepare.sources.images import IMAGE_NAME
+from stream_store.prepare.user_data.tree import File
+
+Parts = tuple[str, ...]
+
+
+class ImageIndex:
+    """A name may lack its ending and its upper folders, or begin with another machine's."""
+
+    def __init__(self, images: Iterable[File], top: str) -> None:
+        self._top = top
+        self._images = list(images)
+        self._by_tail: dict[int, dict[Parts, list[File]]] = {}  # made for each length in use
+
+    def knows(self, name: str) -> bool:
+        """Whether any image has that name."""
+        return len(name) < 4096 and bool(self._candidates(name))
+
+    def find(self, name: str, listing: File, split: object) -> File:
+        """Among namesakes, it takes the one by the listing, or in that split's folder."""
+        folder, side = listing.parts[:-1], split_mentioned(split or "train")
+        beside = (*folder, *_parts(name))
+        found = [
+            file for file in self._candidates("/".join(beside)) if len(file.parts) == len(beside)
+        ]
+        found = found or self._candidates(name)
+        if folder and (own := split_named(folder[-1])):  # test/labels.csv says nothing of train/
+            found = [file for file in found if _side(file) in (own, None)]
+        if not found:
+            raise LookupError(f"there is no image {name[:200]!r}")
+        for preferred in (
+            lambda file: file.parts[: len(folder)] == folder,
+            lambda file: _side(file) == side,
+            lambda file: file.parts[-1] == _parts(name)[-1],
+        ):
+            if len(found) > 1:
+                found = list(filter(preferred, found)) or found
+        if len(found) > 1:
+            raise LookupError(f"{name!r} could be {found[0]} or {found[1]}")
+        return found[0]
+
+    def _candidates(self, name: str) -> list[File]:
+        parts = _parts(name)
+        elsewhere = bool(re.match(r"\s*([/\\~]|\.\.|[A-Za-z]:)", name))
+        for start in range(len(parts)):
+            # Dropping any other folder would let cat/1.png be taken for dog/1.png.
+            tail = parts[start:]
+            if start == 0 or parts[start - 1] == self._top or elsewhere:
+                found = self._tails(len(tail)).get(_key(tail), [])
+                if start and len(tail) == 1:
+                    found = [file for file in found if len(file.parts) == 1]
+                if found:
+                    return found
+        return []
+
+    def _tails(self, length: int) -> dict[Parts, list[File]]:
+        if length not in self._by_tail:
+            self._by_tail[length] = defaultdict(list)
+            for file in self._images:
+                if len(file.parts) >= length:
+                    self._by_tail[length][_key(file.parts[-length:])].append(file)
+        return self._by_tail[length]
+
+
+def _side(file: File) -> str | None:
+    return next(filter(None, map(split_named, reversed(file.parts[:-1]))), None)
+
+
+def _parts(name: str) -> Parts:
+    return tuple(part for part in re.split(r"[/\\]", name.strip()) if part not in ("", ".", ".."))
+
+
+def _key(parts: Parts) -> Parts:
+    return (*parts[:-1], IMAGE_NAME.sub("", parts[-1]))

@@ -1,0 +1,183 @@
+"""What each level of a folder of images means: split, domain or class."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection as Names
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.split_names import split_mentioned, words_of
+from stream_store.prepare.user_data.collection import Collection
+from stream_store.store.label_checks import first_names
+
+Folder = tuple[str, ...]
+
+# Folders that only hold the images, and those beside them whose images are not examples.
+_HOLDER = re.compile(r"(?i)(jpe?g|png|raw|all)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|files|data)")
+_BESIDE = re.compile(r"(?i).*(mask|annot|segment|trimap|ground.?truth|label|thumb|depth).*|gt")
+_BATCH = re.compile(
+    r"(?i)(.*[ _-])?(batch|part|set|shard|chunk|fold|folder|session|day|trip|shoot|roll|take|"
+    r"video|vid|clip|seq|images?|imgs?)[ _-]?(\d+|(?<=[ _-])[a-z])|(19|20)\d\d([ _-]?\d\d){0,2}"
+)
+_DOMAINS = {
+    *("photo", "photos", "art", "cartoon", "sketch", "sketches", "painting", "clipart", "product"),
+    *("real", "infograph", "quickdraw", "drawing", "synthetic", "amazon", "webcam", "dslr"),
+    *("caltech", "labelme", "pascal", "voc", "sun", "mnist", "svhn", "usps", "domain", "location"),
+    *("day", "night", "indoor", "outdoor", "site", "camera", "hospital", "source", "target"),
+}
+
+
+class Place(NamedTuple):
+    """What its folders say of an image."""
+
+    split: str | None = None
+    domain: str | None = None
+    label: str | None = None
+    unused: str | None = None  # why it is no example
+
+
+@dataclass
+class Layout:
+    """Each folder's place. `doubt` says why there are no classes, if there are none."""
+
+    roles: list[str]
+    places: dict[Folder, Place] = field(default_factory=dict)
+    doubt: str = ""
+
+
+def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
+    """As `--layout` says, or else as far as the evidence is plain. `folders` counts images."""
+    given = collection.settings.layout
+    paths = _without_wrappers(folders)
+    if given:
+        layout = Layout(given.split("/"))
+        depth = max(len(path) for path in paths.values())
+        if "*" in layout.roles or depth < len(layout.roles):
+            paths = {folder: folder for folder in folders}  # counted from the very top
+        if max(map(len, paths.values())) < len(layout.roles):
+            deepest: Folder = max(folders, key=lambda folder: len(folder))
+            raise StreamStoreError(
+                f"{collection.title}: --layout {given} has more levels than the folders, such as "
+                f"{'/'.join(deepest) or '.'}."
+            )
+    else:
+        layout = _inferred({path: folders[folder] for folder, path in paths.items()}, collection)
+    level = layout.roles.index("split") if "split" in layout.roles else None
+    splits = collection.splits_among(_names(paths.values(), level)) if level is not None else {}
+    if level is not None and "train" not in splits.values():
+        raise StreamStoreError(
+            f"{collection.title}: none of the folders {first_names(_names(paths.values(), level))} "
+            "is a training split. Name the splits, as in --split-names train=A,test=B."
+        )
+    for folder in folders:
+        if folder not in paths:
+            layout.places[folder] = Place(unused="they lie beside the folder of images")
+        else:
+            layout.places[folder] = _place(paths[folder], layout.roles, splits)
+    return layout
+
+
+def _place(path: Folder, roles: list[str], splits: dict[str, str]) -> Place:
+    found = defaultdict(list)
+    for role, name in zip(roles, path, strict=False):
+        found[role].append(name)
+    if found["split"] and found["split"][0] not in splits:
+        return Place(unused="their folder is no training, validation or test split")
+    split = splits[found["split"][0]] if found["split"] else None
+    if len(path) < len(roles) and (
+        not found["split"] or len(found["class"]) < roles.count("class")
+    ):
+        return Place(split)
+    return Place(split, "/".join(found["domain"]) or None, "/".join(found["class"]) or None)
+
+
+def _without_wrappers(folders: Names[Folder]) -> dict[Folder, Folder]:
+    """Less the folders that say nothing: an archive's own, `images`, or test/test."""
+    children: dict[Folder, set[str]] = defaultdict(set)
+    for folder in folders:
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+    beside = set()
+    for parent, names in children.items():
+        extra = {name for name in names if _BESIDE.fullmatch(name)}
+        if len(names - extra) == 1 and _HOLDER.fullmatch(min(names - extra)):
+            beside |= {(*parent, name) for name in extra}
+            names.difference_update(extra)
+    paths = {}
+    for folder in folders:
+        path: Folder = ()
+        for depth, name in enumerate(folder):
+            parent = folder[:depth]
+            if (*parent, name) in beside:
+                break
+            repeats = bool(path) and (
+                name == path[-1] or bool(split_mentioned(name) and split_mentioned(path[-1]))
+            )
+            says_nothing = not path or repeats or _HOLDER.fullmatch(name)
+            if len(children[parent]) > 1 or not says_nothing:
+                path += (name,)
+        else:
+            paths[folder] = path
+    return paths
+
+
+def _names(paths: Names[Folder], level: int) -> list[str]:
+    return sorted({path[level] for path in paths if len(path) > level})
+
+
+def _inferred(paths: dict[Folder, int], collection: Collection) -> Layout:
+    level, trained = None, Counter(paths)
+    for each in range(max(map(len, paths))):
+        names = _names(paths, each)
+        splits = collection.splits_among(names)
+        trains = [
+            path for path in paths if splits.get(path[each] if path[each:] else "") == "train"
+        ]
+        # `train` alone may well be a class, unless it has classes inside it.
+        if trains and (len(set(splits.values())) > 1 or len(splits) == len(names) > 1):
+            level, trained = each, Counter()
+            for path in trains:
+                trained[path[:each] + path[each + 1 :]] += paths[path]
+            break
+        strays = [name for name in names if name not in splits]
+        if each == 0 and strays and any(len(path) > 1 for path in trains):
+            return Layout([], doubt=f"{strays[0]} lies beside a training folder, but is no split")
+    roles, doubt = _class_levels(trained)
+    if level is not None:
+        roles += ["*"] * (level - len(roles))
+        roles.insert(level, "split")
+    return Layout(roles, doubt=doubt)
+
+
+def _class_levels(paths: Counter[Folder]) -> tuple[list[str], str]:
+    """The roles of the levels that are not splits, or why they cannot be told."""
+    inside: dict[str, set[str]] = {top: set() for top in _names(paths, 0)}
+    for path in paths:
+        if len(path) > 1:
+            inside[path[0]].add(path[1])
+    tops, seconds = list(inside), _names(paths, 1)
+    if len(tops) < 2:
+        return [], "its folders do not give at least two classes"
+    holders = [top for top in tops if _HOLDER.fullmatch(top) or _BESIDE.fullmatch(top)]
+    mostly_holders = any(map(_HOLDER.fullmatch, tops)) and 2 * len(holders) >= len(tops)
+    numbered_parts = all(_BATCH.fullmatch(top) and not top.isdecimal() for top in tops)
+    if mostly_holders or numbered_parts:
+        return [], f"the folders {first_names(tops)} do not look like classes"
+    shared = [n for n, count in Counter(n for s in inside.values() for n in s).items() if count > 1]
+    direct = sum(count for path, count in paths.items() if len(path) == 1)
+    mostly_direct = 2 * direct >= paths.total() or all((top,) in paths for top in tops)
+    if len(seconds) < 2 or (mostly_direct and len(shared) < 2) or direct > 0.9 * paths.total():
+        return ["class"], ""
+    if not _are_domains(tops) and (_are_domains(seconds) or all(map(_BATCH.fullmatch, seconds))):
+        return ["class"], ""
+    alike = all(names == set(seconds) for names in inside.values()) and len(seconds) > len(tops)
+    if alike or (_are_domains(tops) and 2 * len(shared) >= len(seconds)):
+        thirds = _names(paths, 2)
+        if len(thirds) < 2 or all(map(_BATCH.fullmatch, thirds)):
+            return ["domain", "class"], ""
+    return [], f"the classes could be {first_names(tops)}, or the folders inside those"
+
+
+def _are_domains(names: list[str]) -> bool:
+    return 2 * sum(bool(_DOMAINS.intersection(words_of(name))) for name in names) > len(names)

@@ -1,9 +1,11 @@
 import hashlib
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
+from loopback import serving
 
 from stream_store import StreamStoreError
 from stream_store.prepare.download import download
@@ -25,6 +27,9 @@ class Host(BaseHTTPRequestHandler):
             self.answer(403, b"no")
         elif how == "down" or (how == "busy" and first_try):
             self.answer(503, b"later")
+        elif how == "limited" and self.server.refusals:
+            status, later = self.server.refusals.pop(0)
+            self.answer(status, b"later", {"Retry-After": later} if later else {})
         elif how == "redirect":
             self.answer(302, b"", {"Location": "/good"})
         elif how == "page":
@@ -54,7 +59,7 @@ class Host(BaseHTTPRequestHandler):
 @pytest.fixture
 def host(monkeypatch, tmp_path):
     monkeypatch.setattr("stream_store.prepare.download.PAUSE_SECONDS", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Host) as server:
+    with serving(Host) as server:
         server.requests = []
         server.target = tmp_path / "raw/file.bin"
         server.partial = tmp_path / "raw/file.bin.part"
@@ -66,9 +71,7 @@ def host(monkeypatch, tmp_path):
             return server.target.read_bytes()
 
         server.fetch = fetch
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("how", ["good", "redirect", "busy", "no-ranges", "labelled-gzip"])
@@ -113,3 +116,49 @@ def test_the_last_error_says_why_and_where_to_put_the_file(host, how, cause):
     with pytest.raises(StreamStoreError, match=f"(?s){cause}.*save it as {host.target}"):
         host.fetch(how)
     assert not host.target.exists()
+
+
+@pytest.fixture
+def waits(host, monkeypatch):
+    """The seconds that a download would have slept, with its real pauses."""
+    slept = []
+    monkeypatch.setattr("stream_store.prepare.download.PAUSE_SECONDS", 1)
+    monkeypatch.setattr(time, "sleep", slept.append)
+    return slept
+
+
+@pytest.mark.parametrize(
+    ("refusals", "expected"),
+    [
+        ([(429, "45"), (503, "20")], [45, 20]),
+        ([(429, None)] * 6, [2, 4, 8, 16, 32, 64]),
+        ([(429, "soon"), (429, "-5"), (429, "Thu, 01 Jan 1970 00:00:00 GMT")], [2, 4, 8]),
+    ],
+)
+def test_a_busy_host_is_waited_for(host, waits, refusals, expected):
+    host.refusals = list(refusals)
+    assert host.fetch("limited") == CONTENT
+    assert waits == expected
+
+
+def test_retry_after_may_be_a_date(host, waits):
+    host.refusals = [(429, formatdate(time.time() + 100, usegmt=True))]
+    assert host.fetch("limited") == CONTENT
+    assert waits == [pytest.approx(100, abs=10)]
+
+
+@pytest.mark.parametrize(("later", "total"), [("86400", 0), ("120", 240), ("0", 254), (None, 254)])
+def test_the_wait_is_bounded(host, waits, later, total):
+    host.refusals = [(429, later)] * 99
+    with pytest.raises(StreamStoreError, match=f"429 Too Many Requests after {total} s"):
+        host.fetch("limited")
+    assert sum(waits) == total
+    assert host.fetch("limited", "good") == CONTENT
+
+
+def test_a_bad_certificate_is_named_at_once(waits, tmp_path):
+    with serving(Host, certificate=tmp_path / "host.pem") as server:
+        file = RemoteFile("file.bin", None, (f"{server.url}/good",))
+        with pytest.raises(StreamStoreError, match=r"not trusted \(self.signed.*CA_BUNDLE"):
+            download(file, tmp_path / "file.bin")
+    assert waits == []

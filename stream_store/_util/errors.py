@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 import numbers
+import re
 from collections.abc import Iterable
 
 
@@ -54,3 +55,50 @@ def require_torch() -> None:
 def first_line(error: BaseException) -> str:
     """Another library's message, short enough to quote."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, then what it was raised from or while handling, down to the first."""
+    chain = [error]
+    while True:
+        # Even a suppressed context counts: httpx hides the socket's own error in one.
+        cause = chain[-1].__cause__ or chain[-1].__context__
+        if cause is None or cause in chain:
+            return chain
+        chain.append(cause)
+
+
+def explanation(error: BaseException, limit: int = 600) -> str:
+    """Another library's whole message as one line, of at most `limit` characters.
+
+    Later lines often hold the choices or the remedy. The error that it was raised from is added
+    if that says more, since a wrapper may blame the connection for anything.
+    """
+    origin, seen = error, [error]
+    while origin.__cause__ is not None and origin.__cause__ not in seen:
+        origin = origin.__cause__
+        seen.append(origin)
+    message, cause = _useful_text(error), _useful_text(origin)
+    ending = "" if cause in message else f" Cause: {_shortened(cause, limit // 3)}"
+    return _shortened(message, limit - len(ending)) + ending
+
+
+def _useful_text(error: BaseException) -> str:
+    noise = r"\(Request ID: [^)]*\)|For more information check: \S+|\x1b\[[0-9;]*m"
+    text = "".join(c if c.isprintable() else " " for c in re.sub(noise, "", str(error)))
+    return " ".join(text.split()) or type(error).__name__
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: max(limit - 3, 0)]}..."
+
+
+def bad_certificate(error: BaseException) -> str | None:
+    """What was wrong with a host's certificate, if that is what caused the error."""
+    import ssl  # not at the top: the loader has no use for it
+
+    for cause in causes(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = getattr(cause, "verify_message", None) or first_line(cause)
+            return f"the host's certificate is not trusted ({reason})"
+    return None

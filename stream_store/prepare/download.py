@@ -4,22 +4,34 @@ import gzip
 import hashlib
 import time
 import zlib
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import requests
 from filelock import FileLock
 
-from stream_store._util.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError, bad_certificate, causes, explanation
 from stream_store._util.progress import note, progress
 from stream_store.prepare.sources.base import RemoteFile
 
 ATTEMPTS = 3  # in a row that bring the file no further, for each URL
 PAUSE_SECONDS = 1.0
 TIMEOUT_SECONDS = 60
+# For each URL whose host says that it is busy: the most waits, and their longest total.
+WAITS, PATIENCE_SECONDS = 7, 300
 
 
 class _Refused(Exception):
     """Trying this URL again would not help."""
+
+
+class _Busy(Exception):
+    """The host wants to be asked later: after `seconds`, if it said."""
+
+    def __init__(self, status: str, seconds: float | None) -> None:
+        super().__init__(status)
+        self.seconds = seconds
 
 
 def sha256_of(path: Path) -> str:
@@ -80,16 +92,45 @@ def _fault(partial: Path, file: RemoteFile) -> str | None:
 
 def _transfer_with_retries(url: str, partial: Path) -> None:
     stalled, furthest = 0, _size(partial)
+    waits: list[float] = []
     while True:
         try:
             return _transfer(url, partial)
+        except _Busy as busy:
+            waits.append(_next_wait(busy, waits))
+            note(f"{url}: {busy}; trying again in {waits[-1]:.0f} s")
+            time.sleep(waits[-1])
         except requests.RequestException as error:
+            if fault := bad_certificate(error):
+                raise _Refused(
+                    f"{fault}. Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate's file."
+                ) from None
             stalled = 0 if _size(partial) > furthest else stalled + 1
             furthest = max(furthest, _size(partial))
             if stalled == ATTEMPTS:
-                cause = error if isinstance(error, requests.HTTPError) else type(error).__name__
+                cause = explanation(causes(error)[-1], 200)
                 raise _Refused(f"gave up after {ATTEMPTS} tries ({cause})") from None
             time.sleep(PAUSE_SECONDS * 2**stalled)
+
+
+def _next_wait(busy: _Busy, waits: list[float]) -> float:
+    wait = max(busy.seconds or 0, PAUSE_SECONDS * 2 ** (len(waits) + 1))
+    if len(waits) == WAITS or sum(waits) + wait > PATIENCE_SECONDS:
+        asked = f", and it asks for {busy.seconds:.0f} s more" if busy.seconds else ""
+        raise _Refused(f"{busy} after {sum(waits):.0f} s of waiting{asked}") from None
+    return wait
+
+
+def _retry_after(header: str) -> float | None:
+    """The header holds seconds or a date."""
+    if header.strip().isdecimal():
+        return float(header)
+    try:
+        moment = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
+        return None
+    moment = moment.replace(tzinfo=moment.tzinfo or UTC)
+    return max((moment - datetime.now(UTC)).total_seconds(), 0)
 
 
 def _transfer(url: str, partial: Path) -> None:
@@ -99,7 +140,10 @@ def _transfer(url: str, partial: Path) -> None:
         status = response.status_code
         if status == 416 and have:
             return  # nothing is left to fetch; the checksum decides
-        if 400 <= status < 500 and status not in (408, 429):
+        seconds = _retry_after(response.headers.get("Retry-After", ""))
+        if status == 429 or (status >= 500 and seconds is not None):
+            raise _Busy(f"HTTP {status} {response.reason}", seconds)
+        if 400 <= status < 500 and status != 408:
             raise _Refused(f"HTTP {status} {response.reason}")
         response.raise_for_status()
         if response.headers.get("Content-Type", "").startswith("text/html"):

@@ -1,8 +1,10 @@
 import csv
+import json
 import string
 
 import numpy as np
 import pytest
+import sklearn
 import torch
 from helpers import command_error, command_json
 from sklearn.cluster import KMeans
@@ -66,6 +68,8 @@ def test_clip_concepts_equal_plain_transformers_and_scikit_learn(store, tiny_cli
     numbers = [found["concepts"][name] for name in names]
     assert adjusted_rand_score(expected, numbers) == 1
     assert list(dict.fromkeys(numbers)) == [0, 1, 2]
+    record = json.loads((store.root / "concepts/mine.json").read_text())
+    assert record["model"]["scikit_learn"] == sklearn.__version__
 
     add_named(store, "reversed", [name.upper() for name in reversed(NAMES)])
     again = concepts(store, "other", "--features", "reversed", "--model", tiny_clip, "-k", 3)

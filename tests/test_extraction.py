@@ -1,6 +1,8 @@
 """Batching, precision and devices, on small models with random weights."""
 
 import io
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 from stream_store import StreamStoreError
 from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import EncoderSettings, Target
+from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
 from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.sources.images import ImageFile, as_image
 
@@ -83,14 +86,21 @@ def test_precision_is_used_and_recorded(models, kind, device, asked, used, compi
     assert (np.abs(found - expected).max() > 1e-4) == (used == "float16")
 
 
-def test_running_out_of_memory_halves_the_batch(models):
+@pytest.mark.parametrize(
+    "shortage",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GB, max allowed: 9.07 GB)."),
+    ],
+)
+def test_running_out_of_memory_halves_the_batch(models, shortage):
     encoder, items = encoder_and_items(models, "vit")
     forward, sizes, room = encoder._forward, [], 3
 
     def cramped(pixels):
         sizes.append(len(pixels))
         if len(pixels) > room:
-            raise torch.OutOfMemoryError
+            raise shortage
         return forward(pixels)
 
     encoder._forward = cramped
@@ -100,6 +110,24 @@ def test_running_out_of_memory_halves_the_batch(models):
     room = 0
     with pytest.raises(StreamStoreError, match="even one row"):
         encoder.encode(encoder.prepare(items))
+
+
+def test_compiled_models_are_entered_by_one_thread_at_a_time(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function: function)
+    inside, most = [], []
+
+    class Slow(BatchedEncoder):
+        def forward(self, rows):
+            inside.append(self)
+            time.sleep(0.02)
+            most.append(len(inside))
+            inside.remove(self)
+            return rows
+
+    encoders = [Slow(Compute.choose("cpu", None, compiled=True), 1, 1) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda encoder: encoder.encode(list(np.eye(3))), encoders))
+    assert most == [1] * 6
 
 
 @pytest.mark.gpu
@@ -133,8 +161,12 @@ def test_each_distinct_text_is_encoded_once_by_one_of_the_devices(
     options = ("--model", models["gpt2"], "--precision", "float32", "--root", store.root)
     command_json("add", "t", path, *options)
 
-    assert sum(len(inputs) for _, inputs in calls[1:]) == len(TEXTS)  # after one trial row
-    assert not devices or len({id(encoder) for encoder, _ in calls}) == len(devices)
+    copies = len({id(encoder) for encoder, _ in calls})
+    tried = 9 + 3 * (copies - 1)  # three rows three times, then once by each other copy
+    assert sum(len(inputs) for _, inputs in calls) == tried + len(TEXTS)
+    assert not devices or len({id(encoder) for encoder, _ in calls[5 + copies - 1 :]}) == len(
+        devices
+    )
     found = np.concatenate([store["t"].train.arrays()[0], store["t"].test.arrays()[0]])
     np.testing.assert_allclose(found, one_at_a_time(models, "gpt2", texts), atol=1e-4)
 

@@ -10,7 +10,8 @@ import pytest
 from helpers import command_json, run
 from PIL import Image
 
-from stream_store import Store
+from stream_store import Store, StreamStoreError
+from stream_store.prepare.engines.ray_layout import lay_out
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds actors by process title")
 
@@ -90,3 +91,52 @@ def test_an_existing_cluster_is_joined(tmp_path):
     assert "jobs: 2" in run(tmp_path, sys.executable, "-c", HOST, "stream-store", *extract)
     store = Store(tmp_path / "data")
     assert store["moons-raw"].fingerprint == store["local"].fingerprint
+
+
+UNSOUND = """
+import numpy as np
+
+class Noisy:
+    def encode(self, items):
+        return np.random.default_rng().normal(size=(len(items), 64))
+
+class Unseeded:
+    def __init__(self):
+        self.weights = np.random.default_rng().normal(size=(2, 64))
+
+    def encode(self, items):
+        return np.stack(items) @ self.weights
+"""
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"), [("Noisy", "does not repeat itself"), ("Unseeded", "workers' copies")]
+)
+def test_an_unsound_encoder_is_refused(tmp_path, encoder, message):
+    (tmp_path / "params.yaml").write_text(PARAMS)
+    (tmp_path / "mine.py").write_text(UNSOUND)
+    extract = ("extract", "moons", "--encoder", f"mine:{encoder}", "--limit", 8)
+    printed = run(tmp_path, "stream-store", *extract, ok=False)
+    assert message in printed
+    assert "Traceback" not in printed
+
+
+@pytest.mark.parametrize(
+    ("nodes", "wants_gpu", "asked", "expected"),
+    [
+        ([{"CPU": 64}, {"CPU": 64, "GPU": 8}], True, None, (8, 8, 1)),
+        ([{"CPU": 2}, {"CPU": 64, "GPU": 8}], True, None, (8, 8, 1)),
+        ([{"CPU": 64}, {"CPU": 64, "GPU": 8}], True, 2, (2, 32, 1)),
+        ([{"CPU": 32, "GPU": 1}, {"CPU": 32, "GPU": 8}], True, None, (9, 4, 1)),
+        ([{"CPU": 2, "GPU": 4}], True, None, (4, 0, 1)),
+        ([{"CPU": 64}, {"CPU": 16, "GPU": 8}], False, None, (2, 16, 0)),
+        ([{}, {"CPU": 8}], True, 4, (4, 2, 0)),
+    ],
+)
+def test_every_actor_fits_beside_its_gpu(nodes, wants_gpu, asked, expected):
+    assert lay_out(nodes, wants_gpu, asked) == expected
+
+
+def test_more_actors_than_gpus_are_refused():
+    with pytest.raises(StreamStoreError, match="has 2 usable GPUs and 8 CPUs"):
+        lay_out([{"CPU": 8, "GPU": 2}], True, 3)

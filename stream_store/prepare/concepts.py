@@ -80,20 +80,26 @@ def _clustered(
     classes: list[str], settings: ConceptSettings, device: str
 ) -> tuple[dict[str, Concept], dict[str, Any]]:
     require_pipeline("sklearn", "torch", "transformers")
+    import sklearn
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
 
     from stream_store.prepare.encoders.models.compute import Compute
     from stream_store.prepare.encoders.models.pretrained import Pretrained
     from stream_store.prepare.encoders.models.text import TextTransformer
+    from stream_store.prepare.encoders.trial import Trial, trial_items
 
     pretrained = Pretrained(settings.model or CLIP, settings.revision)
     encoder = TextTransformer(pretrained, Compute.choose(device, "float32"))
+    Trial.of(encoder, pretrained.model, trial_items(classes))
     embeddings = encoder.encode(encoder.prepare(classes))
     directions = normalize(embeddings.astype(np.float64))
     clusters = KMeans(settings.k, n_init=10, random_state=settings.seed).fit(directions)
     distances = clusters.transform(directions).min(axis=1)
-    metadata = pretrained.metadata | {"substitute": pretrained.model != CLIP}
+    metadata = pretrained.metadata | {
+        "substitute": pretrained.model != CLIP,
+        "scikit_learn": sklearn.__version__,  # its k-means has changed between releases
+    }
     return _numbered(classes, clusters.labels_, distances), metadata
 
 

@@ -52,7 +52,7 @@ def extract(
         dataset = opened.dataset
         job = Job(name, request, opened.content, settings, execution)
         with closing(start_engine(job)) as engine:
-            described = engine.describe(dataset.train.load(int(dataset.train.ids[0])))
+            described = engine.describe(dataset.train)
             work = Work(path, opened, *described)
             pending = work.pending()
             total, left = _rows(work.pieces), _rows(pending)

@@ -24,6 +24,7 @@ class Encoder(Protocol):
 
     # It goes in the manifest, and decides whether unfinished shards may be reused.
     metadata: dict[str, Any]
+    notes: Sequence[str]  # what the user is told before a build
 
     def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
         """Decodes, shrinks or tokenises each item. Several threads call it at once."""
@@ -68,6 +69,10 @@ class EncoderSettings(Settings):
     def train(self, rows: Rows, origin: str, path: Path) -> None:
         """Learns from a training split, and writes the network. `origin` identifies the data."""
         raise NotImplementedError
+
+    def title(self) -> str:
+        """What a message calls it."""
+        return f"the encoder {self.kind}"
 
     def uses_device(self) -> bool:
         """Whether it can run on a GPU."""
@@ -124,6 +129,7 @@ class PretrainedSettings(TorchSettings):
     """An encoder whose weights are on the Hugging Face Hub, or in a folder."""
 
     default_model: ClassVar[str] = ""
+    model_files: ClassVar[tuple[str, ...]] = ("config.json",)  # every model has one of these
 
     model: str | None = None
     revision: str | None = None
@@ -138,6 +144,9 @@ class PretrainedSettings(TorchSettings):
         """What to load."""
         return self.model or self.default_model
 
+    def title(self) -> str:
+        return f"the model {self.model or self.default_model}"
+
     def wrap(self, pretrained: "Pretrained", compute: "Compute", content: Content) -> Encoder:
         """The encoder around those weights."""
         raise NotImplementedError
@@ -146,7 +155,7 @@ class PretrainedSettings(TorchSettings):
         compute = self.compute(target)
         from stream_store.prepare.encoders.models.pretrained import Pretrained
 
-        pretrained = Pretrained(self.model_id(), self.revision)
+        pretrained = Pretrained(self.model_id(), self.revision, self.model_files)
         encoder = self.wrap(pretrained, compute, target.content)
         substitute = not self.needs_model and pretrained.model != self.default_model
         encoder.metadata = pretrained.metadata | {"substitute": substitute} | encoder.metadata

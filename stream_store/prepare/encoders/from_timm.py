@@ -2,11 +2,12 @@
 
 from typing import Any, ClassVar
 
-from stream_store.prepare.encoders.base import Encoder, PretrainedSettings
+from stream_store.prepare.encoders.base import Encoder
+from stream_store.prepare.encoders.preprocessing import ImageSettings
 from stream_store.prepare.sources.base import Content
 
 
-class _Pooled(PretrainedSettings):
+class _Pooled(ImageSettings):
     default_model: ClassVar[str] = "timm/resnet18.tv_in1k"
 
     def model_id(self) -> str:
@@ -17,7 +18,7 @@ class _Pooled(PretrainedSettings):
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         from stream_store.prepare.encoders.models.timm_models import Pooled
 
-        return Pooled(pretrained, compute)
+        return Pooled(pretrained, compute, self)
 
 
 class Resnet18Settings(_Pooled):
@@ -36,4 +37,4 @@ class Conv1Settings(_Pooled):
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         from stream_store.prepare.encoders.models.timm_models import Conv1
 
-        return Conv1(pretrained, compute)
+        return Conv1(pretrained, compute, self)

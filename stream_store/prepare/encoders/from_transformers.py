@@ -3,18 +3,17 @@
 from typing import Any, ClassVar
 
 from stream_store.prepare.encoders.base import Encoder, PretrainedSettings
+from stream_store.prepare.encoders.preprocessing import ImageSettings
 from stream_store.prepare.sources.base import Content
 
 
-class _Backbone(PretrainedSettings):
+class _Backbone(ImageSettings):
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
-        if content == "images":
-            from stream_store.prepare.encoders.models.vision import image_encoder
+        if content == "texts":
+            return _text_encoder(pretrained, compute)
+        from stream_store.prepare.encoders.models.vision import image_encoder
 
-            return image_encoder(pretrained, compute)
-        from stream_store.prepare.encoders.models.text import TextTransformer
-
-        return TextTransformer(pretrained, compute)
+        return image_encoder(pretrained, compute, self)
 
 
 class VitSettings(_Backbone):
@@ -24,12 +23,15 @@ class VitSettings(_Backbone):
     tolerates_half: ClassVar[bool] = True
 
 
-class Gpt2Settings(_Backbone):
+class Gpt2Settings(PretrainedSettings):
     """The mean of GPT-2's last hidden states."""
 
     reads: ClassVar[tuple[Content, ...]] = ("texts",)
     default_model: ClassVar[str] = "openai-community/gpt2"
     tolerates_half: ClassVar[bool] = True
+
+    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+        return _text_encoder(pretrained, compute)
 
 
 class HubSettings(_Backbone):
@@ -37,3 +39,9 @@ class HubSettings(_Backbone):
 
     reads: ClassVar[tuple[Content, ...]] = ("images", "texts")
     needs_model: ClassVar[bool] = True
+
+
+def _text_encoder(pretrained: Any, compute: Any) -> Encoder:
+    from stream_store.prepare.encoders.models.text import TextTransformer
+
+    return TextTransformer(pretrained, compute)

@@ -54,6 +54,8 @@ class PluginSettings(EncoderSettings):
 class _Plugin:
     """Hands the user's object batches of PIL images, texts or arrays, from one thread."""
 
+    notes: Sequence[str] = ()
+
     def __init__(self, encoder: Any, target: Target, metadata: dict[str, Any]) -> None:
         self.metadata = metadata
         self._encoder, self._content = encoder, target.content
@@ -77,7 +79,7 @@ class _Plugin:
         rows, torch = len(items), sys.modules.get("torch")
         with torch.no_grad() if torch else contextlib.nullcontext():
             given = self._encoder.encode(items)
-        given = given.detach().float().cpu() if hasattr(given, "detach") else given
+        given = given.detach().float().cpu().numpy() if hasattr(given, "detach") else given
         name = f"{type(self._encoder).__name__}.encode"
         try:
             x = np.array(given, np.float32)  # a copy, in case it reuses its buffer

@@ -13,5 +13,6 @@ BUILT_IN = {
     "raw": f"{__package__}.weightless:RawSettings",
     "timm": f"{__package__}.from_timm:TimmSettings",
     "hf": f"{__package__}.from_transformers:HubSettings",
+    "st": f"{__package__}.from_sentence_transformers:SentenceSettings",
 }
 ENCODERS = Registry("encoder", BUILT_IN)

@@ -14,6 +14,8 @@ from stream_store.store.reader import Features
 class Raw:
     """Features that are ready as they come."""
 
+    notes: Sequence[str] = ()
+
     def __init__(self) -> None:
         self.metadata: dict[str, Any] = {}
 

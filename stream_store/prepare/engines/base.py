@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from stream_store._util.progress import note
 from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
+from stream_store.prepare.encoders.trial import Trial, trial_items
 from stream_store.prepare.opening import Request
 from stream_store.prepare.settings import Execution
-from stream_store.prepare.sources.base import Content
+from stream_store.prepare.sources.base import Content, Rows
 from stream_store.prepare.work import Piece, Work
 from stream_store.store.layout import network_path
 
@@ -31,18 +33,26 @@ class Job:
         return self.settings.load(Target(self.content, device, self.execution.compile, network))
 
 
+def items_to_try(rows: Rows) -> list[Any]:
+    """From the first rows, since some sources only read forwards."""
+    return trial_items(rows.load(int(row)) for row in rows.ids)
+
+
 class Description(NamedTuple):
     metadata: dict[str, Any]
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, encoder: Encoder, item: Any) -> "Description":
-        return cls(encoder.metadata, encoder.encode(encoder.prepare([item])).shape[1:])
+    def announce(cls, trial: Trial) -> "Description":
+        """Prints the trial's notes here, where the user sees them, and not in a worker."""
+        for message in trial.notes:
+            note(message)
+        return cls(trial.metadata, trial.features.shape[1:])
 
 
 class Engine(Protocol):
-    def describe(self, item: Any) -> Description:
-        """Tries the encoder on one item, where it will run."""
+    def describe(self, rows: Rows) -> Description:
+        """Tries the encoder on a few rows, where it will run, and refuses it if it is unsound."""
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None: ...
 

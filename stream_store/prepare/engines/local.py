@@ -4,19 +4,26 @@ import queue
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from stream_store.prepare.engines.base import Advance, Description, Job
+from stream_store.prepare.encoders.trial import Trial
+from stream_store.prepare.engines.base import Advance, Description, Job, items_to_try
 from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker, usable_cores
+from stream_store.prepare.sources.base import Rows
 from stream_store.prepare.work import Piece, Work
 
 
 class LocalEngine:
     def __init__(self, job: Job) -> None:
+        self._title = job.settings.title()
         devices = job.settings.devices(job.execution.device)
         threads = max(usable_cores() // len(devices), 1)
         self._workers = [Worker(job.encoder(device), threads) for device in devices]
 
-    def describe(self, item: Any) -> Description:
-        return Description.of(self._workers[0].encoder, item)
+    def describe(self, rows: Rows) -> Description:
+        first, *others = self._workers
+        trial = Trial.of(first.encoder, self._title, items_to_try(rows))
+        for worker in others:
+            trial.check_copy(worker.encoder)
+        return Description.announce(trial)
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
         free: queue.SimpleQueue[Worker] = queue.SimpleQueue()

@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line, require_extra
-from stream_store.prepare.engines.base import Advance, Description, Job
+from stream_store.prepare.encoders.trial import Trial
+from stream_store.prepare.engines.base import Advance, Description, Job, items_to_try
+from stream_store.prepare.engines.ray_layout import lay_out
 from stream_store.prepare.engines.worker import Worker
 from stream_store.prepare.opening import open_dataset
+from stream_store.prepare.sources.base import Rows
 from stream_store.prepare.work import Piece, Work
 from stream_store.store.layout import feature_set_path
 
@@ -30,27 +33,25 @@ class RayEngine:
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        cores = [int(node["CPU"]) for node in nodes if node.get("CPU")]
         wants_gpu = job.execution.device not in ("cpu", "mps") and job.settings.uses_device()
-        gpus = int(sum(node.get("GPU", 0) for node in nodes)) if wants_gpu else 0
-        self._actors = job.execution.ray_actors or gpus or len(cores)
-        if not cores or self._actors > (gpus or sum(cores)):
+        try:
+            self._actors, cpus, gpus = lay_out(nodes, wants_gpu, job.execution.ray_actors)
+        except StreamStoreError:
             self.close()
-            raise StreamStoreError(
-                f"ray_actors is {self._actors}, but the cluster has {gpus} usable GPUs and "
-                f"{sum(cores)} CPUs."
-            )
-        per_node = -(-self._actors // len(cores))
-        self._threads = max(min(cores) // per_node, 1)
-        self._resources: dict[str, Any] = {"num_cpus": self._threads, "num_gpus": 1 if gpus else 0}
+            raise
+        self._threads = max(cpus, 1)
+        self._resources: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus}
+        self._trial: Trial | None = None
         # Ray shows an actor only the GPU that it was given.
         self._device = "cuda" if gpus else job.execution.device.replace("auto", "cpu")
 
-    def describe(self, item: Any) -> Description:
+    def describe(self, rows: Rows) -> Description:
         import ray
 
-        task = ray.remote(**self._resources)(_describe)
-        return _reported(lambda: ray.get(task.remote(self._job, self._device, item)))
+        task = ray.remote(**self._resources)(_try_out)
+        items = items_to_try(rows)
+        self._trial = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
+        return Description.announce(self._trial)
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
         import ray.data
@@ -61,7 +62,7 @@ class RayEngine:
         shards = ray.data.from_items([p._asdict() for p in pieces], override_num_blocks=len(pieces))
         made = shards.map_batches(
             _ShardActor,
-            fn_constructor_args=(self._job, self._device, self._threads, work.folder),
+            fn_constructor_args=(self._job, self._device, self._threads, work.folder, self._trial),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(self._actors, len(pieces))),
             max_restarts=RESTARTS,
@@ -86,8 +87,9 @@ class RayEngine:
 
 
 class _ShardActor:
-    def __init__(self, job: Job, device: str, threads: int, folder: Path) -> None:
+    def __init__(self, job: Job, device: str, threads: int, folder: Path, trial: Trial) -> None:
         self._job, self._device, self._threads, self._folder = job, device, threads, folder
+        self._trial = trial
         self._ready: tuple[Work, Worker] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -107,18 +109,18 @@ class _ShardActor:
             )
         encoder = job.encoder(self._device)
         opened = open_dataset(job.request)
-        train = opened.dataset.train
-        described = Description.of(encoder, train.load(int(train.ids[0])))
-        work = Work(feature_set_path(job.request.root, job.name), opened, *described)
+        path = feature_set_path(job.request.root, job.name)
+        work = Work(path, opened, encoder.metadata, self._trial.features.shape[1:])
         if work.folder != self._folder:
             raise StreamStoreError(
                 "a Ray worker has other data, code, weights or libraries than this machine."
             )
+        self._trial.check_copy(encoder)
         return work, Worker(encoder, self._threads)
 
 
-def _describe(job: Job, device: str, item: Any) -> Description:
-    return Description.of(job.encoder(device), item)
+def _try_out(job: Job, device: str, items: list[Any]) -> Trial:
+    return Trial.of(job.encoder(device), job.settings.title(), items)
 
 
 def _reported(call: Callable[[], Any]) -> Any:

@@ -1,5 +1,6 @@
 """Runs a model in batches on a device. CUDA differs from the CPU only in this file."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,6 +12,12 @@ import torch
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note
 from stream_store.store.reader import Features
+
+# Dynamo is not thread-safe, and any call of a compiled model may compile it again. A GPU's work is
+# only queued under this lock, so several still compute at once.
+_COMPILING = threading.Lock()
+# What a plain RuntimeError says when memory runs out: on MPS (two ways), on the CPU, in cuBLAS.
+_NO_MEMORY = ("out of memory", "Invalid buffer size", "can't allocate memory", "ALLOC_FAILED")
 
 
 def available_devices(name: str) -> list[str]:
@@ -52,6 +59,10 @@ class Compute:
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
 
+    def autocast(self) -> torch.autocast:
+        """Halves only the matrix products: GPT-2's sums reach thousands beside values of 0.1."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
     def upload(self, values: Any) -> torch.Tensor:
         """Pinned memory lets the copy be queued while the GPU is still on the batch before."""
         tensor = torch.as_tensor(values)
@@ -63,6 +74,8 @@ class Compute:
 class BatchedEncoder:
     """Batches inputs of like size under a budget, which it halves whenever memory runs out."""
 
+    notes: Sequence[str] = ()
+
     def __init__(self, compute: Compute, cpu_budget: int, gpu_budget: int, **metadata: Any) -> None:
         self.compute = compute
         self._budget = cpu_budget if compute.device.type == "cpu" else gpu_budget
@@ -73,6 +86,9 @@ class BatchedEncoder:
             "compiled": compute.compiled,
             "torch": torch.__version__.partition("+")[0],
         }
+
+    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
+        raise NotImplementedError
 
     def size(self, prepared: Any) -> int:
         return 1
@@ -92,8 +108,11 @@ class BatchedEncoder:
             while done < len(order):
                 rows = order[done : done + max(self._budget // sizes[order[done]], 1)]
                 try:
-                    outputs.append(self._run([inputs[row] for row in rows]))
-                except torch.OutOfMemoryError:
+                    with _COMPILING if self.compute.compiled else nullcontext():
+                        outputs.append(self.run([inputs[row] for row in rows]))
+                except RuntimeError as error:
+                    if not _is_out_of_memory(error):
+                        raise
                     self._halve(len(rows), int(sizes[rows[0]]))
                     continue
                 done += len(rows)
@@ -102,7 +121,8 @@ class BatchedEncoder:
             features = (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).cpu().numpy()
         return features if sizes.min() == sizes.max() else features[order.argsort()]
 
-    def _run(self, inputs: list[Any]) -> torch.Tensor:
+    def run(self, inputs: list[Any]) -> torch.Tensor:
+        """One batch's features, in float32 and on the device."""
         tensors = map(self.compute.upload, self.collate(inputs))
         # A copy, since a slice would keep the whole hidden state alive.
         return self._forward(*tensors).float().contiguous()
@@ -115,3 +135,7 @@ class BatchedEncoder:
             ) from None
         self._budget = rows // 2 * size
         note(f"{self.compute.device} ran out of memory; going on with batches of half the size")
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in _NO_MEMORY)

@@ -1,41 +1,50 @@
 """Loads pretrained weights onto a device, and records exactly which they were."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 from xxhash import xxh3_128
 
-from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.errors import StreamStoreError, bad_certificate, causes, explanation
+
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 class Pretrained:
     """A model on the Hugging Face Hub or in a folder. Its own code is never run."""
 
-    def __init__(self, model: str, revision: str | None) -> None:
-        from huggingface_hub import hf_hub_download
-
+    def __init__(
+        self, model: str, revision: str | None, files: Sequence[str] = ("config.json",)
+    ) -> None:
         self.model = model
         self.revision: str | None = None
         if not Path(model).is_dir():
-            with self._loading():
-                # The cache names a snapshot's folder after its commit.
-                self.revision = Path(
-                    hf_hub_download(model, "config.json", revision=revision)
-                ).parent.name
+            with self._explained():
+                self.revision = _commit(model, revision, files)
         self.metadata: dict[str, Any] = {
             "model": model,
             "revision": self.revision,
         }
 
-    def from_transformers(self, auto_class: Any, **options: Any) -> Any:
-        import transformers
+    def has_file(self, name: str) -> bool:
+        """Whether the model has a file. Offline, only what was fetched before counts."""
+        if self.revision is None:
+            return Path(self.model, name).is_file()
+        with self._explained():
+            try:
+                hf_hub_download(self.model, name, revision=self.revision)
+            except EntryNotFoundError:
+                return False
+        return True
 
-        transformers.logging.set_verbosity_error()  # it reports the heads that we leave out
-        transformers.logging.disable_progress_bar()
-        with self._loading():
+    def from_transformers(self, auto_class: Any, **options: Any) -> Any:
+        with self.loading():
             return auto_class.from_pretrained(
                 self.model, revision=self.revision, trust_remote_code=False, **options
             )
@@ -44,10 +53,13 @@ class Pretrained:
         model, report = self.from_transformers(
             auto_class, dtype=torch.float32, output_loading_info=True
         )
-        absent = set(report["missing_keys"])
+        self.check_complete(report["missing_keys"])
+        return self.frozen(model, skip=report["missing_keys"])
+
+    def check_complete(self, absent: Collection[str]) -> None:
+        """Refuses a backbone whose checkpoint lacks weights, other than its unused pooler's."""
         if needed := sorted(key for key in absent if not key.startswith("pooler.")):
             raise StreamStoreError(f"{self.model} has no weights for {needed[0]}.")
-        return self.frozen(model, skip=absent)
 
     def from_timm(self, **options: Any) -> Any:
         import timm
@@ -55,24 +67,70 @@ class Pretrained:
         place = (
             f"hf-hub:{self.model}@{self.revision}" if self.revision else f"local-dir:{self.model}"
         )
-        with self._loading():
+        with self._explained():
             return timm.create_model(place, pretrained=True, **options)
 
-    def frozen(self, module: torch.nn.Module, skip: set[str] | None = None) -> Any:
+    def frozen(self, module: torch.nn.Module, skip: Collection[str] = ()) -> Any:
         weights = xxh3_128()
         for key, tensor in sorted(module.state_dict().items()):
-            if key not in (skip or ()):
+            if key not in skip:
                 weights.update(tensor.numpy().tobytes())
         self.metadata["weights_hash"] = weights.hexdigest()
         return module.eval().requires_grad_(False)
 
     @contextmanager
-    def _loading(self) -> Iterator[None]:
+    def loading(self) -> Iterator[None]:
+        """For whatever loads through transformers: quiet, and with one message on failure."""
+        import transformers
+
+        transformers.logging.set_verbosity_error()  # it reports the heads that we leave out
+        transformers.logging.disable_progress_bar()
+        # For a model without safetensors, it would ask a service to convert the weights, and
+        # download them a second time.
+        before = os.environ.get(_NO_CONVERSION)
+        os.environ[_NO_CONVERSION] = "1"
+        try:
+            with self._explained():
+                yield
+        finally:
+            if before is None:
+                os.environ.pop(_NO_CONVERSION, None)
+            else:
+                os.environ[_NO_CONVERSION] = before
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # the Hub, transformers and timm share no narrower base
-            reason = first_line(error)
             raise StreamStoreError(
-                f"cannot load the model {self.model}: {reason}\nCheck its name and the connection, "
-                "or name another model or a local folder (--model, or `model` in params.yaml)."
+                f"cannot load the model {self.model}: {self._reason(error)}"
             ) from error
+
+    def _reason(self, error: Exception) -> str:
+        if any(isinstance(cause, GatedRepoError) for cause in causes(error)):
+            return (
+                f"it is gated. Ask for access at https://huggingface.co/{self.model}, then log in "
+                "with `hf auth login` or set HF_TOKEN."
+            )
+        if fault := bad_certificate(error):
+            return f"{fault}. Behind a proxy, set SSL_CERT_FILE to its certificate's file."
+        if "trust_remote_code" in str(error):
+            return (
+                "it needs code of its own, which is never run. If you trust that code, load the "
+                "model in an encoder of your own (--encoder module:Class)."
+            )
+        return (
+            f"{explanation(error)}\nCheck its name, or name another model or a local folder "
+            "(--model, or `model` in params.yaml)."
+        )
+
+
+def _commit(model: str, revision: str | None, files: Sequence[str]) -> str:
+    """The cache names a snapshot's folder after its commit."""
+    try:
+        return Path(hf_hub_download(model, files[0], revision=revision)).parent.name
+    except EntryNotFoundError:
+        if len(files) == 1:
+            raise
+    return _commit(model, revision, files[1:])

@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
+from PIL import Image
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.framing import Framing, resample
 from stream_store.prepare.encoders.models.pixel_input import Normalise
 from stream_store.prepare.encoders.models.pretrained import Pretrained
+from stream_store.prepare.encoders.preprocessing import IMAGENET, Preprocessing, height_and_width
 from stream_store.prepare.sources.images import as_image, resized
 
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN, DEVIATION = IMAGENET
 
 
 def hub_id(model: str) -> str:
@@ -36,7 +40,7 @@ def hub_id(model: str) -> str:
 class Conv1(BatchedEncoder):
     """The first convolution alone, with no batch norm or ReLU: 64x16x16 maps."""
 
-    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: Preprocessing) -> None:
         layer = getattr(pretrained.from_timm(), "conv1", None)
         if not isinstance(layer, torch.nn.Conv2d):
             raise StreamStoreError(f"{pretrained.model} has no plain `conv1` layer; use a ResNet.")
@@ -44,14 +48,23 @@ class Conv1(BatchedEncoder):
             compute,
             cpu_budget=128,
             gpu_budget=1024,
-            preprocessing=f"RGB, bilinear to 32x32, mean {MEAN}, deviation {DEVIATION}",
+            preprocessing=options.recorded(
+                f"RGB, bilinear to 32x32, mean {MEAN}, deviation {DEVIATION}"
+            ),
             output="conv1, before batch norm",
         )
-        self._normalise = Normalise(MEAN, DEVIATION).to(compute.device)
+        self._resample = resample(options, Image.Resampling.BILINEAR)
+        self._framing = None
+        if options.resize:
+            size = height_and_width(options.crop or options.resize)  # all maps have one shape
+            self._framing = Framing(options, self._resample, "conv1", size)
+        self._normalise = Normalise(*options.statistics(MEAN, DEVIATION)).to(compute.device)
         self._layer = pretrained.frozen(layer).to(compute.device, compute.dtype)
 
     def prepare(self, items: Sequence[Any]) -> list[Any]:
-        return [resized(item, (32, 32)) for item in items]
+        if self._framing:
+            return [self._framing(item) for item in items]
+        return [resized(item, (32, 32), self._resample) for item in items]
 
     def forward(self, *tensors: Any) -> torch.Tensor:
         return self._layer(self._normalise(*tensors).to(self.compute.dtype))
@@ -60,17 +73,34 @@ class Conv1(BatchedEncoder):
 class Pooled(BatchedEncoder):
     """What the model's classifier would see, after the model's own preprocessing."""
 
-    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: Preprocessing) -> None:
         model = pretrained.frozen(pretrained.from_timm(num_classes=0))
         steps = resolve_model_data_config(model)
-        super().__init__(compute, 8, 128, preprocessing=steps, output="pooled features")
+        super().__init__(
+            compute, 8, 128, preprocessing=options.recorded(steps), output="pooled features"
+        )
         self._side = max(steps["input_size"])
-        self._crop = create_transform(**steps, normalize=False)
-        self._normalise = Normalise(steps["mean"], steps["std"]).to(compute.device)
+        interpolation = options.interpolation or steps["interpolation"]
+        self._crop = create_transform(**steps | {"interpolation": interpolation}, normalize=False)
+        self._framing = None
+        if options.resize:
+            fixed = model.pretrained_cfg.get("fixed_input_size")
+            size = tuple(steps["input_size"][1:]) if fixed else None
+            own = Image.Resampling[interpolation.upper()]
+            self._framing = Framing(options, own, pretrained.model, size)
+        mean, deviation = options.statistics(steps["mean"], steps["std"])
+        self._normalise = Normalise(mean, deviation).to(compute.device)
         self._model = model.to(compute.device, compute.dtype)
 
     def prepare(self, items: Sequence[Any]) -> list[Any]:
+        if self._framing:
+            return [self._framing(item) for item in items]
         return [self._crop(as_image(item, self._side)).permute(1, 2, 0).numpy() for item in items]
 
+    def collate(self, inputs: list[Any]) -> tuple[Any, ...]:
+        alike = len({pixels.shape for pixels in inputs}) == 1  # `resize` may keep proportions
+        return (np.stack(inputs),) if alike else tuple(pixels[None] for pixels in inputs)
+
     def forward(self, *tensors: Any) -> torch.Tensor:
-        return self._model(self._normalise(*tensors).to(self.compute.dtype))
+        dtype = self.compute.dtype
+        return torch.cat([self._model(self._normalise(pixels).to(dtype)) for pixels in tensors])

@@ -1,0 +1,26 @@
+"""The encoder whose models come from sentence-transformers."""
+
+from typing import Any, ClassVar
+
+from stream_store._util.errors import require_pipeline
+from stream_store.prepare.encoders.base import Encoder, PretrainedSettings
+from stream_store.prepare.sources.base import Content
+
+
+class SentenceSettings(PretrainedSettings):
+    """The embedding that `SentenceTransformer(ID).encode` gives."""
+
+    reads: ClassVar[tuple[Content, ...]] = ("texts",)
+    needs_model: ClassVar[bool] = True
+    model_files: ClassVar[tuple[str, ...]] = ("modules.json", "config.json")
+
+    def model_id(self) -> str:
+        require_pipeline("sentence_transformers")
+        from stream_store.prepare.encoders.models.sentences import hub_id
+
+        return hub_id(super().model_id())
+
+    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+        from stream_store.prepare.encoders.models.sentences import Sentences
+
+        return Sentences(pretrained, compute)

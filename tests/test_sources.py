@@ -17,6 +17,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from stream_store import StreamStoreError
 from stream_store.prepare.concepts import PUBLISHED
 from stream_store.prepare.opening import Request, open_dataset
 from stream_store.prepare.settings import DatasetSettings

@@ -61,8 +61,8 @@ def causes(error: BaseException) -> list[BaseException]:
     """The error, then what it was raised from or while handling, down to the first."""
     chain = [error]
     while True:
-        last = chain[-1]
-        cause = last.__cause__ or (None if last.__suppress_context__ else last.__context__)
+        # Even a suppressed context counts: httpx hides the socket's own error in one.
+        cause = chain[-1].__cause__ or chain[-1].__context__
         if cause is None or cause in chain:
             return chain
         chain.append(cause)

@@ -44,6 +44,8 @@ def assemble(collection: Collection) -> Dataset:
     domains, domain_names = None, dict[int, str]()
     if any(row.domain for row in every):
         domains, domain_names = labels.numbered([row.domain for row in every])
+    elif settings.domain_column:
+        raise StreamStoreError(f"{title} has no domains under {settings.domain_column!r}.")
     rows = Rows(numbers, lambda i: used[i].load(), np.fromiter(used, np.int64), domains)
     hashes = np.array([row.content_hash for row in every], np.uint64)
     if tested:

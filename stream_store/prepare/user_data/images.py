@@ -66,17 +66,12 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
             f"{named(listings.files)}. If that is meant, name the files with --label-file; "
             "--label-file none reads the folders alone."
         )
-    _add_rows(images, rows, "split" in layout.roles, collection)
+    if "split" in layout.roles:  # the order fixes the rows' numbers: loose images count first
+        images = sorted(images, key=lambda image: places[image] != Place())
+    _add_rows(images, rows, collection)
 
 
-def _add_rows(
-    images: list[File], rows: dict[File, Any], split: bool, collection: Collection
-) -> None:
-    if split:  # the order fixes the rows' numbers, and those of loose images come first
-        shallowest = min(len(image.parts) for image in images)
-        images = sorted(
-            images, key=lambda i: len(i.parts) > shallowest or bool(rows.get(i, [1])[0])
-        )
+def _add_rows(images: list[File], rows: dict[File, Any], collection: Collection) -> None:
     with progress("checking", len(images), "image") as advance:
         for image in images:
             if image not in rows:
@@ -98,9 +93,17 @@ def _label_source(
     listed = {image: label for image, label in listed.items() if label not in ("", "-1")}
     has_labels = any(entry.label is not None for entry in listings.entries.values())
     unlabelled = any(not places[image].label for image in listings.entries if image not in listed)
-    must_list = "class" not in layout.roles or collection.settings.label_column
-    if listings.problem and ((must_list and not has_labels) or (unlabelled and not has_labels)):
-        raise StreamStoreError(listings.problem)
+    settings = collection.settings
+    if listings.problem and listings.files and not has_labels:
+        if "class" not in layout.roles or settings.label_column or unlabelled:
+            raise StreamStoreError(listings.problem)
+        note(
+            f"The folders give the classes. --label-column would take them from {listings.files[0]}."
+        )
+    if not listings.files and (settings.label_column or settings.split_column):
+        raise StreamStoreError(
+            f"no table in {collection.title} lists its images. Pass --label-file."
+        )
     if "class" not in layout.roles:
         if not has_labels:
             raise NoLabels(
@@ -114,7 +117,12 @@ def _label_source(
     names = dict(pairs.keys())
     if len(pairs) == len(names) == len(set(names.values())):
         return True, names
-    if collection.settings.layout:
+    if settings.layout and (settings.label_column or settings.label_files):
+        raise StreamStoreError(
+            f"{collection.title}: the labels in {named(listings.files)} do not match the class "
+            "folders of --layout. Put * in place of class there to use those labels."
+        )
+    if settings.layout:
         note(f"{collection.title}: the labels in {named(listings.files)} differ from the folders'.")
         return True, {}
     if listings.trusted:

@@ -62,7 +62,10 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
                 f"{'/'.join(deepest) or '.'}."
             )
     else:
-        layout = _inferred({path: folders[folder] for folder, path in paths.items()}, collection)
+        counts: Counter[Folder] = Counter()
+        for folder, path in paths.items():
+            counts[path] += folders[folder]
+        layout = _inferred(counts, collection)
     level = layout.roles.index("split") if "split" in layout.roles else None
     splits = collection.splits_among(_names(paths.values(), level)) if level is not None else {}
     if level is not None and "train" not in splits.values():
@@ -131,9 +134,7 @@ def _inferred(paths: dict[Folder, int], collection: Collection) -> Layout:
     for each in range(max(map(len, paths))):
         names = _names(paths, each)
         splits = collection.splits_among(names)
-        trains = [
-            path for path in paths if splits.get(path[each] if path[each:] else "") == "train"
-        ]
+        trains = [path for path in paths if len(path) > each and splits.get(path[each]) == "train"]
         # `train` alone may well be a class, unless it has classes inside it.
         if trains and (len(set(splits.values())) > 1 or len(splits) == len(names) > 1):
             level, trained = each, Counter()

@@ -8,6 +8,7 @@ import huggingface_hub.constants
 import numpy as np
 import pytest
 import torch
+import transformers.utils.hub
 from loopback import serving
 from tiny_models import TEXT, TEXTS, encoded, saved, tokenizer
 from xxhash import xxh3_128_hexdigest
@@ -46,6 +47,9 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def use_hub(monkeypatch, tmp_path):
     def use(server):
+        # transformers keeps one client, which would go on using this address in later tests.
+        if hasattr(transformers.utils.hub, "hf_api"):
+            monkeypatch.setattr(transformers.utils.hub.hf_api(), "endpoint", server.url)
         server.folder = tmp_path / "model"
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)

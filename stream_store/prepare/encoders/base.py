@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.validation import Settings
+from stream_store.prepare.encoders.preprocessing import Preprocessing
 from stream_store.prepare.sources.base import Content, Rows
 from stream_store.store.reader import Features
 
@@ -163,3 +164,21 @@ class PretrainedSettings(TorchSettings):
 
     def planned(self) -> dict[str, Any]:
         return self.as_json() | {"model": self.model or self.default_model}
+
+
+class ImageSettings(Preprocessing, PretrainedSettings):
+    """A pretrained encoder that can read images."""
+
+    def changed(self, where: str, /, **overrides: object) -> Self:
+        # The command line reads `none` as None, which would leave the model's normalisation on.
+        if "normalisation" in overrides and overrides["normalisation"] is None:
+            overrides["normalisation"] = "none"
+        return super().changed(where, **overrides)
+
+    def check_reads(self, content: Content, dataset: str) -> None:
+        super().check_reads(content, dataset)
+        if content != "images" and self.chosen():
+            raise StreamStoreError(
+                f"{dataset} holds {content}, and these options are for images: "
+                f"{', '.join(self.chosen())}. Leave them out."
+            )

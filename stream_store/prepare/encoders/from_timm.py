@@ -2,8 +2,7 @@
 
 from typing import Any, ClassVar
 
-from stream_store.prepare.encoders.base import Encoder
-from stream_store.prepare.encoders.preprocessing import ImageSettings
+from stream_store.prepare.encoders.base import Encoder, ImageSettings
 from stream_store.prepare.sources.base import Content
 
 

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import (
     Numbers,
     Positive,
@@ -14,8 +13,6 @@ from stream_store._util.validation import (
     checked,
     option,
 )
-from stream_store.prepare.encoders.base import PretrainedSettings
-from stream_store.prepare.sources.base import Content
 
 LONGEST_SIDE = 4096
 Channels = tuple[float, ...]
@@ -105,21 +102,3 @@ class Preprocessing(Settings):
     def recorded(self, own: Any) -> Any:
         """What the manifest says, given the model's own steps."""
         return self.chosen() | {"otherwise": own} if self.chosen() else own
-
-
-class ImageSettings(Preprocessing, PretrainedSettings):
-    """A pretrained encoder that can read images."""
-
-    def changed(self, where: str, /, **overrides: object) -> Self:
-        # The command line reads `none` as None, which would leave the model's normalisation on.
-        if "normalisation" in overrides and overrides["normalisation"] is None:
-            overrides["normalisation"] = "none"
-        return super().changed(where, **overrides)
-
-    def check_reads(self, content: Content, dataset: str) -> None:
-        super().check_reads(content, dataset)
-        if content != "images" and self.chosen():
-            raise StreamStoreError(
-                f"{dataset} holds {content}, and these options are for images: "
-                f"{', '.join(self.chosen())}. Leave them out."
-            )

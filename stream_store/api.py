@@ -113,11 +113,12 @@ class Store:
             data: Your own file or folder, a Hugging Face dataset, or your own source, as a class
                 or as "module:Class".
             dataset: In place of `data`: a dataset that is built in, installed or in params.yaml.
-            encoder: A name such as "vit" or "hf:ID", or your own, as a class or as "module:Class".
-                By default vit, gpt2 or raw, to suit the data.
+            encoder: A name such as "vit", "hf:ID" or "st:ID", or your own, as a class or as
+                "module:Class". By default vit, gpt2 or raw, to suit the data.
             model: A substitute for the encoder's model: a Hub id or a folder.
             precision: auto, float32, float16 or bfloat16.
-            encoder_options: The encoder's other options, or arguments for your own class.
+            encoder_options: The encoder's other options, such as `resize`, or arguments for your
+                own class.
             mirror: A folder that is searched for a built-in dataset's files before any host.
             device: auto, cpu, cuda, cuda:N or mps.
             **options: Those of `DatasetSettings`.

@@ -1,7 +1,9 @@
 """Small inputs from public bug reports. They lie beside the mirror, and are not ours to commit."""
 
+import sys
+
 import pytest
-from helpers import command, command_error, command_json
+from helpers import command, command_error, command_json, run
 from own_data import labelled, opened
 
 
@@ -47,3 +49,18 @@ def test_commands_name_the_way_out(cases, store):
         )
     assert "class names disagree" in command("audit", "one,two", *where).stdout
     assert store.stream("one,two", labels="by-name").label_maps["two"] == {0: 1, 1: 2}
+
+
+def test_the_models_cases(cases, store, tmp_path):
+    for case in ("mae-random-features", "roberta-514"):
+        (tmp_path / case).mkdir()
+        run(tmp_path / case, sys.executable, cases / case / "make_model.py")
+    mae, roberta = (
+        f"hf:{tmp_path / case}/model" for case in ("mae-random-features", "roberta-514")
+    )
+    twice = [store.build(name, cases / "mae-random-features/set", encoder=mae) for name in "ab"]
+    assert twice[0].fingerprint == twice[1].fingerprint
+    built = store.build("c", cases / "roberta-514/rows.csv", encoder=roberta)
+    assert "first 512 tokens" in built.provenance["encoder"]["preprocessing"]
+    flags = ("--encoder", "hf:sentence-transformers/all-MiniLM-L6-v2", "--root", store.root)
+    assert "st:" in command("add", "d", cases / "sentence-pooling/rows.csv", *flags).stderr

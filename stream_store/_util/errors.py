@@ -24,6 +24,7 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
 
 
 def whole_number(name: str, value: object, minimum: int = 0) -> int:
+    """The value as an int, or an error that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise StreamStoreError(f"{name} must be a whole number, {minimum} or more; got {value!r}.")
     return int(value)
@@ -40,14 +41,17 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def require_pipeline(*modules: str) -> None:
+    """`require_extra`, for what extraction needs."""
     require_extra("pipeline", *modules)
 
 
 def require_baselines(*modules: str) -> None:
+    """`require_extra`, for what learners and reports need."""
     require_extra("baselines", *modules)
 
 
 def require_torch() -> None:
+    """For code that needs torch, and nothing else from an extra."""
     if importlib.util.find_spec("torch") is None:
         raise StreamStoreError("this needs torch. Install it, or stream-store's `pipeline` extra.")
 

@@ -28,15 +28,18 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Writes a file whole, or not at all."""
     with replacing(path) as partial:
         partial.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
+    """The same, as UTF-8."""
     write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: object) -> None:
+    """The same, as indented JSON."""
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 

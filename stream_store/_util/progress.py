@@ -26,6 +26,7 @@ def progress(
 
 
 def note(message: str) -> None:
+    """Prints a line without breaking a progress bar."""
     from tqdm import tqdm
 
     tqdm.write(message, file=sys.stderr)

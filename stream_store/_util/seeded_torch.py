@@ -10,6 +10,7 @@ from stream_store._util import seeding
 
 
 def generator(*key: int | str) -> torch.Generator:
+    """A generator of its own for that seed and purpose."""
     return torch.Generator().manual_seed(seeding.integer(key, 63))
 
 
@@ -22,6 +23,8 @@ def initialising(*key: int | str) -> Iterator[None]:
 
 
 class Dropout(nn.Module):
+    """Dropout that draws from the given generator."""
+
     def __init__(self, rate: float, random: torch.Generator) -> None:
         super().__init__()
         self.rate, self.random = rate, random

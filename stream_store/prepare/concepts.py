@@ -18,6 +18,8 @@ PUBLISHED = Path(__file__).with_name("domainnet_concepts.csv")
 
 
 class ConceptSettings(Settings):
+    """An entry of `concepts` in params.yaml."""
+
     features: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
     method: Literal["kmeans", "random", "paper"] = "kmeans"
     k: PositiveCount = 10
@@ -37,6 +39,7 @@ class ConceptSettings(Settings):
 def build_concepts(
     root: Path, name: str, settings: ConceptSettings, sets: list[FeatureSet], device: str
 ) -> ConceptTable:
+    """Writes the table, unless the one that is stored has the same settings and classes."""
     # Sorted, so that nothing depends on the order in which classes are listed.
     classes = sorted({class_key(text) for each in sets for text in each.class_names.values()})
     metadata: dict[str, Any] = {}

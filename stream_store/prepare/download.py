@@ -35,11 +35,13 @@ class _Busy(Exception):
 
 
 def sha256_of(path: Path) -> str:
+    """A file's checksum."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def download(file: RemoteFile, target: Path) -> None:
+    """Tries each of the file's URLs in turn, and resumes what was begun."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{target.name}.part")
     failures = []

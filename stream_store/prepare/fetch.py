@@ -13,6 +13,8 @@ from stream_store.prepare.sources.base import Copy, RemoteFile
 
 @dataclass(frozen=True)
 class Fetched:
+    """The copy of a dataset that was found, and where its files are."""
+
     copy: Copy
     paths: dict[str, Path]
     receipt: dict[str, Any]  # holds no path, so moving a mirror extracts nothing again

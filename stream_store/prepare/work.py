@@ -88,6 +88,7 @@ class Work:
         write_bytes(self.folder / f"{_stem(piece)}.{xxh3_128_hexdigest(content)}", content)
 
     def splits(self) -> dict[str, SplitContent]:
+        """The finished shards, checked, for the writer."""
         files = self._files()
         return {
             split: SplitContent(self._shards(split, files), rows.labels, rows.ids, rows.domains)

@@ -35,10 +35,12 @@ Stages = dict[str, dict[str, Any]]
 
 
 def read_plan() -> dict[str, Any]:
+    """What the `plan` stage last wrote."""
     return read_yaml(PLAN)["plan"]
 
 
 def receipt_path(root: Path, dataset: str) -> Path:
+    """The output of a dataset's `download` or `scan` stage."""
     return root / "raw" / f"{dataset}.json"
 
 

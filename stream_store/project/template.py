@@ -73,6 +73,7 @@ def _start_dvc(folder: Path) -> None:
 
 
 def run_dvc(folder: Path, *arguments: str) -> None:
+    """Runs the DVC of this environment in that folder."""
     # -P keeps the user's own modules in that folder from shadowing DVC's.
     command = [sys.executable, "-P", "-m", "dvc", *arguments]
     environment = os.environ | {"DVC_NO_ANALYTICS": "1"}

@@ -18,6 +18,8 @@ _REBUILD = "Run `dvc repro` with a stream that uses it, or `stream-store concept
 
 
 class Concept(NamedTuple):
+    """A group of classes, named after one of them."""
+
     number: int
     name: str
 
@@ -28,21 +30,26 @@ def class_key(name: str) -> str:
 
 
 def concept_paths(root: P, name: str) -> tuple[P, P]:
+    """A table's CSV, and the JSON beside it."""
     stem = checked_name(name, "a concept table")
     return cast(P, root / "concepts" / f"{stem}.csv"), cast(P, root / "concepts" / f"{stem}.json")
 
 
 @dataclass(frozen=True)
 class ConceptTable:
+    """Each class's concept, with the settings and the model that chose them."""
+
     concepts: dict[str, Concept]  # by class key
     settings: dict[str, Any]
     model: dict[str, Any]
 
     @property
     def hash(self) -> str:
+        """Covers the grouping, but not the concepts' names."""
         return digest({key: concept.number for key, concept in self.concepts.items()})
 
     def label_map(self, features: FeatureSet) -> dict[int, int]:
+        """The concept of each of a set's labels."""
         for name in features.class_names.values():
             if class_key(name) not in self.concepts:
                 raise StreamStoreError(
@@ -53,6 +60,7 @@ class ConceptTable:
         return {label: self.concepts[class_key(names[label])].number for label in names}
 
     def write(self, root: Path, name: str) -> None:
+        """Saves it in a store."""
         table, record = concept_paths(root, name)
         ordered = sorted((concept, key) for key, concept in self.concepts.items())
         rows = [(key, concept.number, concept.name) for concept, key in ordered]
@@ -67,6 +75,7 @@ class ConceptTable:
 
     @classmethod
     def read(cls, root: Place, name: str) -> Self:
+        """Opens it, and refuses one that was edited."""
         table, record = concept_paths(root, name)
         try:
             metadata = json.loads(record.read_bytes())

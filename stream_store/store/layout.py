@@ -14,6 +14,7 @@ NAME = r"\w[\w.-]{0,99}"
 
 
 def checked_name(name: str, of: str) -> str:
+    """Refuses a name that is not safe as a file's."""
     if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise StreamStoreError(
             f"{name!r} cannot name {of}. Use up to 100 letters, digits, '_', '-' and '.', "
@@ -23,6 +24,7 @@ def checked_name(name: str, of: str) -> str:
 
 
 def feature_set_path(root: P, name: str) -> P:
+    """A set's Zarr group."""
     return cast(P, root / "features" / f"{checked_name(name, 'a feature set')}.zarr")
 
 
@@ -33,10 +35,12 @@ def has_feature_set(root: Place, name: str) -> bool:
 
 
 def network_path(root: Path, name: str) -> Path:
+    """The weights of the encoder that was trained for a set."""
     return root / "networks" / f"{checked_name(name, 'a feature set')}.safetensors"
 
 
 def feature_set_names(root: Place) -> list[str]:
+    """Sorted. A server that lists nothing gives none."""
     return sorted(each.stem for each in children(root / "features") if each.name.endswith(".zarr"))
 
 

@@ -21,6 +21,8 @@ REMEDY = "Restore or rebuild the set. In a DVC project: `chmod -R u+w` it, then 
 
 @dataclass(frozen=True)
 class ArrayRecord:
+    """One array's type, shape and hashes."""
+
     dtype: str
     shape: list[int]
     shard_rows: int
@@ -30,15 +32,19 @@ class ArrayRecord:
 
     @property
     def row_bytes(self) -> int:
+        """The size of one row."""
         return np.dtype(self.dtype).itemsize * math.prod(self.shape[1:])
 
     @property
     def shard_bytes(self) -> int:
+        """The size of every shard's file."""
         return self.shard_rows * self.row_bytes
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A set's names and provenance, and a record of each array of each split."""
+
     modality: str
     class_names: dict[int, str]
     domain_names: dict[int, str]
@@ -57,6 +63,7 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
+        """Saves it with its checksum. That completes a set."""
         # JSON turns integer keys into text, which changes how they sort.
         body = json.loads(json.dumps({"format": FORMAT, **asdict(self)}))
         attributes = {ATTRIBUTE: body | {"checksum": digest(body)}}
@@ -66,6 +73,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Place) -> Self:
+        """Opens it, and refuses one that is damaged or newer."""
         path = folder / METADATA
         try:
             body = json.loads(path.read_bytes())["attributes"][ATTRIBUTE]

@@ -26,6 +26,7 @@ class ShardCache:
 
     @staticmethod
     def default_folder() -> Path:
+        """In the user's cache folder."""
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-store")
 
     def get(self, key: str) -> Any:
@@ -53,6 +54,7 @@ class ShardCache:
         return file
 
     def discard(self, key: str) -> None:
+        """Drops a shard that turned out to be damaged."""
         self._path(key).unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:

@@ -25,6 +25,8 @@ _Version = tuple[int, int, int]
 
 
 class ShardedArray:
+    """The rows of one array, from a folder or through a URL's cache."""
+
     def __init__(self, folder: Place, record: ArrayRecord) -> None:
         self.record = record
         self._folder = folder
@@ -48,6 +50,7 @@ class ShardedArray:
         return table.rows, rows
 
     def take(self, rows: Indices) -> NDArray[Any]:
+        """A copy of those rows."""
         table, positions = self.locate(rows)
         return table.take(positions, axis=0)
 
@@ -76,6 +79,7 @@ class ShardedArray:
                 self.release()
 
     def read(self) -> NDArray[Any]:
+        """A copy of all rows."""
         values, start = np.empty(self.record.shape, self.record.dtype), 0
         for block in self.blocks():
             values[start : start + len(block)] = block

@@ -17,11 +17,13 @@ _AT_FDCWD, _EXCHANGE = -100, 2  # macOS calls the same flag RENAME_SWAP
 
 
 def staging_folder(path: Path) -> Path:
+    """Where a set's unfinished work lies."""
     return path.parent / ".staging" / path.stem  # on the same disk, or a rename would be a copy
 
 
 @contextmanager
 def sole_builder(path: Path) -> Iterator[None]:
+    """Holds the set's lock, and tidies up after a build that was killed."""
     folder = staging_folder(path)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +62,7 @@ def replacing_set(path: Path) -> Iterator[Path]:
 
 
 def clear_staging(path: Path) -> None:
+    """Deletes a set's unfinished work."""
     shutil.rmtree(staging_folder(path), ignore_errors=True)
 
 

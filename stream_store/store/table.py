@@ -72,6 +72,7 @@ class CopiedTable(Table):
 
 
 def new_table(record: ArrayRecord) -> Table:
+    """The best kind of table for this system."""
     return MappedTable(record) if os.name == "posix" else CopiedTable(record)
 
 

@@ -30,6 +30,8 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class SplitContent:
+    """One split's features, shard by shard, and its other columns."""
+
     x: Iterable[Shard]
     y: Indices
     row_id: Indices
@@ -45,6 +47,7 @@ def write_group(
     domain_names: dict[int, str],
     provenance: dict[str, Any],
 ) -> None:
+    """Writes a whole feature set into an empty folder."""
     records = {name: _write_split(folder / name, split) for name, split in splits.items()}
     Manifest(modality, class_names, domain_names, provenance, records).write(folder)
 
@@ -57,12 +60,14 @@ def rows_per_shard(rows: int, row_bytes: int) -> int:
 
 
 def padded(values: NDArray[Any], rows: int) -> NDArray[Any]:
+    """With rows of zeros added, up to a shard's size."""
     if len(values) == rows:
         return np.ascontiguousarray(values)
     return np.concatenate([values, np.zeros((rows - len(values), *values.shape[1:]), values.dtype)])
 
 
 def finite_float32(values: NDArray[Any], row_ids: Indices, title: str) -> NDArray[Any]:
+    """The values as they are stored, or an error that names the first bad row."""
     with np.errstate(over="ignore"):
         x = np.ascontiguousarray(values, "<f4")
     finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)

@@ -43,6 +43,7 @@ def _collate(batch: Sequence[Sample], **_: Any) -> Any:
 
 
 def declare_iterable(kind: type) -> None:
+    """Has `DataLoader` take a class for an `IterableDataset`."""
     if data := sys.modules.get("torch.utils.data"):
         data.IterableDataset.register(kind)
 

@@ -8,6 +8,7 @@ SIDE = 4
 
 
 def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What `pooled` makes of a row's shape."""
     return (shape[0], *(min(size, SIDE) for size in shape[1:]))
 
 

@@ -25,6 +25,7 @@ class Probe:
 
     @classmethod
     def fit(cls, x: Features, y: Indices, num_classes: int) -> Self:
+        """Learns from rows of any shape."""
         require_baselines("sklearn")
         from sklearn.linear_model import LogisticRegression
 
@@ -46,6 +47,7 @@ class Probe:
         return cls(weights.reshape(-1, *x.shape[1:]).astype(np.float32), offsets)
 
     def predict(self, x: Features) -> NDArray[np.float64]:
+        """A logit for each row and class."""
         weights = self.weights.reshape(len(self.weights), -1)
         return x.reshape(len(x), weights.shape[1]) @ weights.T.astype(np.float64) + self.offsets
 

@@ -4,6 +4,8 @@ from stream_store._util.errors import StreamStoreError, whole_number
 
 
 class Batching:
+    """A global batch size, and which slice of each batch is this rank's."""
+
     def __init__(self, batch_size: int, rank: int, world_size: int) -> None:
         self.size = whole_number("batch_size", batch_size, 1)
         self.rank = whole_number("rank", rank)
@@ -35,5 +37,6 @@ class Batching:
         )
 
     def check_enough(self, rows: int) -> None:
+        """Refuses to leave a rank with no rows at all."""
         if 0 < rows < self.world_size:
             raise StreamStoreError(f"{rows} training rows cannot feed {self.world_size} ranks.")

@@ -19,6 +19,7 @@ class Timeline:
         self.stand(0, 0)
 
     def stand(self, task: int, start: int) -> None:
+        """Goes to a task whose first position is known."""
         self.task, self.start = task, start
         rows = self._rows(task)
         self.stop = start + rows
@@ -41,6 +42,7 @@ class Timeline:
         return position < self.stop
 
     def total(self) -> int:
+        """The rows of the whole stream."""
         assert self._schedule.length is not None
         return self.start + sum(map(self._rows, range(self.task, self._schedule.length)))
 

@@ -28,32 +28,38 @@ _STYLE = {
 
 @contextmanager
 def style() -> Iterator[None]:
+    """The report's look, whatever the user's matplotlib settings are."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def canvas(width: float, height: float) -> tuple[Figure, Axes]:
+    """A figure of that size in inches, with one pair of axes."""
     figure = Figure((width, height), layout="constrained")
     return figure, figure.subplots()
 
 
 def svg(figure: Figure) -> str:
+    """A figure as SVG, with no date in it."""
     text = io.StringIO()
     figure.savefig(text, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
     return text.getvalue()
 
 
 def colour(number: int) -> Any:
+    """Ten strong colours, then their ten pale twins."""
     return matplotlib.colormaps["tab20"](number * 2 % 20 + number // 10 % 2)
 
 
 def label(text: object) -> str:
+    """A user's text, short and safe enough for a picture."""
     shown = printable(text)
     return shown if len(shown) <= LONGEST_LABEL else shown[: LONGEST_LABEL - 1] + "…"
 
 
 def legend(figure: Figure, handles: dict[str, Any], columns: int = 2) -> None:
+    """Puts a legend under the figure."""
     names = list(map(label, handles))
     figure.legend(list(handles.values()), names, loc="outside lower center", ncols=columns)
 

@@ -19,6 +19,7 @@ MOST_DRAWN = 20  # methods of a stream; the table has them all
 
 
 def rendered(store: Store, streams: list[Stream], summaries: list[Results]) -> str:
+    """The page's HTML."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,

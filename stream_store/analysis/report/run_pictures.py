@@ -11,6 +11,7 @@ from stream_store.evaluation import results
 
 
 def curves(summaries: dict[str, results.Results]) -> Figure:
+    """Each method's mean AUC and accuracy after each task."""
     figure = Figure((10, 3.4 + 0.1 * len(summaries)), layout="constrained")
     names = {"auc": "AUC on the tasks so far", "accuracy": "Accuracy on all tasks"}
     handles = {}
@@ -34,6 +35,7 @@ def task_matrix(run: results.Run) -> Figure:
 
 
 def detector_scores(run: results.Run) -> Figure:
+    """A detector's score and alarms, against the true boundaries."""
     trace = run["detection"]
     figure, axes = canvas(10, 2.1)
     edge = axes.get_xaxis_transform()

@@ -21,6 +21,7 @@ GAPS = {"cross-modal": ("black", "D"), "in-modal": ("#a6329b", "s"), "distributi
 
 
 def timeline(stream: Stream) -> Figure:
+    """A bar for each task, with the kind of gap before it."""
     tasks, colours = stream[:TIMELINE_TASKS], _colours(stream)
     figure, axes = canvas(10, 1.7 + 0.2 * (len(colours) // 4))
     places = [task.index for task in tasks]
@@ -70,6 +71,7 @@ def embedding(stream: Stream) -> Figure:
 
 
 def transfers(stream: Stream) -> Figure:
+    """A probe's AUC from each task to each other."""
     matrix = transfer_matrix(stream, COMPARED_TASKS, TEST_ROWS)
     return heat_map(matrix, list(range(len(matrix))), "AUC", "Task learnt", 5)
 

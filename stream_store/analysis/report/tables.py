@@ -22,6 +22,8 @@ _LATEX = str.maketrans(
 
 
 class Score(NamedTuple):
+    """A mean, with half its 95% interval."""
+
     mean: float | None
     interval: float | None
 
@@ -31,10 +33,13 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under headers, for the page, CSV and LaTeX."""
+
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     def texts(self) -> list[list[str]]:
+        """Each cell as it is shown."""
         return [["" if cell is None else printable(cell) for cell in row] for row in self.rows]
 
     def csv(self) -> str:
@@ -47,6 +52,7 @@ class Table:
         )
 
     def latex(self) -> str:
+        """A `tabular`, with every cell escaped."""
         heading, *body = (
             " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
             for row in (self.headers, *self.texts())
@@ -112,6 +118,7 @@ def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
 
 
 def classes_table(stream: Stream) -> Table:
+    """Each class of each set, with its numbers of rows."""
     rows = []
     for features in stream.feature_sets:
         train, test = (Counter(each.labels().tolist()) for each in (features.train, features.test))
@@ -121,6 +128,8 @@ def classes_table(stream: Stream) -> Table:
 
 
 def provenance_table(stream: Stream) -> Table:
+    """Where each set came from."""
+
     def rows() -> Iterator[list[Any]]:
         for each in stream.feature_sets:
             source, encoder = each.provenance["source"], each.provenance.get("encoder", {})
@@ -139,6 +148,7 @@ def provenance_table(stream: Stream) -> Table:
 
 
 def audit_table(findings: list[dict[str, Any]]) -> Table:
+    """The audit's findings."""
     keys = ("level", "features", "kind", "message")
     rows = [[finding[key] for key in keys] for finding in findings]
     return Table(["Level", "Feature set", "Kind", "Finding"], rows)

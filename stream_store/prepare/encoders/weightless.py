@@ -20,9 +20,11 @@ class Raw:
         self.metadata: dict[str, Any] = {}
 
     def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
+        """The items as they are."""
         return items
 
     def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = int) -> Features:
+        """The inputs as one array."""
         advance(len(inputs))
         return np.stack(inputs)
 

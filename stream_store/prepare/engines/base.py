@@ -39,6 +39,8 @@ def items_to_try(rows: Rows) -> list[Any]:
 
 
 class Description(NamedTuple):
+    """What the manifest records of an encoder, and the shape of its rows."""
+
     metadata: dict[str, Any]
     shape: tuple[int, ...]
 
@@ -51,9 +53,13 @@ class Description(NamedTuple):
 
 
 class Engine(Protocol):
+    """Runs an encoder over shards."""
+
     def describe(self, rows: Rows) -> Description:
         """Tries the encoder on a few rows, where it will run, and refuses it if it is unsound."""
 
-    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None: ...
+    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
+        """Makes those shards, and tells `advance` of their rows."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stops whatever it started."""

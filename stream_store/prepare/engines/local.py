@@ -12,6 +12,8 @@ from stream_store.prepare.work import Piece, Work
 
 
 class LocalEngine:
+    """An `Engine` with a worker for each device."""
+
     def __init__(self, job: Job) -> None:
         self._title = job.settings.title()
         devices = job.settings.devices(job.execution.device)

@@ -26,6 +26,8 @@ RESTARTS = 5  # of one actor
 
 
 class RayEngine:
+    """An `Engine` with an actor for each GPU or node."""
+
     def __init__(self, job: Job) -> None:
         require_extra("ray", "ray")
         self._job = job

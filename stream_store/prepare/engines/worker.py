@@ -16,11 +16,14 @@ SHARDS_IN_FLIGHT = 3
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 class Worker:
+    """Overlaps the preparing of one shard with the encoding of another."""
+
     def __init__(self, encoder: Encoder, threads: int) -> None:
         self.encoder = encoder
         self._threads = threads

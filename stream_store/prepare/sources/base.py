@@ -14,6 +14,8 @@ Content = Literal["images", "texts", "features"]
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """A file of a published dataset, with its URLs, best first."""
+
     name: str
     sha256: str | None  # None where nobody has published one
     urls: tuple[str, ...]
@@ -32,17 +34,21 @@ class Rows:
     def of(
         cls, labels: Iterable[int], load: Callable[[int], Any], domains: Iterable[int] | None = None
     ) -> "Rows":
+        """Rows whose ids count from 0."""
         values = np.fromiter(labels, np.int64)
         hidden = None if domains is None else np.fromiter(domains, np.int64)
         return cls(values, load, np.arange(len(values)), hidden)
 
     def pick(self, positions: Indices | slice) -> "Rows":
+        """Only those at some positions. They keep their ids."""
         domains = None if self.domains is None else self.domains[positions]
         return Rows(self.labels[positions], self.load, self.ids[positions], domains)
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Both splits, with the names of their labels and domains."""
+
     train: Rows
     test: Rows
     class_names: dict[int, str]

@@ -27,6 +27,7 @@ def hub_copy(
 
 
 def read_parquet(path: Path) -> Any:
+    """One file as a `datasets.Dataset`."""
     require_pipeline("datasets")
     import datasets
     import pyarrow.parquet
@@ -35,6 +36,7 @@ def read_parquet(path: Path) -> Any:
 
 
 def image_rows(table: Any, image: str, label: str, domain: str | None = None) -> Rows:
+    """A table's rows, given the names of its columns."""
     cells = table.data.column(image)
 
     def load(row: int) -> Any:

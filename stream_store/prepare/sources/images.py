@@ -40,6 +40,8 @@ _TURNS = {
 
 
 class UnreadableImage(StreamStoreError):
+    """An image that cannot be decoded, and why."""
+
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(
             f"cannot read the image {name}: {reason}. --skip-unreadable leaves it out."
@@ -59,6 +61,7 @@ class ImageFile:
 
     @classmethod
     def of(cls, name: str, content: bytes) -> "ImageFile":
+        """One whose bytes are already in memory."""
         return cls(name, functools.partial(bytes, content))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -36,10 +36,12 @@ class _DataOnly(pickle.Unpickler):
 
 
 def load(file: IO[bytes]) -> Any:
+    """The pickle's content, with numpy's arrays left for `uint8_array`."""
     return _DataOnly(file, encoding="latin1").load()
 
 
 def uint8_array(recorded: Any) -> NDArray[np.uint8]:
+    """An array that `load` found."""
     _, shape, _, fortran_order, content = recorded.state
     if isinstance(content, _Recorded):
         content = content.arguments[0]

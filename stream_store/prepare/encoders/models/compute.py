@@ -36,6 +36,8 @@ def available_devices(name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Compute:
+    """Where a model runs, and in what precision."""
+
     device: torch.device
     precision: str
     compiled: bool = False
@@ -48,6 +50,7 @@ class Compute:
         tolerates_half: bool = False,
         compiled: bool = False,
     ) -> Self:
+        """Resolves `auto`: float16 only on CUDA, and only for a model that tolerates it."""
         chosen = torch.device(available_devices(device)[0])
         if chosen.type == "cuda":
             torch.backends.cudnn.allow_tf32 = False  # float32 must mean float32
@@ -57,6 +60,7 @@ class Compute:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The precision as torch names it."""
         return getattr(torch, self.precision)
 
     def autocast(self) -> torch.autocast:
@@ -88,18 +92,23 @@ class BatchedEncoder:
         }
 
     def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Turns items into small inputs, on the host."""
         raise NotImplementedError
 
     def size(self, prepared: Any) -> int:
+        """How much of the budget one input takes."""
         return 1
 
     def collate(self, inputs: list[Any]) -> tuple[Any, ...]:
+        """A batch's inputs as the arrays that `forward` takes."""
         return (np.stack(inputs),)
 
     def forward(self, *tensors: Any) -> torch.Tensor:
+        """A batch's features."""
         raise NotImplementedError
 
     def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = int) -> Features:
+        """Features in the inputs' order. It tells `advance` of each batch's rows."""
         sizes = np.array([self.size(each) for each in inputs])
         order = np.argsort(-sizes, kind="stable")  # a batch is padded to its first input's size
         device, outputs, done = self.compute.device, [], 0

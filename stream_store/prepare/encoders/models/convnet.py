@@ -77,6 +77,8 @@ def train(rows: Rows, origin: str, path: Path, epochs: int | None, seed: int | N
 
 
 class Convnet(BatchedEncoder):
+    """The trained network, loaded from its file."""
+
     def __init__(self, path: Path, compute: Compute) -> None:
         with torch.device("meta"):  # draws no random weights
             network = _network()

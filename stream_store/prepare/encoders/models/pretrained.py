@@ -44,12 +44,14 @@ class Pretrained:
         return True
 
     def from_transformers(self, auto_class: Any, **options: Any) -> Any:
+        """A model, tokenizer or processor, at the pinned revision."""
         with self.loading():
             return auto_class.from_pretrained(
                 self.model, revision=self.revision, trust_remote_code=False, **options
             )
 
     def backbone(self, auto_class: Any) -> Any:
+        """The frozen model. One that lacks weights for more than its pooler is refused."""
         model, report = self.from_transformers(
             auto_class, dtype=torch.float32, output_loading_info=True
         )
@@ -62,6 +64,7 @@ class Pretrained:
             raise StreamStoreError(f"{self.model} has no weights for {needed[0]}.")
 
     def from_timm(self, **options: Any) -> Any:
+        """The model as timm builds it."""
         import timm
 
         place = (
@@ -71,6 +74,7 @@ class Pretrained:
             return timm.create_model(place, pretrained=True, **options)
 
     def frozen(self, module: torch.nn.Module, skip: Collection[str] = ()) -> Any:
+        """Records the hash of a module's weights, and puts it in evaluation mode."""
         weights = xxh3_128()
         for key, tensor in sorted(module.state_dict().items()):
             if key not in skip:

@@ -25,6 +25,7 @@ MASKS_AT_RANDOM = ("vit_mae",)
 def image_encoder(
     pretrained: Pretrained, compute: Compute, options: Preprocessing
 ) -> BatchedEncoder:
+    """The quick path for a plain ViT, or else the general one."""
     model = pretrained.backbone(AutoModel)
     if not hasattr(model, "get_image_features") and model.main_input_name != "pixel_values":
         raise StreamStoreError(f"{pretrained.model} is not an image model.")
@@ -65,6 +66,8 @@ def _needed_size(model: Any) -> tuple[int, int] | None:
 
 
 class Vit(BatchedEncoder):
+    """A plain ViT's first token, with images normalised on the device."""
+
     def __init__(
         self, model: Any, steps: dict[str, Any], compute: Compute, options: Preprocessing, name: str
     ) -> None:

@@ -8,6 +8,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 
 class FirstTokenOfVit(nn.Module):
+    """Gives what `ViTModel` gives for its first token."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         layers = [module for module in model.modules() if type(module).__name__ == "ViTLayer"]

@@ -33,7 +33,7 @@ def test_a_missing_label_among_texts_is_no_class(store, make, missing):
 
 
 @pytest.mark.parametrize("given", [["dog", "cat"], {0: "dog", 1: "cat"}, {"cat": 1, "dog": 0}])
-@pytest.mark.parametrize("labels", [[0, 1] * 6, ["dog", "cat"] * 6])
+@pytest.mark.parametrize("labels", [[0, 1] * 6, ["0", "1"] * 6, ["dog", "cat"] * 6])
 def test_class_names_in_each_form(store, given, labels):
     features = store.add("s", (X, labels), (X, labels), class_names=given)
     assert names(features) == ["dog", "cat"] * 6
@@ -48,6 +48,7 @@ def test_class_names_in_each_form(store, given, labels):
         ([0, 1] * 6, [-1] * 12, {}, "label -1"),
         ([0, 1, 2, -1] * 3, [0] * 12, {}, "label -1"),
         (["a", "b"] * 6, ["a"] * 12, {"class_names": ["a", "c"]}, "'b' is not among"),
+        (["pos", "neg"] * 6, ["pos"] * 12, {"class_names": ["Pos.", "Neg."]}, "'neg' is not among"),
         ([0, 1] * 6, [0] * 12, {"class_names": {"a": "b"}}, "class_names must be"),
     ],
 )

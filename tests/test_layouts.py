@@ -304,3 +304,55 @@ def test_the_command_says_what_it_understood_and_left_out(shipped, store):
     ):
         assert part in said
     assert "extra/0.png" in command("show", "pets", "--root", store.root).stdout
+
+
+def test_a_second_copy_of_the_dataset_is_no_class(shipped, tmp_path):
+    shipped.images("{c}/{n}.png")
+    shutil.copytree(shutil.copytree(shipped.root, tmp_path / "copy"), shipped.root / "set")
+    assert "set/" in shipped.check().metadata["left_out"][0]
+    for number, path in enumerate(sorted(shipped.root.glob("set/*/*"))):
+        path.rename(shipped.root / f"set/{number}.png")
+    with pytest.raises(StreamStoreError, match=r"again under another label.*--exclude"):
+        opened(shipped.root)
+    shipped.check(exclude="set")
+
+
+def test_masks_beside_their_images_are_left_out(shipped):
+    for row in shipped.images("{c}/{c} ({n}).png"):
+        shipped.image("{c}/{c} ({n})_mask_1.png".format(**row))
+    shipped.image("cat/in_a_mask.png", "cat")
+    shipped.check()
+
+
+def test_splits_in_the_files_names(shipped):
+    rows = shipped.images("aligned/{s}_{k}.jpg", splits=SPLITS)
+    shipped.listing("list_label.txt", "{path} {c}", rows)
+    shipped.check()
+
+
+def test_a_star_counts_no_wrapper_and_classes_may_differ_in_depth(shipped, capsys):
+    for folder in ("a/abbey", "c/church/indoor", "c/church/outdoor"):
+        shipped.images(f"SUN/{folder}/{{n}}.png", [folder[2:]])
+    shipped.check(layout="*/class/class")
+    assert "c/church/indoor" in opened(shipped.root, layout="*/class").metadata["read_as"]
+    assert "merges the folders in c/church" in capsys.readouterr().err
+
+
+def test_contexts_under_every_class_are_not_taken_for_classes(shipped):
+    shipped.images("{c}/{d}/{n}.png", domains=["autumn", "dim", "grass", "rock", "water"])
+    with pytest.raises(StreamStoreError, match="--layout"):
+        opened(shipped.root)
+
+
+def test_one_hot_labels_and_ids_under_another_heading(shipped):
+    rows = shipped.images("images/x{k}.png")
+    marked = [row | {"hot": ",".join(str(float(c == row["c"])) for c in PETS)} for row in rows]
+    shipped.listing("GroundTruth.csv", "x{k},{hot},0.0", marked, "id_code,cat,dog,fox,UNK")
+    shipped.check()
+
+
+def test_a_class_named_train_in_another_split(shipped):
+    rows = shipped.images("{s}/{c}/{n}.png", ["bus", "train"], SPLITS)
+    for split in SPLITS:
+        shipped.listing(f"{split}/image_list.txt", "{c}/{n}.png {i}", of(split, rows))
+    shipped.check(label_files="image_list.txt")

@@ -61,7 +61,7 @@ class Lengths:
     """Stands in for GPT-2, whose last bits differ between machines."""
 
     def __init__(self):
-        self.metadata = {}
+        self.metadata, self.notes = {}, []
 
     def prepare(self, items):
         return items

@@ -234,6 +234,9 @@ def test_a_bad_row_stops_the_build_or_is_listed(tmp_path, name, line, reason):
         ("t.csv", "a,x\nb,x", {"text_column": "a", "label_column": "x"}, "--no-header"),
         ("t.csv", "a,x\nb,x", {}, "no header, give its position"),
         ("t.csv", 'text,label\n"a,x\nb",y\n"c, d",x\ne,y', {}, "line 2: a stray quote"),
+        ("t.csv", "text,label\na,1\nb,2\nc,1|2", {}, "line 4: .*lists several classes"),
+        ("t.csv", "text,label,is_valid\na,x,False\nb,x,True", {}, "train=False,test=True"),
+        ("t.csv", "text,label,is_train\na,x,1\nb,x,0", {}, "train=1,test=0"),
         ("t.csv", "text,label,split\na,x,0\nb,x,2", {}, "--split-names"),
         ("t.csv", "text,label,split\na,x,train\nb,y,test", {}, "no test class is a training"),
         ("t.csv", "text,label\na,0\nb,1\nc,2\nd,-1", {}, "line 5: .*missing value"),
@@ -370,7 +373,9 @@ def test_folds_are_not_joined(tmp_path):
         saved(tmp_path, f"test_{fold}.csv", table(test))
     with pytest.raises(StreamStoreError, match="as folds do"):
         opened(tmp_path)
-    assert labelled(opened(tmp_path, split_names="train=train_1,test=test_1"), "test") == TRAIN[:2]
+    assert (
+        labelled(opened(tmp_path, split_names="train=train_1.csv,test=test_1"), "test") == TRAIN[:2]
+    )
 
 
 def test_sheets_and_lists_may_be_splits(tmp_path):

@@ -18,6 +18,8 @@ from stream_store._util.registry import Registry
 PLUGIN = REPOSITORY / "tests/plugin"
 PARTS = (PLUGIN / "toy_plugin/parts.py").read_text()
 RAY = "recipes: {}\nengine: ray\nray_actors: 2\ndevice: cpu\n"
+RANDOM_WEIGHTS = """def __init__(self): self.row = __import__("numpy").random.normal(size=99)
+    def encode(self, items): return [self.row] * len(items)"""
 
 
 def colours(each=20):
@@ -169,6 +171,7 @@ def test_a_torch_dataset_is_a_source(store):
         ("def encode(self, items): return [[float('nan')]] * len(items)", "NaN"),
         ("def encode(self, items): return items and [['a']]", "array of numbers"),
         ("def __call__(self, items): pass", "no encode method"),
+        (RANDOM_WEIGHTS, "seed them"),
         ("reads = 'texts'", "holds images"),
     ],
 )

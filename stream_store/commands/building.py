@@ -122,6 +122,9 @@ def add(
         list[str] | None,
         typer.Option(metavar="FILE", help="A table or list that labels the images, or none."),
     ] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Files or folders to leave out.")
+    ] = None,
     text_column: Column = None,
     label_column: Column = None,
     domain_column: Column = None,
@@ -169,6 +172,7 @@ def add(
         split_column=split_column,
         layout=layout,
         label_files=label_file or None,
+        exclude=exclude or None,
         header=header,
         split_names=split_names,
         unlabelled=unlabelled,

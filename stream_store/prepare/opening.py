@@ -102,7 +102,8 @@ def open_dataset(request: Request) -> Opened:
         if not size:
             raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
     title = request.settings.path or request.name
-    check_classes(title, dataset.class_names, dataset.train.labels, dataset.test.labels)
+    if not request.published or np.ptp(dataset.train.labels):  # a sample may hold a single class
+        check_classes(title, dataset.class_names, dataset.train.labels, dataset.test.labels)
     dataset = replace(
         dataset,
         train=_sampled(dataset.train, limit, "train"),

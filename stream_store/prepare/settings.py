@@ -17,7 +17,7 @@ _PUBLISHED_ONLY = ("folder", "unofficial", "use")
 _ANY_OWN = ("modality", "unlabelled", "split_names")
 _FILES_ONLY = (
     *("layout", "label_files", "text_column", "label_column", "domain_column", "split_column"),
-    *("header", "keep_case", "encoding", "subset"),
+    *("exclude", "header", "keep_case", "encoding", "subset"),
 )
 # What the files' receipt does not depend on.
 READING_OPTIONS = {"limit", "skip_unreadable", "source_options", *_ANY_OWN, *_FILES_ONLY}
@@ -47,10 +47,13 @@ class DatasetSettings(Settings):
     label_files: Annotated[tuple[str, ...], OneOrMore] | None = option(
         "The tables or lists that label the images, or none."
     )
+    exclude: Annotated[tuple[str, ...], OneOrMore] | None = option(
+        "Patterns of the files and folders to leave out, such as *_mask.png."
+    )
     text_column: str | None = option("The heading of a table's texts, or their position from 1.")
     label_column: str | None = option("The same, for its labels.")
     domain_column: str | None = option("The same, for its domains.")
-    split_column: str | None = option("The same, for its splits.")
+    split_column: str | None = option("The same, for its splits; or none.")
     header: bool | None = option("Whether a table's first row holds its headings.")
     split_names: dict[Literal["train", "validation", "test"], str] | None = option(
         "What the data calls its splits, such as train=0,test=2."

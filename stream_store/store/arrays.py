@@ -62,8 +62,8 @@ def write_arrays(
     else:
         parts = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
     trained, tested = (labels[index][rows] for index, rows in parts)
-    # Numbers that no two training rows share are not classes, but a way to follow the rows.
-    if splits["train"][1].dtype.kind not in "iu" or len(np.unique(trained)) < len(trained):
+    # One number for all training rows, or one for each, is no set of classes. It marks the rows.
+    if splits["train"][1].dtype.kind not in "iu" or 1 < len(np.unique(trained)) < len(trained):
         check_classes(name, names, trained, tested)
     contents = {
         split: _content(features[i], labels[i], domains[i], rows, f"{name}, {list(given)[i]} split")
@@ -177,14 +177,21 @@ def _classes(
         return labels, found
     names = _declared(given, name)
     numbers = {text: label for label, text in names.items()}
-    if (are_texts or renumbered) and set(found.values()) <= numbers.keys():
-        table = np.array([numbers[text] for text in found.values()])  # they name the labels
+    texts = list(found.values())
+    if (are_texts or renumbered) and set(texts) <= numbers.keys():
+        table = np.array([numbers[text] for text in texts])  # they name the labels
         return [table[each] for each in labels], names
-    if renumbered and {int(text) for text in found.values()} <= names.keys():
+    if are_texts and all(text.isdecimal() and int(text) in names for text in texts):
+        return [np.array(list(map(int, texts)))[each] for each in labels], names
+    if renumbered and set(map(int, texts)) <= names.keys():
         return labels, {label: names[int(text)] for label, text in found.items()}
-    if are_texts and numbers.keys() & found.values():
-        unnamed = next(text for text in found.values() if text not in numbers)
-        raise StreamStoreError(f"{name}: the label {unnamed!r} is not among the class_names.")
+    for label, text in found.items() if are_texts else ():
+        # Texts are numbered by the alphabet, which a list fits only by luck, unless it spells them.
+        if not names.get(label, "").casefold().startswith(text.casefold()):
+            raise StreamStoreError(
+                f"{name}: the label {text!r} is not among the class_names. Give the labels as "
+                "those names, or as numbers."
+            )
     if unnamed_labels := sorted(found.keys() - names.keys()):
         raise StreamStoreError(f"{name}: class_names has no name for label {unnamed_labels[0]}.")
     return labels, {label: text for label, text in names.items() if label >= 0}

@@ -109,7 +109,7 @@ class Trial:
         if apart > _tolerance(encoder):
             raise StreamStoreError(
                 f"two workers' copies of {self.name} differ {_amount(apart)} on the same rows. "
-                "If it draws random weights, seed them."
+                "If it draws random weights, seed them each time it is made."
             )
 
 

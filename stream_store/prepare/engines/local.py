@@ -15,16 +15,21 @@ class LocalEngine:
     """An `Engine` with a worker for each device."""
 
     def __init__(self, job: Job) -> None:
-        self._title = job.settings.title()
-        devices = job.settings.devices(job.execution.device)
-        threads = max(usable_cores() // len(devices), 1)
-        self._workers = [Worker(job.encoder(device), threads) for device in devices]
+        self._job = job
+        self._workers: list[Worker] = []
 
     def describe(self, rows: Rows) -> Description:
-        first, *others = self._workers
-        trial = Trial.of(first.encoder, self._title, items_to_try(rows))
-        for worker in others:
-            trial.check_copy(worker.encoder)
+        job = self._job
+        devices = job.settings.devices(job.execution.device)
+        threads = max(usable_cores() // len(devices), 1)
+        tried = [job.encoder(devices[0])]
+        trial = Trial.of(tried[0], job.settings.title(), items_to_try(rows))
+        if job.settings.code():
+            tried.clear()  # the user's class is made again, in case it draws new weights each time
+        for device in devices[len(tried) :]:
+            tried.append(job.encoder(device))
+            trial.check_copy(tried[-1])
+        self._workers = [Worker(encoder, threads) for encoder in tried]
         return Description.announce(trial)
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:

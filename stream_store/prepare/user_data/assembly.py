@@ -1,6 +1,5 @@
 """Turns gathered rows into a dataset: chooses the test split, then checks and numbers labels."""
 
-import re
 from collections import Counter
 
 import numpy as np
@@ -36,8 +35,8 @@ def assemble(collection: Collection) -> Dataset:
         collection.left_out.append(f"the {count:,} rows of the split {printable(split)}")
     used = {i: row for i, row in collection.rows.items() if row.split in ("train", tested)}
     every = list(used.values())
-    _check_items(collection, every)
     _unify_spellings(collection, every)
+    _check_items(collection, every)
 
     numbers, class_names = labels.numbered([row.label for row in every], collection.class_order)
     _note_doubtful_classes(title, every, numbers)
@@ -95,6 +94,7 @@ def _drop_unlabelled_rows(collection: Collection) -> None:
     rows, given = collection.rows, collection.settings.unlabelled
     present = {row.label for row in rows.values()} - set(collection.class_order) - {""}
     markers: set[str] = set()
+    lists = set(labels.lists_of(present, "|;,") if given is None and collection.typed else ())
     if given is None:
         markers = labels.missing_markers(present)
         trained = any(row.label == "-1" and row.split == "train" for row in rows.values())
@@ -105,16 +105,20 @@ def _drop_unlabelled_rows(collection: Collection) -> None:
         collection.left_out.append(f"{len(unwanted):,} rows with the label {given!r}")
         for position in unwanted:
             del rows[position]
-    for position in [i for i, row in rows.items() if row.label in markers or not row.label]:
+    unusable = markers | lists | {""}
+    for position in [i for i, row in rows.items() if row.label in unusable]:
         row = rows.pop(position)
         if not row.label:
             collection.refuse(row.where, "it has no label")
             continue
-        reason = f"its label is {row.label!r}, which marks a missing value"
+        fault = "lists several classes" if row.label in lists else "marks a missing value"
+        reason = f"its label is {row.label!r}, which {fault}"
         collection.refuse(row.where, reason, "If it is a class, pass --unlabelled ''")
 
 
 def _check_items(collection: Collection, rows: list[Row]) -> None:
+    if collection.content == "images":
+        _check_copies(collection.title, rows)
     if collection.content != "texts":
         return
     texts = [row.load().strip() for row in rows[:100]]
@@ -126,6 +130,18 @@ def _check_items(collection: Collection, rows: list[Row]) -> None:
         )
     if not any(row.content_hash != rows[0].content_hash for row in rows) and not texts[0]:
         raise StreamStoreError(f"{collection.title}: every text is empty. Check --text-column.")
+
+
+def _check_copies(title: str, rows: list[Row]) -> None:
+    """A folder that holds the dataset a second time would pass for a class."""
+    firsts: dict[int, Row] = {}
+    copies = [r for r in rows if firsts.setdefault(r.content_hash, r).label != r.label]
+    if len(firsts) > 2 and len(copies) > len(rows) / 4:
+        raise StreamStoreError(
+            f"{title}: {len(copies):,} of {len(rows):,} images are there again under another "
+            f"label, such as {firsts[copies[0].content_hash].where} and {copies[0].where}. Leave "
+            "one copy out with --exclude."
+        )
 
 
 def _unify_spellings(collection: Collection, rows: list[Row]) -> None:
@@ -151,7 +167,5 @@ def _note_doubtful_classes(title: str, rows: list[Row], numbers: np.ndarray) -> 
     if lone := np.flatnonzero(np.bincount(numbers)[numbers] == 1).tolist():
         row = rows[lone[0]]  # often a line of totals, or a typing slip
         note(f"{printable(row.where)}: no other row has its label, {row.label!r}. Is it a class?")
-    names = {row.label for row in rows}
-    lists = {name: re.split(r"\s*[|;,+ ]\s*", name) for name in sorted(names)}
-    if joined := [name for name, each in lists.items() if len(each) > 1 and names >= set(each)]:
+    if joined := labels.lists_of({row.label for row in rows}, "|;,+ "):
         note(f"{title}: {first_names(joined)} look like lists of labels, but each is one class.")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import ImageFile, UnreadableImage, decode
 from stream_store.prepare.user_data.labels import label_text
+from stream_store.prepare.user_data.tree import File
 
 MAX_TEXT_LENGTH = 20_000_000  # characters in one text, or in one line of a file
 
@@ -60,7 +62,9 @@ class Collection:
         """Those of some folders, files or sheets that are splits, with `split_names` obeyed."""
         names, given = list(names), self.settings.split_names or {}
         usual = {name: split for name, split in splits_among(names).items() if split not in given}
-        chosen = {name.casefold(): split for split, name in given.items()}
+        chosen = {}
+        for split, name in given.items():  # a file may be named with its folder and its ending
+            chosen[name.casefold()] = chosen[File.at(Path(name)).stem.casefold()] = split
         return usual | {
             name: chosen[name.casefold()] for name in names if name.casefold() in chosen
         }

@@ -70,7 +70,7 @@ class ImageIndex:
 
 
 def _side(file: File) -> str | None:
-    return next(filter(None, map(split_named, reversed(file.parts[:-1]))), None)
+    return next(filter(None, map(split_named, file.parts[:-1])), None)
 
 
 def _parts(name: str) -> Parts:

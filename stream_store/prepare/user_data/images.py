@@ -1,12 +1,13 @@
 """A folder or archive of images, labelled by its folders or by the listings beside them."""
 
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note, progress
-from stream_store._util.split_names import split_named
+from stream_store._util.split_names import split_mentioned, split_named
 from stream_store.prepare.sources.images import IMAGE_NAME
 from stream_store.prepare.user_data.collection import Collection, Side
 from stream_store.prepare.user_data.image_index import ImageIndex
@@ -14,6 +15,8 @@ from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.layout import Layout, Place, find_layout
 from stream_store.prepare.user_data.listings import Entry, Listings, read_listings
 from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File, named
+
+_MASK = re.compile(r"(?i)(.+?)[ _.-](mask|seg|segmentation|superpixels|gt|label)s?([ _-]?\d+)?")
 
 
 class NoLabels(StreamStoreError):
@@ -35,6 +38,7 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
     """Adds each image with its class, split and domain, and accounts for every other file."""
     layout = find_layout(Counter(image.parts[:-1] for image in images), collection)
     places = {image: layout.places[image.parts[:-1]] for image in images}
+    places |= _by_file_name(places)
     examples = [image for image in images if not places[image].unused]
     top = Path(collection.title).resolve().name
     listings = read_listings(others, ImageIndex(examples, top), collection)
@@ -71,6 +75,22 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
     _add_rows(images, rows, collection)
 
 
+def _by_file_name(places: dict[File, Place]) -> dict[File, Place]:
+    """What the files' own names add: that one is another's mask, or the split, as test_01.jpg."""
+    stems = {(image.parts[:-1], image.stem) for image in places}
+    changed = {}
+    for image, place in places.items():
+        mask = _MASK.fullmatch(image.stem)
+        if mask and (image.parts[:-1], mask[1]) in stems:
+            changed[image] = place._replace(unused="each is the mask of another image")
+    rest = {i: place for i, place in places.items() if i not in changed and not place.unused}
+    if all(not place.split and split_mentioned(image.stem) for image, place in rest.items()):
+        splits = {image: split_mentioned(image.stem) for image in rest}
+        if {"train"} < set(splits.values()):
+            changed |= {image: rest[image]._replace(split=splits[image]) for image in rest}
+    return changed
+
+
 def _add_rows(images: list[File], rows: dict[File, Any], collection: Collection) -> None:
     with progress("checking", len(images), "image") as advance:
         for image in images:
@@ -97,9 +117,7 @@ def _label_source(
     if listings.problem and listings.files and not has_labels:
         if "class" not in layout.roles or settings.label_column or unlabelled:
             raise StreamStoreError(listings.problem)
-        note(
-            f"The folders give the classes. --label-column would take them from {listings.files[0]}."
-        )
+        note(f"The folders give the classes; --label-column would use {listings.files[0]}.")
     if not listings.files and (settings.label_column or settings.split_column):
         raise StreamStoreError(
             f"no table in {collection.title} lists its images. Pass --label-file."
@@ -108,9 +126,9 @@ def _label_source(
         if not has_labels:
             raise NoLabels(
                 f"{collection.title}: {layout.doubt or 'its layout has no class'}, and no table "
-                f"labels the images, such as {next(iter(places))}. Say what each level of folders "
-                "means with --layout, as in domain/class, split/class or */class, where * skips a "
-                "level. Or name a table of labels with --label-file."
+                f"labels the images. Say what each level of {layout.example or 'the folders'} "
+                "means with --layout, as in domain/class, class or */class, where * skips a "
+                "level. Or name a table of labels with --label-file, or write a source of your own."
             )
         return False, {}
     pairs = {(label, places[i].label or ""): i for i, label in listed.items() if places[i].label}
@@ -139,10 +157,13 @@ def _label_source(
 def _describe(layout: Layout, listings: Listings, by_folder: bool, collection: Collection) -> None:
     roles = [role if by_folder or role != "class" else "*" for role in layout.roles]
     if set(roles) - {"*"}:
-        inferred = "" if collection.settings.layout else " (--layout says otherwise)"
+        inferred = "" if collection.settings.layout else " (--layout would change that)"
         collection.read_as.append(f"images in folders laid out as {'/'.join(roles)}{inferred}")
+    if layout.merged and by_folder:
+        collection.read_as.append(f"deeper folders, such as {layout.merged}, only hold images")
     if listings.files:
         collection.read_as.append(f"images listed in {named(listings.files)}")
     by_listing = any(entry.split is not None for entry in listings.entries.values())
-    collection.split_from = "those listings" if by_listing else "its folders' names"
+    names = "its folders' names" if "split" in layout.roles else "its files' names"
+    collection.split_from = "those listings" if by_listing else names
     collection.typed = not by_folder

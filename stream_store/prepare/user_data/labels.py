@@ -57,6 +57,16 @@ def missing_markers(labels: set[str]) -> set[str]:
     return markers
 
 
+def lists_of(labels: set[str], separators: str) -> list[str]:
+    """The labels that are other labels joined, as cat|dog is. 4,5 may be four and a half."""
+    parts = {label: re.split(rf"\s*[{separators}]\s*", label) for label in sorted(labels)}
+    # Among class numbers, a rare one may only ever come in a list.
+    numbers = {p for each in parts.values() for p in each if re.fullmatch(r"0|[1-9]\d?", p)}
+    known = labels | numbers if labels & numbers else labels
+    joined = [label for label, each in parts.items() if len(each) > 1 and known >= set(each)]
+    return [] if all(re.fullmatch(r"\d,5", label) for label in joined) else joined
+
+
 def case_variants(labels: Iterable[str]) -> dict[str, str]:
     """For each spelling that differs from another only in letter case, the commonest one."""
     commonest: dict[str, str] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import note
 from stream_store._util.split_names import split_mentioned, words_of
 from stream_store.prepare.user_data.collection import Collection
 from stream_store.store.label_checks import first_names
@@ -14,7 +15,9 @@ from stream_store.store.label_checks import first_names
 Folder = tuple[str, ...]
 
 # Folders that only hold the images, and those beside them whose images are not examples.
-_HOLDER = re.compile(r"(?i)(jpe?g|png|raw|all)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|files|data)")
+_HOLDER = re.compile(
+    r"(?i)(jpe?g|png|raw|all|labell?ed)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|files|data)"
+)
 _BESIDE = re.compile(r"(?i).*(mask|annot|segment|trimap|ground.?truth|label|thumb|depth).*|gt")
 _BATCH = re.compile(
     r"(?i)(.*[ _-])?(batch|part|set|shard|chunk|fold|folder|session|day|trip|shoot|roll|take|"
@@ -24,6 +27,7 @@ _DOMAINS = {
     *("photo", "photos", "art", "cartoon", "sketch", "sketches", "painting", "clipart", "product"),
     *("real", "infograph", "quickdraw", "drawing", "synthetic", "amazon", "webcam", "dslr"),
     *("caltech", "labelme", "pascal", "voc", "sun", "mnist", "svhn", "usps", "domain", "location"),
+    *("spring", "summer", "autumn", "winter", "dim", "sunny", "cloudy", "rainy", "snowy", "foggy"),
     *("day", "night", "indoor", "outdoor", "site", "camera", "hospital", "source", "target"),
 }
 
@@ -44,6 +48,8 @@ class Layout:
     roles: list[str]
     places: dict[Folder, Place] = field(default_factory=dict)
     doubt: str = ""
+    example: str = ""  # a folder, by the levels that count
+    merged: str = ""  # a folder that lies deeper than the levels
 
 
 def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
@@ -53,7 +59,7 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
     if given:
         layout = Layout(given.split("/"))
         depth = max(len(path) for path in paths.values())
-        if "*" in layout.roles or depth < len(layout.roles):
+        if depth < len(layout.roles):
             paths = {folder: folder for folder in folders}  # counted from the very top
         if max(map(len, paths.values())) < len(layout.roles):
             deepest: Folder = max(folders, key=lambda folder: len(folder))
@@ -61,6 +67,8 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
                 f"{collection.title}: --layout {given} has more levels than the folders, such as "
                 f"{'/'.join(deepest) or '.'}."
             )
+        if layout.roles[-1] != "*" and "class" in layout.roles:
+            _note_unnamed_level(paths.values(), given, collection.title)
     else:
         counts: Counter[Folder] = Counter()
         for folder, path in paths.items():
@@ -75,10 +83,29 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
         )
     for folder in folders:
         if folder not in paths:
-            layout.places[folder] = Place(unused="they lie beside the folder of images")
+            layout.places[folder] = Place(unused="they lie beside the dataset's own folders")
         else:
             layout.places[folder] = _place(paths[folder], layout.roles, splits)
+    deeper = (path for path in paths.values() if len(path) > len(layout.roles))
+    layout.merged = "/".join(next(deeper, ())) if "class" in layout.roles else ""
+    layout.example = "/".join(max(paths.values(), key=lambda path: len(path)))
     return layout
+
+
+def _note_unnamed_level(paths: Names[Folder], layout: str, title: str) -> None:
+    """A layout that is one level short merges the real classes."""
+    depth = len(layout.split("/"))
+    inside = defaultdict(set)
+    for path in paths:
+        if len(path) > depth and not _BATCH.fullmatch(path[depth]):
+            inside[path[:depth]].add(path[depth])
+    for folder, names in inside.items():
+        if len(names) > 1:
+            note(
+                f"{title}: --layout {layout} merges the folders in {'/'.join(folder)}, such as "
+                f"{first_names(sorted(names))}. If they are classes or domains, add a level."
+            )
+            return
 
 
 def _place(path: Folder, roles: list[str], splits: dict[str, str]) -> Place:
@@ -88,9 +115,8 @@ def _place(path: Folder, roles: list[str], splits: dict[str, str]) -> Place:
     if found["split"] and found["split"][0] not in splits:
         return Place(unused="their folder is no training, validation or test split")
     split = splits[found["split"][0]] if found["split"] else None
-    if len(path) < len(roles) and (
-        not found["split"] or len(found["class"]) < roles.count("class")
-    ):
+    # A class that is joined from several levels may have fewer. Any other level must be there.
+    if set(roles[len(path) :]) - {"class", "*"} or ("class" in roles and not found["class"]):
         return Place(split)
     return Place(split, "/".join(found["domain"]) or None, "/".join(found["class"]) or None)
 
@@ -107,6 +133,10 @@ def _without_wrappers(folders: Names[Folder]) -> dict[Folder, Folder]:
         if len(names - extra) == 1 and _HOLDER.fullmatch(min(names - extra)):
             beside |= {(*parent, name) for name in extra}
             names.difference_update(extra)
+        for name in sorted(names):  # some downloads hold the whole dataset again, one level down
+            if len(names) > 2 and children.get((*parent, name), set()) >= names - {name}:
+                beside.add((*parent, name))
+                names.remove(name)
     paths = {}
     for folder in folders:
         path: Folder = ()
@@ -172,7 +202,13 @@ def _class_levels(paths: Counter[Folder]) -> tuple[list[str], str]:
         return ["class"], ""
     if not _are_domains(tops) and (_are_domains(seconds) or all(map(_BATCH.fullmatch, seconds))):
         return ["class"], ""
-    alike = all(names == set(seconds) for names in inside.values()) and len(seconds) > len(tops)
+    # Classes under every domain, or domains under every class? There are usually more classes.
+    contexts = sum(_are_domains([name]) for name in seconds) >= len(seconds) / 4
+    alike = (
+        not contexts
+        and all(names == set(seconds) for names in inside.values())
+        and len(seconds) > len(tops)
+    )
     if alike or (_are_domains(tops) and 2 * len(shared) >= len(seconds)):
         thirds = _names(paths, 2)
         if len(thirds) < 2 or all(map(_BATCH.fullmatch, thirds)):

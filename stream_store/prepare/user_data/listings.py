@@ -1,6 +1,5 @@
 """Labels, splits and domains from tables or lists beside the images."""
 
-import fnmatch
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from stream_store.prepare.user_data.table import (
     Table,
     find_column,
     matches,
+    one_hot_as_labels,
     plain,
     split_column,
 )
@@ -31,7 +31,9 @@ _LISTS = (".txt", ".lst", ".list")
 # These name images too, but what they say of them is no label.
 _NOT_LABELS = re.compile(r"(?i)submission|predict|box|landmark|attr|partition|caption|readme")
 _SAYS_LABELS = re.compile(r"(?i)meta|label|annot|truth|class|^gt\b|train|test|val|split")
-_IMAGE_HEADING = re.compile(r"(image|img|file|photo)?(file)?(name|path|id|code|index)?")
+_IMAGE_HEADING = re.compile(
+    r"(?!.*(label|class|categ)).*(image|img|file|photo|name|path|id)(s|code)?"
+)
 
 
 class Entry(NamedTuple):
@@ -85,9 +87,7 @@ def _chosen(others: list[File], settings: DatasetSettings) -> list[File] | None:
         return None
     files = []
     for pattern in (each for each in settings.label_files if each != "none"):
-        inside = [
-            f for f in others if str(f) == pattern or fnmatch.fnmatch(f"/{f}", f"*/{pattern}")
-        ]
+        inside = [file for file in others if str(file) == pattern or file.matches(pattern)]
         if not inside and not Path(pattern).expanduser().is_file():
             raise StreamStoreError(f"there is no label file {pattern}, in the dataset or here.")
         files += inside or [File.at(Path(pattern).expanduser())]
@@ -113,6 +113,7 @@ def _entries(
             table = table.without_header()
         if (image := _image_column(table, index)) is None:
             continue
+        table = one_hot_as_labels(table, settings)
         columns = _columns(table, image, settings, found)
         if columns["label"] is not None:
             headed = table.headings[image] != str(image + 1) and _SAYS_LABELS.search(file.stem)
@@ -232,7 +233,8 @@ def _merged(image: File, old: Entry | None, new: Entry) -> Entry:
                 "--label-file none."
             )
         values.append(ours if _spelling(ours, what) else theirs)
-    return Entry(old.where, *values)
+    where = old.where if values == list(old[1:]) else f"{old.where} or {new.where}"
+    return Entry(where, *values)
 
 
 def _spelling(value: Any, what: str) -> str:

@@ -20,6 +20,7 @@ from stream_store.store.label_checks import first_names
 
 _ADVICE = {
     **dict.fromkeys((".xls", ".ods", ".numbers"), "Save the sheet as .xlsx or CSV."),
+    **dict.fromkeys(("", ".data", ".dat"), "If it is a table, give it the ending .csv or .tsv."),
     **dict.fromkeys((".7z", ".rar"), "Unpack it first."),
 }
 MANY_FILES = 20
@@ -53,7 +54,7 @@ def read_own(settings: DatasetSettings, numeric: bool) -> tuple[Dataset, Content
         _read_file(File.at(path), collection, None)
     if (settings.layout or settings.label_files) and collection.content != "images":
         raise StreamStoreError(
-            f"--layout and --label-file are for image files; {settings.path} has none."
+            f"{settings.path} was read as a table: --layout and --label-file are for images."
         )
     dataset = assemble(collection)
     assert collection.content
@@ -95,6 +96,11 @@ def _read_files(files: list[File], collection: Collection) -> None:
         opened = tree.with_archives_opened(files, settings.encoding)
         has_splits = any(_named_as_split(file, collection) for file in files)
         files = opened if any(map(is_image, opened)) or not has_splits else files
+    for pattern in settings.exclude or ():
+        if not (excluded := [file for file in files if file.matches(pattern)]):
+            raise StreamStoreError(f"no file in {collection.title} matches --exclude {pattern}.")
+        collection.left_out.append(f"the files that match {pattern}: {named(excluded)}")
+        files = [file for file in files if not file.matches(pattern)]
     images = [file for file in files if is_image(file)]
     others = [file for file in files if not is_image(file)]
     if images and not settings.text_column:
@@ -128,8 +134,8 @@ def _read_files(files: list[File], collection: Collection) -> None:
 
 
 def _named_as_split(file: File, collection: Collection) -> bool:
-    named_by_user = file.stem in (collection.settings.split_names or {}).values()
-    return file.suffix in _SUFFIXES and bool(named_by_user or split_mentioned(file.stem))
+    named = collection.splits_among([file.stem]) or split_mentioned(file.stem)
+    return file.suffix in _SUFFIXES and bool(named)
 
 
 def _data_files(files: list[File], collection: Collection) -> dict[File, Side | None]:

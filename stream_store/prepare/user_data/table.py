@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, unknown
-from stream_store._util.split_names import split_named
+from stream_store._util.split_names import split_named, words_of
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.labels import label_text
 
@@ -118,6 +118,8 @@ def find_column(table: Table, role: str, chosen: str | None) -> int:
 
 def split_column(table: Table, settings: DatasetSettings, taken: Sequence[int]) -> int | None:
     """The chosen column, or `split`, or one such as `set` whose cells plainly are splits."""
+    if settings.split_column == "none" and "none" not in table.headings:
+        return None
     if settings.split_column:
         return find_column(table, "split", settings.split_column)
     free = [index for index in range(len(table.headings)) if index not in taken]
@@ -128,7 +130,39 @@ def split_column(table: Table, settings: DatasetSettings, taken: Sequence[int]) 
         usual = plain(table.headings[index]) in _OTHER_SPLITS
         if usual and any(map(split_named, table.sample(index))):
             return index
+    for index in free:
+        heading = table.headings[index]
+        split = words_of(heading)[:1] == ["is"] and split_named(heading[2:])
+        values = sorted({str(cell) for cell in table.sample(index, None)}) if split else []
+        if len(values) == 2:
+            train, test = values[::-1] if split == "train" else values
+            raise StreamStoreError(
+                f"{table.where}: does {heading!r} give the split? If so, pass --split-column "
+                f"{heading} --split-names train={train},test={test}. If not, --split-column none."
+            )
     return None
+
+
+def one_hot_as_labels(table: Table, settings: DatasetSettings) -> Table:
+    """Where no column is the labels, but several of 0 and 1 are, adds one that names those."""
+    if settings.label_column or not table.first_row or matches(table.headings, "label", None):
+        return table
+    width = len(table.headings)
+    flags = [c for c in range(width) if {*map(label_text, table.sample(c))} <= {"0", "1"}]
+    marks = zip(*(map(label_text, table.sample(column)) for column in flags), strict=False)
+    ones = [row.count("1") for row in marks]
+    if len(flags) < 2 or ones.count(1) <= len(ones) / 2:
+        return table
+
+    def records() -> Iterator[Record]:
+        for where, cells in table.records():
+            if isinstance(cells, str) or len(cells) != width:
+                yield where, cells if isinstance(cells, str) else "it does not fit the headings"
+            else:
+                marked = [table.headings[c] for c in flags if label_text(cells[c]) != "0"]
+                yield where, [*cells, marked]
+
+    return replace(table, headings=[*table.headings, "label"], records=records)
 
 
 def settle_header(table: Table, settings: DatasetSettings) -> Table:

@@ -17,6 +17,7 @@ from stream_store.prepare.user_data.table import (
     Table,
     find_column,
     matches,
+    one_hot_as_labels,
     plain,
     position,
     roles_found,
@@ -68,7 +69,9 @@ def training_headings(tables: Iterable[Table]) -> set[str]:
 
 
 def _add_table(table: Table, collection: Collection, split: Side | None) -> None:
-    settings, headings = collection.settings, table.headings
+    settings = collection.settings
+    table = table if collection.numeric else one_hot_as_labels(table, settings)
+    headings = table.headings
     if split not in (None, "train") and _has_no_labels(table, collection):
         collection.left_out.append(f"the {split} split, {table.where}, which has no labels")
         return

@@ -1,6 +1,7 @@
 """The files under a folder or in an archive, which is read in place."""
 
 import bz2
+import fnmatch
 import functools
 import gzip
 import io
@@ -65,6 +66,11 @@ class File:
     def suffix(self) -> str:
         """`.csv`, for train.CSV.gz."""
         return self._endings[1]
+
+    def matches(self, pattern: str) -> bool:
+        """Whether a pattern fits the end of its path, or of the path of a folder that holds it."""
+        pattern = pattern.strip("/")
+        return any(fnmatch.fnmatch(f"/{self}", each) for each in (f"*/{pattern}", f"*/{pattern}/*"))
 
     def open(self) -> IO[bytes]:
         """Its content, decompressed."""

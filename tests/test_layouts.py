@@ -270,7 +270,7 @@ def test_a_label_file_may_lie_outside_an_archive_and_a_path_inside(shipped, tmp_
     rows = shipped.images("wanted/{k}.png")
     shipped.image("other/0.png")
     archive = shutil.make_archive(tmp_path / "packed", "zip", shipped.root)
-    shipped.listing("../list.txt", "/home/someone/wanted/{k}.png {c}", rows)
+    shipped.listing("../list.txt", "/mnt/elsewhere/wanted/{k}.png {c}", rows)
     shipped.check(f"{archive}/wanted", label_files=str(tmp_path / "list.txt"))
 
 

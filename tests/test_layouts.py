@@ -338,6 +338,43 @@ def test_a_star_counts_no_wrapper_and_classes_may_differ_in_depth(shipped, capsy
     assert "merges the folders in c/church" in capsys.readouterr().err
 
 
+def test_a_listing_may_label_whole_folders(shipped):
+    rows = shipped.images("{s}/patient{k}/study_{c}/0.png", splits=SPLITS)
+    for row in rows:
+        shipped.image(row["path"].replace("0.png", "1.png"), row["c"], row["s"])
+    for split in SPLITS:
+        own = [row for row in rows if row["s"] == split]
+        shipped.listing(f"{split}_labeled.csv", "{s}/patient{k}/study_{c}/,{c}", own)
+    shipped.check()
+
+
+def test_namesakes_go_to_the_split_that_their_folder_mentions(shipped):
+    for split in SPLITS:
+        for number, label in enumerate(PETS if split == "train" else PETS[::-1]):
+            shipped.image(f"pets_{split}/{number}.png", label, split)
+            with (shipped.root / f"pets_{split}_labels.txt").open("a") as listing:
+                listing.write(f"{number}.png {label}\n")
+    shipped.check()
+
+
+def test_line_numbers_are_not_labels(shipped):
+    for split in SPLITS:
+        rows = shipped.images(f"{split}/{{k}}.png", splits=[split], each=4)
+        shipped.listing(f"{split}.txt", "{path} {n}", [r | {"n": n} for n, r in enumerate(rows)])
+    with pytest.raises(StreamStoreError, match="as row numbers do"):
+        opened(shipped.root)
+    assert len(opened(shipped.root, unlabelled="").class_names) == 12
+
+
+def test_an_unread_official_split_is_not_replaced_in_silence(shipped):
+    shipped.images("Images/{c}/{n}.png")
+    for split in SPLITS:
+        (shipped.root / f"{split}_list.mat").write_bytes(b"MATLAB")
+    with pytest.raises(StreamStoreError, match="seem to give its split"):
+        opened(shipped.root)
+    shipped.check(label_files=["none"])
+
+
 def test_contexts_under_every_class_are_not_taken_for_classes(shipped):
     shipped.images("{c}/{d}/{n}.png", domains=["autumn", "dim", "grass", "rock", "water"])
     with pytest.raises(StreamStoreError, match="--layout"):

@@ -236,6 +236,7 @@ def test_a_bad_row_stops_the_build_or_is_listed(tmp_path, name, line, reason):
         ("t.csv", 'text,label\n"a,x\nb",y\n"c, d",x\ne,y', {}, "line 2: a stray quote"),
         ("t.csv", "text,label\na,1\nb,2\nc,1|2", {}, "line 4: .*lists several classes"),
         ("t.tsv", "text\tlabel\na\t1\nb\t2\nc\t8,20", {}, "line 4: .*lists several classes"),
+        ("t.csv", "text,mood,sure,likes\na,x,1,0\nb,y,1,0", {}, "cannot tell the label column"),
         ("t.csv", "text,label,is_valid\na,x,False\nb,x,True", {}, "train=False,test=True"),
         ("t.csv", "text,label,is_train\na,x,1\nb,x,0", {}, "train=1,test=0"),
         ("t.csv", "text,label,split\na,x,0\nb,x,2", {}, "--split-names"),

@@ -37,6 +37,7 @@ def assemble(collection: Collection) -> Dataset:
     every = list(used.values())
     _unify_spellings(collection, every)
     _check_items(collection, every)
+    _refuse_row_numbers(collection, every)
 
     numbers, class_names = labels.numbered([row.label for row in every], collection.class_order)
     _note_doubtful_classes(title, every, numbers)
@@ -130,6 +131,19 @@ def _check_items(collection: Collection, rows: list[Row]) -> None:
         )
     if not any(row.content_hash != rows[0].content_hash for row in rows) and not texts[0]:
         raise StreamStoreError(f"{collection.title}: every text is empty. Check --text-column.")
+
+
+def _refuse_row_numbers(collection: Collection, rows: list[Row]) -> None:
+    """Some lists number their lines where others give a label."""
+    counts = Counter((row.split, row.label) for row in rows)
+    if not collection.typed or collection.settings.unlabelled == "" or len(counts) < len(rows):
+        return
+    if len(rows) >= SUSPICIOUS_ROWS and all(row.label.isdecimal() for row in rows):
+        raise StreamStoreError(
+            f"{collection.title}: every row of a split has a label of its own, as row numbers do. "
+            "Choose others with --label-column or --label-file. If they are classes, pass "
+            "--unlabelled ''."
+        )
 
 
 def _check_copies(title: str, rows: list[Row]) -> None:

@@ -160,7 +160,7 @@ class Collection:
             if not self.settings.split_names:
                 reason = f"its split is {split!r}, not train, validation or test"
                 return self.refuse(
-                    where, reason, "Name the splits, as --split-names train=0,test=1"
+                    where, reason, "Name the splits, as --split-names train=A,test=B"
                 )
             self.unused_splits[str(split)] = self.unused_splits.get(str(split), 0) + 1
             return self.pass_over()

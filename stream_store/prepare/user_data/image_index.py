@@ -17,11 +17,23 @@ class ImageIndex:
     def __init__(self, images: Iterable[File], top: str) -> None:
         self._top = top
         self._images = list(images)
+        self._by_folder: dict[Parts, list[File]] = defaultdict(list)
+        for file in self._images:
+            self._by_folder[file.parts[:-1]].append(file)
         self._by_tail: dict[int, dict[Parts, list[File]]] = {}  # made for each length in use
 
     def knows(self, name: str) -> bool:
         """Whether any image has that name."""
-        return len(name) < 4096 and bool(self._candidates(name))
+        return len(name) < 4096 and bool(self._candidates(name) or self.inside(name))
+
+    def inside(self, name: str) -> list[File]:
+        """The images of a folder, if the name is its whole path and ends in a slash."""
+        parts = _parts(name)
+        if not parts or not name.rstrip().endswith(("/", "\\")):
+            return []
+        if parts not in self._by_folder and parts[0] == self._top:
+            parts = parts[1:]
+        return self._by_folder.get(parts, [])
 
     def find(self, name: str, listing: File, split: object) -> File:
         """Among namesakes, it takes the one by the listing, or in that split's folder."""
@@ -38,12 +50,13 @@ class ImageIndex:
         for preferred in (
             lambda file: file.parts[: len(folder)] == folder,
             lambda file: _side(file) == side,
+            lambda file: side in map(split_mentioned, file.parts[:-1]),
             lambda file: file.parts[-1] == _parts(name)[-1],
         ):
             if len(found) > 1:
                 found = list(filter(preferred, found)) or found
         if len(found) > 1:
-            raise LookupError(f"{name!r} could be {found[0]} or {found[1]}")
+            raise LookupError(f"{name!r} could be {found[0]} or {found[1]} (see --exclude)")
         return found[0]
 
     def _candidates(self, name: str) -> list[File]:

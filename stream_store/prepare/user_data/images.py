@@ -70,9 +70,22 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
             f"{named(listings.files)}. If that is meant, name the files with --label-file; "
             "--label-file none reads the folders alone."
         )
+    if not collection.settings.label_files and all(row[1] is None for row in rows.values()):
+        _refuse_unread_split(unread, collection)
     if "split" in layout.roles:  # the order fixes the rows' numbers: loose images count first
         images = sorted(images, key=lambda image: places[image] != Place())
     _add_rows(images, rows, collection)
+
+
+def _refuse_unread_split(unread: list[File], collection: Collection) -> None:
+    """A seeded split in place of the official one would give numbers that compare with no paper."""
+    lists = [f for f in unread if f.suffix in (".mat", ".pkl") and split_mentioned(f.stem)]
+    if {"train"} < {split_mentioned(file.stem) for file in lists}:
+        raise StreamStoreError(
+            f"{collection.title}: {named(lists)} seem to give its split, in a format that `add` "
+            "does not read. Save their paths as train.txt and test.txt, or pass --label-file none "
+            "for a seeded split."
+        )
 
 
 def _by_file_name(places: dict[File, Place]) -> dict[File, Place]:
@@ -128,7 +141,8 @@ def _label_source(
                 f"{collection.title}: {layout.doubt or 'its layout has no class'}, and no table "
                 f"labels the images. Say what each level of {layout.example or 'the folders'} "
                 "means with --layout, as in domain/class, class or */class, where * skips a "
-                "level. Or name a table of labels with --label-file, or write a source of your own."
+                "level. Or name a table of labels with --label-file. Labels in the files' names "
+                "need such a table, or a source of your own."
             )
         return False, {}
     pairs = {(label, places[i].label or ""): i for i, label in listed.items() if places[i].label}

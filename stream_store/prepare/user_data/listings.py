@@ -129,7 +129,9 @@ def _entries(
             said = {role: value for role, value in said.items() if value is not MISSING}
             entry = Entry(where, said.get("label"), said.get("split", side), said.get("domain"))
             try:
-                yield index.find(str(cells[image]), file, entry.split), entry
+                name = str(cells[image])
+                for each in index.inside(name) or [index.find(name, file, entry.split)]:
+                    yield each, entry
             except LookupError as error:
                 collection.refuse(where, str(error))
 

@@ -117,7 +117,10 @@ def _read_files(files: list[File], collection: Collection) -> None:
         )
     if not (readable := [file for file in others if file.suffix in _SUFFIXES]):
         only = f", only {named(files)}" if files else ""
-        raise StreamStoreError(f"{collection.title} has no images, tables or arrays{only}.")
+        raise StreamStoreError(
+            f"{collection.title} has no images, tables or arrays{only}. A table's name ends in "
+            ".csv, .tsv or the like. Other data needs a source of your own (docs/plugins.md)."
+        )
     chosen = _data_files(readable, collection)
     if unread := [file for file in files if file not in chosen]:
         collection.left_out.append(f"the files {named(unread)}")
@@ -167,7 +170,8 @@ def _data_files(files: list[File], collection: Collection) -> dict[File, Side | 
         return {tables_alone[0]: None}
     raise StreamStoreError(
         f"{title} has no images, and among {named(files)} none is a training split. Name one "
-        "file, or the splits' files with --split-names train=NAME,test=NAME."
+        "file, or the splits' files with --split-names train=NAME,test=NAME. If each file is "
+        "a class, or the labels have a file to themselves, join them into one table first."
     )
 
 

@@ -2,14 +2,17 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.progress import note
 from stream_store._util.split_names import split_named, words_of
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.labels import label_text
+from stream_store.store.label_checks import first_names
 
 TITLE_LINES = 50  # how far down the header may be
 SAMPLE_ROWS = 200
@@ -112,7 +115,7 @@ def find_column(table: Table, role: str, chosen: str | None) -> int:
     listed = [repr(heading[:40]) for heading in headings[:40] if heading.strip()]
     raise StreamStoreError(
         f"{where}: cannot tell the {role} column among the headings {', '.join(listed)}. {option} "
-        f"If the file has no header, give its position, from 1: --{role}-column 2."
+        f"If the file has no header, give --{role}-column its position, from 1."
     )
 
 
@@ -149,10 +152,16 @@ def one_hot_as_labels(table: Table, settings: DatasetSettings) -> Table:
         return table
     width = len(table.headings)
     flags = [c for c in range(width) if {*map(label_text, table.sample(c))} <= {"0", "1"}]
-    marks = zip(*(map(label_text, table.sample(column)) for column in flags), strict=False)
-    ones = [row.count("1") for row in marks]
-    if len(flags) < 2 or ones.count(1) <= len(ones) / 2:
+    if len(flags) < 2:
         return table
+    whole = (row for _, row in table.records() if not isinstance(row, str) and len(row) == width)
+    marks = Counter(tuple(c for c in flags if label_text(row[c]) == "1") for row in whole)
+    classes = [marked for marked in marks if len(marked) == 1]
+    # Columns that are merely constant would pass for one class.
+    if len(classes) < 2 or sum(marks[marked] for marked in classes) <= marks.total() / 2:
+        return table
+    names = first_names([table.headings[column] for column in flags])
+    note(f"{table.where}: reading the columns {names} as one column, 'label'.")
 
     def records() -> Iterator[Record]:
         for where, cells in table.records():

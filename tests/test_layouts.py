@@ -104,6 +104,7 @@ def test_plain_layouts_are_inferred(shipped, tmp_path, pattern, splits, domains,
     [
         ("{c}/{d}/{n}.png", ["red", "blue"], "class/domain"),
         ("{d}/{c}/{n}.png", ["a", "b", "c", "d"], "Domain / Class"),
+        ("{c}/{d}/{n}.png", [f"sample_{x}" for x in "abcd"], "class/domain"),
         ("{c}s/{c}/{n}.png", [None], "*/class"),
         ("{c}/{c} walk {k}/0.png", [None], "class"),
         ("part_{n}/{c}/0.png", [None], "*/class"),
@@ -218,12 +219,13 @@ def test_food_101s_lists(shipped):
     shipped.check()
 
 
-def test_cubs_numbered_lists(shipped):
+@pytest.mark.parametrize("key", ["{k}", "0f3c139e-21dc-4d0c-bfe1-4cae3c85c8{k:02}"])
+def test_cubs_numbered_lists(shipped, key):
     rows = shipped.images("CUB/images/{c}/{c}_{k}.jpg", splits=SPLITS)
-    shipped.listing("CUB/images.txt", "{k} {c}/{c}_{k}.jpg", rows)
-    shipped.listing("CUB/image_class_labels.txt", "{k} {i}", rows)
+    shipped.listing("CUB/images.txt", key + " {c}/{c}_{k}.jpg", rows)
+    shipped.listing("CUB/image_class_labels.txt", key + " {i}", rows)
     marked = [row | {"trains": int(row["s"] == "train")} for row in rows]
-    shipped.listing("CUB/train_test_split.txt", "{k} {trains}", marked)
+    shipped.listing("CUB/train_test_split.txt", key + " {trains}", marked)
     shipped.image("CUB/segmentations/cat/cat_0.png")
     shipped.check()
 
@@ -355,6 +357,21 @@ def test_namesakes_go_to_the_split_that_their_folder_mentions(shipped):
             with (shipped.root / f"pets_{split}_labels.txt").open("a") as listing:
                 listing.write(f"{number}.png {label}\n")
     shipped.check()
+
+
+def test_evaluation_beside_validation_is_the_test_split(shipped):
+    shipped.images("training/{c}/{n}.png", splits=["train"])
+    shipped.images("evaluation/{c}/{n}.png", splits=["test"])
+    shipped.check()
+    shipped.image("validation/cat/0.png")
+    shipped.check()
+
+
+@pytest.mark.parametrize("layout", ["domain/class", "domain/*/class", "*/*/domain/*/class"])
+def test_a_layout_may_count_the_wrappers_or_not(shipped, layout):
+    shipped.images("English/Img/{d}/Bmp/{c}/{n}.png", domains=["good", "bad"])
+    shipped.image("English/Img/good/Msk/cat/0.png")
+    shipped.check(layout=layout)
 
 
 def test_line_numbers_are_not_labels(shipped):

@@ -37,11 +37,21 @@ def splits_among(names: Iterable[str]) -> dict[str, str]:
     names = list(names)
     plain = {name: split for name in names if (split := split_named(name))}
     if "train" in plain.values():
-        return plain
+        return plain | evaluation_as_test(plain)
     families: dict[tuple[str, ...], dict[str, str]] = {}
     for name in names:
         if split := split_mentioned(name):
             rest = tuple(w for w in words_of(name) if w not in _WORDS and not _FILLER.fullmatch(w))
             families.setdefault(rest, {})[name] = split
     whole = [each for each in families.values() if {"train"} < set(each.values())]
-    return whole[0] if len(whole) == 1 else plain
+    found = whole[0] if len(whole) == 1 else plain
+    return found | evaluation_as_test(found)
+
+
+def evaluation_as_test(splits: dict[str, str]) -> dict[str, str]:
+    """Beside `validation`, and with no test split, `evaluation` is the test split."""
+    held_out = [name for name, split in splits.items() if split == "validation"]
+    tests = [name for name in held_out if {"eval", "evaluation"} & set(words_of(name))]
+    if "test" in splits.values() or len(tests) == len(held_out):
+        return {}
+    return dict.fromkeys(tests, "test")

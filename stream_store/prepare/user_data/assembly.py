@@ -8,6 +8,7 @@ from xxhash import xxh3_128_hexdigest
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note, printable
 from stream_store._util.sampling import HELD_OUT, holdout_of_distinct
+from stream_store._util.split_names import evaluation_as_test
 from stream_store.prepare.sources.base import Dataset, Rows
 from stream_store.prepare.sources.images import IMAGE_NAME
 from stream_store.prepare.user_data import labels
@@ -29,6 +30,11 @@ def assemble(collection: Collection) -> Dataset:
     if not sizes["train"]:
         raise StreamStoreError(f"{title} has no readable {'training ' if sizes else ''}rows.")
     tested = next((split for split in ("test", "validation") if sizes[split]), None)
+    if tested == "validation" and (tests := evaluation_as_test(collection.spelt)):
+        raise StreamStoreError(
+            f"{title}: is {min(tests)!r} the test split, or more validation rows? Name the split "
+            "to test on with --split-names test=NAME."
+        )
     if tested == "test" and sizes["validation"]:
         collection.unused_splits["validation"] = sizes["validation"]
     for split, count in collection.unused_splits.items():

@@ -54,6 +54,7 @@ class Collection:
         self.left_out: list[str] = []
         self.skipped: list[dict[str, str]] = []
         self.unused_splits: dict[str, int] = {}
+        self.spelt: dict[str, str] = {}  # the splits that were understood one name at a time
         self.rows: dict[int, Row] = {}  # by position, in which the rows left out count too
         self._next = 0
         self._in_earlier_files: set[tuple[str, int]] = set()
@@ -179,6 +180,8 @@ class Collection:
             if label_text(name).casefold() == label_text(split).casefold():
                 return side
         usual = split_named(split)
+        if usual and usual not in given:
+            self.spelt[str(split)] = usual
         return None if usual in given else usual
 
 

@@ -80,7 +80,9 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
 def _refuse_unread_split(unread: list[File], collection: Collection) -> None:
     """A seeded split in place of the official one would give numbers that compare with no paper."""
     lists = [f for f in unread if f.suffix in (".mat", ".pkl") and split_mentioned(f.stem)]
-    if {"train"} < {split_mentioned(file.stem) for file in lists}:
+    if not {"train"} < {split_mentioned(file.stem) for file in lists}:
+        lists = [f for f in unread if (f.stem, f.suffix) == ("train_test_split", ".txt")]
+    if lists:
         raise StreamStoreError(
             f"{collection.title}: {named(lists)} seem to give its split, in a format that `add` "
             "does not read. Save their paths as train.txt and test.txt, or pass --label-file none "

@@ -16,13 +16,14 @@ Folder = tuple[str, ...]
 
 # Folders that only hold the images, and those beside them whose images are not examples.
 _HOLDER = re.compile(
-    r"(?i)(jpe?g|png|raw|all|labell?ed)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|files|data)"
+    r"(?i)(jpe?g|png|raw|all|labell?ed)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|bmp|files|data)"
 )
-_BESIDE = re.compile(r"(?i).*(mask|annot|segment|trimap|ground.?truth|label|thumb|depth).*|gt")
+_BESIDE = re.compile(r"(?i).*(mask|annot|segment|trimap|ground.?truth|label|thumb|depth).*|gt|msk")
 _BATCH = re.compile(
     r"(?i)(.*[ _-])?(batch|part|set|shard|chunk|fold|folder|session|day|trip|shoot|roll|take|"
     r"video|vid|clip|seq|images?|imgs?)[ _-]?(\d+|(?<=[ _-])[a-z])|(19|20)\d\d([ _-]?\d\d){0,2}"
 )
+_SPECIMEN = re.compile(r"(?i)(sample|specimen|instance|subject|patient|person)[ _-]?(\d+|[a-z])")
 _DOMAINS = {
     *("photo", "photos", "art", "cartoon", "sketch", "sketches", "painting", "clipart", "product"),
     *("real", "infograph", "quickdraw", "drawing", "synthetic", "amazon", "webcam", "dslr"),
@@ -60,7 +61,7 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
         layout = Layout(given.split("/"))
         depth = max(len(path) for path in paths.values())
         if depth < len(layout.roles):
-            paths = {folder: folder for folder in folders}  # counted from the very top
+            paths = _with_wrappers(paths, layout.roles)
         if max(map(len, paths.values())) < len(layout.roles):
             deepest: Folder = max(folders, key=lambda folder: len(folder))
             raise StreamStoreError(
@@ -90,6 +91,18 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
     layout.merged = "/".join(next(deeper, ())) if "class" in layout.roles else ""
     layout.example = "/".join(max(paths.values(), key=lambda path: len(path)))
     return layout
+
+
+def _with_wrappers(folders: Names[Folder], roles: list[str]) -> dict[Folder, Folder]:
+    """The layout counts wrappers. It starts where most of its named levels tell images apart."""
+    varies = [len(_names(folders, level)) > 1 for level in range(max(map(len, folders)))]
+    starts = [s for s in range(len(varies) - len(roles) + 1) if not any(varies[:s])]
+
+    def fit(start: int) -> int:
+        return sum(varies[start + level] for level, role in enumerate(roles) if role != "*")
+
+    start = max(starts, key=fit, default=0)
+    return {folder: folder[start:] for folder in folders}
 
 
 def _note_unnamed_level(paths: Names[Folder], layout: str, title: str) -> None:
@@ -206,6 +219,7 @@ def _class_levels(paths: Counter[Folder]) -> tuple[list[str], str]:
     contexts = sum(_are_domains([name]) for name in seconds) >= len(seconds) / 4
     alike = (
         not contexts
+        and not all(map(_SPECIMEN.fullmatch, seconds))
         and all(names == set(seconds) for names in inside.values())
         and len(seconds) > len(tops)
     )

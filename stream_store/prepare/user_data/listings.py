@@ -28,6 +28,7 @@ from stream_store.prepare.user_data.tables import READERS
 from stream_store.prepare.user_data.tree import File
 
 _LISTS = (".txt", ".lst", ".list")
+_ROW_ID = r"(?:[\d-]+|[\da-f-]{12,})"  # a number or a UUID, before the path
 # These name images too, but what they say of them is no label.
 _NOT_LABELS = re.compile(r"(?i)submission|predict|box|landmark|attr|partition|caption|readme")
 _SAYS_LABELS = re.compile(r"(?i)meta|label|annot|truth|class|^gt\b|train|test|val|split")
@@ -142,6 +143,8 @@ def _side(name: str, collection: Collection) -> str | None:
     split = chosen or split_mentioned(name)
     if split and not chosen and split in (collection.settings.split_names or {}):
         return name
+    if split:
+        collection.spelt[name] = split
     return split and Side(split)
 
 
@@ -167,9 +170,11 @@ def _listed(file: File, settings: DatasetSettings) -> Iterator[Record]:
     delimiter = next((d for d in "\t,;" if lines and all(d in line for _, line in lines)), None)
     rows = []
     for _, line in lines:
-        path = re.match(r"(?![\d-]+ \S+/)(.{1,4096}?\.\w{3,4})\s+(?=\S)", line)
+        path = re.match(rf"(?!{_ROW_ID} \S+/)(.{{1,4096}}?\.\w{{3,4}})\s+(?=\S)", line)
         if delimiter or not path or not IMAGE_NAME.search(path[1]):
-            whole = not delimiter and IMAGE_NAME.search(line) and not line.split()[0].isdecimal()
+            whole = (
+                not delimiter and IMAGE_NAME.search(line) and not re.match(rf"{_ROW_ID}\s", line)
+            )
             rows.append([line] if whole else [cell.strip() for cell in line.split(delimiter)])
         else:
             rows.append([path[1], *line[path.end() :].split()])

@@ -374,6 +374,14 @@ def test_a_layout_may_count_the_wrappers_or_not(shipped, layout):
     shipped.check(layout=layout)
 
 
+def test_objects_or_their_defects_may_be_the_classes(shipped):
+    shipped.images("{d}/train/good/{n}.png", ["good"], ["train"], ["bottle", "cable"])
+    shipped.images("{d}/test/{c}/{n}.png", ["good", "bent"], ["test"], ["bottle", "cable"])
+    with pytest.raises(StreamStoreError, match=r"or bent, good.*--layout"):
+        opened(shipped.root)
+    shipped.check(layout="domain/split/class")
+
+
 def test_line_numbers_are_not_labels(shipped):
     for split in SPLITS:
         rows = shipped.images(f"{split}/{{k}}.png", splits=[split], each=4)

@@ -188,6 +188,11 @@ def _inferred(paths: dict[Folder, int], collection: Collection) -> Layout:
         if each == 0 and strays and any(len(path) > 1 for path in trains):
             return Layout([], doubt=f"{strays[0]} lies beside a training folder, but is no split")
     roles, doubt = _class_levels(trained)
+    if level is not None and len(_names(trained, level)) == 1 < len(_names(paths, level + 1)):
+        # Anomaly datasets train on `good` alone. Are the objects the classes, or the defects?
+        inner = _names(paths, level + 1)
+        if level and roles == ["class"] and not all(map(_BATCH.fullmatch, inner)):
+            roles, doubt = [], f"the classes could be the top folders, or {first_names(inner)}"
     if level is not None:
         roles += ["*"] * (level - len(roles))
         roles.insert(level, "split")

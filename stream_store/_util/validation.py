@@ -1,6 +1,8 @@
 """Typed settings whose errors name the mistyped key and the valid choices."""
 
 import re
+from collections.abc import Iterable, Mapping, Set
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -29,6 +31,23 @@ def _as_numbers(value: object) -> object:
     if isinstance(value, str):
         return [part for part in re.split(r"[\s,;()\[\]]+", value) if part]
     return _as_list(value)
+
+
+def names_or_numbers(value: object) -> list[int | str]:
+    """A list of classes or domains. In a typed one, digits are a number unless they are quoted."""
+    if isinstance(value, str):
+        parts = [part.strip() for part in value.strip().strip("[]").split(",") if part.strip()]
+        value = [int(p) if re.fullmatch(r"0|[1-9]\d*", p) else p.strip("\"'") for p in parts]
+    if not isinstance(value, Iterable) or isinstance(value, Set | Mapping):
+        raise ValueError(f"give a list of names or numbers, in order; got {value!r}.")
+    listed: list[int | str] = []
+    for each in value:
+        if isinstance(each, bool) or not isinstance(each, str | Integral):
+            raise ValueError(f"{each!r} is neither a name nor a whole number. Quote a name.")
+        listed.append(str(each) if isinstance(each, str) else int(each))
+    if not listed:
+        raise ValueError("the list is empty.")
+    return listed
 
 
 def _not_a_flag(value: object) -> object:

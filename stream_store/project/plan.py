@@ -70,7 +70,7 @@ def update_plan(root: Path, params: Params) -> None:
     plan["concepts"] = _concepts(root, params, wanted)
     plan["sequences"] = {
         "seeds": list(params.seeds),
-        "recipes": {name: params.recipes[name].as_json() for name in params.streams},
+        "recipes": {name: params.recipes[name].planned() for name in params.streams},
     }
     plan["experiments"] = {name: each.as_json() for name, each in params.experiments.items()}
     plan["report"] = params.report

@@ -43,7 +43,7 @@ class StreamOptions(Settings):
         "How many permutations every set meets, one a task: 5 for whole sets, otherwise 0."
     )
     rotations: Count | None = option("The same, for grid rotations.")
-    shuffle: bool | None = option("False keeps tasks in their natural order.", neutral=True)
+    shuffle: bool | None = option("Whether the seed orders tasks and groups.", neutral=True)
     tasks: TaskCount | None = option("How many tasks the stream has. By default, one round.")
     endless: bool | None = option("The stream has no last task.", neutral=False)
     repeats: TaskCount | None = option("How often every task of a round comes.", neutral=1)

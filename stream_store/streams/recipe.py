@@ -40,10 +40,12 @@ class Recipe(_EveryOption):
         """The scenario that the options ask for, holding those that it takes."""
         options = self.in_effect()
         asked = {each: name for each in SCENARIOS if (name := each.asked_for_by(options))}
+        for narrower in list(asked):  # such as a class order, given with `group_by: class`
+            asked = {each: name for each, name in asked.items() if each not in narrower.__mro__[1:]}
         if len(asked) > 1:
             *_, first, second = asked.values()
             raise ValueError(f"`{second}` sets every task, so it cannot go with `{first}`.")
-        return next(iter(asked), WholeSets).model_construct(**options)
+        return next(iter(asked), WholeSets).model_construct(**self._given() | options)
 
     def overridden(self, where: str, overrides: dict[str, Any]) -> Self:
         """A copy with the overrides that are not None, less the options that they replace."""
@@ -51,11 +53,23 @@ class Recipe(_EveryOption):
         replaced = ["tasks", "endless"] if "tasks" in given or given.get("endless") else []
         for scenario in SCENARIOS:
             replaced += scenario.replaced_by(given)
-        return self.model_copy(update=dict.fromkeys(replaced)).changed(where, **given)
+        kept = {name: value for name, value in self._given().items() if name not in replaced}
+        return self.parse(kept | given, where)
 
     def resolved(self) -> Self:
         """Spells defaults out in one way, so that equal streams have equal fingerprints."""
-        return self.model_construct(**self.scenario().defaults() | self.in_effect())
+        defaults = self.scenario().defaults()
+        # Where a scenario has a default of its own, even a neutral value says something.
+        instead = {name: value for name, value in self._given().items() if name in defaults}
+        return self.model_construct(**self.in_effect() | defaults | instead)
+
+    def planned(self) -> dict[str, Any]:
+        """As the pipeline tracks it. `as_json` cannot tell `epochs: 2` from no `epochs` at all."""
+        schedule = self.resolved().model_dump(include={"epochs", "switch_probability"})
+        return self.as_json() | schedule
+
+    def _given(self) -> dict[str, Any]:
+        return {n: value for n, value in self if n in self.model_fields_set and value is not None}
 
 
 def _owner(option: str) -> type[Scenario]:

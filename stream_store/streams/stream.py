@@ -39,10 +39,11 @@ class Stream(Sequence[Task]):
         recipe: Its options, with defaults spelt out. `recipe.as_json()` gives them as a dict.
         feature_sets: The sets that its tasks draw on.
         label_maps: For each set whose labels change, what each stored label becomes.
-        unused_rows: How many `test` and `validation` rows are in no task, since their class or
-            domain has no training rows.
+        unused_rows: How many `test` and `validation` rows are in no task, since no task trains
+            on their class or domain.
         shape: That of one row.
         num_classes: One more than the highest label.
+        class_incremental: Whether its tasks differ by bringing new classes.
         endless: Whether it has no last task, and so no `len`.
         fingerprint: A hash of all that its batches depend on.
         transfers: The wanted forward transfer into each task after the first, if that was set.
@@ -77,6 +78,7 @@ class Stream(Sequence[Task]):
         self._schedule = scenario.schedule(parts, self.seed, angles)
         self.shape = self._schedule.shape
         self.num_classes = max(part.num_classes for part in parts)
+        self.class_incremental = scenario.class_incremental()
         self.endless = self._schedule.length is None
         self.angles, self.transfers = self._schedule.angles, self._schedule.transfers
         self.fingerprint = seeding.digest(self._identity())

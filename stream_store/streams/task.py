@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from stream_store.streams.task_split import TaskSplit
 from stream_store.streams.transforms.base import Transform
 
@@ -36,3 +38,8 @@ class Task:
     train: TaskSplit = field(repr=False)
     test: TaskSplit = field(repr=False)
     validation: TaskSplit | None = field(repr=False)
+
+    @property
+    def classes(self) -> list[int]:
+        """The labels of its training rows, sorted."""
+        return np.unique(self.train.labels()).tolist()

@@ -16,7 +16,7 @@ from stream_store.streams.order import RowOrder
 from stream_store.streams.parts import Pair, Selection
 from stream_store.streams.ranks import Batching
 from stream_store.streams.schedule import Schedule
-from stream_store.streams.timeline import Timeline
+from stream_store.streams.timeline import Stretch, Timeline
 from stream_store.streams.transforms.base import Transform
 
 
@@ -184,6 +184,12 @@ class TaskFreeBatches:
         if not (span := self._oracle.span(number)):
             raise StreamStoreError(f"batch {number} is past the stream's {len(self)} batches.")
         return self._oracle.truth(*span)
+
+    def stretches(self) -> list[Stretch]:
+        """For the evaluator: where each task lies among the rows of all batches and ranks."""
+        if self._endless:
+            raise TypeError("an endless stream has no last task")
+        return list(self._oracle.timeline.stretches())
 
     def state_dict(self, batch: int | None = None) -> dict[str, Any]:
         """The state after `batch` batches, by default those given.

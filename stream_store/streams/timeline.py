@@ -1,12 +1,21 @@
 """Lays the tasks end to end, and says whose row stands at any position."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_store._util import seeding
 from stream_store._util.seeding import Indices
 from stream_store.streams.schedule import Schedule
+
+
+class Stretch(NamedTuple):
+    """A task's positions in the stream. With `blur`, the next one's rows may come from `mixed`."""
+
+    start: int
+    mixed: int
+    stop: int
 
 
 class Timeline:
@@ -45,6 +54,13 @@ class Timeline:
         """The rows of the whole stream."""
         assert self._schedule.length is not None
         return self.start + sum(map(self._rows, range(self.task, self._schedule.length)))
+
+    def stretches(self) -> Iterator[Stretch]:
+        """Walks over every task."""
+        assert self._schedule.length is not None
+        for task in range(self._schedule.length):
+            self.stand(task, self.stop if task else 0)
+            yield Stretch(self.start, self.pure.stop, self.stop)
 
     def pieces(self, start: int, stop: int) -> Iterator[tuple[int, Indices, Indices]]:
         """Positions `start` to `stop` as (task, places in the batch, positions in that task)."""

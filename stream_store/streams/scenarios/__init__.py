@@ -1,9 +1,11 @@
 """The ways to make tasks from feature sets. A recipe that asks for none gets `WholeSets`."""
 
-from stream_store.streams.scenarios import base, classes, domains, set_gaps
+from stream_store.streams.scenarios.base import Scenario
+from stream_store.streams.scenarios.blurry import SiBlurry
+from stream_store.streams.scenarios.class_order import ClassOrder
+from stream_store.streams.scenarios.classes import Classes
+from stream_store.streams.scenarios.domain_order import DomainOrder
+from stream_store.streams.scenarios.domains import Domains
+from stream_store.streams.scenarios.set_gaps import SetGaps
 
-SCENARIOS: list[type[base.Scenario]] = [
-    classes.Classes,
-    domains.Domains,
-    set_gaps.SetGaps,
-]
+SCENARIOS: list[type[Scenario]] = [Classes, Domains, SetGaps, ClassOrder, DomainOrder, SiBlurry]

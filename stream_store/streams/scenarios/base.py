@@ -36,6 +36,11 @@ class Scenario(StreamOptions):
         """The values of shared options that the recipe leaves unset."""
         return {"permutations": 0, "rotations": 0}
 
+    def class_incremental(self) -> bool:
+        """Whether tasks differ by bringing classes with labels of their own."""
+        plain = not (self.permutations or self.rotations)
+        return plain and self.labels == "disjoint" and len(self.features) > 1
+
     def divide(self, whole: Part, seed: int) -> list[Part]:
         """Divides one feature set's rows among tasks."""
         return [whole]

@@ -24,6 +24,9 @@ class Classes(Groups):
     def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
         return "group_by" if options.get("group_by") == "class" else None
 
+    def class_incremental(self) -> bool:
+        return not self.relabel
+
     def keys(self, whole: Part, rows: Selection) -> Indices:
         return rows.labels()
 

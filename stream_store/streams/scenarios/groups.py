@@ -32,32 +32,47 @@ class Groups(Scenario):
         """A group's part, with the labels that it is to have."""
         return part
 
+    def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:
+        """The keys that have training rows, in the order in which they are dealt."""
+        if self.shuffle is False:
+            return present
+        return present[seeding.permutation((seed, "groups"), len(present))]
+
+    def groups(self, whole: Part, order: Indices) -> list[Indices]:
+        """The keys of each task."""
+        count = self.experiences or len(order)
+        if count > len(order):
+            raise StreamStoreError(
+                f"experiences is {count}, but the training rows of {whole.title} have only "
+                f"{len(order)} {self.keys_are}."
+            )
+        return np.array_split(order, count)
+
+    def title(self, whole: Part, index: int, members: Indices) -> str:
+        """What a group's tasks are called."""
+        return f"{whole.title}/part-{index}"
+
     def divide(self, whole: Part, seed: int) -> list[Part]:
         keys = {split: self.keys(whole, rows) for split, rows in whole.splits.items()}
-        groups = self._groups(whole, np.unique(keys["train"]), seed)
+        order = self.ordered(whole, np.unique(keys["train"]), seed)
+        groups = [np.sort(members) for members in self.groups(whole, order)]
         positions = {split: _positions_by_group(keys[split], groups) for split in keys}
         parts = []
         for index, members in enumerate(groups):
             splits = {s: rows.narrowed(positions[s][index]) for s, rows in whole.splits.items()}
-            part = replace(whole, title=f"{whole.title}/part-{index}", splits=splits)
+            part = replace(whole, title=self.title(whole, index, members), splits=splits)
             parts.append(self.labelled(part, members))
         return parts
 
-    def _groups(self, whole: Part, present: Indices, seed: int) -> list[Indices]:
-        count = self.experiences or len(present)
-        if count > len(present):
-            raise StreamStoreError(
-                f"experiences is {count}, but the training rows of {whole.title} have only "
-                f"{len(present)} {self.keys_are}."
-            )
-        if self.shuffle is not False:
-            present = present[seeding.permutation((seed, "groups"), len(present))]
-        return [np.sort(members) for members in np.array_split(present, count)]
+
+def positions_by_task(tasks: Indices, count: int) -> list[Indices]:
+    """The positions of each task's rows, given each row's task. A task of `count` means none."""
+    ends = np.cumsum(np.bincount(tasks, minlength=count + 1))
+    return np.split(np.argsort(tasks, kind="stable"), ends[:-1])[:-1]
 
 
 def _positions_by_group(keys: Indices, groups: list[Indices]) -> list[Indices]:
     members = np.concatenate(groups)
-    owner = np.full(max(keys.max(), members.max()) + 1, len(groups))  # the last holds strays
+    owner = np.full(max(keys.max(), members.max()) + 1, len(groups))
     owner[members] = np.repeat(np.arange(len(groups)), [len(each) for each in groups])
-    ends = np.cumsum(np.bincount(owner[keys], minlength=len(groups) + 1))
-    return np.split(np.argsort(owner[keys], kind="stable"), ends[:-1])[:-1]
+    return positions_by_task(owner[keys], len(groups))

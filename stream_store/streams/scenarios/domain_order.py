@@ -1,0 +1,46 @@
+"""Domain-incremental streams in a given order."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from stream_store._util.seeding import Indices
+from stream_store._util.validation import names_or_numbers, option
+from stream_store.streams.parts import Part
+from stream_store.streams.scenarios.domains import Domains
+from stream_store.streams.scenarios.protocols import InOrder, numbers_of
+
+_Listed = Annotated[tuple[int | str, ...], BeforeValidator(names_or_numbers)]
+
+
+class DomainOrder(InOrder, Domains):
+    """A task for each listed domain."""
+
+    needs: ClassVar[str] = "`domain_order`"
+
+    domain_order: _Listed | None = option("A task for each of these domains, in this order.")
+
+    @classmethod
+    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
+        return "domain_order" if "domain_order" in options else None
+
+    @classmethod
+    def replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
+        return ["experiences"] if "domain_order" in overrides else []
+
+    def check(self) -> None:
+        if self.experiences:
+            raise ValueError(
+                "`domain_order` gives a task for each domain. Leave `experiences` out."
+            )
+
+    def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:
+        names = whole.features.domain_names
+        numbers = {names[domain]: domain for domain in present.tolist()}
+        listed = self.domain_order or ()
+        return np.array(numbers_of("domain_order", listed, numbers, "domain", whole.title))
+
+    def title(self, whole: Part, index: int, members: Indices) -> str:
+        return f"{whole.title}/{whole.features.domain_names[members[0]]}"

@@ -17,6 +17,7 @@ from stream_store.learners.memory import Reservoir
 
 QUICK = {
     "cn-dpm": {"short_term": 100, "sleep_steps": 60},
+    "klda": {"projections": 200},
     "ranpac": {"projections": 200},
 }
 
@@ -133,6 +134,15 @@ def test_a_few_huge_columns_do_not_spoil_a_network(name):
     for step in range(100):
         learner.learn(*like_gpt2(64, step))
     assert (learner.predict(x).argmax(1) == y).mean() > 0.9
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_tiny_batches_do_not_diverge(size):
+    (x, y), (test, truth) = blobs(400, 256, spread=2), blobs(200, 256, seed=1, spread=2)
+    learner = SGD(shape=(256,), num_classes=4)
+    for start in range(0, len(y), size):
+        learner.learn(x[start : start + size] + 1, y[start : start + size])
+    assert (learner.predict(test + 1).argmax(1) == truth).mean() > 0.9
 
 
 def test_squashing_is_asinh():

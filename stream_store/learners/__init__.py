@@ -9,7 +9,10 @@ from stream_store._util.registry import Registry
 
 
 class Learner(Protocol):
-    """What `evaluate` needs of a learner."""
+    """What `evaluate` needs of a learner.
+
+    One that also has `end_task()` is told when each task ends, before it is tested on it.
+    """
 
     def learn(self, x: Any, y: Any) -> object:
         """Takes a batch: float32 rows `x` and int64 labels `y`."""
@@ -30,6 +33,9 @@ BUILT_IN = {
     "cn-dpm": f"{__name__}.cn_dpm:CNDPM",
     "ncm": f"{__name__}.ncm:NCM",
     "ranpac": f"{__name__}.ranpac:RanPAC",
+    "fecam": f"{__name__}.fecam:FeCAM",
+    "klda": f"{__name__}.klda:KLDA",
+    "joint": f"{__name__}.joint:Joint",
     "isolated": f"{__name__}.isolated:Isolated",
 }
 NAMES = tuple(BUILT_IN)

@@ -64,6 +64,10 @@ class BuiltInLearner(Method):
         rows = self._rows(x)
         return self._predict(rows) if len(rows) else np.zeros((0, self.num_classes))
 
+    def chosen(self) -> dict[str, Any]:
+        """The settings that it has chosen for itself from the training rows. A run records them."""
+        return {}
+
     @property
     def _width(self) -> int:
         return math.prod(self.shape)

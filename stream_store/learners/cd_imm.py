@@ -13,10 +13,9 @@ from stream_store._util.validation import Positive, PositiveCount, Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.dirichlet_mixture import Fit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
-from stream_store.learners.moments import Doubles
+from stream_store.learners.moments import MAX_BYTES, Doubles
 
 FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
-MOST_BYTES = 32 << 30  # of full covariances
 SETTLED = 0.005  # the share of rows that may still move when the passes stop
 STALE = 0.05  # the share of new rows at which a tied covariance is worked out again
 
@@ -82,10 +81,10 @@ class CDIMM(BuiltInLearner):
 
     def _start(self) -> None:
         size = 8 * self.num_classes * self.truncation * self._width**2
-        if self.covariance == "full" and size > MOST_BYTES:
+        if self.covariance == "full" and size > MAX_BYTES:
             raise StreamStoreError(
                 f"full covariances could take {size >> 30} GB, past the limit of "
-                f"{MOST_BYTES >> 30}. Lower the truncation, or choose tied or diagonal."
+                f"{MAX_BYTES >> 30}. Lower the truncation, or choose tied or diagonal."
             )
         self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
         self._mixtures: dict[int, Sums] = {}

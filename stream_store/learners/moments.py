@@ -9,6 +9,7 @@ from scipy.linalg.blas import dsyrk
 from stream_store._util.errors import StreamStoreError
 
 MAX_WIDTH = 16_384  # a matrix of 2 GB
+MAX_BYTES = 32 << 30  # of all of a learner's matrices
 Doubles = NDArray[np.float64]
 
 
@@ -39,11 +40,7 @@ class Products:
     """The sum of each row's outer product with itself."""
 
     def __init__(self, width: int) -> None:
-        if width > MAX_WIDTH:
-            raise StreamStoreError(
-                f"a covariance of {width:,} columns is past the limit of {MAX_WIDTH:,}. "
-                "Use narrower features."
-            )
+        check_matrices(1, width)
         self._upper = np.zeros((width, width), order="F")
 
     def add(self, x: NDArray[Any]) -> None:
@@ -53,3 +50,31 @@ class Products:
     def matrix(self) -> Doubles:
         """The sum, as a new symmetric matrix."""
         return self._upper + np.triu(self._upper, 1).T
+
+    def upper(self, less: Doubles | None = None) -> Doubles:
+        """A copy of the sum's upper triangle, without the outer products of the rows `less`."""
+        return self._upper.copy("F") if less is None else dsyrk(-1.0, less.T, 1.0, self._upper)
+
+    def trace(self) -> float:
+        """The sum of every value's square."""
+        return float(self._upper.trace())
+
+
+def check_matrices(count: int, width: int) -> None:
+    """Refuses covariances that would not fit in memory, before any is made."""
+    if width > MAX_WIDTH:
+        raise StreamStoreError(
+            f"a covariance of {width:,} columns is past the limit of {MAX_WIDTH:,}. "
+            "Use narrower features, or fewer projections."
+        )
+    if (size := count * width**2 * 8) > MAX_BYTES:
+        raise StreamStoreError(
+            f"{count:,} covariances of {width:,} columns take {size >> 30:,} GB, past the limit of "
+            f"{MAX_BYTES >> 30}. Use narrower features, or a learner with one covariance."
+        )
+
+
+def unit_length(x: NDArray[Any]) -> NDArray[Any]:
+    """Each row over its length. A row of zeros stays as it is."""
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    return x / np.where(lengths > 0, lengths, 1)

@@ -1,17 +1,21 @@
 """Nearest class mean."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
-from stream_store.learners.moments import ClassSums
+from stream_store.learners.moments import ClassSums, unit_length
 
 
 @dataclass(eq=False, kw_only=True)
 class NCM(BuiltInLearner):
     """Nearest class mean.
 
-    It keeps each class's running mean, and ranks the classes by a row's Euclidean distance from
-    them. The order of the rows does not matter, so nothing is forgotten.
+    It keeps each class's running mean, and ranks the classes by a row's distance from them. The
+    order of the rows does not matter, so nothing is forgotten.
+
+    Args:
+        distance: "euclidean", or "cosine", which makes it SimpleCIL.
 
     Example:
         >>> learner = NCM(shape=(1,), num_classes=2)
@@ -21,7 +25,10 @@ class NCM(BuiltInLearner):
 
     References:
         Mensink et al., "Distance-Based Image Classification", 2013.
+        Zhou et al., "Revisiting Class-Incremental Learning with Pre-Trained Models", 2023.
     """
+
+    distance: Literal["euclidean", "cosine"] = "euclidean"
 
     def _start(self) -> None:
         self._sums = ClassSums(self.num_classes, self._width)
@@ -30,5 +37,7 @@ class NCM(BuiltInLearner):
         self._sums.add(x.reshape(len(x), -1), y)
 
     def _predict(self, x: Floats) -> Floats:
-        means = self._sums.means()
-        return self._sums.seen_only(x.reshape(len(x), -1) @ means.T - (means**2).sum(1) / 2)
+        x, means = x.reshape(len(x), -1), self._sums.means()
+        if self.distance == "cosine":
+            return self._sums.seen_only(unit_length(x) @ unit_length(means).T)
+        return self._sums.seen_only(x @ means.T - (means**2).sum(1) / 2)

@@ -1,18 +1,29 @@
 """Ridge regression on a fixed random projection."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
-from scipy.linalg import cho_factor, cho_solve
+from pydantic import BeforeValidator, Field
+from scipy.linalg import eigh
 
-from stream_store._util import seeding
-from stream_store._util.validation import PositiveCount, Real
+from stream_store._util.validation import PositiveCount, Real, checked
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
-from stream_store.learners.moments import ClassSums, Doubles, Products
+from stream_store.learners.distinct_rows import DistinctRows
+from stream_store.learners.heads import ROUNDING, Ridge
+from stream_store.learners.moments import check_matrices
+from stream_store.learners.projections import RandomRelu
 
-BLOCK_ROWS = 4096
+RIDGES = 10.0 ** np.arange(-8, 9)
+FITTED_SHARE = 0.8
+
+
+def _ridge(given: object) -> object:
+    if given in ("per-task", "per_task"):
+        return "per-task"
+    number = Annotated[Real, Field(ge=1e-10, le=1e20)]
+    return checked(given, number, "a number, or per-task", ValueError)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -21,11 +32,14 @@ class RanPAC(BuiltInLearner):
 
     Rows pass through a random linear map and a ReLU. It keeps the Gram matrix and class sums of the
     result, and solves for one-hot labels when it predicts. Unlike the paper, it does not tune the
-    backbone.
+    backbone. The paper's settings are `projections=10000`, `ridge="per-task"` and `bias=False`.
 
     Args:
         projections: The number of random features.
-        ridge: The penalty, as a multiple of the mean of the Gram matrix's diagonal.
+        ridge: The penalty, as a multiple of the mean of the Gram matrix's diagonal. Or "per-task":
+            when a task ends, the penalty becomes the power of ten, from 1e-8 to 1e8, with the least
+            squared error on a fifth of that task's rows, when fitted on its other rows alone.
+        bias: Whether the random map adds a random offset.
 
     Example:
         >>> learner = RanPAC(shape=(2,), num_classes=2, projections=100)
@@ -39,14 +53,17 @@ class RanPAC(BuiltInLearner):
     """
 
     projections: PositiveCount = 2000
-    ridge: Annotated[Real, Field(ge=1e-10)] = 1e-2
+    ridge: Annotated[float | Literal["per-task"], BeforeValidator(_ridge)] = 1e-2
+    bias: bool = True
 
-    def _start(self) -> None:
-        self._products = Products(self.projections)
-        self._sums = ClassSums(self.num_classes, self.projections)
-        random = np.random.default_rng(seeding.integer((self.seed, "ranpac"), 64))
-        self._weights = random.standard_normal((self._width + 1, self.projections), np.float32)
-        self._solved: Doubles | None = None
+    @property
+    def end_task(self) -> Callable[[], None] | None:
+        """Chooses the ridge if it is "per-task". Otherwise None, and a run tells it nothing."""
+        return self._end_task if self.ridge == "per-task" else None
+
+    def chosen(self) -> dict[str, Any]:
+        """Each task's `ridge`, if they were chosen."""
+        return {"ridge": self._ridges} if self._ridges else {}
 
     def project(self, x: Floats) -> Floats:
         """The random features that the regression reads, as (rows, projections).
@@ -54,19 +71,54 @@ class RanPAC(BuiltInLearner):
         Args:
             x: Rows, as a numpy array of (rows, *shape).
         """
-        return np.maximum(x.reshape(len(x), -1) @ self._weights[:-1] + self._weights[-1], 0)
+        return self._head.projection(x.reshape(len(x), -1))
+
+    def _start(self) -> None:
+        check_matrices(1, self.projections)
+        features = RandomRelu(self._width, self.projections, self.bias, (self.seed, "ranpac"))
+        ridge = 1.0 if self.ridge == "per-task" else self.ridge
+        self._head = Ridge(features, self.num_classes, ridge, relative=not self.end_task)
+        self._task = DistinctRows(self.seed)
+        self._ridges: list[float] = []
+        self._tried = 0  # how many of the first task's rows its provisional ridge has seen
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        for start in range(0, len(x), BLOCK_ROWS):
-            hidden = self.project(x[start : start + BLOCK_ROWS])
-            self._sums.add(hidden, y[start : start + BLOCK_ROWS])
-            self._products.add(hidden)
-        self._solved = None
+        self._head.learn(x, y)
+        if self.end_task:
+            self._task.add(x, y)
+
+    def _end_task(self) -> None:
+        if len(self._task) > 1:
+            self._ridges.append(self._choose())
+        self._task = DistinctRows(self.seed)
 
     def _predict(self, x: Floats) -> Floats:
-        if self._solved is None:
-            gram = self._products.matrix()
-            gram[np.diag_indices(len(gram))] += self.ridge * (gram.diagonal().mean() or 1)
-            self._solved = cho_solve(cho_factor(gram, overwrite_a=True), self._sums.totals.T)
-        blocks = np.split(x, range(BLOCK_ROWS, len(x), BLOCK_ROWS))
-        return self._sums.seen_only(np.vstack([self.project(b) @ self._solved for b in blocks]))
+        if not self._ridges and len(self._task) > max(self._tried, 1):  # no task has ended yet
+            self._choose()
+            self._tried = len(self._task)
+        return self._head.predict(x)
+
+    def _choose(self) -> float:
+        x, y = self._task.shuffled()
+        targets = (y[:, None] == np.unique(y)).astype(np.float64)
+        errors = held_out_errors(self.project(x), targets, int(FITTED_SHARE * len(y)))
+        ridge = float(RIDGES[errors.argmin()])
+        self._head.use(ridge)
+        return ridge
+
+
+def held_out_errors(features: Floats, targets: Floats, fitted: int) -> Floats:
+    """For each of `RIDGES`, the squared error on the later rows of a fit to the first `fitted`.
+
+    One eigendecomposition serves them all. It is of the smaller of the two Gram matrices.
+    """
+    train, held = np.split(features.astype(np.float64), [fitted])
+    if fitted < features.shape[1]:
+        gram, inputs, outputs = train @ train.T, held @ train.T, targets[:fitted]
+    else:
+        gram, inputs, outputs = train.T @ train, held, train.T @ targets[:fitted]
+    ridges = np.maximum(RIDGES, ROUNDING * gram.trace())
+    values, vectors = eigh(gram, overwrite_a=True, driver="evd")
+    inputs, outputs, values = inputs @ vectors, vectors.T @ outputs, np.maximum(values, 0)[:, None]
+    guesses = (inputs @ (outputs / (values + ridge)) for ridge in ridges)
+    return np.array([((guess - targets[fitted:]) ** 2).mean() for guess in guesses])

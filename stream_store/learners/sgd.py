@@ -18,6 +18,7 @@ from stream_store.learners.memory import Rows
 from stream_store.learners.network_statistics import NetworkStatistics
 
 MOST_ROWS_A_STEP = 1024
+FEWEST_ROWS = 8  # from which batch norm takes statistics
 
 
 @dataclass(eq=False, kw_only=True)
@@ -64,6 +65,9 @@ class SGD(TorchLearner):
     ResNet-18 without its first convolution on maps. It is the dummy learner whose statistics
     detectors are tuned on.
 
+    A step on fewer than 8 rows would diverge. So it is shortened in proportion, and batch norm also
+    sees the rows of the small batches just before it.
+
     Args:
         learning_rate: The optimiser's step size.
         momentum: The optimiser's momentum.
@@ -92,6 +96,7 @@ class SGD(TorchLearner):
         weights = self.network.parameters()
         self._optimiser = torch.optim.SGD(weights, self.learning_rate, self.momentum, foreach=True)
         self._statistics: NetworkStatistics | None = None
+        self._recent: Tensor | None = None
 
     def watch(self, detector: Detector) -> None:
         """Has each later step hand its statistics to a detector, in place of any earlier one.
@@ -111,7 +116,9 @@ class SGD(TorchLearner):
         # One pass over new and replayed rows, so that batch norm sees what it will in testing.
         replayed = self._replayed()
         inputs = torch.cat([x, replayed[0]]) if replayed else x.detach()
-        training = len(inputs) > 1  # one row has no batch statistics
+        own = len(inputs)
+        inputs = self._with_recent(inputs)
+        training = len(inputs) >= FEWEST_ROWS
         if self.network.training != training:
             self.network.train(training)
         self._optimiser.zero_grad()
@@ -119,7 +126,7 @@ class SGD(TorchLearner):
         new_scores = scores[: len(y)]
         losses = [cross_entropy(new_scores, y)]
         if replayed:
-            losses.append(self._replay_loss(scores[len(y) :], replayed))
+            losses.append(self._replay_loss(scores[len(y) : own], replayed))
         if self._statistics:
             found = self._statistics.before_backward(new_scores, y)
             if self._statistics.needs_gradients:  # of the new rows' loss alone, so it goes first
@@ -128,8 +135,22 @@ class SGD(TorchLearner):
             self._statistics.report(found)
         if losses:
             torch.autograd.backward(losses)
+        if own < FEWEST_ROWS:
+            for weight in self.network.parameters():
+                if weight.grad is not None:
+                    weight.grad *= own / FEWEST_ROWS
         self._optimiser.step()
         self._remember(x, y, new_scores.detach())
+
+    def _with_recent(self, inputs: Tensor) -> Tensor:
+        """A small batch, filled up with earlier rows. They get no loss."""
+        if len(inputs) >= FEWEST_ROWS:
+            self._recent = None
+            return inputs
+        if self._recent is not None:
+            inputs = torch.cat([inputs, self._recent])[:FEWEST_ROWS]
+        self._recent = inputs.detach().clone()
+        return inputs
 
     def _replayed(self) -> Rows:
         """The stored fields of the rows to replay, inputs first; nothing if there are none."""

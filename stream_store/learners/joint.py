@@ -1,0 +1,108 @@
+"""The upper bound: a linear probe on every row so far."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax
+
+from stream_store._util.errors import require_baselines
+from stream_store._util.validation import Positive
+from stream_store.learners.base import BuiltInLearner, Floats, Labels
+from stream_store.learners.distinct_rows import DistinctRows
+
+PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
+HELD_OUT, MOST_STEPS = 0.1, 300
+
+
+@dataclass(eq=False, kw_only=True)
+class Joint(BuiltInLearner):
+    """Logistic regression on every row so far, which is the field's upper bound.
+
+    It keeps all rows, and fits them afresh whenever it is tested, so nothing is forgotten. It
+    bounds a linear classifier: one with random features, such as `KLDA`, can pass it.
+
+    Args:
+        penalty: The L2 penalty against the summed loss (scikit-learn's 1 / C), on features scaled
+            to a mean variance of 1. By default it falls by tens from 1,000 for as long as that
+            lowers the loss on a held-out tenth of the training rows.
+
+    Example:
+        >>> learner = Joint(shape=(1,), num_classes=2)
+        >>> learner.learn([[0], [1]], [0, 0])
+        >>> learner.learn([[8], [9]], [1, 1])
+        >>> learner.predict([[2], [7]]).argmax(1).tolist()
+        [0, 1]
+
+    References:
+        McDonnell et al., "RanPAC", 2023, where it is the joint linear probe.
+    """
+
+    penalty: Positive | None = None
+
+    def chosen(self) -> dict[str, Any]:
+        """The `penalty` of the last fit, unless it was set."""
+        return {"penalty": 1 / self._model.C} if self._model and not self.penalty else {}
+
+    def _start(self) -> None:
+        require_baselines("sklearn")
+        self._rows_kept = DistinctRows(self.seed)
+        self._classes: set[int] = set()
+        self._model: Any = None
+
+    def _learn(self, x: Floats, y: Labels) -> None:
+        before = len(self._rows_kept)
+        self._rows_kept.add(x, y)
+        self._classes.update(y.tolist())
+        if len(self._rows_kept) > before:
+            self._model = None
+
+    def _predict(self, x: Floats) -> Floats:
+        scores = np.full((len(x), self.num_classes), -np.inf)
+        if len(self._classes) < 2:
+            scores[:, list(self._classes)] = 0
+            return scores
+        if self._model is None:
+            self._fit()
+        scaled = (x.reshape(len(x), -1) - self._mean) / self._deviation
+        scores[:, self._model.classes_] = _logits(self._model, scaled)
+        return scores
+
+    def _fit(self) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+
+        x, y = self._rows_kept.shuffled()
+        self._mean = x.mean(0, np.float64).astype(np.float32)
+        x -= self._mean
+        self._deviation = float(x.std()) or 1.0
+        x /= self._deviation
+        model = LogisticRegression(C=1 / (self.penalty or 1), max_iter=MOST_STEPS, warm_start=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            if not self.penalty:
+                _choose_penalty(model, x, y)
+            self._model = model.fit(x, y)
+
+
+def _choose_penalty(model: Any, x: Floats, y: Labels) -> None:
+    """Leaves the model at its best fit, as a start for the fit on all rows."""
+    held = np.arange(len(y)) < HELD_OUT * len(y)
+    held[np.unique(y, return_index=True)[1]] = False  # every class keeps a training row
+    if not held.any():
+        return
+    training, lowest = (x[~held], y[~held]), np.inf
+    for penalty in PENALTIES:
+        model.set_params(C=1 / penalty).fit(*training)
+        places = np.searchsorted(model.classes_, y[held])
+        loss = -log_softmax(_logits(model, x[held]), axis=1)[np.arange(len(places)), places].mean()
+        if loss >= lowest:
+            break
+        lowest, best = loss, (model.C, model.coef_.copy(), model.intercept_.copy())
+    model.C, model.coef_, model.intercept_ = best
+
+
+def _logits(model: Any, x: Floats) -> Floats:
+    logits = model.decision_function(x)
+    return logits if logits.ndim == 2 else np.stack([np.zeros_like(logits), logits], 1)

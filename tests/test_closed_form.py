@@ -1,0 +1,139 @@
+"""Learners that are solved from sums, against their equations and scikit-learn."""
+
+import numpy as np
+import pytest
+from helpers import blobs
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
+from sklearn.preprocessing import normalize
+
+from stream_store import StreamStoreError
+from stream_store.learners import KLDA, NCM, FeCAM, Joint, RanPAC
+from stream_store.learners.projections import RandomFourier
+from stream_store.learners.ranpac import RIDGES, held_out_errors
+
+X, Y = blobs(400, 8, spread=1.5)
+TEST, _ = blobs(50, 8, seed=1, spread=1.5)
+CLASSES = range(4)
+
+
+def fitted(kind, x=X, y=Y, size=37, **options):
+    learner = kind(shape=x.shape[1:], num_classes=4, **options)
+    for start in range(0, len(y), size):
+        learner.learn(x[start : start + size], y[start : start + size])
+    return learner
+
+
+def test_cosine_ncm_takes_the_means_of_raw_features():
+    means = [X[c == Y].mean(0) for c in CLASSES]
+    scores = fitted(NCM, distance="cosine").predict(TEST)
+    np.testing.assert_allclose(scores, cosine_similarity(TEST, means), atol=1e-6)
+
+
+@pytest.mark.parametrize(("diagonal", "off_diagonal", "power"), [(1, 0, 1), (1, 1, 0.5), (3, 1, 1)])
+def test_fecam(diagonal, off_diagonal, power):
+    x, test = (np.abs(each) if power < 1 else each for each in (X, TEST))
+    learner = fitted(FeCAM, x, diagonal=diagonal, off_diagonal=off_diagonal, power=power)
+    rows, tested, eye = normalize(x**power), normalize(test**power), np.eye(8)
+    for label in CLASSES:
+        covariance = np.cov(rows[label == Y].T)
+        on, off = covariance.diagonal().mean(), covariance[eye == 0].mean()
+        covariance += diagonal * on * eye + off_diagonal * off * (1 - eye)
+        deviations = np.sqrt(covariance.diagonal())
+        inverse = np.linalg.inv(covariance / np.outer(deviations, deviations))
+        distances = cdist(tested, [rows[label == Y].mean(0)], "mahalanobis", VI=inverse)
+        np.testing.assert_allclose(-learner.predict(test)[:, label], distances[:, 0] ** 2, 1e-4)
+
+
+def test_fourier_features_approach_the_gaussian_kernel():
+    features = RandomFourier(8, 40_000, 0.02, (0,))(TEST)
+    np.testing.assert_allclose(features @ features.T, rbf_kernel(TEST, gamma=0.02), atol=0.03)
+
+
+@pytest.mark.parametrize("members", [1, 3])
+def test_klda_averages_softmaxes_of_distances_under_the_scatter(members):
+    learner = fitted(KLDA, projections=30, sigma=0.05, members=members, shrinkage=1e-10, seed=2)
+    softmaxes = []
+    for member in range(members):
+        project = RandomFourier(8, 30, 0.05, (2, "klda", member))
+        rows = project(X).astype(np.float64)
+        means = np.array([rows[c == Y].mean(0) for c in CLASSES])
+        inverse = np.linalg.pinv((rows - means[Y]).T @ (rows - means[Y]))
+        softmaxes.append(softmax(-(cdist(project(TEST), means, "mahalanobis", VI=inverse) ** 2), 1))
+    np.testing.assert_allclose(np.exp(learner.predict(TEST)), np.mean(softmaxes, 0), rtol=1e-5)
+
+
+def test_kldas_sigma_follows_the_features_scale_and_not_the_batch_size():
+    assert fitted(KLDA, projections=30).chosen() == {"sigma": 0.001}  # the variance is about 24
+    assert fitted(KLDA, X * 10, projections=30).chosen() == {"sigma": 0.00001}
+    scores = [fitted(KLDA, size=size, projections=30).predict(TEST) for size in (1, 400)]
+    np.testing.assert_allclose(*scores, atol=1e-5)
+    early = KLDA(shape=(8,), num_classes=4, projections=30)
+    early.predict(TEST)
+    early.learn(X, Y)
+    np.testing.assert_array_equal(early.predict(TEST), scores[1])
+
+
+@pytest.mark.parametrize("columns", [20, 300])
+def test_held_out_errors_are_scikit_learns(columns):
+    features = RanPAC(shape=(8,), num_classes=4, projections=columns).project(X[:150])
+    features, targets = features.astype(np.float64), np.eye(4)[Y[:150]]
+    for ridge, error in zip(RIDGES, held_out_errors(features, targets, 120), strict=True):
+        model = Ridge(ridge, fit_intercept=False).fit(features[:120], targets[:120])
+        wanted = ((model.predict(features[120:]) - targets[120:]) ** 2).mean()
+        assert error == pytest.approx(wanted, rel=1e-4)
+
+
+def test_ranpac_solves_all_tasks_with_the_last_tasks_ridge():
+    learner = RanPAC(shape=(8,), num_classes=4, projections=200, ridge="per-task", bias=False)
+    for task in (Y < 2, Y >= 2):
+        for _ in range(2):  # a second pass must not put held-out rows among the fitted ones
+            learner.learn(X[task], Y[task])
+        learner.end_task()
+    ridges = learner.chosen()["ridge"]
+    assert len(ridges) == 2
+    assert min(ridges) >= 10  # with 200 columns for 160 noisy rows, a small one overfits
+    model = Ridge(ridges[-1] / 2, fit_intercept=False)
+    model.fit(learner.project(X).astype(np.float64), np.eye(4)[Y])
+    np.testing.assert_allclose(
+        learner.predict(TEST), model.predict(learner.project(TEST)), atol=1e-4
+    )
+    assert not learner.project(np.zeros((1, 8), np.float32)).any()
+
+
+def test_joint_is_a_probe_on_everything_in_any_order():
+    centre, scale = X.mean(0), (X - X.mean(0)).std()
+    probe = LogisticRegression(C=0.1).fit((X - centre) / scale, Y)
+    by_class = np.argsort(Y)
+    scores = fitted(Joint, X[by_class], Y[by_class], penalty=10).predict(TEST)
+    wanted = probe.predict_proba((TEST - centre) / scale)
+    np.testing.assert_allclose(softmax(scores, 1), wanted, atol=2e-3)
+    twice = fitted(Joint, np.tile(X, (2, 1)), np.tile(Y, 2), penalty=10)
+    np.testing.assert_array_equal(twice.predict(TEST), scores)
+
+
+def test_joint_chooses_a_stronger_penalty_for_noise():
+    chosen = []
+    for labels in (Y, np.random.default_rng(0).permutation(Y)):
+        learner = fitted(Joint, y=labels)
+        learner.predict(TEST)
+        chosen.append(learner.chosen()["penalty"])
+    assert chosen[0] <= 10 < chosen[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (FeCAM, {"power": 0.5}, "negative values"),
+        (FeCAM, {"off_diagonal": 2}, "cannot exceed"),
+        (KLDA, {"projections": 10**9}, "past the limit"),
+        (KLDA, {"members": 500}, "past the limit"),
+        (RanPAC, {"ridge": "auto"}, "per-task"),
+        (NCM, {"distance": "manhattan"}, "cosine"),
+    ],
+)
+def test_mistakes_are_named(kind, options, message):
+    with pytest.raises(StreamStoreError, match=message):
+        fitted(kind, **options)

@@ -167,7 +167,7 @@ def experiments(root: Path) -> None:
 
     planned = read_plan()
     scores: dict[str, dict[str, Any]] = {}
-    curves: list[list[Any]] = [["stream", "experiment", "task", "auc", "accuracy"]]
+    curves: list[list[Any]] = [["stream", "experiment", "task", "auc", "accuracy", "seen_accuracy"]]
     for title, arguments in planned["experiments"].items():
         wanted = arguments.pop("streams", ())
         for name in sorted(set(wanted) - set(planned["sequences"]["recipes"])):

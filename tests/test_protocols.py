@@ -5,6 +5,7 @@ import pytest
 from helpers import command, command_json, edit_params
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from stream_store import Store, StreamStoreError
 from stream_store.streams.recipe import Recipe
@@ -226,6 +227,22 @@ def test_the_command(zoo):
 def test_mistakes_are_named(zoo, options, message):
     with pytest.raises(StreamStoreError, match=message):
         zoo.stream("zoo", **options)
+
+
+@pytest.mark.parametrize(("names", "warned"), [(["1", "2", "10"], True), (["01", "02"], False)])
+def test_folders_that_torchvision_numbers_otherwise(store, tmp_path, names, warned):
+    random = np.random.default_rng(0)
+    for name in names:
+        (folder := tmp_path / "set" / name).mkdir(parents=True)
+        for number in range(3):
+            Image.fromarray(random.integers(255, size=(4, 4), dtype="u1")).save(
+                folder / f"{number}.png"
+            )
+    store.build("set", tmp_path / "set", encoder="pixels")
+    assert (
+        any("ImageFolder" in each for each in store.stream("set", class_order=1993).warnings())
+        == warned
+    )
 
 
 def test_a_set_without_domains(zoo):

@@ -51,6 +51,13 @@ def test_commands_name_the_way_out(cases, store):
     assert store.stream("one,two", labels="by-name").label_maps["two"] == {0: 1, 1: 2}
 
 
+def test_the_average_over_classes_seen_so_far(cases, store):
+    command_json("add", "x", cases / "average-accuracy/four.npz", "--root", store.root)
+    flags = ("--whole-tasks", "--set", "group_by=class", "--set", "experiences=2")
+    mean = command_json("run", "x", "--learner", "ncm", *flags, "--root", store.root)["mean"]
+    assert (mean["incremental_accuracy"], mean["average_accuracy"]) == (1, 0.75)
+
+
 def test_the_models_cases(cases, store, tmp_path):
     for case in ("mae-random-features", "roberta-514"):
         (tmp_path / case).mkdir()

@@ -16,7 +16,7 @@ import typer
 
 import stream_store
 from stream_store._util.errors import StreamStoreError
-from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
+from stream_store.evaluation.options import DESCRIPTIONS, RunOptions
 
 if TYPE_CHECKING:
     from stream_store import Store, Stream
@@ -137,7 +137,8 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
         for field in dataclasses.fields(parameter.annotation):
             hint: Any = field.type
             if parameter.annotation is RunOptions:
-                hint = Annotated[type(DEFAULTS[field.name]), run_option(field.name)]
+                plain = int | None if field.default is None else type(field.default)
+                hint = Annotated[plain, run_option(field.name)]
             flag = parameter.replace(name=field.name, default=field.default, annotation=hint)
             parameters.append(flag.replace(kind=parameter.KEYWORD_ONLY))
 

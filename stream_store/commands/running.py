@@ -13,6 +13,7 @@ from stream_store.commands import flags
 from stream_store.commands.printing import figure, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
+MOST_TASKS_PRINTED = 100
 _LEARNERS = f"{', '.join(learners.BUILT_IN)}, an installed one, or module:Class."
 _DETECTORS = f"{', '.join(detectors.BUILT_IN)}, an installed one, module:Class or a saved file."
 
@@ -65,10 +66,14 @@ def run(
 
 
 def _print_scores(results: Any) -> None:
-    from stream_store.evaluation.scores import SCORES
+    from stream_store.evaluation.results import is_class_incremental
+    from stream_store.evaluation.scores import in_order
 
     mean, interval = results["mean"], results["interval"]
-    shown = [key for key in SCORES if SCORES[key].printed and mean.get(key) is not None]
+    scores = in_order(is_class_incremental(results))
+    shown = {
+        k: each.label for k, each in scores.items() if each.printed and mean.get(k) is not None
+    }
     rows = [
         [run["seed"], *(figure(run[key]) for key in shown), f"{run['seconds']['learning']:.1f}"]
         for run in results["runs"]
@@ -76,11 +81,35 @@ def _print_scores(results: Any) -> None:
     if len(rows) > 1:
         means = (figure(mean[key], interval[key]) for key in shown)
         rows.append(["mean ± 95%", *means, f"{mean['seconds']['learning']:.1f}"])
-    print_table(["seed", *(key.replace("_", " ") for key in shown), "seconds"], rows)
+    print_table(["seed", *shown.values(), "seconds"], rows)
+    _print_course(results)
     if by_gap := mean.get("by_gap"):
         keys = ("f1", "recall", "delay", "false_alarms")
         typer.echo()
         print_table(
             ["gap", *(key.replace("_", " ") for key in keys)],
-            ([gap, *(figure(scores[key]) for key in keys)] for gap, scores in by_gap.items()),
+            ([gap, *(figure(own[key]) for key in keys)] for gap, own in by_gap.items()),
         )
+
+
+def _print_course(results: Any) -> None:
+    """What the learner was fed, and how it did on the way."""
+    from stream_store.evaluation import metrics
+    from stream_store.evaluation.results import is_class_incremental, passes
+
+    runs = results["runs"]
+    lines = [["features", ", ".join(results["features"])], ["passes a task", passes(results)]]
+    if is_class_incremental(results) and runs[0]["curve"]:
+        after = map(metrics.mean, zip(*(run["seen_accuracy"] for run in runs), strict=True))
+        figures = [figure(each) for each in after]
+        for start in range(0, min(len(figures), MOST_TASKS_PRINTED), 10):
+            heading = "" if start else "seen-class accuracy after each task"
+            lines.append([heading, " ".join(figures[start : start + 10])])
+        if len(figures) > MOST_TASKS_PRINTED:
+            lines.append(["", "The rest are in results.json."])
+    if anytime := runs[0].get("anytime"):
+        lines.append(["rows between anytime tests", f"{anytime['every']:,}"])
+    for name, value in runs[0].get("chosen", {}).items():
+        lines.append([f"chosen {name}, seed {runs[0]['seed']}", value])
+    typer.echo()
+    print_table(["", ""], lines)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from stream_store.evaluation.options import RunOptions
-from stream_store.evaluation.results import FORMAT, Run
+from stream_store.evaluation.results import FORMAT, SCORING, Run
 from stream_store.evaluation.runner import run_once
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
@@ -39,4 +39,5 @@ class Job:
             scores["detection"]["threshold"] = threshold
         scores["unscored_rows"] = self.stream.unused_rows[self.options.split]
         identity = {"seed": self.stream.seed, "fingerprint": self.stream.fingerprint}
-        return cast(Run, {"format": FORMAT, **identity, "code": self.code, **scores})
+        made_by = {"code": self.code, "scoring": SCORING}
+        return cast(Run, {"format": FORMAT, **identity, **made_by, **scores})

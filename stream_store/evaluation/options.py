@@ -1,6 +1,6 @@
 """The options of a run: keywords of `evaluate`, flags of `run`, and keys of an experiment."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, Literal, Self
 
 from annotated_types import Interval
@@ -32,6 +32,15 @@ class RunOptions:
         "test", "The rows that are scored: test, or validation for choosing options."
     )
     device: str = _option("cpu", "For the networks: cpu, cuda or mps.")
+    test_every: Annotated[int, Interval(ge=0)] | None = _option(
+        None,
+        "The training rows between the tests of anytime accuracy; 0 for none. By default 1,000 in "
+        "a class-incremental stream.",
+    )
+
+    def as_json(self) -> dict[str, Any]:
+        """Leaves out unset options, so that new ones never rename an old run's folder."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     @classmethod
     def parse(cls, given: dict[str, Any], where: str) -> Self:

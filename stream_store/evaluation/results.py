@@ -10,6 +10,7 @@ from stream_store.evaluation.options import DEFAULTS
 from stream_store.evaluation.scores import SCORES, Scores, Value
 
 FORMAT = 1
+SCORING = 2  # raised when runs are fed or scored in a new way, so that stored ones are not reused
 
 
 class Seconds(TypedDict):
@@ -32,11 +33,19 @@ class TaskResult(TypedDict):
 
 
 class Checkpoint(TypedDict):
-    """After a task: the AUC on the tasks so far, and the accuracy on all tasks."""
+    """After a task: the AUC on the tasks so far, and accuracy on all tasks and on seen classes."""
 
     task: int
     auc: Value
     accuracy: Value
+    seen_accuracy: NotRequired[Value]
+
+
+class Anytime(TypedDict):
+    """The accuracy on the classes seen so far, after `every` so many training rows."""
+
+    every: int
+    accuracies: list[Value]
 
 
 class GapScores(TypedDict):
@@ -71,6 +80,13 @@ class Run(Scores):
     auc_matrix: list[list[Value]]
     accuracy_matrix: list[list[Value]]
     seconds: Seconds
+    scoring: NotRequired[int]  # absent in version 1, as are the next four keys
+    seen_accuracy: NotRequired[list[Value]]  # after each task
+    passes: NotRequired[list[float]]  # over each task's training rows
+    class_incremental: NotRequired[bool]
+    end_task: NotRequired[bool]  # whether the learner was told when each task ended
+    anytime: NotRequired[Anytime]
+    chosen: NotRequired[dict[str, Any]]  # the settings that the learner chose for itself
     domain_confusion: NotRequired[list[list[str | int]]]
     by_gap: NotRequired[dict[str, GapScores]]
     detection: NotRequired[Detection]
@@ -137,7 +153,7 @@ def summarised(heading: Heading, runs: list[Run]) -> Results:
 
 
 def mean_curve(results: Results) -> list[dict[str, Any]]:
-    """The task, AUC and accuracy at each checkpoint, over the seeds."""
+    """The task and its scores at each checkpoint, over the seeds."""
     checkpoints = zip(*(run["curve"] for run in results["runs"]), strict=True)
     return [_means(points) | {"task": points[0]["task"]} for points in checkpoints]
 
@@ -145,6 +161,35 @@ def mean_curve(results: Results) -> list[dict[str, Any]]:
 def methods_of(heading: Heading) -> list[MethodDescription]:
     """The learner, and the detector if there is one."""
     return [each for each in (heading["learner"], heading["detector"]) if each]
+
+
+def is_class_incremental(results: Results) -> bool:
+    """Whether its accuracy scores matter most."""
+    return any(run.get("class_incremental") for run in results["runs"])
+
+
+def passes(results: Results) -> str:
+    """How often a task's training rows were given, such as 1 or 2.1 to 19.2."""
+    given = [each for run in results["runs"] for each in run.get("passes", ())]
+    ends = (min(given), max(given)) if given else ()
+    return " to ".join(dict.fromkeys(f"{round(each, 1):g}" for each in ends))
+
+
+def remarks(results: Results) -> list[str]:
+    """What a reader of the scores should know of how they came about."""
+    found, first = [], results["runs"][0]
+    if any(each != int(each) for run in results["runs"] for each in run.get("passes", ())):
+        found.append(
+            f"Tasks had {passes(results)} passes over their rows, since `epochs` and "
+            "`switch_probability` set their lengths. online=true gives every row once."
+        )
+    undefined = first.get("seen_accuracy") and first.get("incremental_accuracy") is None
+    if undefined and first["curve"] and len(first["curve"]) < len(first["tasks"]):
+        found.append(
+            "Incremental accuracy and its forgetting need a test after every task. Set "
+            f"checkpoints to {len(first['tasks'])} for them."
+        )
+    return found
 
 
 def title(heading: Heading) -> str:
@@ -155,6 +200,10 @@ def title(heading: Heading) -> str:
     protocol = heading["protocol"]
     if protocol["whole_tasks"]:
         text += ", whole tasks"
+    if any(run.get("end_task") for run in cast(Results, heading).get("runs", ())):
+        text += ", told when tasks end"
+    if protocol.get("test_every") is not None:
+        text += f", test_every={protocol['test_every']}"
     if protocol["split"] == "validation":
         text += ", validation rows"
     if protocol["batch_size"] != DEFAULTS["batch_size"]:

@@ -16,9 +16,10 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import csv_text, file_name, write_text
 from stream_store._util.progress import note
 from stream_store._util.seeding import ORDER_VERSION, digest
-from stream_store.evaluation.options import DEFAULTS
+from stream_store.evaluation.options import DEFAULTS, RunOptions
 from stream_store.evaluation.results import (
     FORMAT,
+    SCORING,
     Heading,
     MethodDescription,
     Results,
@@ -30,6 +31,7 @@ from stream_store.evaluation.results import (
 from stream_store.store.label_checks import first_names
 
 _RUN, _RESULTS = TypeAdapter(Run), TypeAdapter(Results)
+_ALWAYS_SET = RunOptions().as_json().keys()
 Filed = tuple[Heading | None, Run]  # format 1 allows a seed's file without its heading
 
 
@@ -50,9 +52,11 @@ class RunStore:
     def finished(self, heading: Heading, seed: int, fingerprint: str, code: str) -> Run | None:
         """The stored run of that very stream and code, if there is one."""
         filed = _read_run(self.folder(heading) / f"seed-{seed}.json")
-        if filed and (filed[1]["fingerprint"], filed[1]["code"]) == (fingerprint, code):
-            return filed[1]
-        return None
+        if not filed or filed[1].get("scoring") != SCORING:
+            return None
+        return (
+            filed[1] if (filed[1]["fingerprint"], filed[1]["code"]) == (fingerprint, code) else None
+        )
 
     def holds(self, results: Results) -> bool:
         """Whether every one of these runs is stored."""
@@ -108,7 +112,7 @@ def _gathered(folder: Path, heading: Heading, runs: list[Run], filed: list[Filed
     others = []
     for own, run in filed:
         same_stream = run["fingerprint"] in listed or _same_data(heading, own, run)
-        if same_stream and run["code"] == runs[0]["code"]:
+        if same_stream and all(run.get(key) == runs[0].get(key) for key in ("code", "scoring")):
             if own or run["seed"] not in by_seed:  # only one with a checksum overrides
                 by_seed[run["seed"]] = run
         else:
@@ -149,7 +153,8 @@ def _read(path: Path) -> Any:
             intact = content.pop("checksum") == digest(content)
         elif path.name == "results.json":
             _RESULTS.validate_python(content, strict=True, extra="forbid")
-            intact = bool(content["runs"]) and content["protocol"].keys() == DEFAULTS.keys()
+            known = _ALWAYS_SET <= content["protocol"].keys() <= DEFAULTS.keys()
+            intact = bool(content["runs"]) and known
         else:
             intact = bool(_RUN.validate_python(content, strict=True, extra="forbid"))
     except (FileNotFoundError, NotADirectoryError):

@@ -1,5 +1,6 @@
 """Feeds a learner and scores it. Only this side knows which task a batch is from."""
 
+import inspect
 import itertools
 import math
 import random
@@ -13,15 +14,20 @@ import numpy as np
 
 from stream_store._util import methods, seeding
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import progress
+from stream_store._util.progress import note, progress
 from stream_store.detectors import Detector, meta_statistics
+from stream_store.evaluation import metrics
 from stream_store.evaluation.detection import detection_scores
 from stream_store.evaluation.domains import domain_scores
+from stream_store.evaluation.feeding import Batches, WholeTasks
 from stream_store.evaluation.footprint import bytes_held
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.scoreboard import Scoreboard, predicted
+from stream_store.evaluation.scores import Value
+from stream_store.evaluation.seen import anytime_interval
 from stream_store.evaluation.specs import TOLD, Spec
 from stream_store.learners import Learner
+from stream_store.learners.base import BuiltInLearner
 from stream_store.streams.boundaries import Boundaries
 from stream_store.streams.stream import Stream
 
@@ -51,7 +57,8 @@ class _Witness:
                 f"{type(self._detector).__name__}.update must give True or False, not {answer!r}. "
                 "Compare the score with a threshold."
             )
-        if alarm := bool(answer):
+        alarm = bool(answer)
+        if alarm and self.alarms[-1:] != [self.batch]:  # a batch may come in several pieces
             self.alarms.append(self.batch)
         score = getattr(self._detector, "score", None)
         if isinstance(score, float | int | np.floating) and math.isfinite(score):
@@ -68,41 +75,70 @@ def run_once(
     restarts = getattr(spec.factory, "restarts_each_task", False)
     board = Scoreboard(stream, options.split, options.checkpoints)
     if options.whole_tasks:
-        batches: Iterator[Any] = map(_all_rows, stream)
-        changes = Boundaries(list(range(1, len(stream) + 1)), [], [])
+        feed: Batches | WholeTasks = WholeTasks(stream)
     else:
-        batches = stream.batches(options.batch_size)
-        changes = Boundaries.of(stream, stream.batches(options.batch_size))
+        feed = Batches(stream, options.batch_size, watched=witness is not None)
+    every = anytime_interval(stream, sum(feed.task_rows), options.test_every, options.checkpoints)
+    every = 0 if restarts or options.whole_tasks else every
+    anytime: list[Value] = []
     loading = learning = 0.0
+    rows = done = 0
     title = f"{spec.name}, seed {stream.seed}"
-    with global_seeds(stream.seed), progress(title, changes.ends[-1], "batch") as advance:
-        for index, (start, stop) in enumerate(itertools.pairwise([0, *changes.ends])):
-            if restarts or not index:
+    with global_seeds(stream.seed), progress(title, feed.count, "batch") as advance:
+        for task in stream:
+            if restarts or not task.index:
                 learner = spec.make(context_for(stream, options, witness))
-                learn = _feeder(learner, alongside, stream)
-            for number in range(start, stop):
+                learn, end_task = _feeder(learner, alongside, stream), _end_task_of(learner)
+            started = time.perf_counter()
+            for number, x, y in feed.pieces(task.index):
                 if witness:
                     witness.batch = number
-                started = time.perf_counter()
-                x, y = next(batches)
+                if every:
+                    board.seen.add(task, y)
                 loaded = time.perf_counter()
                 learn(x, y)
                 learning += time.perf_counter() - loaded
                 loading += loaded - started
-                advance(1)
-            board.after(index, learner, restarts)
-    held = bytes_held(learner, but=alongside)
-    figures = board.figures() | {"batches": changes.ends[-1], "bytes": held}
+                rows += len(y)
+                if every and (due := rows // every - len(anytime)):
+                    anytime += [board.seen_accuracy(learner)] * due
+                advance(number + 1 - done)
+                done, started = number + 1, time.perf_counter()
+            if end_task:
+                end_task()
+                learning += time.perf_counter() - started
+            board.after(task.index, learner, restarts)
+    figures = board.figures() | {
+        "anytime_accuracy": metrics.mean(anytime),
+        "batches": feed.count,
+        "bytes": bytes_held(learner, but=alongside),
+        "passes": [given / len(t.train) for given, t in zip(feed.task_rows, stream, strict=True)],
+        "class_incremental": stream.class_incremental,
+        "end_task": end_task is not None,
+    }
+    if every:
+        figures["anytime"] = {"every": every, "accuracies": anytime}
+    if isinstance(learner, BuiltInLearner) and (chosen := learner.chosen()):
+        figures["chosen"] = chosen
     if not restarts:
         figures |= domain_scores(learner, stream, options.split)
     if witness:
-        figures |= _detection(witness, changes)
+        figures |= _detection(witness, Boundaries.of(stream, stream.batches(options.batch_size)))
     seconds = {"loading": loading, "learning": learning, "predicting": board.seconds}
     return figures | {"seconds": seconds}
 
 
-def _all_rows(task: Any) -> Any:
-    return next(iter(task.train.batches(len(task.train))))
+def _end_task_of(learner: Learner) -> Callable[[], object] | None:
+    """The learner's `end_task`, if it has one that can be called with no arguments."""
+    end_task = getattr(learner, "end_task", None)
+    if not callable(end_task):
+        return None
+    try:
+        inspect.signature(end_task).bind()
+    except TypeError:
+        note(f"{type(learner).__name__}.end_task is never called, since it needs arguments.")
+        return None
+    return end_task
 
 
 def _feeder(learner: Learner, alongside: _Witness | None, stream: Stream) -> Callable[..., object]:

@@ -10,32 +10,51 @@ Value = float | None  # None where a score is not defined
 
 @dataclass(frozen=True)
 class Shown:
-    """Whether `run` prints a score, and its heading if the report's table has it."""
+    """What a score is called, and whether `run` and the report's table show it."""
 
+    label: str
     printed: bool = False
-    heading: str | None = None
+    reported: bool = False
 
 
 class Scores(TypedDict):
-    """docs/baselines.md defines each. Those of detection need a detector."""
+    """docs/scores.md defines each. Those of detection need a detector."""
 
-    auc: Annotated[Value, Shown(True, "AUC")]
-    accuracy: Annotated[Value, Shown(True, "Accuracy")]
-    average_accuracy: Annotated[Value, Shown()]
-    domain_accuracy: Annotated[NotRequired[Value], Shown(True, "Domain accuracy")]
-    forward_transfer: Annotated[Value, Shown(True, "Forward transfer")]
-    backward_transfer: Annotated[Value, Shown()]
-    forgetting: Annotated[Value, Shown(True, "Forgetting")]
-    f1: Annotated[NotRequired[Value], Shown(True, "F1")]
-    precision: Annotated[NotRequired[Value], Shown()]
-    recall: Annotated[NotRequired[Value], Shown()]
-    delay: Annotated[NotRequired[Value], Shown(True)]
-    false_alarms: Annotated[NotRequired[Value], Shown(True)]
-    false_alarm_rate: Annotated[NotRequired[Value], Shown()]
-    bytes: Annotated[Value, Shown()]
-    unscored_rows: Annotated[NotRequired[Value], Shown()]
+    auc: Annotated[Value, Shown("AUC", True, True)]
+    accuracy: Annotated[Value, Shown("accuracy", True, True)]
+    average_accuracy: Annotated[Value, Shown("average accuracy, all tasks")]
+    domain_accuracy: Annotated[NotRequired[Value], Shown("domain accuracy", True, True)]
+    forward_transfer: Annotated[Value, Shown("forward transfer, AUC", True, True)]
+    backward_transfer: Annotated[Value, Shown("backward transfer, AUC")]
+    forgetting: Annotated[Value, Shown("forgetting, AUC", True, True)]
+    f1: Annotated[NotRequired[Value], Shown("F1", True, True)]
+    precision: Annotated[NotRequired[Value], Shown("precision")]
+    recall: Annotated[NotRequired[Value], Shown("recall")]
+    delay: Annotated[NotRequired[Value], Shown("delay", True)]
+    false_alarms: Annotated[NotRequired[Value], Shown("false alarms", True)]
+    false_alarm_rate: Annotated[NotRequired[Value], Shown("false alarm rate")]
+    bytes: Annotated[Value, Shown("bytes")]
+    unscored_rows: Annotated[NotRequired[Value], Shown("unscored rows")]
+    incremental_accuracy: Annotated[NotRequired[Value], Shown("incremental accuracy", True, True)]
+    accuracy_forgetting: Annotated[NotRequired[Value], Shown("forgetting, accuracy", True, True)]
+    task_aware_accuracy: Annotated[NotRequired[Value], Shown("task-aware accuracy", True, True)]
+    anytime_accuracy: Annotated[NotRequired[Value], Shown("anytime accuracy", True, True)]
 
 
 SCORES: dict[str, Shown] = {
     key: hint.__metadata__[0] for key, hint in get_type_hints(Scores, include_extras=True).items()
 }
+_CLASS_INCREMENTAL = (
+    "accuracy",
+    "incremental_accuracy",
+    "accuracy_forgetting",
+    "task_aware_accuracy",
+    "anytime_accuracy",
+)
+
+
+def in_order(class_incremental: bool) -> dict[str, Shown]:
+    """The scores as a table has them. Where classes repeat, knowing the task adds nothing."""
+    if class_incremental:
+        return {key: SCORES[key] for key in _CLASS_INCREMENTAL} | SCORES
+    return {key: shown for key, shown in SCORES.items() if key != "task_aware_accuracy"}

@@ -4,7 +4,6 @@ import copy
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from stream_store.evaluation import specs
 from stream_store.evaluation.job import Job
 from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
 from stream_store.evaluation.recordings import check_apart, dummy_streams, record_each
-from stream_store.evaluation.results import FORMAT, Heading, Results, Run, summarised
+from stream_store.evaluation.results import FORMAT, Heading, Results, Run, remarks, summarised
 from stream_store.evaluation.run_store import RunStore
 from stream_store.evaluation.runner import context_for, global_seeds
 from stream_store.evaluation.sparse_labels import with_dense_labels
@@ -82,8 +81,8 @@ def evaluate(
         note(warning)
     if unscored := streams[0].unused_rows[protocol.split]:
         note(
-            f"{unscored:,} {protocol.split} rows are not scored: their class or domain has no "
-            "training rows, so no task has them."
+            f"{unscored:,} {protocol.split} rows are not scored: no task trains on their class or "
+            "domain."
         )
 
     store = None if folder is None else RunStore(Path(folder))
@@ -117,6 +116,8 @@ def evaluate(
                 store, heading, runs[each.seed], summarise=each is pending[0] and len(pending) > 1
             )
     results = summarised(heading, [runs[each.seed] for each in streams])
+    for remark in remarks(results):
+        note(remark)
     if store:
         _summarise(store, heading, results["runs"])
     return results
@@ -159,7 +160,7 @@ def _heading(
         "learner": learner.description(filed),
         "detector": detector.description(filed) if detector else None,
         "dummy": None,
-        "protocol": asdict(protocol),
+        "protocol": protocol.as_json(),
     }
     if dummies:
         fingerprints = [each.fingerprint for each in dummies]
@@ -194,6 +195,8 @@ def _check(
     if protocol.split == "validation" and first[0].validation is None:
         raise StreamStoreError("this stream has no validation rows. Set its validation=0.2, say.")
     restarts = getattr(learner.factory, "restarts_each_task", False)
+    if protocol.test_every and protocol.whole_tasks:
+        raise StreamStoreError("whole_tasks leaves no moment within a task, so omit test_every.")
     if restarts and learner.instance is not None:
         raise StreamStoreError(f"{learner.name} is made anew for each task, so give its class.")
     if detector and (restarts or protocol.whole_tasks):

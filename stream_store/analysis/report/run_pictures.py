@@ -14,6 +14,8 @@ def curves(summaries: dict[str, results.Results]) -> Figure:
     """Each method's mean AUC and accuracy after each task."""
     figure = Figure((10, 3.4 + 0.1 * len(summaries)), layout="constrained")
     names = {"auc": "AUC on the tasks so far", "accuracy": "Accuracy on all tasks"}
+    if all(map(results.is_class_incremental, summaries.values())):
+        names = {"seen_accuracy": "Accuracy on the classes so far", "auc": names["auc"]}
     handles = {}
     for axes, (key, name) in zip(figure.subplots(1, 2), names.items(), strict=True):
         for number, (title, summary) in enumerate(summaries.items()):
@@ -27,9 +29,9 @@ def curves(summaries: dict[str, results.Results]) -> Figure:
 
 
 def task_matrix(run: results.Run) -> Figure:
-    """Each task's AUC at each checkpoint, or its accuracy where tasks have one class."""
+    """Each task's AUC at each checkpoint, or its accuracy where tasks bring new classes."""
     rows = [point["task"] for point in run["curve"]]
-    if any(task["auc"] is not None for task in run["tasks"]):
+    if not run.get("class_incremental") and any(task["auc"] is not None for task in run["tasks"]):
         return heat_map(run["auc_matrix"], rows, "AUC", "After task", 3.3)
     return heat_map(run["accuracy_matrix"], rows, "Accuracy", "After task", 3.3)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from stream_store._util.files import csv_text
 from stream_store._util.progress import printable
 from stream_store.evaluation import metrics, results
-from stream_store.evaluation.scores import SCORES
+from stream_store.evaluation.scores import in_order
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
 from stream_store.streams.stream import Stream
@@ -71,22 +71,25 @@ def results_table(summaries: list[results.Results], streams: Sequence[Stream]) -
     """A row for each experiment, with the scores that any of them has."""
     means: list[Any] = [each["mean"] for each in summaries]
     shown = {
-        key: score.heading
-        for key, score in SCORES.items()
-        if score.heading and any(each.get(key) is not None for each in means)
+        key: score.label[0].upper() + score.label[1:]
+        for key, score in in_order(any(map(results.is_class_incremental, summaries))).items()
+        if score.reported and any(each.get(key) is not None for each in means)
     }
+    with_passes = any(map(results.passes, summaries))
     by_name, rows = {stream.name: stream for stream in streams}, []
     plain = [run for each in summaries if results.title(each) == "sgd" for run in each["runs"]]
     for each, mean in zip(summaries, means, strict=True):
         interval: Any = each["interval"]
         row = [each["stream"], method_title(each, by_name.get(each["stream"])), len(each["runs"])]
         row += [Score(mean.get(key), interval.get(key)) for key in shown]
+        row += [results.passes(each)] if with_passes else []
         row += [round(mean["bytes"]), round(mean["seconds"]["learning"], 2)]
         if plain:
             time = metrics.relative_time(each["runs"], plain)
             row.append(time and round(time, 2))
         rows.append(row)
-    headers = ["Stream", "Method", "Seeds", *shown.values(), "Bytes", "Seconds"]
+    headers = ["Stream", "Method", "Seeds", *shown.values()]
+    headers += ["Passes", "Bytes", "Seconds"] if with_passes else ["Bytes", "Seconds"]
     return Table([*headers, "Over sgd"] if plain else headers, rows)
 
 
@@ -100,6 +103,11 @@ def method_title(summary: results.Results, stream: Stream | None) -> str:
         stored = {each.name: each.fingerprint for each in stream.feature_sets}
         if any(stored.get(name, used) != used for name, used in summary["features"].items()):
             remarks.append("features since replaced")
+    spills = {"online", "blur"} & summary["recipe"].keys() and not summary["protocol"][
+        "whole_tasks"
+    ]
+    if spills and "scoring" not in summary["runs"][0]:
+        remarks.append("tested after rows of the next task: run it again")
     return results.title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from stream_store.store.reader import FeatureSet
 from stream_store.streams.options import StreamOptions
 from stream_store.streams.parts import Part
 from stream_store.streams.schedule import Schedule
@@ -40,6 +41,10 @@ class Scenario(StreamOptions):
         """Whether tasks differ by bringing classes with labels of their own."""
         plain = not (self.permutations or self.rotations)
         return plain and self.labels == "disjoint" and len(self.features) > 1
+
+    def warning(self, features: FeatureSet) -> str | None:
+        """What may not be as the user meant it, for that set."""
+        return None
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
         """Divides one feature set's rows among tasks."""

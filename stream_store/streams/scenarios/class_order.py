@@ -10,7 +10,9 @@ from pydantic import BeforeValidator, Field
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
 from stream_store._util.validation import Count, Numbers, checked, names_or_numbers, option
+from stream_store.store.caveats import is_users_own
 from stream_store.store.label_checks import first_names
+from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.classes import Classes
 from stream_store.streams.scenarios.protocols import InOrder, WholePasses, numbers_of
@@ -59,6 +61,18 @@ class ClassOrder(InOrder, Classes):
     def check(self) -> None:
         if self.increments and self.experiences:
             raise ValueError("`increments` sets the number of tasks, so leave `experiences` out.")
+
+    def warning(self, features: FeatureSet) -> str | None:
+        names = [name for _, name in sorted(features.class_names.items())]
+        drawn = isinstance(self.class_order, int) and is_users_own(features)
+        from_images = features.modality == "vision" and "encoder" in features.provenance
+        if drawn and from_images and names != sorted(names):
+            return (
+                f"The classes of {features.name} are not numbered as torchvision's ImageFolder "
+                "would (10 before 2, Z before a). If a paper's code reads them that way, its order "
+                f"{self.class_order} has other tasks: give class_order as its list of names."
+            )
+        return None
 
     def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
         if self.class_order is not None:

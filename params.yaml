@@ -8,10 +8,32 @@ engine: local  # or ray, with ray_address and ray_actors
 mirror: null  # a folder with <dataset>/<official file name>; null means $STREAM_STORE_MIRROR
 
 # Feature sets are named <dataset>-<encoder>. A stream is each set under 5 permutations and
-# 5 rotations, unless its recipe says otherwise or groups its rows.
+# 5 rotations, unless its recipe says otherwise, or divides its classes or domains among tasks.
 recipes:
   demo:
     features: [digits-vit, mnist5k-vit, generated-numbers-gpt2]
+
+  # Class-incremental benchmarks. The CIFAR-100 ones have the weights and crop of RanPAC's paper.
+  banking77-inc11:
+    features: [banking77-minilm]
+    class_order: 1993
+    increments: 11
+  clinc150-inc10:
+    features: [clinc150-minilm]
+    class_order: 1993
+    increments: 10
+  cifar100-b0-inc10:
+    features: [cifar100-vit-in21k]
+    class_order: 1993
+    increments: 10
+  cifar100-b50-inc10:
+    features: [cifar100-vit-in21k]
+    class_order: 1993
+    increments: [50, 10]
+  cifar100-si-blurry:
+    features: [cifar100-vit-in21k]
+    si_blurry: [0.5, 0.1]
+    experiences: 5
 
   # The Stream paper
   pmnist:
@@ -89,6 +111,8 @@ encoders:
   gpt2: {model: openai-community/gpt2}
   conv1: {model: timm/resnet18.tv_in1k}
   resnet18: {model: timm/resnet18.tv_in1k}
+  vit-in21k: {model: timm/vit_base_patch16_224.augreg_in21k}
+  minilm: {model: sentence-transformers/all-MiniLM-L6-v2}
   convnet: {epochs: 20, seed: 0}
   # dino: hf:facebook/dinov2-small  # or timm:ID; a recipe then names birds-dino
 

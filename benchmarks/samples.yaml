@@ -16,6 +16,7 @@ datasets:
 encoders:
   conv1: {model: timm/resnet18.a1_in1k}
   resnet18: {model: timm/resnet18.a1_in1k}
+  vit-in21k: {model: timm/resnet18.a1_in1k}
 
 recipes:
   s-modal: &stand-in

@@ -20,6 +20,10 @@ def main(description, parts):
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
         parts[name](arguments.store, arguments.pictures)
+    finish()
+
+
+def finish():
     sys.exit(f"Missed: {'; '.join(_missed)}" if _missed else 0)
 
 

@@ -24,7 +24,9 @@ from stream_store.prepare.user_data.location import hub_id, on_disk
 from stream_store.prepare.user_data.reading import lists_images
 from stream_store.prepare.user_data.tree import File
 from stream_store.project.params import Params
+from stream_store.store.caveats import is_users_own
 from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, network_path
+from stream_store.store.reader import open_feature_set
 
 PLAN = Path("pipeline/plan.yaml")
 GROUPS = ("download", "scan", "hash-code", "train", "extract")  # upstream first
@@ -112,13 +114,24 @@ def _wanted(root: Path, params: Params) -> Stages:
     for stream in params.streams:
         for name in params.recipes[stream].features:
             try:
-                if parts := params.parts(name):
+                parts = params.parts(name)
+                if parts and not _added_by_hand(root, name, parts[0], params):
                     _want(stages, name, *parts, params)
                 elif name not in feature_set_names(root):  # where the user may have added it
                     raise StreamStoreError(_misnamed(name, params))
             except StreamStoreError as error:
                 raise StreamStoreError(f"params.yaml: recipes.{stream}.features: {error}") from None
     return stages
+
+
+def _added_by_hand(root: Path, name: str, dataset: str, params: Params) -> bool:
+    """The user's own set is never replaced, even if a built-in dataset has since taken its name."""
+    if dataset in params.datasets or not published(dataset):
+        return False
+    try:
+        return is_users_own(open_feature_set(root, name))
+    except StreamStoreError:
+        return False
 
 
 def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, params: Params) -> None:

@@ -1,4 +1,4 @@
-"""The encoder whose models come from sentence-transformers."""
+"""Encoders whose models come from sentence-transformers."""
 
 from typing import Any, ClassVar
 
@@ -24,3 +24,10 @@ class SentenceSettings(PretrainedSettings):
         from stream_store.prepare.encoders.models.sentences import Sentences
 
         return Sentences(pretrained, compute)
+
+
+class MiniLmSettings(SentenceSettings):
+    """all-MiniLM-L6-v2's sentence embedding."""
+
+    needs_model: ClassVar[bool] = False
+    default_model: ClassVar[str] = "sentence-transformers/all-MiniLM-L6-v2"

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from pydantic import model_validator
+
 from stream_store.prepare.encoders.base import Encoder, ImageSettings
 from stream_store.prepare.sources.base import Content
 
@@ -22,6 +24,20 @@ class _Pooled(ImageSettings):
 
 class Resnet18Settings(_Pooled):
     """ResNet-18's pooled features."""
+
+
+class VitIn21kSettings(_Pooled):
+    """RanPAC's "ViT-B/16 IN21K", with its preprocessing for CIFAR-100."""
+
+    default_model: ClassVar[str] = "timm/vit_base_patch16_224.augreg_in21k"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_ranpac(cls, given: object) -> object:
+        own = {"resize": 224, "crop": 224, "interpolation": "bicubic", "normalisation": "none"}
+        if not isinstance(given, dict):
+            return given
+        return own | {key: value for key, value in given.items() if value is not None}
 
 
 class TimmSettings(_Pooled):

@@ -9,6 +9,8 @@ BUILT_IN = {
     "vit": f"{__package__}.from_transformers:VitSettings",
     "gpt2": f"{__package__}.from_transformers:Gpt2Settings",
     "resnet18": f"{__package__}.from_timm:Resnet18Settings",
+    "vit-in21k": f"{__package__}.from_timm:VitIn21kSettings",
+    "minilm": f"{__package__}.from_sentence_transformers:MiniLmSettings",
     "convnet": f"{__package__}.convnet:ConvnetSettings",
     "raw": f"{__package__}.weightless:RawSettings",
     "timm": f"{__package__}.from_timm:TimmSettings",

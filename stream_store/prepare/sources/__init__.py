@@ -18,6 +18,8 @@ BUILT_IN = {
     "domainnet-sketch": f"{__name__}.domainnet:SKETCH",
     "imdb": f"{__name__}.imdb:SOURCE",
     "amazon": f"{__name__}.amazon:SOURCE",
+    "banking77": f"{__name__}.banking:SOURCE",
+    "clinc150": f"{__name__}.clinc:SOURCE",
     "omniglot": f"{__name__}.omniglot:SOURCE",
     "moons": f"{__name__}.moons:SOURCE",
 }

@@ -1,0 +1,41 @@
+"""Banking77: questions to a bank, labelled by their intent."""
+
+import csv
+from pathlib import Path
+
+from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+
+_FILES = hosted(
+    (
+        "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/"
+        "57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data/",
+    ),
+    {
+        "train.csv": "b06e26ac675513959a63135f11b94ea7786ed02da65db93a5650d8838cbc664b",
+        "test.csv": "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d",
+    },
+)
+
+
+def _pairs(path: Path) -> list[tuple[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [(row["text"], row["category"]) for row in csv.DictReader(file)]
+
+
+def _read(files: dict[str, Path]) -> Dataset:
+    splits = [_pairs(files[name]) for name in ("train.csv", "test.csv")]
+    # One name has a capital. Ignoring it gives the labels of the Hugging Face copy.
+    names = sorted({intent for _, intent in splits[0]}, key=lambda name: (name.lower(), name))
+    labels = {name: label for label, name in enumerate(names)}
+    train, test = (
+        Rows.of((labels[intent] for _, intent in pairs), [text for text, _ in pairs].__getitem__)
+        for pairs in splits
+    )
+    return Dataset(train, test, dict(enumerate(names)))
+
+
+SOURCE = Source(
+    content="texts",
+    credit="Casanueva et al. (2020), Efficient Intent Detection with Dual Sentence Encoders",
+    copies=(Copy(_read, _FILES),),
+)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import command, command_json, edit_params
+from helpers import blobs, command, command_error, command_json, edit_params
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -33,6 +33,7 @@ def zoo(tmp_path_factory):
     splits = [(*numbered(n, 10), np.array(STYLES)[np.arange(n) // 10 % 4]) for n in (400, 80)]
     store.add("zoo", *splits, class_names=ANIMALS)
     store.add("hundred", numbered(5000, 100), numbered(200, 100))
+    store.add("wide", blobs(200, classes=10))
     store.add("stars", numbered(30, 3), numbered(6, 3), class_names=["1", "2", "3"])
     return store
 
@@ -62,6 +63,7 @@ def test_a_number_gives_pycils_order(zoo):
         ("0, 20", [20] * 5),
         ([50, 10], [50, 10, 10, 10, 10, 10]),
         ("[40, 5, 25]", [40, 5, 25, 25, 5]),
+        (np.int64(50), [50, 50]),
         (30, [30, 30, 30, 10]),
         (100, [100]),
     ],
@@ -191,6 +193,9 @@ def test_the_command(zoo):
     flags = ["--root", zoo.root, "--set", "class_order=1993", "--set", "increments=[4,3]"]
     described = command_json("emit", "zoo", *flags)
     assert described["fingerprint"] == zoo.stream("zoo", **PROTOCOLS[0]).fingerprint
+    assert [task["classes"] for task in described["tasks"]] == [[2, 4, 6, 7], [0, 3, 5], [1, 8, 9]]
+    assert "2, 4, 6, 7" in command("emit", "zoo", *flags).stdout
+    assert "of its own" in command_error("emit", "zoo", *flags[:3], "class_order=1,increments=2")
     assert "zoo/art" in command("emit", "zoo", *flags[:3], "domain_order=photo, art").stdout
 
 
@@ -207,6 +212,7 @@ def test_the_command(zoo):
         ({"class_order": [0.5]}, "neither a name nor a whole number"),
         ({"class_order": set(ANIMALS)}, "in order"),
         ({"class_order": []}, "empty"),
+        ({"class_order": 1, "increments": [6, 2], "shuffle": True}, "move the first task"),
         ({"increments": 11}, "only 10 classes"),
         ({"increments": [10, 2]}, "only 10 classes"),
         ({"increments": 0}, "a class or more"),
@@ -243,6 +249,20 @@ def test_folders_that_torchvision_numbers_otherwise(store, tmp_path, names, warn
         any("ImageFolder" in each for each in store.stream("set", class_order=1993).warnings())
         == warned
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "warning"),
+    [
+        ("zoo", {"class_order": 1993, "tasks": 5}, "ends the stream early"),
+        ("wide", {"si_blurry": [0.5, 0.1], "tasks": 10}, "set experiences=10"),
+        ("zoo", {"class_order": 1993, "shuffle": True}, "only reorders"),
+        ("zoo,stars", {"increments": 2, "labels": "disjoint"}, "each feature set by itself"),
+    ],
+)
+def test_a_likely_misreading_is_pointed_out(zoo, name, options, warning):
+    assert warning in " ".join(zoo.stream(name, **options).warnings())
+    assert zoo.stream("zoo", class_order=1993, tasks=10).warnings() == []
 
 
 def test_a_set_without_domains(zoo):

@@ -31,6 +31,12 @@ def linear(monkeypatch):
     return make
 
 
+@pytest.fixture(autouse=True)
+def full_steps(monkeypatch):
+    """The losses are worked out for single rows, whose steps would otherwise be shortened."""
+    monkeypatch.setattr("stream_store.learners.sgd.FEWEST_ROWS", 1)
+
+
 def set_logits(network, of_a, of_b):
     network.load_state_dict({"0.weight": tensor([of_a, of_b]).T})
 

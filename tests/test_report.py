@@ -119,7 +119,7 @@ def test_a_run_under_other_options_says_so(learnable):
     rows = csv.DictReader((learnable.root / "report-results.csv").read_text().splitlines())
     assert {row["Method"] for row in rows} == {
         "ncm [tasks=2]",
-        "ncm [permutations=0, rotations=0, angles=[30.0]]",
+        "ncm [angles=[30.0]]",
     }
 
 

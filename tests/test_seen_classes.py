@@ -1,6 +1,7 @@
 """The field's scores against values worked out by hand, and what a learner is given on the way."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -184,12 +185,36 @@ def test_a_task_is_learnt_whole_and_ended_before_it_is_tested(plain):
 def test_a_detector_gets_no_short_batch_at_a_boundary(plain):
     sizes = []
 
-    class Spy(Memoriser):
+    class Watched(Memoriser):
+        def watch(self, detector):
+            pass
+
         def learn(self, x, y):
             sizes.append(len(y))
 
-    evaluate(plain.stream("plain", increments=2), Spy, Quiet)
+    evaluate(plain.stream("plain", increments=2), Watched, Quiet)
     assert sizes == [64] * 4 + [44]
+
+
+def test_a_detector_that_only_sees_scores_gets_whole_batches_and_changes_nothing(learnable):
+    stream, losses = learnable.stream("blobs", increments=1), []
+
+    class Counting:
+        def update(self, statistics):
+            losses.append(statistics["loss"])
+
+    alone, beside = (evaluate(stream, "ncm", each)["runs"][0] for each in (None, Counting))
+    assert len(losses) == len(stream.batches(64)) - 1
+    assert all(beside[key] == alone[key] for key in alone.keys() - {"seconds", "code"})
+
+
+def test_the_report_shows_the_stream_that_was_run(learnable):
+    for increments in (1, 2):
+        evaluate(learnable.stream("blobs", increments=increments), "ncm", folder=learnable.root)
+    page, _, table = write_report(learnable, learnable.root / "report.html")
+    assert re.search("tasks: [24];", page.read_text())
+    methods = sorted(line.split(",")[1] for line in table.read_text().splitlines()[1:])
+    assert methods in (["ncm", f"ncm [increments=[{n}]]"] for n in (1, 2))
 
 
 def test_an_end_task_that_needs_arguments_is_left_alone(plain, capsys):
@@ -223,6 +248,7 @@ def test_the_command_says_what_each_score_is(learnable):
     assert table.startswith("Stream,Method,Seeds,Accuracy,Accuracy ±95%,Incremental accuracy")
     assert '"Forgetting, AUC"' in table
     assert "omit test_every" in command_error(*run, "ncm", "--whole-tasks", "--test-every", 9)
+    assert "gives only" in command_error(*run, "ncm", "--test-every", 10**9)
 
 
 def test_uneven_passes_are_stated(plain):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Set
-from numbers import Integral
+from numbers import Integral, Number
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -23,7 +23,7 @@ def _as_list(value: object) -> object:
     """Lets `a` and `a, b` stand for `[a]` and `[a, b]`."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int | float) else value
+    return [value] if isinstance(value, Number) else value
 
 
 def _as_numbers(value: object) -> object:

@@ -87,13 +87,20 @@ class StreamFlags:
 
     def overrides(self) -> dict[str, Any]:
         """The options that were given."""
+        from stream_store.streams.recipe import Recipe
+
         counts = {
             "permutations": self.permutations,
             "rotations": self.rotations,
             "tasks": self.tasks,
         }
         given = {key: value for key, value in counts.items() if value is not None}
-        return given | pairs("--set", self.changes, "blur=0.2")
+        changes = pairs("--set", self.changes, "blur=0.2")
+        for key, value in changes.items():
+            another = re.search(r"[,;\s](\w+)=", value)
+            if another and another[1] in Recipe.model_fields:
+                raise StreamStoreError(f"give {key} and {another[1]} each a --set of its own.")
+        return given | changes
 
     def stream(self, name: str, seed: int | None = None) -> "Stream":
         """Opens a recipe, a lock file or some feature sets."""

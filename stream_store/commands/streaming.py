@@ -22,6 +22,7 @@ def emit(
 ) -> None:
     """Print a stream's task sequence."""
     from stream_store.store.caveats import caveats
+    from stream_store.store.label_checks import first_names
 
     stream = chosen.stream(name, seed)
     if output:
@@ -30,16 +31,24 @@ def emit(
     for warning in stream.warnings():
         typer.echo(printable(warning), err=True)
     described = stream.describe(TASKS_SHOWN)
+    if stream.class_incremental:
+        for listing in described["tasks"]:
+            listing["classes"] = stream[listing["index"]].classes
     if as_json:
         print_json(described)
         return
     length, listed = described["length"], described["tasks"]
     title = f"{stream.name}, seed {stream.seed}: {length or 'endless'} tasks"
     typer.echo(f"{title} ({stream.fingerprint[:12]})")
-    print_table(
-        ("task", "name", "gap", "train", "test"),
-        ((t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]) for t in listed),
-    )
+    rows = [
+        [t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]] for t in listed
+    ]
+    headers = ["task", "name", "gap", "train", "test"]
+    if stream.class_incremental:
+        headers.append("classes")
+        for row, listing in zip(rows, listed, strict=True):
+            row.append(first_names(listing["classes"]))
+    print_table(headers, rows)
     if length != len(listed):
         typer.echo(f"The stream goes on after task {len(listed) - 1}.", err=True)
     for features in stream.feature_sets:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from stream_store.streams.parts import Pair
 from stream_store.streams.stream import Stream
 
 
@@ -13,6 +14,7 @@ class Piece(NamedTuple):
     batch: int
     x: Any
     y: Any
+    opens: Pair | None  # the whole batch, if this is its first piece
 
 
 class WholeTasks:
@@ -26,15 +28,17 @@ class WholeTasks:
     def pieces(self, task: int) -> Iterator[Piece]:
         """What is learnt between the test of the task before and the test of this one."""
         rows = self._stream[task].train
-        yield Piece(task, *next(iter(rows.batches(len(rows)))))
+        x, y = next(iter(rows.batches(len(rows))))
+        yield Piece(task, x, y, (x, y))
 
 
 class Batches:
     """The task-free batches. A task is scored before any row of the next one is learnt.
 
-    A batch that spans two tasks is cut in two for that. But a short batch would tell a detector of
-    the boundary, and a blurred boundary has no one place. Then batches stay whole, and the task is
-    scored before the first that may hold a later row.
+    A batch that spans two tasks is cut in two for that. But a blurred boundary has no one place,
+    and a short batch would give a boundary away to a detector that has `watched` the learner's own
+    steps. Then batches stay whole, and the task is scored before the first that may hold a later
+    row.
     """
 
     def __init__(self, stream: Stream, size: int, watched: bool) -> None:
@@ -60,4 +64,4 @@ class Batches:
                 self._batch = next(self._batches)
             x, y = self._batch
             rows = slice(offset, offset + last - first)
-            yield Piece(number, x[rows], y[rows])
+            yield Piece(number, x[rows], y[rows], None if offset else self._batch)

@@ -74,40 +74,44 @@ def run_once(
     alongside = None if spec.takes("detector") else witness
     restarts = getattr(spec.factory, "restarts_each_task", False)
     board = Scoreboard(stream, options.split, options.checkpoints)
-    if options.whole_tasks:
-        feed: Batches | WholeTasks = WholeTasks(stream)
-    else:
-        feed = Batches(stream, options.batch_size, watched=witness is not None)
-    every = anytime_interval(stream, sum(feed.task_rows), options.test_every, options.checkpoints)
-    every = 0 if restarts or options.whole_tasks else every
     anytime: list[Value] = []
     loading = learning = 0.0
     rows = done = 0
-    title = f"{spec.name}, seed {stream.seed}"
-    with global_seeds(stream.seed), progress(title, feed.count, "batch") as advance:
-        for task in stream:
-            if restarts or not task.index:
-                learner = spec.make(context_for(stream, options, witness))
-                learn, end_task = _feeder(learner, alongside, stream), _end_task_of(learner)
-            started = time.perf_counter()
-            for number, x, y in feed.pieces(task.index):
-                if witness:
-                    witness.batch = number
-                if every:
-                    board.seen.add(task, y)
-                loaded = time.perf_counter()
-                learn(x, y)
-                learning += time.perf_counter() - loaded
-                loading += loaded - started
-                rows += len(y)
-                if every and (due := rows // every - len(anytime)):
-                    anytime += [board.seen_accuracy(learner)] * due
-                advance(number + 1 - done)
-                done, started = number + 1, time.perf_counter()
-            if end_task:
-                end_task()
-                learning += time.perf_counter() - started
-            board.after(task.index, learner, restarts)
+    with global_seeds(stream.seed):
+        learner = spec.make(context_for(stream, options, witness))
+        onlooker = _attach(learner, alongside)
+        if options.whole_tasks:
+            feed: Batches | WholeTasks = WholeTasks(stream)
+        else:
+            feed = Batches(stream, options.batch_size, watched=bool(witness and not onlooker))
+        every = 0 if restarts else anytime_interval(stream, sum(feed.task_rows), options)
+        end_task = _end_task_of(learner)
+        with progress(f"{spec.name}, seed {stream.seed}", feed.count, "batch") as advance:
+            for task in stream:
+                if restarts and task.index:
+                    learner = spec.make(context_for(stream, options, witness))
+                    end_task = _end_task_of(learner)
+                started = time.perf_counter()
+                for number, x, y, opens in feed.pieces(task.index):
+                    if every:
+                        board.seen.add(task, y)
+                    loaded = time.perf_counter()
+                    if witness:
+                        witness.batch = number
+                    if onlooker and opens and number:  # many cannot predict before they learn
+                        _show(onlooker, learner, *opens, stream.num_classes)
+                    learner.learn(x, y)
+                    learning += time.perf_counter() - loaded
+                    loading += loaded - started
+                    rows += len(y)
+                    if every and (due := rows // every - len(anytime)):
+                        anytime += [board.seen_accuracy(learner)] * due
+                    advance(number + 1 - done)
+                    done, started = number + 1, time.perf_counter()
+                if end_task:
+                    end_task()
+                    learning += time.perf_counter() - started
+                board.after(task.index, learner, restarts)
     figures = board.figures() | {
         "anytime_accuracy": metrics.mean(anytime),
         "batches": feed.count,
@@ -141,27 +145,25 @@ def _end_task_of(learner: Learner) -> Callable[[], object] | None:
     return end_task
 
 
-def _feeder(learner: Learner, alongside: _Witness | None, stream: Stream) -> Callable[..., object]:
-    """`learn`, with a detector that the learner does not use kept informed."""
+def _attach(learner: Learner, alongside: _Witness | None) -> _Witness | None:
+    """Lets a detector watch the learner's steps. Returns it if it can only be shown scores."""
     methods.require_methods(learner, "learner", "learn", "predict")
     if alongside is None:
-        return learner.learn
+        return None
     if watch := getattr(learner, "watch", None):
         watch(alongside)
-        return learner.learn
+        return None
     if inner := [s for s in alongside.statistics if s not in meta_statistics.FROM_SCORES]:
         raise StreamStoreError(
             f"the detector reads {inner[0]}, and {type(learner).__name__} shows only its scores. "
             f"Give the detector the option statistic={' or '.join(meta_statistics.FROM_SCORES)}."
         )
+    return alongside
 
-    def learn(x: Any, y: Any) -> None:
-        if alongside.batch:  # many learners cannot predict before their first batch
-            scores = predicted(learner, x, stream.num_classes)
-            alongside.update(meta_statistics.from_scores(scores, y, alongside.statistics))
-        learner.learn(x, y)
 
-    return learn
+def _show(detector: _Witness, learner: Learner, x: Any, y: Any, num_classes: int) -> None:
+    scores = predicted(learner, x, num_classes)
+    detector.update(meta_statistics.from_scores(scores, y, detector.statistics))
 
 
 def _detection(witness: _Witness, changes: Boundaries) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
 from stream_store.evaluation import metrics
+from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.scores import Value
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
@@ -101,12 +103,16 @@ class AfterEachTask:
         }
 
 
-def anytime_interval(stream: Stream, rows: int, asked: int | None, most_tests: int) -> int:
+def anytime_interval(stream: Stream, rows: int, options: RunOptions) -> int:
     """The training rows between the tests of `anytime_accuracy`, or 0 for no such tests."""
-    if asked is not None:
-        return asked
-    if not stream.class_incremental:
+    if options.test_every is not None:
+        if options.test_every > rows:
+            raise StreamStoreError(
+                f"test_every is {options.test_every:,}, but the stream gives only {rows:,} rows."
+            )
+        return options.test_every
+    if options.whole_tasks or not stream.class_incremental:
         return 0
     if rows < ANYTIME_ROWS:
         return max(rows // 10, 1)
-    return ANYTIME_ROWS * -(-(rows // ANYTIME_ROWS) // most_tests)
+    return ANYTIME_ROWS * -(-(rows // ANYTIME_ROWS) // options.checkpoints)

@@ -187,7 +187,10 @@ def _check(
 
     first = streams[0]
     if any(all_but_the_seed(each) != all_but_the_seed(first) for each in streams):
-        raise StreamStoreError("the streams of one evaluation differ only in their seeds.")
+        raise StreamStoreError(
+            "the streams of one evaluation may differ only in their seeds. Evaluate each by "
+            "itself; or, to average over class orders, use shuffle=True in place of class_order."
+        )
     if len({each.seed for each in streams}) < len(streams):
         raise StreamStoreError("a seed is listed twice, which would make the intervals too narrow.")
     if len(first) > MAX_TASKS:

@@ -68,6 +68,12 @@ class Recipe(_EveryOption):
         schedule = self.resolved().model_dump(include={"epochs", "switch_probability"})
         return self.as_json() | schedule
 
+    def stated(self) -> dict[str, Any]:
+        """As JSON, less the options that its scenario would have anyway."""
+        usual = {name: field.default for name, field in type(self).model_fields.items()}
+        usual |= self.scenario().defaults()
+        return {name: value for name, value in self.as_json().items() if value != usual[name]}
+
     def _given(self) -> dict[str, Any]:
         return {n: value for n, value in self if n in self.model_fields_set and value is not None}
 

@@ -143,7 +143,7 @@ class Stream(Sequence[Task]):
     def warnings(self) -> list[str]:
         """What may not be as you meant it. `emit`, `run` and `audit` show these."""
         found = [disagreement(self.feature_sets, self.concepts, self.recipe.labels)]
-        found += map(self.recipe.scenario().warning, self.feature_sets)
+        found += self.recipe.scenario().warnings(self.feature_sets, self._schedule.round_length)
         defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
         if defaults and any(map(is_users_own, self.feature_sets)):
             found.append(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError, require_baselines
@@ -11,6 +12,7 @@ from stream_store.api import Store
 from stream_store.evaluation.results import Results
 from stream_store.evaluation.run_store import RunStore
 from stream_store.store.remote import children
+from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
 
 
@@ -61,7 +63,9 @@ def _known(store: Store, summaries: list[Results]) -> list[Stream]:
         seeds = [each for each in children(folder) if each.name.startswith("seed-")]
         if seeds:
             locks[folder.name] = min(seeds, key=lambda each: (len(each.name), each.name))
-    ran = {each["stream"]: each for each in summaries}
+    ran: dict[str, list[Results]] = {}
+    for summary in summaries:
+        ran.setdefault(summary["stream"], []).append(summary)
     streams = []
     for name in sorted(locks | ran):
         try:
@@ -71,13 +75,15 @@ def _known(store: Store, summaries: list[Results]) -> list[Stream]:
     return streams or [store.stream([name]) for name in store]
 
 
-def _of(store: Store, summary: Results) -> Stream:
-    """What the name stands for, so that each run's own options show. Else the run's stream."""
-    name, seed = summary["stream"], summary["runs"][0]["seed"]
-    try:
-        return store.stream(name, seed)
-    except StreamStoreError:
-        options = dict(summary["recipe"])
-        stream = store.stream(options.pop("features", ()), seed, **options)
-        stream.name = name
-        return stream
+def _of(store: Store, summaries: list[Results]) -> Stream:
+    """What the name stands for, if a run had that kind of stream. Else a run's own stream."""
+    name, seed = summaries[-1]["stream"], summaries[-1]["runs"][0]["seed"]
+    with suppress(StreamStoreError):
+        named = store.stream(name, seed)
+        kinds = {type(Recipe.parse(each["recipe"], name).scenario()) for each in summaries}
+        if type(named.recipe.scenario()) in kinds:
+            return named
+    options = dict(summaries[-1]["recipe"])
+    stream = store.stream(options.pop("features", ()), seed, **options)
+    stream.name = name
+    return stream

@@ -11,6 +11,7 @@ from stream_store.evaluation import metrics, results
 from stream_store.evaluation.scores import in_order
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
+from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
 
 _LATEX = str.maketrans(
@@ -98,7 +99,8 @@ def method_title(summary: results.Results, stream: Stream | None) -> str:
     remarks = []
     if stream is not None:
         theirs, ours = summary["recipe"], stream.recipe.as_json()
-        changed = [key for key in theirs | ours if theirs.get(key) != ours.get(key)]
+        stated = Recipe.parse(theirs, summary["stream"]).stated() | stream.recipe.stated()
+        changed = [key for key in stated if theirs.get(key) != ours.get(key)]
         remarks = [f"{key}={theirs.get(key, 'off')}"[:60] for key in changed]
         stored = {each.name: each.fingerprint for each in stream.feature_sets}
         if any(stored.get(name, used) != used for name, used in summary["features"].items()):

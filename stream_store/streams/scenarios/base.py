@@ -1,6 +1,6 @@
 """What a scenario is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from stream_store.store.reader import FeatureSet
@@ -42,9 +42,9 @@ class Scenario(StreamOptions):
         plain = not (self.permutations or self.rotations)
         return plain and self.labels == "disjoint" and len(self.features) > 1
 
-    def warning(self, features: FeatureSet) -> str | None:
-        """What may not be as the user meant it, for that set."""
-        return None
+    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+        """What may not be as the user meant it, given the number of tasks in one round."""
+        yield from ()
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
         """Divides one feature set's rows among tasks."""

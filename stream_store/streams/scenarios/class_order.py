@@ -1,7 +1,7 @@
 """Class-incremental streams as PyCIL and PILOT make them."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -33,6 +33,7 @@ def _sizes(given: object) -> object:
     return sizes
 
 
+_FOR_ORDERS = "For a class order from each seed, name the feature set and leave class_order out."
 _Order = Annotated[int | tuple[int | str, ...], BeforeValidator(_seed_or_list)]
 _Sizes = Annotated[tuple[int, ...], BeforeValidator(_sizes)]
 
@@ -61,8 +62,18 @@ class ClassOrder(InOrder, Classes):
     def check(self) -> None:
         if self.increments and self.experiences:
             raise ValueError("`increments` sets the number of tasks, so leave `experiences` out.")
+        if self.shuffle and self.class_order is not None and len(set(self.increments or ())) > 1:
+            raise ValueError(f"shuffling would move the first task from its place. {_FOR_ORDERS}")
 
-    def warning(self, features: FeatureSet) -> str | None:
+    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+        yield from super().warnings(sets, round_length)
+        if self.shuffle and self.class_order is not None:
+            yield f"shuffle=true only reorders the tasks that class_order makes. {_FOR_ORDERS}"
+        if len(sets) > 1:
+            yield "The class order and the increments apply to each feature set by itself, in turn."
+        yield from filter(None, map(self._numbering, sets))
+
+    def _numbering(self, features: FeatureSet) -> str | None:
         names = [name for _, name in sorted(features.class_names.items())]
         drawn = isinstance(self.class_order, int) and is_users_own(features)
         from_images = features.modality == "vision" and "encoder" in features.provenance

@@ -1,5 +1,6 @@
 """What the scenarios share that deal classes or domains out to experiences."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -9,6 +10,7 @@ from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
 from stream_store._util.validation import PositiveCount, option
+from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part, Selection
 from stream_store.streams.scenarios.base import Scenario
 
@@ -51,6 +53,17 @@ class Groups(Scenario):
     def title(self, whole: Part, index: int, members: Indices) -> str:
         """What a group's tasks are called."""
         return f"{whole.title}/part-{index}"
+
+    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+        if self.tasks and self.tasks != round_length:
+            if self.tasks < round_length:
+                effect = "ends the stream early, and the later ones' rows are not learnt or tested"
+            else:
+                effect = "goes on with copies of them, whose features are permuted"
+            yield (
+                f"The {self.keys_are} make {round_length} tasks, so tasks={self.tasks} {effect}. "
+                f"To divide them into {self.tasks}, set experiences={self.tasks} instead."
+            )
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
         keys = {split: self.keys(whole, rows) for split, rows in whole.splits.items()}

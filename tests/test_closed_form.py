@@ -114,6 +114,15 @@ def test_joint_is_a_probe_on_everything_in_any_order():
     np.testing.assert_array_equal(twice.predict(TEST), scores)
 
 
+def test_joint_counts_a_row_as_often_as_it_comes():
+    """Every row comes with every label, so only the counts say which is right."""
+    random = np.random.default_rng(0)
+    truth = random.integers(4, size=2000)
+    y = np.where(random.random(2000) < 0.3, random.integers(4, size=2000), truth)
+    corners = np.eye(4, dtype=np.float32)
+    assert fitted(Joint, corners[truth], y).predict(corners).argmax(1).tolist() == [0, 1, 2, 3]
+
+
 def test_joint_chooses_a_stronger_penalty_for_noise():
     chosen = []
     for labels in (Y, np.random.default_rng(0).permutation(Y)):

@@ -92,7 +92,8 @@ def test_anytime_accuracy_by_hand(plain):
 
 
 @pytest.mark.parametrize(
-    ("rows", "every", "tests"), [(300, 30, 10), (2500, 1000, 2), (51_000, 2000, 25)]
+    ("rows", "every", "tests"),
+    [(300, 30, 10), (2500, 250, 10), (5500, 1000, 5), (51_000, 2000, 25)],
 )
 def test_the_default_anytime_interval(store, rows, every, tests):
     y = np.arange(rows) % 2
@@ -125,6 +126,13 @@ def test_a_later_domain_has_not_been_seen(store):
     store.add("swapped", rows, rows)
     (run,) = evaluate(store.stream("swapped", domain_order=[0, 1]), Memoriser)["runs"]
     assert run["seen_accuracy"] == [1, 0.5]
+
+
+def test_a_domains_test_rows_count_though_it_lacked_their_class(store):
+    train, test = np.array([0, 1, 0, 0]), np.array([0, 1, 1, 2])
+    store.add("gaps", *((y[:, None], y, [0, 0, 1, 1]) for y in (train, test)))
+    (run,) = evaluate(store.stream("gaps", domain_order=[0, 1]), Memoriser)["runs"]
+    assert run["seen_accuracy"] == [1, run["accuracy"]] == [1, 0.75]
 
 
 def test_a_mean_over_some_tasks_is_not_passed_off_as_the_fields(plain, capsys):
@@ -192,7 +200,8 @@ def test_a_detector_gets_no_short_batch_at_a_boundary(plain):
         def learn(self, x, y):
             sizes.append(len(y))
 
-    evaluate(plain.stream("plain", increments=2), Watched, Quiet)
+    (run,) = evaluate(plain.stream("plain", increments=2), Watched, Quiet)["runs"]
+    assert run["late_rows"] == 100 - 64
     assert sizes == [64] * 4 + [44]
 
 
@@ -214,7 +223,7 @@ def test_the_report_shows_the_stream_that_was_run(learnable):
     page, _, table = write_report(learnable, learnable.root / "report.html")
     assert re.search("tasks: [24];", page.read_text())
     methods = sorted(line.split(",")[1] for line in table.read_text().splitlines()[1:])
-    assert methods in (["ncm", f"ncm [increments=[{n}]]"] for n in (1, 2))
+    assert methods == ["ncm [increments=[1]]", "ncm [increments=[2]]"]
 
 
 def test_an_end_task_that_needs_arguments_is_left_alone(plain, capsys):

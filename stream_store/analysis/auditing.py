@@ -129,7 +129,7 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
     if (unused := len(features.test) - sum(len(part.splits["test"]) for part in parts)) > 0:
         message = (
             f"{unused:,} of {len(features.test):,} test rows are in no task, so they are never "
-            "scored: their class or domain has no training rows."
+            "scored: no task trains on their class or domain."
         )
         yield _finding("warning", "unscored rows", features, message, rows=unused)
     most, fewest = max(trained, key=trained.__getitem__), min(trained, key=trained.__getitem__)

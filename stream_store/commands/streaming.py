@@ -1,5 +1,6 @@
 """Commands that make streams."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,6 @@ def emit(
 ) -> None:
     """Print a stream's task sequence."""
     from stream_store.store.caveats import caveats
-    from stream_store.store.label_checks import first_names
 
     stream = chosen.stream(name, seed)
     if output:
@@ -47,7 +47,7 @@ def emit(
     if stream.class_incremental:
         headers.append("classes")
         for row, listing in zip(rows, listed, strict=True):
-            row.append(first_names(listing["classes"]))
+            row.append(textwrap.shorten(", ".join(map(str, listing["classes"])), 250))
     print_table(headers, rows)
     if length != len(listed):
         typer.echo(f"The stream goes on after task {len(listed) - 1}.", err=True)

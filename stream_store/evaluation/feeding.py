@@ -22,7 +22,7 @@ class WholeTasks:
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self.count = len(stream)
+        self.count, self.late_rows = len(stream), 0
         self.task_rows = [len(task.train) for task in stream]
 
     def pieces(self, task: int) -> Iterator[Piece]:
@@ -52,6 +52,8 @@ class Batches:
             keep_whole = (watched or stream.recipe.blur) and whole > self._stops[-1]
             self._stops.append(whole if keep_whole else each.mixed)
         self._stops.append(stretches[-1].stop)
+        tests = zip(stretches, self._stops[1:], strict=True)
+        self.late_rows = max(each.stop - stop for each, stop in tests)  # learnt after their test
         self._batch: Any = None
 
     def pieces(self, task: int) -> Iterator[Piece]:

@@ -80,9 +80,10 @@ class Run(Scores):
     auc_matrix: list[list[Value]]
     accuracy_matrix: list[list[Value]]
     seconds: Seconds
-    scoring: NotRequired[int]  # absent in version 1, as are the next four keys
+    scoring: NotRequired[int]  # absent in version 1, as are the next five keys
     seen_accuracy: NotRequired[list[Value]]  # after each task
     passes: NotRequired[list[float]]  # over each task's training rows
+    late_rows: NotRequired[int]  # the most rows by which a task's test came before its end
     class_incremental: NotRequired[bool]
     end_task: NotRequired[bool]  # whether the learner was told when each task ended
     anytime: NotRequired[Anytime]
@@ -182,6 +183,12 @@ def remarks(results: Results) -> list[str]:
         found.append(
             f"Tasks had {passes(results)} passes over their rows, since `epochs` and "
             "`switch_probability` set their lengths. online=true gives every row once."
+        )
+    if late := max(run.get("late_rows", 0) for run in results["runs"]):
+        found.append(
+            f"Tasks were scored up to {late:,} rows before their end, to keep the next task's rows "
+            "out. That comes with blur, or a detector that reads the learner's steps; it lowers "
+            "the scores taken along the way."
         )
     undefined = first.get("seen_accuracy") and first.get("incremental_accuracy") is None
     if undefined and first["curve"] and len(first["curve"]) < len(first["tasks"]):

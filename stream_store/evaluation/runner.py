@@ -117,6 +117,7 @@ def run_once(
         "batches": feed.count,
         "bytes": bytes_held(learner, but=alongside),
         "passes": [given / len(t.train) for given, t in zip(feed.task_rows, stream, strict=True)],
+        "late_rows": feed.late_rows,
         "class_incremental": stream.class_incremental,
         "end_task": end_task is not None,
     }

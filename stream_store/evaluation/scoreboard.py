@@ -86,7 +86,7 @@ class Scoreboard:
     def after(self, index: int, learner: Learner, isolated: bool) -> None:
         """Tests the learner, which has just finished that task."""
         finished, last = self._stream[index], index + 1 == len(self._stream)
-        self.seen.add(finished, finished.classes)
+        self.seen.finish(finished)
         whole = not isolated and index == self._checkpoints[len(self._matrix)]
         tasks = self._stream[:] if whole else self._stream[index : index + 2]
         by_name = {}

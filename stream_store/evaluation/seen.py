@@ -15,6 +15,7 @@ from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
 ANYTIME_ROWS = 1000  # between tests, as in Si-Blurry
+FEWEST_ANYTIME_TESTS = 5
 MOST_TASKS = 1000  # testing every task so far after each one is quadratic
 
 
@@ -47,14 +48,23 @@ class SeenClasses:
         self._class_incremental = stream.class_incremental
         self._labels = np.zeros(stream.num_classes, bool)
         self._by_setting: dict[object, set[int]] = {}
+        self._finished: set[str] = set()
 
     def add(self, task: Task, labels: Any) -> None:
         """Notes labels that were learnt in that task."""
         self._labels[labels] = True
         self._by_setting.setdefault(self._setting(task), set()).update(np.unique(labels).tolist())
 
+    def finish(self, task: Task) -> None:
+        """From now on all of its test rows count, even of a class that it did not train on."""
+        self.add(task, task.classes)
+        if not self._class_incremental:  # Si-Blurry may move all of a class's rows to later tasks
+            self._finished.add(task.name)
+
     def counted(self, task: Task, y: Indices) -> NDArray[np.bool_]:
         """Which of a task's test rows, with those labels, are of a class that has been seen."""
+        if task.name in self._finished:
+            return np.ones(len(y), bool)
         return np.isin(y, list(self._by_setting.get(self._setting(task), ())))
 
     def reaches(self, task: Task) -> bool:
@@ -113,6 +123,6 @@ def anytime_interval(stream: Stream, rows: int, options: RunOptions) -> int:
         return options.test_every
     if options.whole_tasks or not stream.class_incremental:
         return 0
-    if rows < ANYTIME_ROWS:
+    if rows < FEWEST_ANYTIME_TESTS * ANYTIME_ROWS:
         return max(rows // 10, 1)
     return ANYTIME_ROWS * -(-(rows // ANYTIME_ROWS) // options.checkpoints)

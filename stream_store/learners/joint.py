@@ -13,7 +13,7 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.distinct_rows import DistinctRows
 
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
-HELD_OUT, MOST_STEPS = 0.1, 300
+HELD_OUT, FEWEST_HELD, MOST_STEPS = 0.1, 20, 300
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,7 +26,8 @@ class Joint(BuiltInLearner):
     Args:
         penalty: The L2 penalty against the summed loss (scikit-learn's 1 / C), on features scaled
             to a mean variance of 1. By default it falls by tens from 1,000 for as long as that
-            lowers the loss on a held-out tenth of the training rows.
+            lowers the loss on a held-out tenth of the training rows. With under 200 distinct rows
+            it is 1.
 
     Example:
         >>> learner = Joint(shape=(1,), num_classes=2)
@@ -52,11 +53,9 @@ class Joint(BuiltInLearner):
         self._model: Any = None
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        before = len(self._rows_kept)
         self._rows_kept.add(x, y)
         self._classes.update(y.tolist())
-        if len(self._rows_kept) > before:
-            self._model = None
+        self._model = None
 
     def _predict(self, x: Floats) -> Floats:
         scores = np.full((len(x), self.num_classes), -np.inf)
@@ -74,29 +73,31 @@ class Joint(BuiltInLearner):
         from sklearn.linear_model import LogisticRegression
 
         x, y = self._rows_kept.shuffled()
-        self._mean = x.mean(0, np.float64).astype(np.float32)
+        weights = self._rows_kept.weights()
+        self._mean = np.average(x, 0, weights.astype(np.float64)).astype(np.float32)
         x -= self._mean
-        self._deviation = float(x.std()) or 1.0
+        self._deviation = float(np.sqrt(np.average((x**2).mean(1), weights=weights))) or 1.0
         x /= self._deviation
         model = LogisticRegression(C=1 / (self.penalty or 1), max_iter=MOST_STEPS, warm_start=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             if not self.penalty:
-                _choose_penalty(model, x, y)
-            self._model = model.fit(x, y)
+                _choose_penalty(model, x, y, weights)
+            self._model = model.fit(x, y, weights)
 
 
-def _choose_penalty(model: Any, x: Floats, y: Labels) -> None:
+def _choose_penalty(model: Any, x: Floats, y: Labels, weights: Floats) -> None:
     """Leaves the model at its best fit, as a start for the fit on all rows."""
     held = np.arange(len(y)) < HELD_OUT * len(y)
     held[np.unique(y, return_index=True)[1]] = False  # every class keeps a training row
-    if not held.any():
+    if held.sum() < FEWEST_HELD:
         return
-    training, lowest = (x[~held], y[~held]), np.inf
+    training, lowest = (x[~held], y[~held], weights[~held]), np.inf
     for penalty in PENALTIES:
         model.set_params(C=1 / penalty).fit(*training)
         places = np.searchsorted(model.classes_, y[held])
-        loss = -log_softmax(_logits(model, x[held]), axis=1)[np.arange(len(places)), places].mean()
+        losses = -log_softmax(_logits(model, x[held]), axis=1)[np.arange(len(places)), places]
+        loss = losses @ weights[held]
         if loss >= lowest:
             break
         lowest, best = loss, (model.C, model.coef_.copy(), model.intercept_.copy())

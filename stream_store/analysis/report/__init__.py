@@ -12,7 +12,6 @@ from stream_store.api import Store
 from stream_store.evaluation.results import Results
 from stream_store.evaluation.run_store import RunStore
 from stream_store.store.remote import children
-from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
 
 
@@ -46,9 +45,10 @@ def write_report(
         raise StreamStoreError(f"{store.root} has nothing to report on. `dvc repro` builds it.")
     if streams:
         summaries = [each for each in summaries if each["stream"] in {s.name for s in chosen}]
-    files = {path: page.rendered(store, list(chosen), summaries)}
+    usual = list(chosen) if streams else [_named(store, each) for each in chosen]
+    files = {path: page.rendered(store, list(chosen), usual, summaries)}
     if summaries:
-        table = tables.results_table(summaries, chosen)
+        table = tables.results_table(summaries, usual)
         files[path.with_name(f"{path.stem}-results.tex")] = table.latex()
         files[path.with_name(f"{path.stem}-results.csv")] = table.csv()
     for file, text in files.items():
@@ -76,14 +76,21 @@ def _known(store: Store, summaries: list[Results]) -> list[Stream]:
 
 
 def _of(store: Store, summaries: list[Results]) -> Stream:
-    """What the name stands for, if a run had that kind of stream. Else a run's own stream."""
+    """A stream that was run: the one that the name stands for, if possible."""
     name, seed = summaries[-1]["stream"], summaries[-1]["runs"][0]["seed"]
     with suppress(StreamStoreError):
         named = store.stream(name, seed)
-        kinds = {type(Recipe.parse(each["recipe"], name).scenario()) for each in summaries}
-        if type(named.recipe.scenario()) in kinds:
+        if named.recipe.as_json() in [each["recipe"] for each in summaries]:
             return named
     options = dict(summaries[-1]["recipe"])
     stream = store.stream(options.pop("features", ()), seed, **options)
     stream.name = name
     return stream
+
+
+def _named(store: Store, stream: Stream) -> Stream:
+    """What its name stands for, beside which each run's own options show."""
+    try:
+        return store.stream(stream.name, stream.seed)
+    except StreamStoreError:
+        return stream

@@ -18,8 +18,10 @@ from stream_store.streams.stream import Stream
 MOST_DRAWN = 20  # methods of a stream; the table has them all
 
 
-def rendered(store: Store, streams: list[Stream], summaries: list[Results]) -> str:
-    """The page's HTML."""
+def rendered(
+    store: Store, streams: list[Stream], usual: list[Stream], summaries: list[Results]
+) -> str:
+    """The page's HTML. A run's title has the options in which it differs from a `usual` stream."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -29,22 +31,24 @@ def rendered(store: Store, streams: list[Stream], summaries: list[Results]) -> s
     environment.filters |= {"embedded": _embedded, "printable": printable, "svg": drawing.svg}
     with drawing.style():
         sections = [
-            _section(store, stream, [each for each in summaries if each["stream"] == stream.name])
-            for stream in streams
+            _section(store, stream, plain, [s for s in summaries if s["stream"] == stream.name])
+            for stream, plain in zip(streams, usual, strict=True)
         ]
         return environment.get_template("page.html").render(
             sections=sections,
-            results=tables.results_table(summaries, streams) if summaries else None,
+            results=tables.results_table(summaries, usual) if summaries else None,
             limits=stream_pictures,
             most_drawn=MOST_DRAWN,
         )
 
 
-def _section(store: Store, stream: Stream, summaries: list[Results]) -> dict[str, Any]:
+def _section(
+    store: Store, stream: Stream, usual: Stream, summaries: list[Results]
+) -> dict[str, Any]:
     found, names = audit(stream), None
     with suppress(StreamStoreError):  # a lock file outlives its table
         names = ConceptTable.read(store.root, stream.recipe.concepts or "")
-    drawn = {tables.method_title(each, stream): each for each in summaries[:MOST_DRAWN]}
+    drawn = {tables.method_title(each, usual): each for each in summaries[:MOST_DRAWN]}
     curved = {title: each for title, each in drawn.items() if each["runs"][0]["curve"]}
     firsts = {
         f"{title}, seed {each['runs'][0]['seed']}": each["runs"][0] for title, each in drawn.items()

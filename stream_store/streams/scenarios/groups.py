@@ -62,7 +62,8 @@ class Groups(Scenario):
                 effect = "goes on with copies of them, whose features are permuted"
             yield (
                 f"The {self.keys_are} make {round_length} tasks, so tasks={self.tasks} {effect}. "
-                f"To divide them into {self.tasks}, set experiences={self.tasks} instead."
+                f"To divide them into {self.tasks}, set experiences={self.tasks} in place of "
+                "`tasks` and any `increments`."
             )
 
     def divide(self, whole: Part, seed: int) -> list[Part]:

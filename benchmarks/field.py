@@ -36,8 +36,8 @@ METHODS = {name: ["--learner", name] for name in learners.NAMES} | {
         *("-L", "ridge=per-task", "-L", "bias=false"),
     ],
 }
-# A solve with 5,000 or 10,000 columns, or a fit to all rows, at each of 50 tests.
-SLOW_TO_TEST = ("klda", "ranpac, as published", "joint")
+# Anytime accuracy takes 50 tests, and these need from seconds to minutes for each.
+SLOW_TO_TEST = ("class-vae", "cn-dpm", "fecam", "klda", "joint", "ranpac, as published")
 
 
 def run(arguments, stream, *flags):

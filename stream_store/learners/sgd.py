@@ -18,6 +18,7 @@ from stream_store.learners.memory import Rows
 from stream_store.learners.network_statistics import NetworkStatistics
 
 MOST_ROWS_A_STEP = 1024
+AVERAGED_STEPS = 10  # at whose end batch norm has its usual momentum of 0.1
 FEWEST_ROWS = 8  # from which batch norm takes statistics
 
 
@@ -97,6 +98,7 @@ class SGD(TorchLearner):
         self._optimiser = torch.optim.SGD(weights, self.learning_rate, self.momentum, foreach=True)
         self._statistics: NetworkStatistics | None = None
         self._recent: Tensor | None = None
+        self._normed_steps = 0
 
     def watch(self, detector: Detector) -> None:
         """Has each later step hand its statistics to a detector, in place of any earlier one.
@@ -121,6 +123,8 @@ class SGD(TorchLearner):
         training = len(inputs) >= FEWEST_ROWS
         if self.network.training != training:
             self.network.train(training)
+        if training and self._normed_steps < AVERAGED_STEPS:
+            self._average_moments()
         self._optimiser.zero_grad()
         scores = self._statistics.forward(inputs) if self._statistics else self.network(inputs)
         new_scores = scores[: len(y)]
@@ -141,6 +145,17 @@ class SGD(TorchLearner):
                     weight.grad *= own / FEWEST_ROWS
         self._optimiser.step()
         self._remember(x, y, new_scores.detach())
+
+    def _average_moments(self) -> None:
+        """Makes batch norm's first running moments plain averages.
+
+        Its starting variance of 1 would outweigh that of unit-length features for some 60 steps,
+        and the network would test near chance on what it had learnt.
+        """
+        self._normed_steps += 1
+        for module in self.network.modules():
+            if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+                module.momentum = 1 / self._normed_steps
 
     def _with_recent(self, inputs: Tensor) -> Tensor:
         """A small batch, filled up with earlier rows. They get no loss."""

@@ -19,7 +19,10 @@ _FILES = hosted(
 
 def _pairs(path: Path) -> list[tuple[str, str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return [(row["text"], row["category"]) for row in csv.DictReader(file)]
+        rows = csv.DictReader(file)
+        if not {"text", "category"} <= set(rows.fieldnames or ()):
+            raise ValueError(f"{path.name} lacks the columns text and category")
+        return [(row["text"], row["category"]) for row in rows]
 
 
 def _read(files: dict[str, Path]) -> Dataset:

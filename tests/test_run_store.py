@@ -9,19 +9,21 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import REPOSITORY, blobs, command, command_error, command_json, run
 
 from stream_store import Store, StreamStoreError, evaluate, record, write_report
+from stream_store._util.code_hash import code_hash
 from stream_store.evaluation import run_store
 from stream_store.evaluation.job import Job
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.results import title
 from stream_store.evaluation.run_store import RunStore
 from stream_store.evaluation.specs import learner_spec
-from stream_store.learners import NCM, SGD, SLDA
+from stream_store.learners import NCM, SGD, SLDA, MetaSampling
 
 SHORT = {"permutations": 2, "rotations": 0, "switch_probability": 0.5}
 FLAGS = [part for key, value in SHORT.items() for part in ("--set", f"{key}={value}")]
@@ -261,3 +263,11 @@ def test_a_function_must_make_a_new_learner_for_each_seed(stream):
     only = Constant()
     with pytest.raises(StreamStoreError, match="same object twice"):
         evaluate([stream, stream.with_seed(1)], lambda: only)
+
+
+def test_a_built_in_learners_code_includes_its_parts(monkeypatch):
+    read = Path.read_bytes
+    before = [code_hash(each) for each in (SLDA, MetaSampling)]
+    for part, learner in (("heads", SLDA), ("sgd", MetaSampling)):
+        monkeypatch.setattr(Path, "read_bytes", lambda f, p=part: read(f) + b"#" * (f.stem == p))
+        assert code_hash(learner) not in before

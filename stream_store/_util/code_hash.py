@@ -14,6 +14,7 @@ from typing import Any
 
 from stream_store._util.progress import note
 
+_METHOD_FOLDERS = [Path(__file__).parents[1] / name for name in ("learners", "detectors")]
 _first_seen: dict[Path, tuple[object, bytes]] = {}  # each loaded file's import, and its content
 
 
@@ -24,6 +25,9 @@ def code_hash(value: Any) -> str:
     lineage = getattr(value, "__mro__", [value])
     modules = [sys.modules.get(each.__module__) for each in lineage]
     files = [file for module in modules if (file := _file(module))]
+    # A built-in method is also made of its neighbours, such as a head or a network.
+    folders = {file.parent for file in files if file.parent in _METHOD_FOLDERS}
+    files += sorted({each for folder in folders for each in folder.glob("*.py")} - set(files))
     if modules[0] and _file(modules[0]):
         own = _own_files(modules[0])
         files += sorted(own - set(files))

@@ -2,14 +2,14 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
 from stream_store._util.errors import require_baselines
 from stream_store._util.progress import progress
-from stream_store.analysis.duplicates import Scan, sketch_weights
+from stream_store.analysis.duplicates import Scan, overlapping, sketch_weights
 from stream_store.store.caveats import caveats
 from stream_store.store.label_checks import first_names
 from stream_store.store.reader import FeatureSet
@@ -21,6 +21,7 @@ LEVELS = ("leak", "warning", "note")
 IMBALANCED = 3  # the commonest class's rows over the rarest's
 LISTED = 10
 Finding = dict[str, Any]
+Place = tuple[FeatureSet, str]  # a split
 
 _CAVEATS = {
     "generated": "The rows are generated, not collected.",
@@ -59,7 +60,7 @@ def audit(stream: Stream) -> Audit:
         for features, split in itertools.product(sets, SPLITS):
             scans[features, split] = Scan(getattr(features, split), own[features], shared)
             advance(1)
-    findings = list(_duplicates(scans))
+    findings = list(_duplicates(sets, scans))
     if message := disagreement(sets, stream.concepts, stream.recipe.labels):
         findings.append(_finding("warning", "class names", sets[-1], message))
     for features in sets:
@@ -78,8 +79,21 @@ def _finding(level: str, kind: str, features: FeatureSet, message: str, **detail
     return {"level": level, "kind": kind, "features": features.name, "message": message} | details
 
 
-def _duplicates(scans: dict[tuple[FeatureSet, str], Scan]) -> Iterator[Finding]:
-    for pair in itertools.combinations_with_replacement(scans, 2):
+def _pairs(sets: Sequence[FeatureSet], scans: dict[Place, Scan]) -> list[tuple[Place, Place]]:
+    """The pairs of splits that may share rows, in the order of the sets."""
+    others = overlapping([[scans[features, split] for split in SPLITS] for features in sets])
+    pairs = [
+        ((sets[first], ours), (sets[second], theirs))
+        for first, second in [*((place, place) for place in range(len(sets))), *others]
+        for ours, theirs in itertools.product(SPLITS, SPLITS)
+        if first != second or (ours, theirs) != ("test", "train")
+    ]
+    order = {place: number for number, place in enumerate(scans)}
+    return sorted(pairs, key=lambda pair: (order[pair[0]], order[pair[1]]))
+
+
+def _duplicates(sets: Sequence[FeatureSet], scans: dict[Place, Scan]) -> Iterator[Finding]:
+    for pair in _pairs(sets, scans):
         # A leak is counted in test rows.
         here, there = sorted(pair, key=lambda each: each[1] == "train")
         (features, split), (other, other_split) = here, there

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,15 +60,53 @@ class Scan:
         """For each row, whether this split has it again."""
         found = self._copies > 1
         if self.trees:
-            found |= _near(self.trees[True], self.trees[True], 2)
+            found |= _near(self.trees[True].data, self.trees[True], 2)
         return found[self._places]
 
     def found_in(self, other: "Scan", same_set: bool) -> NDArray[np.bool_]:
         """For each row, whether the other split has it too."""
         found = np.isin(self.hashes, other.hashes, assume_unique=True)
         if self.trees:
-            found |= _near(self.trees[same_set], other.trees[same_set], 1)
+            found |= _near(self.trees[same_set].data, other.trees[same_set], 1)
         return found[self._places]
+
+
+def overlapping(sets: Sequence[Sequence[Scan]]) -> Iterator[tuple[int, int]]:
+    """The places of the pairs of sets that may share a row, given each set's scans.
+
+    Halves are compared as wholes, and divided only if they overlap, so clean sets cost no more than
+    sorting them would.
+    """
+
+    def share_a_row(ours: range, theirs: range) -> bool:
+        scans = [[scan for place in side for scan in sets[place]] for side in (ours, theirs)]
+        here, there = (np.concatenate([scan.hashes for scan in side]) for side in scans)
+        if np.isin(here, there).any():
+            return True
+        if not scans[0][0].trees:
+            return False
+        here, there = (np.concatenate([scan.trees[False].data for scan in side]) for side in scans)
+        return bool(_near(here, _tree(there), 1).any())
+
+    def between(ours: range, theirs: range) -> Iterator[tuple[int, int]]:
+        if len(ours) == len(theirs) == 1:
+            yield min(ours[0], theirs[0]), max(ours[0], theirs[0])
+        elif share_a_row(ours, theirs):
+            smaller, larger = sorted((ours, theirs), key=len)
+            for half in _halves(larger):
+                yield from between(smaller, half)
+
+    def within(places: range) -> Iterator[tuple[int, int]]:
+        if len(places) > 1:
+            yield from between(*_halves(places))
+            for half in _halves(places):
+                yield from within(half)
+
+    return within(range(len(sets)))
+
+
+def _halves(places: range) -> tuple[range, range]:
+    return places[: len(places) // 2], places[len(places) // 2 :]
 
 
 def _tree(points: NDArray[Any]) -> Any:
@@ -77,8 +115,8 @@ def _tree(points: NDArray[Any]) -> Any:
     return KDTree(points)
 
 
-def _near(ours: Any, theirs: Any, count: int) -> NDArray[np.bool_]:
-    distances, _ = theirs.query(ours.data, [count], distance_upper_bound=TOLERANCE)
+def _near(points: NDArray[Any], tree: Any, count: int) -> NDArray[np.bool_]:
+    distances, _ = tree.query(points, [count], distance_upper_bound=TOLERANCE)
     return np.isfinite(distances[:, 0])
 
 

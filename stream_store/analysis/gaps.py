@@ -12,7 +12,7 @@ from stream_store._util.auc import auc
 from stream_store._util.errors import StreamStoreError, require_baselines, unknown
 from stream_store._util.progress import progress
 from stream_store.evaluation import metrics
-from stream_store.evaluation.scoreboard import blocks, predicted
+from stream_store.evaluation.predictions import block_rows, predicted
 from stream_store.evaluation.scores import Value
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.streams.probe import MOST_ROWS, Probe
@@ -68,7 +68,8 @@ class Prober:
             learner.learn(x, y)
 
         def tester(other: Task) -> Value:
-            scores = [predicted(learner, x, classes) for x, _ in blocks(other.test, stream)]
+            blocks = other.test.batches(block_rows(stream))
+            scores = [predicted(learner, x, classes) for x, _ in blocks]
             return auc(np.concatenate(scores), other.test.labels()) if scores else None
 
         return tester

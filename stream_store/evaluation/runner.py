@@ -16,15 +16,13 @@ from stream_store._util import methods, seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note, progress
 from stream_store.detectors import Detector, meta_statistics
-from stream_store.evaluation import metrics
 from stream_store.evaluation.detection import detection_scores
 from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.feeding import Batches, WholeTasks
 from stream_store.evaluation.footprint import bytes_held
 from stream_store.evaluation.options import RunOptions
-from stream_store.evaluation.scoreboard import Scoreboard, predicted
-from stream_store.evaluation.scores import Value
-from stream_store.evaluation.seen import anytime_interval
+from stream_store.evaluation.predictions import predicted
+from stream_store.evaluation.scoreboard import Scoreboard
 from stream_store.evaluation.specs import TOLD, Spec
 from stream_store.learners import Learner
 from stream_store.learners.base import BuiltInLearner
@@ -70,13 +68,35 @@ def run_once(
     stream: Stream, spec: Spec, detector: Detector | None, options: RunOptions
 ) -> dict[str, Any]:
     """The scores of one pass through the stream."""
+    return run_variants(stream, spec, detector, options, [{}])[0]
+
+
+def run_variants(
+    stream: Stream,
+    spec: Spec,
+    detector: Detector | None,
+    options: RunOptions,
+    variants: list[dict[str, Any]],
+    final_only: bool = False,
+) -> list[dict[str, Any]]:
+    """The scores of one pass, in which each test is taken under each variant's options.
+
+    Those must be options that act only when the learner solves. With `final_only`, it gives only
+    the scores that need no test along the way.
+    """
     witness = _Witness(detector) if detector is not None else None
     alongside = None if spec.takes("detector") else witness
     restarts = getattr(spec.factory, "restarts_each_task", False)
-    board = Scoreboard(stream, options.split, options.checkpoints)
-    anytime: list[Value] = []
+    boards = [Scoreboard(stream, options, restarts, final_only) for _ in variants]
     loading = learning = 0.0
-    rows = done = 0
+    done = 0
+
+    def each_variant() -> Iterator[Scoreboard]:
+        for board, variant in zip(boards, variants, strict=True):
+            if variant:
+                learner.set_options(**variant)
+            yield board
+
     with global_seeds(stream.seed):
         learner = spec.make(context_for(stream, options, witness))
         onlooker = _attach(learner, alongside)
@@ -84,7 +104,8 @@ def run_once(
             feed: Batches | WholeTasks = WholeTasks(stream)
         else:
             feed = Batches(stream, options.batch_size, watched=bool(witness and not onlooker))
-        every = 0 if restarts else anytime_interval(stream, sum(feed.task_rows), options)
+        for board in boards:
+            board.start(sum(feed.task_rows))
         end_task = _end_task_of(learner)
         with progress(f"{spec.name}, seed {stream.seed}", feed.count, "batch") as advance:
             for task in stream:
@@ -93,8 +114,7 @@ def run_once(
                     end_task = _end_task_of(learner)
                 started = time.perf_counter()
                 for number, x, y, opens in feed.pieces(task.index):
-                    if every:
-                        board.seen.add(task, y)
+                    due = [board.learnt(task, y) for board in boards]  # before `learn` can alter y
                     loaded = time.perf_counter()
                     if witness:
                         witness.batch = number
@@ -103,17 +123,16 @@ def run_once(
                     learner.learn(x, y)
                     learning += time.perf_counter() - loaded
                     loading += loaded - started
-                    rows += len(y)
-                    if every and (due := rows // every - len(anytime)):
-                        anytime += [board.seen_accuracy(learner)] * due
+                    for board in each_variant() if any(due) else ():
+                        board.test_anytime(learner)
                     advance(number + 1 - done)
                     done, started = number + 1, time.perf_counter()
                 if end_task:
                     end_task()
                     learning += time.perf_counter() - started
-                board.after(task.index, learner, restarts)
-    figures = board.figures() | {
-        "anytime_accuracy": metrics.mean(anytime),
+                for board in each_variant():
+                    board.after(task, learner)
+    figures = {
         "batches": feed.count,
         "bytes": bytes_held(learner, but=alongside),
         "passes": [given / len(t.train) for given, t in zip(feed.task_rows, stream, strict=True)],
@@ -121,16 +140,17 @@ def run_once(
         "class_incremental": stream.class_incremental,
         "end_task": end_task is not None,
     }
-    if every:
-        figures["anytime"] = {"every": every, "accuracies": anytime}
     if isinstance(learner, BuiltInLearner) and (chosen := learner.chosen()):
         figures["chosen"] = chosen
-    if not restarts:
+    if not restarts and not final_only:
         figures |= domain_scores(learner, stream, options.split)
     if witness:
         figures |= _detection(witness, Boundaries.of(stream, stream.batches(options.batch_size)))
-    seconds = {"loading": loading, "learning": learning, "predicting": board.seconds}
-    return figures | {"seconds": seconds}
+    seconds = {"loading": loading, "learning": learning}
+    return [
+        board.figures() | figures | {"seconds": seconds | {"predicting": board.seconds}}
+        for board in boards
+    ]
 
 
 def _end_task_of(learner: Learner) -> Callable[[], object] | None:

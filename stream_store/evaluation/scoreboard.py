@@ -2,69 +2,61 @@
 
 import functools
 import time
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store._util.auc import auc
-from stream_store._util.errors import StreamStoreError
+from stream_store._util.auc import BlockwiseAuc
+from stream_store._util.seeding import Indices
 from stream_store.evaluation import metrics
+from stream_store.evaluation.options import RunOptions
+from stream_store.evaluation.predictions import TaskGroup, block_rows, grouped, predicted
 from stream_store.evaluation.scores import Value
-from stream_store.evaluation.seen import MOST_TASKS, AfterEachTask, SeenClasses, Tally, accuracy_of
+from stream_store.evaluation.seen import (
+    MOST_TASKS,
+    AfterEachTask,
+    SeenClasses,
+    Tally,
+    accuracy_of,
+    anytime_interval,
+    guesses_among,
+)
 from stream_store.learners import Learner
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
-from stream_store.streams.task_split import TaskSplit
-
-BLOCK_VALUES = 1 << 22
 
 
 class TaskScore(NamedTuple):
     """A learner's scores on one task's rows."""
 
     auc: Value
-    accuracy: Value
-    rows: int
+    every: Tally
     seen: Tally  # its rows of the classes seen so far, choosing among those
-
-
-def predicted(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArray[np.float64]:
-    """A learner's scores as logits, checked."""
-    given = learner.predict(x)
-    given = given.detach().cpu().double() if hasattr(given, "detach") else given
-    name, wanted = type(learner).__name__, (len(x), num_classes)
-    if np.shape(given) != wanted:
-        raise StreamStoreError(
-            f"{name}.predict must give a score for each row and class: shape {wanted}, not "
-            f"{np.shape(given)}. A class not yet seen may score minus infinity."
-        )
-    scores = np.asarray(given, np.float64)
-    if not (scores < np.inf).all():
-        raise StreamStoreError(
-            f"{name}.predict gave NaN or infinity. If training diverged, lower its learning rate."
-        )
-    if num_classes > 1 and (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-3):
-        with np.errstate(divide="ignore"):
-            return np.log(scores)  # probabilities, which a second softmax would flatten
-    return scores
-
-
-def blocks(split: TaskSplit, stream: Stream) -> Any:
-    """A split in batches of a size that suits testing."""
-    return split.batches(max(BLOCK_VALUES // int(np.prod(stream.shape)), 1))
+    aware: Tally  # choosing among the task's own classes, where that was asked for
 
 
 class Scoreboard:
     """After any task it tests that task and the next; at a checkpoint, all of them.
 
-    In a class-incremental stream, it also tests the classes seen so far after every task.
+    In a class-incremental stream, it also tests the classes seen so far after every task, and at
+    intervals within tasks.
+
+    Args:
+        stream: What is learnt.
+        options: Which rows are tested, and how often.
+        isolated: Whether each task has a learner of its own, which is tested on no other.
+        final_only: Leaves out the tests that no final score needs.
     """
 
-    def __init__(self, stream: Stream, split: str, checkpoints: int) -> None:
+    def __init__(
+        self, stream: Stream, options: RunOptions, isolated: bool, final_only: bool = False
+    ) -> None:
         self.seconds = 0.0
-        self._stream, self._split = stream, split
-        count = min(checkpoints, len(stream))
+        self._stream, self._options, self._isolated = stream, options, isolated
+        self._final_only = final_only and not isolated
+        count = 1 if final_only else min(options.checkpoints, len(stream))
         self._checkpoints = [-(-len(stream) * (n + 1) // count) - 1 for n in range(count)]
         self._learned: list[TaskScore] = []
         self._ahead: list[Value] = [None]
@@ -72,99 +64,177 @@ class Scoreboard:
         self._pooled_auc: Value = None
         self._task_aware: dict[str, Tally] = {}
         self._after_each = AfterEachTask(len(stream))
-        self.seen = SeenClasses(stream)
+        self._seen = SeenClasses(stream)
+        self._anytime: list[Value] = []
+        self._every = self._rows_learnt = 0
 
-    @functools.cached_property
-    def _distinct(self) -> list[Task]:
-        """A task that comes again has the same rows."""
-        return list({task.name: task for task in self._stream}.values())
+    def start(self, rows: int) -> None:
+        """Says how many training rows will come in all."""
+        if not (self._isolated or self._final_only):
+            self._every = anytime_interval(self._stream, rows, self._options)
 
-    def seen_accuracy(self, learner: Learner) -> Value:
+    def learnt(self, task: Task, y: Indices) -> bool:
+        """Notes the labels of a batch. True if `test_anytime` is due once it has been learnt."""
+        if not self._every:
+            return False
+        self._seen.add(task, y)
+        self._rows_learnt += len(y)
+        return self._rows_learnt // self._every > len(self._anytime)
+
+    def test_anytime(self, learner: Learner) -> None:
         """Tests the learner now, on the classes seen so far."""
-        return accuracy_of(self._seen_tallies(learner, {}).values())
+        due = self._rows_learnt // self._every - len(self._anytime)
+        self._anytime += [accuracy_of(self._seen_tallies(learner, ()).values())] * due
 
-    def after(self, index: int, learner: Learner, isolated: bool) -> None:
+    def after(self, finished: Task, learner: Learner) -> None:
         """Tests the learner, which has just finished that task."""
-        finished, last = self._stream[index], index + 1 == len(self._stream)
-        self.seen.finish(finished)
-        whole = not isolated and index == self._checkpoints[len(self._matrix)]
-        tasks = self._stream[:] if whole else self._stream[index : index + 2]
-        by_name = {}
-        for name, task in {task.name: task for task in tasks}.items():
-            scores, y = self._tested(learner, task)
-            accuracy = float((scores.argmax(1) == y).mean()) if len(y) else None
-            by_name[name] = TaskScore(
-                auc(scores, y), accuracy, len(y), self.seen.tally(task, scores, y)
-            )
-            if name == finished.name if isolated else last:
-                self._task_aware[name] = Tally.among(task.classes, scores, y)
-        by_task = {task.index: by_name[task.name] for task in tasks}
-        every_task = self._stream.class_incremental and len(self._stream) <= MOST_TASKS
-        if whole or (every_task and not isolated):
+        stream, index = self._stream, finished.index
+        last = index + 1 == len(stream)
+        self._seen.finish(finished)
+        if self._final_only and not last:
+            return
+        whole = not self._isolated and index == self._checkpoints[len(self._matrix)]
+        tasks = self._tasks if whole else self._tasks[index : index + 2]
+        by_name: dict[str, TaskScore] = {}
+        for group in self._groups if whole else map(self._alone, _distinct(tasks)):
+            aware = group.tasks[0].name == finished.name if self._isolated else last
+            scores = self._scored(learner, group, aware)
+            by_name |= scores
+            if aware:
+                self._task_aware |= {name: each.aware for name, each in scores.items()}
+        every_task = stream.class_incremental and len(stream) <= MOST_TASKS
+        if whole or (every_task and not self._isolated):
             known = {name: each.seen for name, each in by_name.items()}
-            self._after_each.add(finished, self._seen_tallies(learner, known))
-        self._learned.append(by_task[index])
-        if index + 1 in by_task:
-            self._ahead.append(by_task[index + 1].auc)
+            self._after_each.add(finished, known | self._seen_tallies(learner, known))
+        self._learned.append(by_name[finished.name])
+        if not last:
+            self._ahead.append(by_name[self._tasks[index + 1].name].auc)
         if whole:
-            self._matrix.append(list(by_task.values()))
-        if whole and last and all(each.auc is None for each in by_task.values()):
-            tested = [self._tested(learner, task) for task in tasks]
-            self._pooled_auc = auc(*map(np.concatenate, zip(*tested, strict=True)))
+            self._matrix.append([by_name[task.name] for task in tasks])
+        if whole and last and all(each.auc is None for each in by_name.values()):
+            self._pooled_auc = self._auc_of_all(learner)
 
     def figures(self) -> dict[str, Any]:
         """The run's scores, curve and matrices."""
         final = self._matrix[-1] if self._matrix else self._learned
+        mean_auc = metrics.mean(each.auc for each in final)
+        figures: dict[str, Any] = {
+            "auc": self._pooled_auc if mean_auc is None else mean_auc,
+            "accuracy": _accuracy(final),
+            "task_aware_accuracy": accuracy_of(self._task_aware.values()),
+        }
+        if self._final_only:
+            return figures
+        if self._every:
+            figures["anytime"] = {"every": self._every, "accuracies": self._anytime}
+        figures["anytime_accuracy"] = metrics.mean(self._anytime)
+        return figures | self._after_each.figures() | self._course(final)
+
+    def _course(self, final: list[TaskScore]) -> dict[str, Any]:
         learned = [each.auc for each in self._learned]
         aucs = [[each.auc for each in row] for row in self._matrix]
         checkpoints = self._checkpoints[: len(aucs)]
-        mean_auc = metrics.mean(each.auc for each in final)
         curve = [
             {"task": after, "auc": metrics.mean(m.auc for m in row[: after + 1])}
             | {"accuracy": _accuracy(row), "seen_accuracy": self._after_each.accuracies[after]}
             for after, row in zip(checkpoints, self._matrix, strict=True)
         ]
-        return self._after_each.figures() | {
-            "task_aware_accuracy": accuracy_of(self._task_aware.values()),
-            "auc": self._pooled_auc if mean_auc is None else mean_auc,
-            "accuracy": _accuracy(final),
+        return {
             "average_accuracy": metrics.mean(point["accuracy"] for point in curve),
             "forward_transfer": metrics.mean(self._ahead),
             "backward_transfer": metrics.backward_transfer(learned, aucs[-1]) if aucs else None,
             "forgetting": metrics.forgetting(learned, checkpoints, aucs) if aucs else None,
             "tasks": [
                 {"name": task.name, "gap": task.gap, "auc_before": ahead, "auc_learned": own}
-                | {"auc": end.auc, "accuracy": end.accuracy}
+                | {"auc": end.auc, "accuracy": end.every.accuracy}
                 for task, ahead, own, end in zip(
-                    self._stream, self._ahead, learned, final, strict=True
+                    self._tasks, self._ahead, learned, final, strict=True
                 )
             ],
             "curve": curve,
             "auc_matrix": aucs,
-            "accuracy_matrix": [[each.accuracy for each in row] for row in self._matrix],
+            "accuracy_matrix": [[each.every.accuracy for each in row] for row in self._matrix],
         }
 
-    def _tested(self, learner: Learner, task: Task) -> tuple[NDArray[Any], NDArray[Any]]:
-        split, classes = getattr(task, self._split), self._stream.num_classes
-        scores = [np.zeros((0, classes))]
-        for x, _ in blocks(split, self._stream):
-            started = time.perf_counter()
-            scores.append(predicted(learner, x, classes))
-            self.seconds += time.perf_counter() - started
-        return np.concatenate(scores), split.labels()
+    @functools.cached_property
+    def _tasks(self) -> list[Task]:
+        return list(self._stream)
 
-    def _seen_tallies(self, learner: Learner, known: dict[str, Tally]) -> dict[str, Tally]:
-        """By task name. Those that are `known` are not tested again."""
-        tallies = dict(known)
-        for task in self._distinct:
-            if task.name in known or not self.seen.reaches(task):
+    @functools.cached_property
+    def _groups(self) -> list[TaskGroup]:
+        return grouped(self._stream, _distinct(self._tasks), self._options.split, self._seen.kind)
+
+    def _alone(self, task: Task) -> TaskGroup:
+        return TaskGroup([task], self._options.split, block_rows(self._stream))
+
+    def _predictions(
+        self, learner: Learner, group: TaskGroup, wanted: NDArray[np.bool_] | None = None
+    ) -> Iterator[tuple[Indices, NDArray[Any]]]:
+        for rows, x in group.blocks(np.ones(group.sizes.sum(), bool) if wanted is None else wanted):
+            started = time.perf_counter()
+            scores = predicted(learner, x, self._stream.num_classes)
+            self.seconds += time.perf_counter() - started
+            yield rows, scores
+
+    def _scored(self, learner: Learner, group: TaskGroup, aware: bool) -> dict[str, TaskScore]:
+        """By task name. Several tasks come in one block, and a large one in several."""
+        y, starts = group.labels(), np.cumsum(group.sizes)[:-1]
+        aucs = [BlockwiseAuc(labels) for labels in np.split(y, starts)]
+        own_classes = [np.array(task.classes) for task in group.tasks] if aware else []
+        best, among_seen, among_own = (np.full(len(y), -1) for _ in range(3))
+        for rows, scores in self._predictions(learner, group):
+            best[rows] = scores.argmax(1)
+            among_seen[rows] = guesses_among(self._seen.labels(), scores, best[rows])
+            parts = zip(np.split(rows, starts), np.split(scores, starts), strict=True)
+            for number, (own, part) in enumerate(parts):
+                aucs[number].add(part)
+                if aware:
+                    among_own[own] = guesses_among(own_classes[number], part, best[own])
+
+        def again() -> Iterator[NDArray[Any]]:
+            return (scores for _, scores in self._predictions(learner, group))
+
+        everything = np.ones(len(y), bool)
+        scores_by_task = zip(
+            [each.value(again) for each in aucs],
+            Tally.by_task(best == y, everything, group.sizes),
+            Tally.by_task(among_seen == y, self._seen.counted(group.tasks[0], y), group.sizes),
+            Tally.by_task(among_own == y, everything, group.sizes),
+            strict=True,
+        )
+        return {t.name: TaskScore(*s) for t, s in zip(group.tasks, scores_by_task, strict=True)}
+
+    def _seen_tallies(self, learner: Learner, known: Collection[str]) -> dict[str, Tally]:
+        """By task name, but for those that are `known`. Only rows that count are predicted."""
+        tallies = {}
+        for group in self._groups:
+            unknown = [task.name not in known for task in group.tasks]
+            if not any(unknown) or not self._seen.reaches(group.tasks[0]):
                 continue
-            if self.seen.counted(task, getattr(task, self._split).labels()).any():
-                tallies[task.name] = self.seen.tally(task, *self._tested(learner, task))
+            y = group.labels()
+            wanted = self._seen.counted(group.tasks[0], y) & np.repeat(unknown, group.sizes)
+            guesses = np.full(len(y), -1)
+            for rows, scores in self._predictions(learner, group, wanted):
+                guesses[rows] = guesses_among(self._seen.labels(), scores, scores.argmax(1))
+            found = zip(group.tasks, Tally.by_task(guesses == y, wanted, group.sizes), strict=True)
+            tallies |= {task.name: tally for task, tally in found if tally.rows}
         return tallies
+
+    def _auc_of_all(self, learner: Learner) -> Value:
+        def blocks() -> Iterator[NDArray[Any]]:
+            for group in self._groups:
+                yield from (scores for _, scores in self._predictions(learner, group))
+
+        counter = BlockwiseAuc(np.concatenate([group.labels() for group in self._groups]))
+        for scores in blocks():
+            counter.add(scores)
+        return counter.value(blocks)
+
+
+def _distinct(tasks: list[Task]) -> list[Task]:
+    """A task that comes again has the same rows."""
+    return list({task.name: task for task in tasks}.values())
 
 
 def _accuracy(by_task: list[TaskScore]) -> Value:
-    """Over all their rows together."""
-    rows = sum(each.rows for each in by_task)
-    return sum((each.accuracy or 0) * each.rows for each in by_task) / rows if rows else None
+    return accuracy_of(each.every for each in by_task)

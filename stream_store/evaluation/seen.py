@@ -1,6 +1,6 @@
 """Accuracy on the classes seen so far, and the scores that the field makes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,17 +25,37 @@ class Tally(NamedTuple):
     right: int
     rows: int
 
+    @property
+    def accuracy(self) -> Value:
+        """None if there were no rows."""
+        return self.right / self.rows if self.rows else None
+
     @classmethod
-    def among(cls, classes: Any, scores: NDArray[Any], y: Indices) -> "Tally":
-        """When the learner may choose only among those classes."""
-        guesses = np.asarray(classes)[scores[:, classes].argmax(1)] if len(y) else y
-        return cls(int((guesses == y).sum()), len(y))
+    def by_task(
+        cls, right: NDArray[np.bool_], counted: NDArray[np.bool_], sizes: Indices
+    ) -> list["Tally"]:
+        """Of the rows that are `counted`, in tasks of those sizes that lie end to end."""
+        tasks = np.repeat(np.arange(len(sizes)), sizes)
+        hits = np.bincount(tasks[right & counted], minlength=len(sizes))
+        rows = np.bincount(tasks[counted], minlength=len(sizes))
+        return list(map(cls, hits.tolist(), rows.tolist()))
 
 
-def accuracy_of(tallies: Any) -> Value:
+def accuracy_of(tallies: Iterable[Tally]) -> Value:
     """Over all their rows together."""
-    right, rows = np.sum([(0, 0), *tallies], 0).tolist()
-    return right / rows if rows else None
+    return Tally(*map(sum, zip((0, 0), *tallies, strict=True))).accuracy
+
+
+def guesses_among(classes: Indices, scores: NDArray[Any], best: Indices) -> Indices:
+    """The learner's answers when it may choose only among those sorted classes.
+
+    `best` are its answers among all classes, most of which can stand.
+    """
+    allowed = np.zeros(scores.shape[1], bool)
+    allowed[classes] = True
+    guesses, rows = best.copy(), np.flatnonzero(~allowed[best])
+    guesses[rows] = classes[scores[np.ix_(rows, classes)].argmax(1)]
+    return guesses
 
 
 class SeenClasses:
@@ -47,13 +67,13 @@ class SeenClasses:
     def __init__(self, stream: Stream) -> None:
         self._class_incremental = stream.class_incremental
         self._labels = np.zeros(stream.num_classes, bool)
-        self._by_setting: dict[object, set[int]] = {}
+        self._by_kind: dict[object, set[int]] = {}
         self._finished: set[str] = set()
 
     def add(self, task: Task, labels: Any) -> None:
         """Notes labels that were learnt in that task."""
         self._labels[labels] = True
-        self._by_setting.setdefault(self._setting(task), set()).update(np.unique(labels).tolist())
+        self._by_kind.setdefault(self.kind(task), set()).update(np.unique(labels).tolist())
 
     def finish(self, task: Task) -> None:
         """From now on all of its test rows count, even of a class that it did not train on."""
@@ -65,18 +85,18 @@ class SeenClasses:
         """Which of a task's test rows, with those labels, are of a class that has been seen."""
         if task.name in self._finished:
             return np.ones(len(y), bool)
-        return np.isin(y, list(self._by_setting.get(self._setting(task), ())))
+        return np.isin(y, list(self._by_kind.get(self.kind(task), ())))
 
     def reaches(self, task: Task) -> bool:
         """False if none of the task's rows can count, which saves reading them."""
-        return self._setting(task) in self._by_setting
+        return self.kind(task) in self._by_kind
 
-    def tally(self, task: Task, scores: NDArray[Any], y: Indices) -> Tally:
-        """From the learner's scores on a task's test rows."""
-        counted = self.counted(task, y)
-        return Tally.among(np.flatnonzero(self._labels), scores[counted], y[counted])
+    def labels(self) -> Indices:
+        """Those that the learner may answer with."""
+        return np.flatnonzero(self._labels)
 
-    def _setting(self, task: Task) -> object:
+    def kind(self, task: Task) -> object:
+        """Equal for tasks in which a label means the same class."""
         # Si-Blurry's classes come before their home task, which has their test rows.
         return (task.dataset, task.transform) if self._class_incremental else task.name
 

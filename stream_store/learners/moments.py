@@ -22,10 +22,11 @@ class ClassSums:
 
     def add(self, x: NDArray[Any], y: NDArray[Any]) -> None:
         """Adds the rows `x` to the classes `y`."""
-        for label in np.unique(y):
-            rows = x[y == label]
+        order = np.argsort(y, kind="stable")
+        labels, starts = np.unique(y[order], return_index=True)
+        for label, rows in zip(labels, np.split(order, starts[1:]), strict=False):
             self.counts[label] += len(rows)
-            self.totals[label] += rows.sum(0, np.float64)
+            self.totals[label] += x[rows].sum(0, np.float64)
 
     def means(self) -> Doubles:
         """Each class's mean; zeros for a class not yet seen."""

@@ -31,6 +31,7 @@ class Selection:
     split: Split
     rows: Indices | None = None
     label_table: Indices | None = None  # what each stored label becomes
+    classes: Indices | None = None  # sorted; if given, a label then becomes its place among them
 
     def __len__(self) -> int:
         return len(self.split if self.rows is None else self.rows)
@@ -44,9 +45,8 @@ class Selection:
     def identity(self) -> str:
         """Equal for selections of the same rows and labels, from any copy of a store."""
         stored = [array.record.content_hash for array in self.split.columns.values()]
-        chosen = [
-            a is not None and xxh3_128_hexdigest(a.data) for a in (self.rows, self.label_table)
-        ]
+        arrays = (self.rows, self.label_table, self.classes)
+        chosen = [array is not None and xxh3_128_hexdigest(array.data) for array in arrays]
         return seeding.digest([stored, chosen])
 
     def narrowed(self, positions: Indices) -> "Selection":
@@ -113,7 +113,8 @@ class Selection:
 
     def _labels(self, stored: Indices) -> Indices:
         y = self.split.columns["y"].take(stored)
-        return y if self.label_table is None else self.label_table.take(y)
+        y = y if self.label_table is None else self.label_table.take(y)
+        return y if self.classes is None else self.classes.searchsorted(y)
 
 
 @dataclass(frozen=True)

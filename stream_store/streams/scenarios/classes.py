@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
-
 from stream_store._util.seeding import Indices
 from stream_store._util.validation import option
 from stream_store.streams.parts import Part, Selection
@@ -33,6 +31,5 @@ class Classes(Groups):
     def labelled(self, part: Part, members: Indices) -> Part:
         if not self.relabel:
             return part
-        places = np.minimum(np.searchsorted(members, part.label_table()), len(members) - 1)
-        splits = {name: replace(rows, label_table=places) for name, rows in part.splits.items()}
-        return replace(part, splits=splits, num_classes=int(places.max()) + 1)
+        splits = {name: replace(rows, classes=members) for name, rows in part.splits.items()}
+        return replace(part, splits=splits, num_classes=len(members))

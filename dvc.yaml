@@ -103,6 +103,8 @@ stages:
       - ${root}/streams
     params:
       - pipeline/plan.yaml: [plan.experiments]
+    outs:
+      - ${root}/experiments/paper
     metrics:
       - ${root}/experiments/scores.json
     plots:

@@ -116,10 +116,14 @@ encoders:
   convnet: {epochs: 20, seed: 0}
   # dino: hf:facebook/dinov2-small  # or timm:ID; a recipe then names birds-dino
 
-# Learners to run on the chosen streams and seeds, for `dvc metrics show` and `dvc plots show`.
+# Learners to run on the chosen streams and seeds, for `dvc metrics show`, `dvc plots show` and the
+# table in data/experiments/paper.
 experiments:
   # replay: {learner: er, detector: z, learner_options: {memory: 200}}
   # mixture: {learner: cd-imm, streams: [demo]}
+  # lda: {learner: slda, grid: {shrinkage: [0.0001, 0.01, 0.1]}}  # chosen on validation rows
+jobs: null  # how many run at once; null means one, or as many as Ray can hold
+threads: 1  # of each job
 
 report: true  # the last stage writes data/report/index.html
 

@@ -6,8 +6,8 @@ A `Store` holds feature sets, and makes a `Stream` of tasks from them:
     for x, y in stream.batches(64):
         ...
 
-`evaluate` trains and scores a learner on a stream. The built-in methods are in
-`stream_store.learners` and `stream_store.detectors`.
+`evaluate` trains and scores a learner on a stream, and `compare` makes a table of several. The
+built-in methods are in `stream_store.learners` and `stream_store.detectors`.
 """
 
 import lazy_loader

@@ -11,7 +11,7 @@ from typing import Any
 
 from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import csv_text, write_bytes, write_json, write_text
+from stream_store._util.files import write_bytes, write_json
 from stream_store._util.progress import note
 from stream_store._util.registry import search_in
 from stream_store.api import Store
@@ -160,30 +160,35 @@ def sequences(root: Path) -> None:
 
 
 def experiments(root: Path) -> None:
-    """Runs the listed experiments, and writes their scores and curves under `root`."""
-    from stream_store.evaluation import results
-    from stream_store.evaluation.scores import SCORES
-    from stream_store.evaluation.sweep import evaluate
+    """Compares the listed experiments, and writes their scores, curves and table under `root`."""
+    from stream_store.analysis.comparison import compare
+    from stream_store.analysis.comparison.metric_files import write_metric_files
+    from stream_store.evaluation.comparing import MethodError
+    from stream_store.evaluation.engines import Workers
+    from stream_store.evaluation.entry import failure_text
 
-    planned = read_plan()
-    scores: dict[str, dict[str, Any]] = {}
-    curves: list[list[Any]] = [["stream", "experiment", "task", "auc", "accuracy", "seen_accuracy"]]
-    for title, arguments in planned["experiments"].items():
-        wanted = arguments.pop("streams", ())
+    planned, params, folder = read_plan(), Params.read(_PARAMS), root / "experiments"
+    streams, methods = _built(root, planned["sequences"]["seeds"]), []
+    for title, given in planned["experiments"].items():
+        wanted = given.get("streams") or list(streams)
         for name in sorted(set(wanted) - set(planned["sequences"]["recipes"])):
             note(f"experiments.{title} skips {name}, which is not among the chosen `streams`.")
-        for name, streams in _built(root, planned["sequences"]["seeds"]).items():
-            if wanted and name not in wanted:
-                continue
-            try:
-                summary = evaluate(streams, folder=root, **arguments)
-            except StreamStoreError as error:
-                raise StreamStoreError(f"experiments.{title}, on {name}: {error}") from None
-            means = {k: v for k, v in summary["mean"].items() if k in SCORES and v is not None}
-            scores.setdefault(name, {})[title] = means
-            curves += [[name, title, *point.values()] for point in results.mean_curve(summary)]
-    write_json(root / "experiments" / "scores.json", scores)
-    write_text(root / "experiments" / "curves.csv", csv_text(curves))
+        if built := [name for name in wanted if name in streams]:
+            methods.append(given | {"title": title, "streams": built})
+    shutil.rmtree(folder / "paper", ignore_errors=True)
+    write_bytes(folder / "paper" / ".keep", b"")
+    if not methods:
+        write_metric_files(folder, None)
+        return
+    workers = {key: getattr(params, key) for key in Workers.model_fields}
+    try:
+        found = compare(streams, methods, folder=root, **workers)
+    except MethodError as error:
+        raise StreamStoreError(f"experiments.{error}") from None
+    write_metric_files(folder, found)
+    found.save(folder / "paper")
+    if failures := found["failures"]:
+        raise StreamStoreError(f"experiments.{failure_text(failures[0])}")
 
 
 def report(root: Path) -> None:

@@ -1,10 +1,17 @@
-"""torch devices, for code that does not import torch until it is given one."""
+"""Cores and torch devices, for code that does not import torch until it is given one."""
 
+import os
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line, require_torch
 
 DEVICE_SHARE = 0.5  # of the free memory, for one split; the model needs the rest
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def checked_device(device: Any) -> Any:

@@ -60,6 +60,13 @@ def build(
     factory: Callable[..., Any], options: Mapping[str, Any], context: Mapping[str, Any]
 ) -> Any:
     """Calls a class with the user's options, and with whatever it asks of `context` by name."""
+    return factory(**arguments_for(factory, options, context))
+
+
+def arguments_for(
+    factory: Callable[..., Any], options: Mapping[str, Any], context: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What `build` calls it with. It refuses options that are unknown or missing."""
     title = getattr(factory, "__name__", "the method")
     signature = inspect.signature(factory)
     parameters = signature.parameters
@@ -77,7 +84,7 @@ def build(
     except TypeError as error:
         offered = f" It may also take {', '.join(context)}." if context else ""
         raise StreamStoreError(f"{title}: {error}. Give it as an option.{offered}") from None
-    return factory(**arguments)
+    return arguments
 
 
 def require_methods(value: object, kind: str, *names: str) -> None:

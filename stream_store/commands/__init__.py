@@ -6,7 +6,15 @@ import typer
 from typer.core import TyperGroup
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.commands import building, detecting, examining, inspecting, running, streaming
+from stream_store.commands import (
+    building,
+    comparing,
+    detecting,
+    examining,
+    inspecting,
+    running,
+    streaming,
+)
 from stream_store.commands.flags import with_flag_groups
 
 
@@ -43,6 +51,7 @@ COMMANDS: dict[str, Any] = {
     "audit": examining.audit,
     "report": examining.report,
     "run": running.run,
+    "compare": comparing.compare,
     "record": detecting.record,
     "train-detector": detecting.train_detector,
     "protocols": detecting.protocols,

@@ -187,7 +187,7 @@ def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str
 
 def typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
     """As `pairs`, with a number, a truth value or a list wherever a value reads as one."""
-    return {key: _typed(text) for key, text in pairs(flag, given, "size=8").items()}
+    return {key: typed(text) for key, text in pairs(flag, given, "size=8").items()}
 
 
 def check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
@@ -209,7 +209,8 @@ def _is_lock_file(name: str) -> bool:
     return name.lower().endswith(".json") or holds_json(Path(name))
 
 
-def _typed(text: str) -> Any:
+def typed(text: str) -> Any:
+    """A number, a truth value or a list, if the text reads as one."""
     for parse in (json.loads, float):
         try:
             return parse(text)

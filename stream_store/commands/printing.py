@@ -9,6 +9,10 @@ import typer
 from stream_store._util.progress import printable
 
 
+class Bold(str):
+    """A cell that a terminal shows in bold."""
+
+
 def figure(value: float | None, interval: float | None = None) -> str:
     """A score, with its interval if it has one."""
     if value is None:
@@ -30,7 +34,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
 
     table = Table(*headers, box=None, pad_edge=False, show_header=any(headers))
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(c), "bold" if isinstance(c, Bold) else "") for c in row))
     # Names are for copying, so rich must not cut them to fit the terminal.
     console = Console(width=100_000)
     with console.capture() as captured:

@@ -1,12 +1,15 @@
-"""One run, as an object that can be sent to another process."""
+"""Pieces of work, as objects that can be sent to another process."""
 
 import copy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
+from stream_store.detectors import meta_statistics
 from stream_store.evaluation.options import RunOptions
+from stream_store.evaluation.recordings import record_each
 from stream_store.evaluation.results import FORMAT, SCORING, Run
-from stream_store.evaluation.runner import run_once
+from stream_store.evaluation.runner import global_seeds, run_variants
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
 from stream_store.streams.stream import Stream
@@ -32,12 +35,39 @@ class Job:
 
     def run(self) -> Run:
         """Trains and scores."""
-        # A learner that is already made has its own number of classes.
-        stream = with_dense_labels(self.stream) if self.learner.instance is None else self.stream
-        scores = run_once(stream, self.learner, copy.deepcopy(self.detector), self.options)
+        (scores,) = self.scores([{}])
         if isinstance(threshold := getattr(self.detector, "threshold", None), float | int):
             scores["detection"]["threshold"] = threshold
         scores["unscored_rows"] = self.stream.unused_rows[self.options.split]
         identity = {"seed": self.stream.seed, "fingerprint": self.stream.fingerprint}
         made_by = {"code": self.code, "scoring": SCORING}
         return cast(Run, {"format": FORMAT, **identity, **made_by, **scores})
+
+    def scores(
+        self, variants: list[dict[str, Any]], final_only: bool = False
+    ) -> list[dict[str, Any]]:
+        """Trains once, and scores as `run_variants` does."""
+        self.learner.check_code()
+        # A learner that is already made has its own number of classes.
+        stream = with_dense_labels(self.stream) if self.learner.instance is None else self.stream
+        detector = copy.deepcopy(self.detector)
+        return run_variants(stream, self.learner, detector, self.options, variants, final_only)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """Trains a detector on dummy streams, whose statistics are kept in `folder`."""
+
+    detector: Any
+    dummies: list[Stream]
+    options: RunOptions
+    folder: Path | None
+
+    def run(self) -> Any:
+        """A trained copy of the detector."""
+        detector, options = copy.deepcopy(self.detector), self.options
+        names = meta_statistics.wanted_by(detector)
+        recorded = record_each(self.dummies, names, options.batch_size, options.device, self.folder)
+        with global_seeds(0):
+            detector.fit(recorded)
+        return detector

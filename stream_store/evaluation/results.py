@@ -88,6 +88,7 @@ class Run(Scores):
     end_task: NotRequired[bool]  # whether the learner was told when each task ended
     anytime: NotRequired[Anytime]
     chosen: NotRequired[dict[str, Any]]  # the settings that the learner chose for itself
+    same_as_seed: NotRequired[int]  # its scores are that seed's, since they could not differ
     domain_confusion: NotRequired[list[list[str | int]]]
     by_gap: NotRequired[dict[str, GapScores]]
     detection: NotRequired[Detection]

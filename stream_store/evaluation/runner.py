@@ -64,13 +64,6 @@ class _Witness:
         return alarm
 
 
-def run_once(
-    stream: Stream, spec: Spec, detector: Detector | None, options: RunOptions
-) -> dict[str, Any]:
-    """The scores of one pass through the stream."""
-    return run_variants(stream, spec, detector, options, [{}])[0]
-
-
 def run_variants(
     stream: Stream,
     spec: Spec,

@@ -206,7 +206,7 @@ class Scoreboard:
 
     def _seen_tallies(self, learner: Learner, known: Collection[str]) -> dict[str, Tally]:
         """By task name, but for those that are `known`. Only rows that count are predicted."""
-        tallies = {}
+        tallies: dict[str, Tally] = {}
         for group in self._groups:
             unknown = [task.name not in known for task in group.tasks]
             if not any(unknown) or not self._seen.reaches(group.tasks[0]):

@@ -5,6 +5,8 @@ from typing import Annotated, NotRequired, get_type_hints
 
 from typing_extensions import TypedDict
 
+from stream_store._util.errors import StreamStoreError, unknown
+
 Value = float | None  # None where a score is not defined
 
 
@@ -15,6 +17,8 @@ class Shown:
     label: str
     printed: bool = False
     reported: bool = False
+    lower_is_better: bool = False
+    share: bool = True  # so that a paper gives it in percent
 
 
 class Scores(TypedDict):
@@ -26,17 +30,23 @@ class Scores(TypedDict):
     domain_accuracy: Annotated[NotRequired[Value], Shown("domain accuracy", True, True)]
     forward_transfer: Annotated[Value, Shown("forward transfer, AUC", True, True)]
     backward_transfer: Annotated[Value, Shown("backward transfer, AUC")]
-    forgetting: Annotated[Value, Shown("forgetting, AUC", True, True)]
+    forgetting: Annotated[Value, Shown("forgetting, AUC", True, True, lower_is_better=True)]
     f1: Annotated[NotRequired[Value], Shown("F1", True, True)]
     precision: Annotated[NotRequired[Value], Shown("precision")]
     recall: Annotated[NotRequired[Value], Shown("recall")]
-    delay: Annotated[NotRequired[Value], Shown("delay", True)]
-    false_alarms: Annotated[NotRequired[Value], Shown("false alarms", True)]
-    false_alarm_rate: Annotated[NotRequired[Value], Shown("false alarm rate")]
-    bytes: Annotated[Value, Shown("bytes")]
-    unscored_rows: Annotated[NotRequired[Value], Shown("unscored rows")]
+    delay: Annotated[NotRequired[Value], Shown("delay", True, lower_is_better=True, share=False)]
+    false_alarms: Annotated[
+        NotRequired[Value], Shown("false alarms", True, lower_is_better=True, share=False)
+    ]
+    false_alarm_rate: Annotated[NotRequired[Value], Shown("false alarm rate", lower_is_better=True)]
+    bytes: Annotated[Value, Shown("bytes", lower_is_better=True, share=False)]
+    unscored_rows: Annotated[
+        NotRequired[Value], Shown("unscored rows", lower_is_better=True, share=False)
+    ]
     incremental_accuracy: Annotated[NotRequired[Value], Shown("incremental accuracy", True, True)]
-    accuracy_forgetting: Annotated[NotRequired[Value], Shown("forgetting, accuracy", True, True)]
+    accuracy_forgetting: Annotated[
+        NotRequired[Value], Shown("forgetting, accuracy", True, True, lower_is_better=True)
+    ]
     task_aware_accuracy: Annotated[NotRequired[Value], Shown("task-aware accuracy", True, True)]
     anytime_accuracy: Annotated[NotRequired[Value], Shown("anytime accuracy", True, True)]
 
@@ -58,3 +68,11 @@ def in_order(class_incremental: bool) -> dict[str, Shown]:
     if class_incremental:
         return {key: SCORES[key] for key in _CLASS_INCREMENTAL} | SCORES
     return {key: shown for key, shown in SCORES.items() if key != "task_aware_accuracy"}
+
+
+def score_key(name: str) -> str:
+    """The key of a score whose name was typed in any case, or with hyphens or spaces."""
+    key = str(name).strip().lower().replace("-", "_").replace(" ", "_")
+    if key not in SCORES:
+        raise StreamStoreError(unknown("score", name, SCORES))
+    return key

@@ -23,6 +23,7 @@ from stream_store.detectors.base import ThresholdDetector
 from stream_store.evaluation.results import MethodDescription
 
 TOLD = ("shape", "num_classes", "seed", "device", "whole_tasks", "detector")  # to a learner
+_PROCESS = uuid.uuid4().hex
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Spec:
     named: bool = True  # its name and options are enough to make it again
     reusable: bool = True  # so a stored run may stand in for a new one
     made: list[Any] = dataclasses.field(default_factory=list)  # what a function last gave
+    process: str = _PROCESS  # in which `code` was worked out
 
     def make(self, context: Mapping[str, Any]) -> Any:
         """The object that was given, or else a new one."""
@@ -64,6 +66,19 @@ class Spec:
     def takes(self, parameter: str) -> bool:
         """Whether `make` hands that part of its context on."""
         return self.instance is None and methods.takes(self.factory, parameter)
+
+    def check_code(self) -> None:
+        """A worker imports the method anew, and its scores must not pass for other code's."""
+        if self.named and self.process != _PROCESS and code_hash(self.factory) != self.code:
+            raise StreamStoreError(
+                f"a worker has other code for {self.name} than the process that sent the job. It "
+                "was edited meanwhile, or that machine has another version."
+            )
+
+    def declares(self, attribute: str) -> Any:
+        """What its own class says of itself. A subclass may behave otherwise, so inherits none."""
+        own = inspect.isclass(self.factory) and self.instance is None
+        return vars(self.factory).get(attribute) if own else None
 
     def description(self, filed: bool) -> MethodDescription:
         """For the results. If they are `filed`, an object is told from others by its contents."""

@@ -1,4 +1,4 @@
-"""`evaluate`: one learner, with or without a detector, over some seeds of a stream."""
+"""`evaluate` and its `Sweep`: a learner, and perhaps a detector, on some seeds of a stream."""
 
 import copy
 import inspect
@@ -12,14 +12,13 @@ from stream_store._util.files import check_writable
 from stream_store._util.progress import note
 from stream_store._util.seeding import digest
 from stream_store._util.signatures import keyword_options
-from stream_store.detectors import meta_statistics
 from stream_store.evaluation import specs
-from stream_store.evaluation.job import Job
+from stream_store.evaluation.job import Fitting, Job
 from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
-from stream_store.evaluation.recordings import check_apart, dummy_streams, record_each
+from stream_store.evaluation.recordings import check_apart, dummy_streams
 from stream_store.evaluation.results import FORMAT, Heading, Results, Run, remarks, summarised
 from stream_store.evaluation.run_store import RunStore
-from stream_store.evaluation.runner import context_for, global_seeds
+from stream_store.evaluation.runner import context_for
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
 from stream_store.store.caveats import caveats
@@ -63,84 +62,146 @@ def evaluate(
     """
     require_baselines("scipy")
     protocol = RunOptions.parse(options, "evaluate")
-    streams = _listed(stream, "evaluate")
-    learning = specs.learner_spec(learner, learner_options)
-    detecting = None if detector is None else specs.detector_spec(detector, detector_options)
-    _check(streams, learning, detecting, protocol)
-    if not detecting and (detector_options or dummy is not None):
-        raise StreamStoreError("detector options and a dummy stream need a detector.")
-    watcher: Any = specs.make_detector(detecting) if detecting else None
-    dummies = []
-    if detecting and specs.needs_fitting(detecting, watcher):
-        dummies = dummy_streams(streams[0]) if dummy is None else _listed(dummy, "dummy")
-    elif dummy is not None:
-        raise StreamStoreError("this detector needs no training, so it takes no dummy stream.")
-    check_apart(streams, [*getattr(watcher, "tuned_on", ()), *(s.fingerprint for s in dummies)])
-
-    for warning in streams[0].warnings():
-        note(warning)
-    if unscored := streams[0].unused_rows[protocol.split]:
-        note(
-            f"{unscored:,} {protocol.split} rows are not scored: no task trains on their class or "
-            "domain."
-        )
-
-    store = None if folder is None else RunStore(Path(folder))
-    heading = _heading(streams[0], learning, detecting, dummies, protocol, filed=bool(store))
-    methods = [learning, detecting] if detecting else [learning]
-    code = "".join(method.code for method in methods)
-    runs: dict[int, Run] = {}
-    if store and not fresh and all(method.reusable for method in methods):
-        for each in streams:
-            if finished := store.finished(heading, each.seed, each.fingerprint, code):
-                note(f"seed {each.seed}: finished earlier; --fresh would run it again")
-                runs[each.seed] = finished
-    pending = [each for each in streams if each.seed not in runs]
-    if store and pending:
-        check_writable(store.folder(heading), "Give --folder DIR for the results.")
-    if dummies and pending:
-        if inspect.isclass(learning.factory) and learning.instance is None:
-            # So that a mistyped option is found before the long part.
-            learning.make(
-                context_for(with_dense_labels(streams[0]), protocol, copy.deepcopy(watcher))
-            )
-        names = meta_statistics.wanted_by(watcher)
-        recordings = record_each(dummies, names, protocol.batch_size, protocol.device, folder)
-        with global_seeds(0):
-            watcher.fit(recordings)
+    streams = listed(stream, "evaluate")
+    sweep = Sweep(
+        streams, learner, detector, learner_options, detector_options, protocol, folder, dummy
+    )
+    warn_of(streams[0], protocol.split)
+    if not fresh:
+        sweep.load_finished()
+    for seed in sweep.runs:
+        note(f"seed {seed}: finished earlier; --fresh would run it again")
+    if pending := sweep.pending():
+        sweep.check_writable()
+        if fitting := sweep.fitting():
+            if inspect.isclass(sweep.learner.factory) and sweep.learner.instance is None:
+                # So that a mistyped option is found before the long part.
+                dense, detector = with_dense_labels(streams[0]), copy.deepcopy(sweep.detector)
+                sweep.learner.make(context_for(dense, protocol, detector))
+            sweep.detector = fitting.run()
     for each in pending:
-        own = learning.copied() if len(streams) > 1 else learning
-        runs[each.seed] = Job(each, own, watcher, protocol, code).run()
-        if store:
-            _file(
-                store, heading, runs[each.seed], summarise=each is pending[0] and len(pending) > 1
-            )
-    results = summarised(heading, [runs[each.seed] for each in streams])
+        sweep.add(sweep.job(each, in_place=len(streams) == 1).run())
+    results = sweep.results()
     for remark in remarks(results):
         note(remark)
-    if store:
-        _summarise(store, heading, results["runs"])
+    if (seeds := sweep.summarise()) > len(streams):
+        note(f"With those finished by other calls, results.json and the report have {seeds} seeds.")
     return results
 
 
-def _file(store: RunStore, heading: Heading, run: Run, summarise: bool) -> None:
-    """Scores that cannot be written are still returned."""
-    try:
-        store.add(heading, run)
-        if summarise:  # so that a sweep which is killed no longer shows earlier code's runs
-            store.write_summary(heading, [run])
-    except OSError as error:
-        note(f"seed {run['seed']} could not be saved in {store.root}: {error.strerror}.")
+class Sweep:
+    """A method on some seeds of a stream: the jobs that it needs, and the runs that they gave.
+
+    The arguments are those of `evaluate`.
+    """
+
+    def __init__(
+        self,
+        streams: list[Stream],
+        learner: Any,
+        detector: Any,
+        learner_options: Mapping[str, Any] | None,
+        detector_options: Mapping[str, Any] | None,
+        protocol: RunOptions,
+        folder: str | os.PathLike[str] | None,
+        dummy: Streams | None = None,
+    ) -> None:
+        self.streams, self.protocol = streams, protocol
+        self.learner = specs.learner_spec(learner, learner_options)
+        detecting = None if detector is None else specs.detector_spec(detector, detector_options)
+        _check(streams, self.learner, detecting, protocol)
+        if not detecting and (detector_options or dummy is not None):
+            raise StreamStoreError("detector options and a dummy stream need a detector.")
+        self.detector: Any = specs.make_detector(detecting) if detecting else None
+        self._dummies = []
+        if detecting and specs.needs_fitting(detecting, self.detector):
+            self._dummies = dummy_streams(streams[0]) if dummy is None else listed(dummy, "dummy")
+        elif dummy is not None:
+            raise StreamStoreError("this detector needs no training, so it takes no dummy stream.")
+        tuned_on = [
+            *getattr(self.detector, "tuned_on", ()),
+            *(s.fingerprint for s in self._dummies),
+        ]
+        check_apart(streams, tuned_on)
+
+        self.store = None if folder is None else RunStore(Path(folder))
+        filed = bool(self.store)
+        self.heading = _heading(streams[0], self.learner, detecting, self._dummies, protocol, filed)
+        self.methods = [self.learner, detecting] if detecting else [self.learner]
+        self.code = "".join(method.code for method in self.methods)
+        self.reusable = filed and all(method.reusable for method in self.methods)
+        self.runs: dict[int, Run] = {}  # by seed
+        self._summarised = False
+
+    def load_finished(self) -> None:
+        """Takes the runs that are stored already."""
+        for each in self.streams if self.reusable else ():
+            assert self.store
+            if run := self.store.finished(self.heading, each.seed, each.fingerprint, self.code):
+                self.runs[each.seed] = run
+
+    def pending(self) -> list[Stream]:
+        """The seeds that have no run yet."""
+        return [each for each in self.streams if each.seed not in self.runs]
+
+    def check_writable(self) -> None:
+        """So that long work is not done in vain."""
+        if self.store:
+            check_writable(self.store.folder(self.heading), "Give --folder DIR for the results.")
+
+    def fitting(self) -> Fitting | None:
+        """The job that must give `detector` first, if that needs training."""
+        if not self._dummies:
+            return None
+        folder = self.store.root if self.store else None
+        return Fitting(self.detector, self._dummies, self.protocol, folder)
+
+    def job(self, stream: Stream, in_place: bool = False) -> Job:
+        """One seed's. A learner that is already made is copied, unless it is trained `in_place`."""
+        learner = self.learner if in_place else self.learner.copied()
+        return Job(stream, learner, self.detector, self.protocol, self.code)
+
+    def add(self, run: Run) -> None:
+        """Files a run. Scores that cannot be written are still kept here."""
+        self.runs[run["seed"]] = run
+        if not self.store:
+            return
+        try:
+            self.store.add(self.heading, run)
+            # So that a sweep which is killed no longer shows earlier code's runs.
+            if self.pending() and not self._summarised:
+                self.store.write_summary(self.heading, [run])
+                self._summarised = True
+        except OSError as error:
+            note(f"seed {run['seed']} could not be saved in {self.store.root}: {error.strerror}.")
+
+    def results(self) -> Results:
+        """Of the seeds that have a run."""
+        runs = [self.runs[each.seed] for each in self.streams if each.seed in self.runs]
+        return summarised(self.heading, runs)
+
+    def summarise(self) -> int:
+        """Writes the store's summary, and gives the number of seeds that it has."""
+        if not self.store:
+            return 0
+        try:
+            return self.store.write_summary(self.heading, self.results()["runs"])
+        except OSError as error:
+            note(f"the summary could not be saved in {self.store.root}: {error.strerror}.")
+            return 0
 
 
-def _summarise(store: RunStore, heading: Heading, runs: list[Run]) -> None:
-    try:
-        seeds = store.write_summary(heading, runs)
-    except OSError as error:
-        note(f"the summary could not be saved in {store.root}: {error.strerror}.")
-        return
-    if seeds > len(runs):
-        note(f"With those finished by other calls, results.json and the report have {seeds} seeds.")
+def warn_of(stream: Stream, split: str) -> None:
+    """Says what may not be as the user meant it."""
+    for warning in stream.warnings():
+        note(warning)
+    if unscored := stream.unused_rows[split]:
+        note(f"{unscored:,} {split} rows are not scored: no task trains on their class or domain.")
+
+
+def all_but_the_seed(stream: Stream) -> list[Any]:
+    """Equal for streams that differ only in their seeds."""
+    return [stream.recipe, stream.label_maps, [s.fingerprint for s in stream.feature_sets]]
 
 
 def _heading(
@@ -170,21 +231,19 @@ def _heading(
     return heading
 
 
-def _listed(streams: Any, taker: str) -> list[Stream]:
-    listed = list(streams) if isinstance(streams, list | tuple) else [streams]
-    if not listed or not all(isinstance(each, Stream) for each in listed):
+def listed(streams: Any, taker: str) -> list[Stream]:
+    """One stream or several, as a list. Each must have an end."""
+    found = list(streams) if isinstance(streams, list | tuple) else [streams]
+    if not found or not all(isinstance(each, Stream) for each in found):
         raise StreamStoreError(f"{taker} takes a stream from `store.stream`, or a list of them.")
-    for each in listed:
+    for each in found:
         require_end(each, "a run")
-    return listed
+    return found
 
 
 def _check(
     streams: list[Stream], learner: Spec, detector: Spec | None, protocol: RunOptions
 ) -> None:
-    def all_but_the_seed(stream: Stream) -> list[Any]:
-        return [stream.recipe, stream.label_maps, [s.fingerprint for s in stream.feature_sets]]
-
     first = streams[0]
     if any(all_but_the_seed(each) != all_but_the_seed(first) for each in streams):
         raise StreamStoreError(

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.methods import Method
+from stream_store._util.methods import Method, checked_options
 from stream_store._util.validation import Count, PositiveCount
 
 Floats = NDArray[np.floating[Any]]
@@ -27,6 +27,10 @@ class BuiltInLearner(Method):
         num_classes: The number of classes in the whole stream.
         seed: Fixes every random draw that the learner makes.
     """
+
+    # A comparison believes these only of the very class that sets them, not of its subclasses.
+    order_independent: ClassVar[bool] = False  # its answer follows from the rows, in any order
+    solving_options: ClassVar[tuple[str, ...]] = ()  # those that `set_options` can change
 
     shape: tuple[PositiveCount, ...]
     num_classes: PositiveCount
@@ -67,6 +71,30 @@ class BuiltInLearner(Method):
     def chosen(self) -> dict[str, Any]:
         """The settings that it has chosen for itself from the training rows. A run records them."""
         return {}
+
+    def set_options(self, **options: Any) -> None:
+        """Changes options that act only when it solves, and keeps all that it has learnt.
+
+        Args:
+            options: New values for some of its `solving_options`, such as `shrinkage` or `ridge`.
+
+        Raises:
+            StreamStoreError: If an option would need the rows again.
+        """
+        if others := [name for name in options if name not in self.solving_options]:
+            raise StreamStoreError(f"{type(self).__name__} cannot change {others[0]} once made.")
+        changed = {
+            name: value
+            for name, value in checked_options(type(self), options).items()
+            if value != getattr(self, name)
+        }
+        if changed:
+            self._change(changed)
+            vars(self).update(changed)
+
+    def _change(self, options: dict[str, Any]) -> None:
+        """Drops its solution, so that the next one is under these checked options."""
+        raise NotImplementedError
 
     @property
     def _width(self) -> int:

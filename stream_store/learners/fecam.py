@@ -1,7 +1,7 @@
 """Nearest class mean under each class's own covariance."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -38,19 +38,24 @@ class FeCAM(BuiltInLearner):
         Exemplar-Free Continual Learning", 2023.
     """
 
+    order_independent: ClassVar[bool] = True
+    solving_options: ClassVar[tuple[str, ...]] = ("diagonal", "off_diagonal")
+
     diagonal: Annotated[Real, Field(ge=1e-6, le=1e6)] = 1.0
     off_diagonal: Annotated[Real, Field(ge=0, le=1e6)] = 0.0
     power: Annotated[Real, Field(gt=0, le=1)] = 1.0
 
     def _start(self) -> None:
-        if self.off_diagonal > self.diagonal:
-            raise StreamStoreError(
-                "FeCAM: off_diagonal cannot exceed diagonal, or distances could be negative."
-            )
+        _check_shrinkages(self.diagonal, self.off_diagonal)
         check_matrices(self.num_classes, self._width)
         self._sums = ClassSums(self.num_classes, self._width)
         self._products: dict[int, Products] = {}
         self._precisions: dict[int, Floats] = {}
+
+    def _change(self, options: dict[str, Any]) -> None:
+        new = vars(self) | options
+        _check_shrinkages(new["diagonal"], new["off_diagonal"])
+        self._precisions.clear()
 
     def _features(self, x: Floats) -> Floats:
         if self.power < 1 and x.min() < 0:
@@ -89,3 +94,10 @@ class FeCAM(BuiltInLearner):
         scatter /= np.sqrt(np.outer(variances, variances))
         scatter[np.diag_indices(width)] += 1e-9  # with equal shrinkages it may be singular
         return inv(scatter).astype(np.float32)
+
+
+def _check_shrinkages(diagonal: float, off_diagonal: float) -> None:
+    if off_diagonal > diagonal:
+        raise StreamStoreError(
+            "FeCAM: off_diagonal cannot exceed diagonal, or distances could be negative."
+        )

@@ -76,6 +76,10 @@ class Discriminant(Head):
         self._shrinkage, self._priors = shrinkage, priors
         self._origin = np.zeros(projection.width)
 
+    def use(self, shrinkage: float) -> None:
+        """Changes the shrinkage. The sums stay."""
+        self._shrinkage, self._solved = shrinkage, None
+
     def learn(self, x: Floats, y: Labels) -> None:
         if not self.sums.counts.any():  # so that a large offset costs no precision
             self._origin = super()._features(x[:BLOCK_ROWS]).mean(0, np.float64)

@@ -21,3 +21,4 @@ class Isolated(SGD):
     """
 
     restarts_each_task: ClassVar[bool] = True
+    upper_bound: ClassVar[bool] = True

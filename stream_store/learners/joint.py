@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import log_softmax
@@ -39,6 +39,8 @@ class Joint(BuiltInLearner):
     References:
         McDonnell et al., "RanPAC", 2023, where it is the joint linear probe.
     """
+
+    upper_bound: ClassVar[bool] = True
 
     penalty: Positive | None = None
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -46,6 +46,8 @@ class KLDA(BuiltInLearner):
         Models", 2025.
     """
 
+    solving_options: ClassVar[tuple[str, ...]] = ("shrinkage",)
+
     projections: PositiveCount = 5000
     sigma: Annotated[Real, Field(gt=0, le=1e20)] | None = None
     members: Annotated[PositiveCount, Field(le=1000)] = 1
@@ -65,6 +67,10 @@ class KLDA(BuiltInLearner):
         keys = [(self.seed, "klda", member) for member in range(self.members)]
         maps = [RandomFourier(self._width, self.projections, sigma, key) for key in keys]
         return [Discriminant(each, self.num_classes, self.shrinkage, priors=False) for each in maps]
+
+    def _change(self, options: dict[str, Any]) -> None:
+        for head in self._heads:
+            head.use(options["shrinkage"])
 
     def _learn(self, x: Floats, y: Labels) -> None:
         if self._settled:

@@ -1,7 +1,7 @@
 """Nearest class mean."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.moments import ClassSums, unit_length
@@ -27,6 +27,8 @@ class NCM(BuiltInLearner):
         Mensink et al., "Distance-Based Image Classification", 2013.
         Zhou et al., "Revisiting Class-Incremental Learning with Pre-Trained Models", 2023.
     """
+
+    order_independent: ClassVar[bool] = True
 
     distance: Literal["euclidean", "cosine"] = "euclidean"
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 from scipy.linalg import eigh
 
+from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import PositiveCount, Real, checked
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.distinct_rows import DistinctRows
@@ -52,6 +53,8 @@ class RanPAC(BuiltInLearner):
         McDonnell et al., "RanPAC", 2023.
     """
 
+    solving_options: ClassVar[tuple[str, ...]] = ("ridge",)
+
     projections: PositiveCount = 2000
     ridge: Annotated[float | Literal["per-task"], BeforeValidator(_ridge)] = 1e-2
     bias: bool = True
@@ -81,6 +84,11 @@ class RanPAC(BuiltInLearner):
         self._task = DistinctRows(self.seed)
         self._ridges: list[float] = []
         self._tried = 0  # how many of the first task's rows its provisional ridge has seen
+
+    def _change(self, options: dict[str, Any]) -> None:
+        if "per-task" in (self.ridge, options["ridge"]):
+            raise StreamStoreError("RanPAC cannot change to or from a per-task ridge once made.")
+        self._head.use(options["ridge"])
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(x, y)

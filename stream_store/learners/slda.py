@@ -1,7 +1,7 @@
 """Streaming linear discriminant analysis."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -31,11 +31,17 @@ class SLDA(BuiltInLearner):
         Hayes and Kanan, "Deep Streaming Linear Discriminant Analysis", 2020.
     """
 
+    order_independent: ClassVar[bool] = True
+    solving_options: ClassVar[tuple[str, ...]] = ("shrinkage",)
+
     shrinkage: Annotated[Real, Field(ge=1e-10, le=1)] = 1e-4
 
     def _start(self) -> None:
         rows = Unchanged(self._width)
         self._head = Discriminant(rows, self.num_classes, self.shrinkage, priors=True)
+
+    def _change(self, options: dict[str, Any]) -> None:
+        self._head.use(options["shrinkage"])
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(x, y)

@@ -8,11 +8,12 @@ from pydantic import ConfigDict, model_validator
 from stream_store import detectors, learners
 from stream_store._util.errors import unknown
 from stream_store._util.validation import OneOrMore, Settings
-from stream_store.evaluation.options import DEFAULTS, RunOptions
+from stream_store.evaluation.contender import Contender
+from stream_store.evaluation.options import DEFAULTS
 
 
 class Experiment(Settings):
-    """All but `streams` are arguments of `evaluate`. `streams` are by default all chosen ones."""
+    """A method as `compare` takes it. Its `streams` are by default all the chosen ones."""
 
     model_config = ConfigDict(extra="allow")  # for the `RunOptions`
 
@@ -21,6 +22,8 @@ class Experiment(Settings):
     detector: str | None = None
     learner_options: dict[str, Any] | None = None
     detector_options: dict[str, Any] | None = None
+    grid: dict[str, Any] | None = None
+    choose_by: str | None = None
 
     @model_validator(mode="after")
     def _known_run_options(self) -> Self:
@@ -31,7 +34,7 @@ class Experiment(Settings):
 
     def check(self, recipes: Collection[str]) -> None:
         """Finds a mistyped name before anything is built, and imports nobody's code."""
-        RunOptions.parse({k: v for k, v in self.as_json().items() if k in DEFAULTS}, "options")
+        Contender.parse(self.as_json(), {"choose_by": "accuracy"})
         for stream in self.streams or ():
             if stream not in recipes:
                 raise ValueError(unknown("stream", stream, recipes))

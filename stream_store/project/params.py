@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stream_store._util.errors import StreamStoreError, unknown
-from stream_store._util.validation import Count, OneOrMore, read_yaml
+from stream_store._util.validation import Count, OneOrMore, PositiveCount, read_yaml
 from stream_store.prepare.concepts import ConceptSettings
 from stream_store.prepare.encoders import encoder_settings, plain_names, unknown_encoder
 from stream_store.prepare.encoders.base import EncoderSettings
@@ -40,6 +40,8 @@ class Params(Execution):
     encoders: dict[Name, EncoderSettings] = Field(default_factory=dict)
     concepts: dict[Name, ConceptSettings] = Field(default_factory=dict)
     experiments: dict[Name, Experiment] = Field(default_factory=dict)
+    jobs: PositiveCount | None = None
+    threads: PositiveCount = 1
     report: bool = True
     custom: Any = None  # the user's own stages keep their parameters here
 

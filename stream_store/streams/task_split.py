@@ -90,6 +90,10 @@ class TaskSplit:
         """The labels of `arrays`, without reading any features."""
         return self._rows.labels()
 
+    def stored_labels(self) -> Indices:
+        """The same before concepts or `relabel` change them, as `class_names` has them."""
+        return cast(Indices, self._rows.column("y"))
+
     def row_ids(self) -> Indices:
         """Each row's position in its source, in the order of `arrays`. For the evaluator."""
         return cast(Indices, self._rows.column("row_id"))

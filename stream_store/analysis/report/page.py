@@ -8,8 +8,9 @@ import jinja2
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import printable
+from stream_store.analysis import drawing
 from stream_store.analysis.auditing import audit
-from stream_store.analysis.report import drawing, run_pictures, stream_pictures, tables
+from stream_store.analysis.report import run_pictures, stream_pictures, tables
 from stream_store.api import Store
 from stream_store.evaluation.results import Results
 from stream_store.store.concepts import ConceptTable
@@ -36,7 +37,7 @@ def rendered(
         ]
         return environment.get_template("page.html").render(
             sections=sections,
-            results=tables.results_table(summaries, usual) if summaries else None,
+            results=tables.results_tables(summaries, usual),
             limits=stream_pictures,
             most_drawn=MOST_DRAWN,
         )
@@ -48,6 +49,7 @@ def _section(
     found, names = audit(stream), None
     with suppress(StreamStoreError):  # a lock file outlives its table
         names = ConceptTable.read(store.root, stream.recipe.concepts or "")
+    summaries = [each for each in summaries if each["protocol"]["split"] == "test"]
     drawn = {tables.method_title(each, usual): each for each in summaries[:MOST_DRAWN]}
     curved = {title: each for title, each in drawn.items() if each["runs"][0]["curve"]}
     firsts = {
@@ -60,6 +62,7 @@ def _section(
         "transfers": stream_pictures.transfers(stream),
         "concepts": tables.concepts_table(stream, names),
         "classes": tables.classes_table(stream),
+        "task_classes": tables.task_classes_table(stream),
         "provenance": tables.provenance_table(stream),
         "leak": found["leak"],
         "audit": tables.audit_table(found["findings"]),

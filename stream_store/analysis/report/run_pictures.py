@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from stream_store.analysis.report.drawing import canvas, colour, heat_map, legend
+from stream_store.analysis.drawing import canvas, colour, heat_map, legend
 from stream_store.evaluation import results
 
 

@@ -9,8 +9,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
+from stream_store.analysis.drawing import canvas, colour, heat_map, legend
 from stream_store.analysis.gaps import transfer_matrix
-from stream_store.analysis.report.drawing import canvas, colour, heat_map, legend
 from stream_store.streams.stream import Stream
 
 TIMELINE_TASKS = 100

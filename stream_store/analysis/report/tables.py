@@ -3,10 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from stream_store._util.files import csv_text
 from stream_store._util.progress import printable
+from stream_store.analysis.texts import capitalised, latex, readable_bytes
 from stream_store.evaluation import metrics, results
 from stream_store.evaluation.scores import in_order
 from stream_store.store.caveats import caveats
@@ -14,12 +18,7 @@ from stream_store.store.concepts import ConceptTable, class_key
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
 
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[*"}  # `\\` would read them as its own
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-)
+MOST_TASKS_LISTED = 1000
 
 
 class Score(NamedTuple):
@@ -30,6 +29,15 @@ class Score(NamedTuple):
 
     def __str__(self) -> str:
         return " ± ".join(f"{value:.3f}" for value in self if value is not None)
+
+
+class Bytes(NamedTuple):
+    """Readable on a page, and a number in CSV."""
+
+    number: int
+
+    def __str__(self) -> str:
+        return readable_bytes(self.number)
 
 
 @dataclass(frozen=True)
@@ -55,8 +63,7 @@ class Table:
     def latex(self) -> str:
         """A `tabular`, with every cell escaped."""
         heading, *body = (
-            " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
-            for row in (self.headers, *self.texts())
+            " & ".join(map(latex, row)) + r" \\" for row in (self.headers, *self.texts())
         )
         columns = "".join(map(_latex_column, zip(*self.rows, strict=True)))
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", heading, r"\hline", *body]
@@ -72,7 +79,7 @@ def results_table(summaries: list[results.Results], streams: Sequence[Stream]) -
     """A row for each experiment, with the scores that any of them has."""
     means: list[Any] = [each["mean"] for each in summaries]
     shown = {
-        key: score.label[0].upper() + score.label[1:]
+        key: capitalised(score.label)
         for key, score in in_order(any(map(results.is_class_incremental, summaries))).items()
         if score.reported and any(each.get(key) is not None for each in means)
     }
@@ -84,7 +91,7 @@ def results_table(summaries: list[results.Results], streams: Sequence[Stream]) -
         row = [each["stream"], method_title(each, by_name.get(each["stream"])), len(each["runs"])]
         row += [Score(mean.get(key), interval.get(key)) for key in shown]
         row += [results.passes(each)] if with_passes else []
-        row += [round(mean["bytes"]), round(mean["seconds"]["learning"], 2)]
+        row += [Bytes(round(mean["bytes"])), round(mean["seconds"]["learning"], 2)]
         if plain:
             time = metrics.relative_time(each["runs"], plain)
             row.append(time and round(time, 2))
@@ -92,6 +99,14 @@ def results_table(summaries: list[results.Results], streams: Sequence[Stream]) -
     headers = ["Stream", "Method", "Seeds", *shown.values()]
     headers += ["Passes", "Bytes", "Seconds"] if with_passes else ["Bytes", "Seconds"]
     return Table([*headers, "Over sgd"] if plain else headers, rows)
+
+
+def results_tables(summaries: list[results.Results], streams: Sequence[Stream]) -> dict[str, Table]:
+    """By split. A validation score must not be taken for a test score."""
+    by_split = defaultdict(list)
+    for each in summaries:
+        by_split[each["protocol"]["split"]].append(each)
+    return {split: results_table(own, streams) for split, own in by_split.items()}
 
 
 def method_title(summary: results.Results, stream: Stream | None) -> str:
@@ -135,6 +150,16 @@ def classes_table(stream: Stream) -> Table:
         names = features.class_names.items()
         rows += [[features.name, label, name, train[label], test[label]] for label, name in names]
     return Table(["Feature set", "Label", "Class", "Train", "Test"], rows)
+
+
+def task_classes_table(stream: Stream) -> Table:
+    """The classes that each task brings, in a class-incremental stream."""
+    sets, rows = {features.name: features for features in stream.feature_sets}, []
+    for task in islice(stream, MOST_TASKS_LISTED if stream.class_incremental else 0):
+        named = sets[task.dataset].class_names
+        names = [named[label] for label in np.unique(task.train.stored_labels()).tolist()]
+        rows.append([task.index, len(task.train), len(names), ", ".join(names)])
+    return Table(["Task", "Training rows", "Classes", "Names"], rows)
 
 
 def provenance_table(stream: Stream) -> Table:

@@ -4,9 +4,10 @@ import queue
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+from stream_store._util.devices import usable_cores
 from stream_store.prepare.encoders.trial import Trial
 from stream_store.prepare.engines.base import Advance, Description, Job, items_to_try
-from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker, usable_cores
+from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker
 from stream_store.prepare.sources.base import Rows
 from stream_store.prepare.work import Piece, Work
 

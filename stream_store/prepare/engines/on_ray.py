@@ -1,18 +1,14 @@
 """Makes shards on Ray Data: one model an actor, each writing to the store's shared folder."""
 
-import atexit
 import logging
-import os
-import secrets
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, first_line, require_extra
+from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.ray_cluster import connect
 from stream_store.prepare.encoders.trial import Trial
 from stream_store.prepare.engines.base import Advance, Description, Job, items_to_try
 from stream_store.prepare.engines.ray_layout import lay_out
@@ -29,9 +25,8 @@ class RayEngine:
     """An `Engine` with an actor for each GPU or node."""
 
     def __init__(self, job: Job) -> None:
-        require_extra("ray", "ray")
         self._job = job
-        self._ours = _connect(job.execution.ray_address or os.environ.get("RAY_ADDRESS"))
+        self._ours = connect(job.execution.ray_address)
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -137,33 +132,3 @@ def _reported(call: Callable[[], Any]) -> Any:
         raise StreamStoreError(
             f"Ray failed: {first_line(cause or error)} Finished shards are kept; run this again."
         ) from error
-
-
-def _connect(address: str | None) -> bool:
-    """Joins a cluster, or starts one that talks to nobody. False if the program has its own."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if not address and "ray" not in sys.modules:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback alone
-    import ray
-
-    if ray.is_initialized():
-        return False
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if address:
-        try:
-            ray.init(address, **quiet)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise StreamStoreError(f"cannot join Ray at {address}: {first_line(error)}") from None
-        return True
-    # Unless its home has this file, a new cluster queries cloud metadata services, even with
-    # usage statistics off. Workers get the real home back, where the models are cached.
-    home, environment = tempfile.mkdtemp(prefix="ray-home-"), {"HOME": str(Path.home())}
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or it would go in that home
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ["HOME"] = home
-    try:
-        ray.init("local", include_dashboard=False, runtime_env={"env_vars": environment}, **quiet)
-    finally:
-        os.environ.update(environment)
-    return True

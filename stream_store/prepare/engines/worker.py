@@ -1,7 +1,6 @@
 """One encoder on one device, with threads that prepare its inputs."""
 
 import itertools
-import os
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
@@ -13,12 +12,6 @@ from stream_store.store.reader import Features
 
 # One shard is being prepared, one is in the model, and one is being written.
 SHARDS_IN_FLIGHT = 3
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 class Worker:

@@ -1,4 +1,4 @@
-"""What the report's pictures share."""
+"""What the pictures of the report and of a comparison share."""
 
 import io
 import warnings
@@ -28,7 +28,7 @@ _STYLE = {
 
 @contextmanager
 def style() -> Iterator[None]:
-    """The report's look, whatever the user's matplotlib settings are."""
+    """Their look, whatever the user's matplotlib settings are."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield

@@ -1,0 +1,45 @@
+"""Joins or starts a Ray cluster."""
+
+import atexit
+import logging
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from stream_store._util.errors import StreamStoreError, first_line, require_extra
+
+
+def connect(address: str | None) -> bool:
+    """Joins a cluster, or starts one that talks to nobody. False if the program has its own."""
+    require_extra("ray", "ray")
+    address = address or os.environ.get("RAY_ADDRESS")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not address and "ray" not in sys.modules:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback alone
+    import ray
+
+    if ray.is_initialized():
+        return False
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address:
+        try:
+            ray.init(address, **quiet)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise StreamStoreError(f"cannot join Ray at {address}: {first_line(error)}") from None
+        return True
+    # Unless its home has this file, a new cluster queries cloud metadata services, even with
+    # usage statistics off. Workers get the real home back, where the models are cached.
+    home, environment = tempfile.mkdtemp(prefix="ray-home-"), {"HOME": str(Path.home())}
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or it would go in that home
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ["HOME"] = home
+    try:
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": environment}, **quiet)
+    finally:
+        os.environ.update(environment)
+    return True

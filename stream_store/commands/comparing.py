@@ -1,0 +1,131 @@
+"""The command that makes a paper's table."""
+
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import stream_store
+from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.files import check_writable
+from stream_store._util.progress import printable
+from stream_store.commands import flags
+from stream_store.commands.contenders import methods_from
+from stream_store.commands.printing import Bold, print_json, print_table
+from stream_store.evaluation.options import RunOptions
+
+_FORMS = ("terminal", "markdown", "csv", "latex")
+_LEARNER = (
+    "Once for each method: a name as for `run`, perhaps with a title and options, as in "
+    "'Replay=er(memory=200, learning_rate=0.03,0.1, detector=z)'. Several values are a grid."
+)
+
+
+def _option(metavar: str, description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description)
+
+
+def compare(
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="STREAM...", help="Recipes, lock files or feature sets."),
+    ],
+    *,
+    learners: Annotated[list[str], _option("L", _LEARNER, "--learner")],
+    seeds: flags.Seeds = None,
+    learner_options: Annotated[
+        list[str] | None,
+        _option("KEY=A,B", "For each learner that has it.", "--learner-option", "--grid", "-L"),
+    ] = None,
+    detector: Annotated[str | None, _option("D", "Watches every learner that it can.")] = None,
+    detector_options: flags.DetectorOptions = None,
+    choose_by: Annotated[str, _option("SCORE", "Picks a point of each grid.")] = "accuracy",
+    validation_seeds: Annotated[str, _option("0-2", "Each point is tried under these.")] = "0",
+    jobs: Annotated[int | None, _option("N", "How many run at once. [default: 1]")] = None,
+    threads: Annotated[int | None, _option("N", "Of each job. [default: 1]")] = None,
+    engine: Annotated[str | None, _option("E", "local or ray. [default: params.yaml's]")] = None,
+    scores: Annotated[
+        list[str] | None, _option("SCORE", "A column for each stream; repeat it.", "--score")
+    ] = None,
+    spread: Annotated[str, _option("S", "What follows ±: interval (95%) or sd.")] = "interval",
+    form: Annotated[str, _option("F", f"Prints {', '.join(_FORMS)}.", "--format")] = "terminal",
+    output: Annotated[
+        Path | None, _option("DIR", "Saves the table in each format, the runs and the curves.")
+    ] = None,
+    options: RunOptions,
+    chosen: flags.StreamFlags,
+    folder: flags.Folder = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Run finished jobs again.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Tune methods on validation rows, test them under each seed, and print the table."""
+    from stream_store.analysis.comparison.table import PaperTable, checked_spread, lines_of
+    from stream_store.evaluation.entry import failure_text
+    from stream_store.evaluation.scores import score_key
+
+    # A slip in these must not wait for the end of the jobs.
+    keys = [score_key(name) for given in scores or () for name in given.split(",")]
+    spread = checked_spread(spread)
+    form = {"md": "markdown", "tex": "latex"}.get(form.lower(), form.lower())
+    if form not in _FORMS:
+        raise StreamStoreError(unknown("format", form, _FORMS))
+    if output and output.is_file():
+        raise StreamStoreError(f"--output takes a folder, and {output} is a file.")
+    if output:
+        check_writable(output, "Choose another --output.")
+
+    given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
+    found = stream_store.compare(
+        [stream for name in dict.fromkeys(names) for stream in chosen.streams(name, seeds)],
+        methods_from(learners, learner_options, detector, detector_options),
+        choose_by=choose_by,
+        validation_seeds=flags.parse_seeds(validation_seeds),
+        folder=chosen.work_folder(folder),
+        fresh=fresh,
+        **_workers(chosen) | {key: value for key, value in given.items() if value is not None},
+        **asdict(options),
+    )
+    if as_json:
+        print_json(found)
+    elif form == "terminal":
+        _print(PaperTable(lines_of(found), keys, None, spread))
+    else:
+        typer.echo(found.table(form, keys, spread=spread), nl=False)
+    if output:
+        saved = found.save(output, keys, spread=spread)
+        typer.echo(f"{', '.join(path.name for path in saved)} are in {output}", err=True)
+    if failures := found["failures"]:
+        first = printable(failure_text(failures[0]))
+        raise StreamStoreError(f"jobs that failed: {len(failures)}. The first is {first}")
+
+
+def _workers(chosen: flags.StreamFlags) -> dict[str, Any]:
+    """As the project that holds the store has them."""
+    from stream_store.evaluation.engines import Workers
+    from stream_store.project.params_file import params_beside
+
+    root = chosen.store.root
+    params = params_beside(root) if isinstance(root, Path) else {}
+    return {key: params[key] for key in Workers.model_fields if key in params}
+
+
+def _print(table: Any) -> None:
+    from stream_store.analysis.comparison.table import CHOICE_HEADERS
+
+    for columns in table.parts():
+        streams = [column.stream for column in columns]
+        firsts = [name if name not in streams[:n] else "" for n, name in enumerate(streams)]
+        rows = [["", *firsts], ["Method", *(column.label for column in columns)]]
+        for method in (*table.methods, *table.upper_bounds):
+            cells = [table.cell(method, column) for column in columns]
+            shown = [Bold(f"{c.text} {c.lead.mark}") if c.lead else c.text for c in cells]
+            rows.append([method, *shown])
+        print_table([""] * len(rows[0]), rows)
+        typer.echo()
+    for note in table.notes(table.columns):
+        typer.echo(textwrap.fill(printable(note), 100))
+    if choices := table.choices():
+        typer.echo()
+        print_table(CHOICE_HEADERS, choices)

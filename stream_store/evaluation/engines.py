@@ -1,0 +1,224 @@
+"""Runs jobs here, in other processes or on Ray. A job that fails gives a `Failure`."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+from stream_store._util.devices import usable_cores
+from stream_store._util.errors import StreamStoreError, explanation, first_line, require_baselines
+from stream_store._util.progress import note, without_bars
+from stream_store._util.ray_cluster import connect
+from stream_store._util.registry import search_in
+from stream_store._util.validation import PositiveCount, Settings
+
+RETRIES = 5  # of a job whose Ray worker died
+MOST_SENT = 500  # to a cluster at once, unless `jobs` says otherwise
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Runnable(Protocol):
+    """A job of any kind."""
+
+    def run(self) -> Any:
+        """Does the work."""
+
+
+class Failure(NamedTuple):
+    """Why a job gave nothing."""
+
+    message: str
+
+
+class Workers(Settings):
+    """Where jobs run. Each has the same `threads` however many run at once, so scores repeat."""
+
+    jobs: PositiveCount | None = None
+    threads: PositiveCount = 1
+    engine: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+
+
+class Engine:
+    """Starts its workers with the first job, and keeps them until it is closed."""
+
+    def __init__(self, workers: Workers) -> None:
+        require_baselines("cloudpickle", "loky", "threadpoolctl")
+        self._workers = workers
+        self._pool: _Processes | _Cluster | None = None
+
+    def outcomes(self, jobs: Sequence[Runnable], gpu: bool) -> Iterator[tuple[int, Any]]:
+        """Each job's place in the list, and what it gave, in the order in which they finish."""
+        workers = self._workers
+        if not jobs or (workers.engine == "local" and (workers.jobs or 1) == 1):
+            for place, job in enumerate(jobs):
+                yield place, _on_threads(job, workers.threads)
+            return
+        self._pool = self._pool or (_Cluster if workers.engine == "ray" else _Processes)(workers)
+        waiters = ThreadPoolExecutor(self._pool.slots)
+        try:
+            places = {waiters.submit(self._send, job, gpu): n for n, job in enumerate(jobs)}
+            for future in as_completed(places):
+                yield places.pop(future), future.result()
+        finally:
+            waiters.shutdown(wait=False, cancel_futures=True)
+
+    def close(self) -> None:
+        """Stops the workers, even in the middle of a job."""
+        if self._pool:
+            self._pool.close()
+
+    def _send(self, job: Runnable, gpu: bool) -> Any:
+        import cloudpickle  # which also takes classes from a script or a notebook
+
+        assert self._pool
+        try:
+            pickled = cloudpickle.dumps(job)
+        except Exception as error:
+            return Failure(f"it cannot be sent to another process: {explanation(error)}")
+        folders = [str(Path(each).absolute()) for each in sys.path]
+        return self._pool.call(gpu, pickled, folders, self._workers.threads)
+
+
+def attempt(work: Callable[[], Any]) -> Any:
+    """What the work gives, or a `Failure`."""
+    try:
+        return work()
+    except StreamStoreError as error:
+        return Failure(str(error))
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {explanation(error)}"
+        return Failure(f"{cause} ({place.filename}, line {place.lineno})")
+
+
+class _Processes:
+    """A pool of one process for each slot, since a process that dies breaks its whole pool."""
+
+    def __init__(self, workers: Workers) -> None:
+        assert workers.jobs
+        cores = usable_cores()
+        self.slots = min(workers.jobs, max(cores // workers.threads, 1))
+        if self.slots < workers.jobs:
+            note(f"There are {cores} cores, so jobs run {self.slots} at a time.")
+        self._environment = dict.fromkeys(_THREAD_VARIABLES, str(workers.threads))
+        self._environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"  # importing torch looks like one
+        self._all: list[Any] = []
+        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
+        for _ in range(self.slots):
+            self._idle.put(self._new())
+
+    def call(self, gpu: bool, *arguments: Any) -> Any:
+        import loky
+
+        process = self._idle.get()
+        try:
+            return process.submit(_in_worker, *arguments).result()
+        except loky.BrokenProcessPool:
+            process = self._new()
+            return Failure("its process died. It may have run out of memory; try fewer jobs.")
+        finally:
+            self._idle.put(process)
+
+    def close(self) -> None:
+        busy = self._idle.qsize() < self.slots
+        for process in self._all:
+            process.shutdown(kill_workers=busy)
+
+    def _new(self) -> Any:
+        import loky
+
+        process = loky.ProcessPoolExecutor(
+            1, initializer=_follow, initargs=(os.getpid(),), env=self._environment
+        )
+        self._all.append(process)
+        return process
+
+
+class _Cluster:
+    """A Ray task for each job. Ray runs it again if its worker dies."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._ours = connect(workers.ray_address)
+        import ray
+
+        self.slots, self._threads = workers.jobs or MOST_SENT, workers.threads
+        self._task = ray.remote(_in_worker)
+        self._sent: set[Any] = set()
+        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        self._may_grow = (
+            bool(workers.ray_address or os.environ.get("RAY_ADDRESS")) or not self._ours
+        )
+
+    def call(self, gpu: bool, *arguments: Any) -> Any:
+        import ray
+
+        needs = {"CPU": self._threads, "GPU": int(gpu)}
+        if not self._may_grow and self._fits_nowhere(needs):  # Ray would wait for ever
+            return Failure(f"no node of the Ray cluster has {needs}.")
+        task = self._task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_retries=RETRIES)
+        self._sent.add(sent := task.remote(*arguments))
+        try:
+            return ray.get(sent)
+        except ray.exceptions.RayError as error:
+            return Failure(f"Ray failed: {first_line(error)}")
+        finally:
+            self._sent.discard(sent)
+
+    def close(self) -> None:
+        import ray
+
+        for sent in list(self._sent):
+            ray.cancel(sent, force=True)
+        if self._ours:
+            ray.shutdown()
+
+    def _fits_nowhere(self, needs: dict[str, int]) -> bool:
+        return not any(all(node.get(k, 0) >= n for k, n in needs.items()) for node in self._nodes)
+
+
+def _in_worker(pickled: bytes, folders: list[str], threads: int) -> Any:
+    import cloudpickle
+
+    for folder in folders:
+        search_in(Path(folder))
+    with redirect_stdout(sys.stderr):
+        return attempt(lambda: _on_threads(cloudpickle.loads(pickled), threads))
+
+
+def _on_threads(job: Runnable, threads: int) -> Any:
+    with _limited_to(threads), without_bars():
+        return attempt(job.run)
+
+
+@contextmanager
+def _limited_to(threads: int) -> Iterator[None]:
+    import scipy.linalg  # noqa: F401 (only libraries that are loaded can be limited)
+    from threadpoolctl import threadpool_limits
+
+    with ExitStack() as undo:
+        if torch := sys.modules.get("torch"):
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        undo.enter_context(threadpool_limits(threads))
+        yield
+
+
+def _follow(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and ends this worker if the parent is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from stream_store import Store
 
 _missed = []
@@ -29,6 +31,18 @@ def finish():
 
 def seeded(store, name, count=3, **options):
     return [store.stream(name, seed, **options) for seed in range(count)]
+
+
+def add_blobs(store, name, classes, train, test, width, spread):
+    """Gaussian classes, with so many rows of each."""
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((classes, width), np.float32)
+
+    def rows(count):
+        y = random.permutation(np.repeat(np.arange(classes), count))
+        return centres[y] + spread * random.standard_normal((len(y), width), np.float32), y
+
+    store.add(name, rows(train), rows(test))
 
 
 def row(*cells):

@@ -16,8 +16,11 @@ class _Squash(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """asinh of each value."""
-        sign = torch.copysign(x.new_ones(()), x.detach())  # torch.asinh takes six times as long
-        return sign * torch.log(sign * x + torch.sqrt(x * x + 1))
+        if x.requires_grad:
+            sign = torch.copysign(x.new_ones(()), x.detach())
+            return sign * torch.log(sign * x + torch.sqrt(x * x + 1))
+        # The same in one buffer. torch.asinh alone would take as long as the rest of a step.
+        return (x * x).add_(1).sqrt_().copysign_(x).add_(x).abs_().log_().copysign_(x)
 
 
 def _layer(inputs: int, outputs: int) -> list[nn.Module]:

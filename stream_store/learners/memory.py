@@ -55,4 +55,4 @@ class Reservoir:
     def sample(self, count: int) -> Rows:
         """Up to `count` different rows; no fields at all while it is empty."""
         rows = torch.randperm(len(self), generator=self._random)[:count]
-        return tuple(field[rows] for field in self._fields)
+        return tuple(field.index_select(0, rows.to(field.device)) for field in self._fields)

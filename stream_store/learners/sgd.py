@@ -15,6 +15,7 @@ from stream_store.detectors import Detector
 from stream_store.learners.backbones import backbone
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
+from stream_store.learners.momentum import Momentum
 from stream_store.learners.network_statistics import NetworkStatistics
 
 MOST_ROWS_A_STEP = 1024
@@ -94,8 +95,7 @@ class SGD(TorchLearner):
         super()._start()
         network = backbone(self.shape, self.num_classes, self.seed, self.squash)
         self.network = network.to(self._device)
-        weights = self.network.parameters()
-        self._optimiser = torch.optim.SGD(weights, self.learning_rate, self.momentum, foreach=True)
+        self._optimiser = Momentum(self.network.parameters(), self.learning_rate, self.momentum)
         self._statistics: NetworkStatistics | None = None
         self._recent: Tensor | None = None
         self._normed_steps = 0

@@ -97,9 +97,10 @@ def test_a_grid_makes_one_pass_and_equal_seeds_one_run(stream, monkeypatch):
     )
     method = {"learner": "slda", "grid": {"shrinkage": SHRINKAGES}}
     (results,) = compare(stream, method, seeds=range(4), test_every=0)["results"]
+    chosen = {"learner_options": results["learner"]["options"], "test_every": 0}
     assert sum(rows) == pytest.approx(480 + 600, abs=3)
     assert [run.get("same_as_seed") for run in results["runs"]] == [None, 0, 0, 0]
-    own = evaluate(stream.with_seed(3), "slda", test_every=0)["runs"][0]
+    own = evaluate(stream.with_seed(3), "slda", **chosen)["runs"][0]
     for key in ("accuracy", "incremental_accuracy", "auc", "fingerprint"):
         assert results["runs"][3][key] == pytest.approx(own[key])
 

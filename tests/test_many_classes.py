@@ -26,7 +26,7 @@ def test_blockwise_auc_is_scikit_learns(seed, classes, blocks, two_passes):
         for part in parts:
             counter.add(part)
         found = counter.value(lambda: iter(parts))
-    assert found == pytest.approx(roc_auc_score(y, softmax(scores, 1), multi_class="ovr"))
+    assert found == pytest.approx(roc_auc_score(y, softmax(scores, 1), multi_class="ovo"))
 
 
 @pytest.mark.parametrize(

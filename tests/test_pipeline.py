@@ -179,16 +179,26 @@ def test_own_files_networks_and_concepts_are_stages_too(project):
 def test_experiments_give_metrics_plots_and_a_report(project):
     recipes = {"digits": {"features": ["digits-pixels"], "permutations": 2, "rotations": 0}}
     experiments = {"means": {"learner": "ncm"}, "elsewhere": {"learner": "er", "streams": "pmnist"}}
-    repro(project, streams=["digits"], recipes=recipes, experiments=experiments, report=True)
+    experiments["lda"] = {"learner": "slda", "grid": {"shrinkage": [0.01, 0.1]}}
+    repro(
+        project, streams=["digits"], recipes=recipes, experiments=experiments, jobs=2, report=True
+    )
+    assert (
+        "| digits | lda | shrinkage=" in (project / "data/experiments/paper/table.md").read_text()
+    )
     metrics = json.loads(run(project, "dvc", "metrics", "show", "--json"))[""]["data"]
     scores = metrics["data/experiments/scores.json"]["data"]
     expected = evaluate(Store(project / "data").stream("digits"), "ncm")
-    assert list(scores["digits"]) == ["means"]
+    assert set(scores["digits"]) == {"means", "lda"}
     assert scores["digits"]["means"]["auc"] == pytest.approx(expected["mean"]["auc"])
     plot = json.loads(
         run(project, "dvc", "plots", "show", "--show-vega", "data/experiments/curves.csv")
     )
-    drawn = [float(point["accuracy"]) for point in plot["data"]["values"]]
+    drawn = [
+        float(point["accuracy"])
+        for point in plot["data"]["values"]
+        if point["experiment"] == "means"
+    ]
     assert drawn == pytest.approx([point["accuracy"] for point in expected["runs"][0]["curve"]])
     assert "Learning curves" in (project / "data/report/index.html").read_text()
 

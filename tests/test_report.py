@@ -123,6 +123,25 @@ def test_a_run_under_other_options_says_so(learnable):
     }
 
 
+def test_a_class_incremental_page_names_classes_and_keeps_validation_apart(store, tmp_path):
+    store.add("rows", blobs(200), blobs(80, seed=1), class_names=list("abcd"))
+    stream = store.stream(
+        "rows", class_order=[3, 0, 2, 1], increments=2, relabel=True, validation=0.2
+    )
+    evaluate(stream, "ncm", folder=store.root)
+    evaluate(stream, "slda", folder=store.root, split="validation")
+    page = Page(write_report(store, tmp_path / "page.html", stream)[0])
+    files = page.embedded()
+    assert [row["Names"] for row in csv.DictReader(files["task-classes.csv"].splitlines())] == [
+        "a, d",
+        "b, c",
+    ]
+    assert "slda" in files["validation.csv"]
+    assert "slda" not in files["results.csv"] + files["Means over seeds"]
+    (row,) = csv.DictReader(files["results.csv"].splitlines())
+    assert f"{row['Bytes']} B" in page.texts
+
+
 def test_mistakes_are_named_and_no_other_file_is_replaced(store, tmp_path):
     assert "nothing to report" in command_error("report", "--root", store.root)
     (notes := tmp_path / "notes.txt").write_text("mine")

@@ -1,6 +1,8 @@
 """The command that makes a paper's table."""
 
+import sys
 import textwrap
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -77,16 +79,17 @@ def compare(
         check_writable(output, "Choose another --output.")
 
     given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
-    found = stream_store.compare(
-        [stream for name in dict.fromkeys(names) for stream in chosen.streams(name, seeds)],
-        methods_from(learners, learner_options, detector, detector_options),
-        choose_by=choose_by,
-        validation_seeds=flags.parse_seeds(validation_seeds),
-        folder=chosen.work_folder(folder),
-        fresh=fresh,
-        **_workers(chosen) | {key: value for key, value in given.items() if value is not None},
-        **asdict(options),
-    )
+    with redirect_stdout(sys.stderr):  # what Ray or a learner prints must not spoil the table
+        found = stream_store.compare(
+            [stream for name in dict.fromkeys(names) for stream in chosen.streams(name, seeds)],
+            methods_from(learners, learner_options, detector, detector_options),
+            choose_by=choose_by,
+            validation_seeds=flags.parse_seeds(validation_seeds),
+            folder=chosen.work_folder(folder),
+            fresh=fresh,
+            **_workers(chosen) | {key: value for key, value in given.items() if value is not None},
+            **asdict(options),
+        )
     if as_json:
         print_json(found)
     elif form == "terminal":

@@ -9,8 +9,8 @@ from stream_store.commands.flags import typed
 from stream_store.evaluation.options import DEFAULTS
 
 Grid = dict[str, list[Any]]
-_METHOD = re.compile(r"(?:(?P<title>[^=]+)=)?(?P<name>[^=()]+)(?:\((?P<options>.*)\))?", re.S)
-_UNTITLED = re.compile(r"(?P<name>[^=()]+)(?:\((?P<options>.*)\))?", re.S)
+_TITLE = r"(?:(?P<title>(?:[^=()]|\([^()]*\))+)=)?"  # ends at an = outside brackets
+_METHOD = re.compile(_TITLE + r"(?P<name>[^=()]+)(?:\((?P<options>.*)\))?", re.S)
 _OPTION = re.compile(r"(?:^|[,;\s]+)([A-Za-z_][\w.-]*)\s*=\s*")
 _VALUE = re.compile(r'(?:\[[^\]]*\]|"[^"]*"|[^,;])+')  # a list or a quoted text is one value
 
@@ -54,13 +54,13 @@ def _separated(text: str) -> list[str]:
 
 
 def _parts(text: str) -> tuple[str | None, str, Grid]:
-    found = _UNTITLED.fullmatch(text.strip()) or _METHOD.fullmatch(text.strip())
+    found = _METHOD.fullmatch(text.strip())
     if not found:
         raise StreamStoreError(
             f"--learner takes a name, as in slda, or a name with options, as in "
             f"'slda(shrinkage=0.001,0.1)'; got {text!r}."
         )
-    title = found.groupdict().get("title")
+    title = found["title"]
     return title and title.strip(), found["name"].strip(), _options([found["options"] or ""])
 
 

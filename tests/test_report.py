@@ -125,9 +125,7 @@ def test_a_run_under_other_options_says_so(learnable):
 
 def test_a_class_incremental_page_names_classes_and_keeps_validation_apart(store, tmp_path):
     store.add("rows", blobs(200), blobs(80, seed=1), class_names=list("abcd"))
-    stream = store.stream(
-        "rows", class_order=[3, 0, 2, 1], increments=2, relabel=True, validation=0.2
-    )
+    stream = store.stream("rows", class_order=[3, 0, 2, 1], increments=2, validation=0.2)
     evaluate(stream, "ncm", folder=store.root)
     evaluate(stream, "slda", folder=store.root, split="validation")
     page = Page(write_report(store, tmp_path / "page.html", stream)[0])

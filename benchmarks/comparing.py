@@ -47,6 +47,8 @@ def jobs(store):
         runs = [run for each in json.loads(printed)["results"] for run in each["runs"]]
         scores[count] = [run | {"seconds": None} for run in runs]
     ratio = seconds[1] / seconds[2]
+    busy = sum(sum(run["seconds"].values()) for run in runs) / 2
+    print(f"with two at once, each process is learning or predicting for {busy:.0f} s")
     text = f"{ratio:.2f} ({seconds[1]:.0f} s and {seconds[2]:.0f} s)"
     target(f"{len(runs)} jobs, two at once over one, 1.7 times", text, ratio >= 1.7)
     target("equal scores", scores[1] == scores[2], scores[1] == scores[2])

@@ -44,14 +44,14 @@ class Job:
         return cast(Run, {"format": FORMAT, **identity, **made_by, **scores})
 
     def scores(
-        self, variants: list[dict[str, Any]], final_only: bool = False
+        self, variants: list[dict[str, Any]], only: str | None = None
     ) -> list[dict[str, Any]]:
         """Trains once, and scores as `run_variants` does."""
         self.learner.check_code()
         # A learner that is already made has its own number of classes.
         stream = with_dense_labels(self.stream) if self.learner.instance is None else self.stream
         detector = copy.deepcopy(self.detector)
-        return run_variants(stream, self.learner, detector, self.options, variants, final_only)
+        return run_variants(stream, self.learner, detector, self.options, variants, only)
 
 
 @dataclass(frozen=True)

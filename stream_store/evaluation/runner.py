@@ -70,17 +70,17 @@ def run_variants(
     detector: Detector | None,
     options: RunOptions,
     variants: list[dict[str, Any]],
-    final_only: bool = False,
+    only: str | None = None,
 ) -> list[dict[str, Any]]:
     """The scores of one pass, in which each test is taken under each variant's options.
 
-    Those must be options that act only when the learner solves. With `final_only`, it gives only
-    the scores that need no test along the way.
+    Those must be options that act only when the learner solves. With `only` one of the final scores,
+    it takes no test along the way.
     """
     witness = _Witness(detector) if detector is not None else None
     alongside = None if spec.takes("detector") else witness
     restarts = getattr(spec.factory, "restarts_each_task", False)
-    boards = [Scoreboard(stream, options, restarts, final_only) for _ in variants]
+    boards = [Scoreboard(stream, options, restarts, only) for _ in variants]
     loading = learning = 0.0
     done = 0
 
@@ -135,7 +135,7 @@ def run_variants(
     }
     if isinstance(learner, BuiltInLearner) and (chosen := learner.chosen()):
         figures["chosen"] = chosen
-    if not restarts and not final_only:
+    if not restarts and not only:
         figures |= domain_scores(learner, stream, options.split)
     if witness:
         figures |= _detection(witness, Boundaries.of(stream, stream.batches(options.batch_size)))

@@ -27,6 +27,8 @@ from stream_store.learners import Learner
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
+FINAL_SCORES = ("accuracy", "auc", "task_aware_accuracy")  # they need no test along the way
+
 
 class TaskScore(NamedTuple):
     """A learner's scores on one task's rows."""
@@ -47,16 +49,17 @@ class Scoreboard:
         stream: What is learnt.
         options: Which rows are tested, and how often.
         isolated: Whether each task has a learner of its own, which is tested on no other.
-        final_only: Leaves out the tests that no final score needs.
+        only: One of `FINAL_SCORES`, if no other score is wanted.
     """
 
     def __init__(
-        self, stream: Stream, options: RunOptions, isolated: bool, final_only: bool = False
+        self, stream: Stream, options: RunOptions, isolated: bool, only: str | None = None
     ) -> None:
         self.seconds = 0.0
         self._stream, self._options, self._isolated = stream, options, isolated
-        self._final_only = final_only and not isolated
-        count = 1 if final_only else min(options.checkpoints, len(stream))
+        self._final_only = bool(only) and not isolated
+        self._with_auc = only in (None, "auc")
+        count = 1 if only else min(options.checkpoints, len(stream))
         self._checkpoints = [-(-len(stream) * (n + 1) // count) - 1 for n in range(count)]
         self._learned: list[TaskScore] = []
         self._ahead: list[Value] = [None]
@@ -96,9 +99,10 @@ class Scoreboard:
         whole = not self._isolated and index == self._checkpoints[len(self._matrix)]
         tasks = self._tasks if whole else self._tasks[index : index + 2]
         by_name: dict[str, TaskScore] = {}
+        pooled = self._pooled_counter() if whole and last and self._with_auc else None
         for group in self._groups if whole else map(self._alone, _distinct(tasks)):
             aware = group.tasks[0].name == finished.name if self._isolated else last
-            scores = self._scored(learner, group, aware)
+            scores = self._scored(learner, group, aware, pooled)
             by_name |= scores
             if aware:
                 self._task_aware |= {name: each.aware for name, each in scores.items()}
@@ -111,8 +115,8 @@ class Scoreboard:
             self._ahead.append(by_name[self._tasks[index + 1].name].auc)
         if whole:
             self._matrix.append([by_name[task.name] for task in tasks])
-        if whole and last and all(each.auc is None for each in by_name.values()):
-            self._pooled_auc = self._auc_of_all(learner)
+        if pooled:
+            self._pooled_auc = pooled.value(lambda: self._all_scores(learner, self._groups))
 
     def figures(self) -> dict[str, Any]:
         """The run's scores, curve and matrices."""
@@ -176,27 +180,30 @@ class Scoreboard:
             self.seconds += time.perf_counter() - started
             yield rows, scores
 
-    def _scored(self, learner: Learner, group: TaskGroup, aware: bool) -> dict[str, TaskScore]:
+    def _scored(
+        self, learner: Learner, group: TaskGroup, aware: bool, pooled: BlockwiseAuc | None
+    ) -> dict[str, TaskScore]:
         """By task name. Several tasks come in one block, and a large one in several."""
         y, starts = group.labels(), np.cumsum(group.sizes)[:-1]
         aucs = [BlockwiseAuc(labels) for labels in np.split(y, starts)]
         own_classes = [np.array(task.classes) for task in group.tasks] if aware else []
         best, among_seen, among_own = (np.full(len(y), -1) for _ in range(3))
         for rows, scores in self._predictions(learner, group):
+            if pooled:
+                pooled.add(scores)
             best[rows] = scores.argmax(1)
             among_seen[rows] = guesses_among(self._seen.labels(), scores, best[rows])
             parts = zip(np.split(rows, starts), np.split(scores, starts), strict=True)
             for number, (own, part) in enumerate(parts):
-                aucs[number].add(part)
+                if self._with_auc:
+                    aucs[number].add(part)
                 if aware:
                     among_own[own] = guesses_among(own_classes[number], part, best[own])
 
-        def again() -> Iterator[NDArray[Any]]:
-            return (scores for _, scores in self._predictions(learner, group))
-
+        again = functools.partial(self._all_scores, learner, [group])
         everything = np.ones(len(y), bool)
         scores_by_task = zip(
-            [each.value(again) for each in aucs],
+            [each.value(again) if self._with_auc else None for each in aucs],
             Tally.by_task(best == y, everything, group.sizes),
             Tally.by_task(among_seen == y, self._seen.counted(group.tasks[0], y), group.sizes),
             Tally.by_task(among_own == y, everything, group.sizes),
@@ -220,15 +227,16 @@ class Scoreboard:
             tallies |= {task.name: tally for task, tally in found if tally.rows}
         return tallies
 
-    def _auc_of_all(self, learner: Learner) -> Value:
-        def blocks() -> Iterator[NDArray[Any]]:
-            for group in self._groups:
-                yield from (scores for _, scores in self._predictions(learner, group))
+    def _pooled_counter(self) -> BlockwiseAuc | None:
+        """For the AUC of all rows together, if no task has two classes of its own to tell apart."""
+        labels = [getattr(task, self._options.split).labels() for task in _distinct(self._tasks)]
+        if any(len(np.unique(each)) > 1 for each in labels):
+            return None
+        return BlockwiseAuc(np.concatenate(labels))
 
-        counter = BlockwiseAuc(np.concatenate([group.labels() for group in self._groups]))
-        for scores in blocks():
-            counter.add(scores)
-        return counter.value(blocks)
+    def _all_scores(self, learner: Learner, groups: list[TaskGroup]) -> Iterator[NDArray[Any]]:
+        for group in groups:
+            yield from (scores for _, scores in self._predictions(learner, group))
 
 
 def _distinct(tasks: list[Task]) -> list[Task]:

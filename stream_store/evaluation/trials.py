@@ -15,12 +15,12 @@ from stream_store.evaluation.contender import Options
 from stream_store.evaluation.engines import Failure, attempt
 from stream_store.evaluation.job import Job
 from stream_store.evaluation.results import SCORING
+from stream_store.evaluation.scoreboard import FINAL_SCORES
 from stream_store.evaluation.scores import SCORES
 from stream_store.evaluation.sweep import Sweep
 from stream_store.streams.stream import Stream
 
 VALIDATION_SHARE = 0.2
-FINAL_SCORES = ("accuracy", "auc", "task_aware_accuracy")  # they need no test along the way
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class Trials:
         return [self._pass(job, [{}])[0] for job in self.jobs]
 
     def _pass(self, job: Job, variants: list[Options]) -> list[float | Failure]:
-        found = attempt(lambda: job.scores(variants, final_only=self.score in FINAL_SCORES))
+        only = self.score if self.score in FINAL_SCORES else None
+        found = attempt(lambda: job.scores(variants, only))
         if isinstance(found, Failure):
             return [found]
         undefined = Failure(

@@ -8,6 +8,7 @@ from stream_store.learners.moments import ClassSums, Doubles, Products
 from stream_store.learners.projections import Projection
 
 BLOCK_ROWS = 4096
+PREDICTED_ROWS = 512  # at once, so that their features stay in the cache
 ROUNDING = 1e-14  # of a sum of squares in double precision
 
 
@@ -33,7 +34,7 @@ class Head:
         if self._solved is None:
             self._solved = self._solve()
         weights, offsets = self._solved
-        blocks = np.split(x, range(BLOCK_ROWS, len(x), BLOCK_ROWS))
+        blocks = np.split(x, range(PREDICTED_ROWS, len(x), PREDICTED_ROWS))
         scores = np.vstack([self._features(block) @ weights for block in blocks])
         return self.sums.seen_only(scores + offsets)
 

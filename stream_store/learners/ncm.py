@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
+
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.moments import ClassSums, unit_length
 
@@ -39,7 +41,11 @@ class NCM(BuiltInLearner):
         self._sums.add(x.reshape(len(x), -1), y)
 
     def _predict(self, x: Floats) -> Floats:
-        x, means = x.reshape(len(x), -1), self._sums.means()
+        seen = np.flatnonzero(self._sums.counts)
+        x, means = x.reshape(len(x), -1), self._sums.means()[seen]
+        scores = np.full((len(x), self.num_classes), -np.inf)
         if self.distance == "cosine":
-            return self._sums.seen_only(unit_length(x) @ unit_length(means).T)
-        return self._sums.seen_only(x @ means.T - (means**2).sum(1) / 2)
+            scores[:, seen] = unit_length(x) @ unit_length(means).T
+        else:
+            scores[:, seen] = x @ means.T - (means**2).sum(1) / 2
+        return scores

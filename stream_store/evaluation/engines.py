@@ -13,6 +13,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from tqdm import tqdm
+
 from stream_store._util.devices import usable_cores
 from stream_store._util.errors import StreamStoreError, explanation, first_line, require_baselines
 from stream_store._util.progress import note, without_bars
@@ -131,7 +133,7 @@ class _Processes:
     def close(self) -> None:
         busy = self._idle.qsize() < self.slots
         for process in self._all:
-            process.shutdown(kill_workers=busy)
+            process.shutdown(wait=busy, kill_workers=busy)  # idle ones take a second to exit
 
     def _new(self) -> Any:
         import loky
@@ -220,5 +222,6 @@ def _follow(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -74,7 +74,7 @@ def run_variants(
 ) -> list[dict[str, Any]]:
     """The scores of one pass, in which each test is taken under each variant's options.
 
-    Those must be options that act only when the learner solves. With `only` one of the final scores,
+    Those must be options that act only when the learner solves. If `only` a final score is wanted,
     it takes no test along the way.
     """
     witness = _Witness(detector) if detector is not None else None

@@ -80,7 +80,8 @@ def run_variants(
     witness = _Witness(detector) if detector is not None else None
     alongside = None if spec.takes("detector") else witness
     restarts = getattr(spec.factory, "restarts_each_task", False)
-    boards = [Scoreboard(stream, options, restarts, only) for _ in variants]
+    first = Scoreboard(stream, options, restarts, only)
+    boards = [first, *(first.twin() for _ in variants[1:])]
     loading = learning = 0.0
     done = 0
 

@@ -57,6 +57,7 @@ class Scoreboard:
     ) -> None:
         self.seconds = 0.0
         self._stream, self._options, self._isolated = stream, options, isolated
+        self._only = only
         self._final_only = bool(only) and not isolated
         self._with_auc = only in (None, "auc")
         count = 1 if only else min(options.checkpoints, len(stream))
@@ -70,6 +71,12 @@ class Scoreboard:
         self._seen = SeenClasses(stream)
         self._anytime: list[Value] = []
         self._every = self._rows_learnt = 0
+
+    def twin(self) -> "Scoreboard":
+        """Another board with no scores yet, which shares the test rows that this one holds."""
+        twin = Scoreboard(self._stream, self._options, self._isolated, self._only)
+        vars(twin).update(_tasks=self._tasks, _groups=self._groups)
+        return twin
 
     def start(self, rows: int) -> None:
         """Says how many training rows will come in all."""

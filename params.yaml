@@ -13,6 +13,10 @@ recipes:
   demo:
     features: [digits-vit, mnist5k-vit, generated-numbers-gpt2]
 
+  # Digits seen, heard and read. The images are a sample while mnist5k has a limit, below.
+  digits-three-ways:
+    features: [mnist5k-vit, fsdd-wav2vec2, generated-numbers-gpt2]
+
   # Class-incremental benchmarks. The CIFAR-100 ones have the weights and crop of RanPAC's paper.
   banking77-inc11:
     features: [banking77-minilm]
@@ -113,6 +117,7 @@ encoders:
   resnet18: {model: timm/resnet18.tv_in1k}
   vit-in21k: {model: timm/vit_base_patch16_224.augreg_in21k}
   minilm: {model: sentence-transformers/all-MiniLM-L6-v2}
+  wav2vec2: {model: facebook/wav2vec2-base-960h}
   convnet: {epochs: 20, seed: 0}
   # dino: hf:facebook/dinov2-small  # or timm:ID; a recipe then names birds-dino
 

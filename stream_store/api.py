@@ -67,6 +67,7 @@ class Store:
         *,
         modality: str = "unknown",
         class_names: Sequence[str] | Mapping[int, str] | Mapping[str, int] | None = None,
+        holdout: float | None = None,
     ) -> FeatureSet:
         """Stores features that you already have as arrays.
 
@@ -78,11 +79,12 @@ class Store:
             modality: What the features are of, such as "vision" or "text".
             class_names: A name for each label: a list, {label: name} or {name: label}. Labels
                 that are those names get those numbers.
+            holdout: The share that is held out in place of a fifth. With 0 there are no test rows.
         """
         from stream_store.store.arrays import write_arrays  # zarr is slow to import
 
         path = feature_set_path(writable(self.root), name)
-        write_arrays(path, train, test, modality, class_names)
+        write_arrays(path, train, test, modality, class_names, holdout)
         return self[name]
 
     @keyword_options(DatasetSettings.descriptions())
@@ -114,7 +116,7 @@ class Store:
                 or as "module:Class".
             dataset: In place of `data`: a dataset that is built in, installed or in params.yaml.
             encoder: A name such as "vit", "hf:ID" or "st:ID", or your own, as a class or as
-                "module:Class". By default vit, gpt2 or raw, to suit the data.
+                "module:Class". By default vit, gpt2, wav2vec2 or raw, to suit the data.
             model: A substitute for the encoder's model: a Hub id or a folder.
             precision: auto, float32, float16 or bfloat16.
             encoder_options: The encoder's other options, such as `resize`, or arguments for your

@@ -1,6 +1,7 @@
 """What the scripts in `pipeline/` call. Users' projects hold copies of those, so this is public."""
 
 import json
+import os
 import shutil
 import sys
 import time
@@ -25,9 +26,11 @@ from stream_store.prepare.opening import Request
 from stream_store.prepare.settings import DatasetSettings, mirror_folder
 from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.user_data.location import receipt
+from stream_store.project.catch_up import remove_stand_ins
+from stream_store.project.dvc_cache import last_recorded
 from stream_store.project.params import Params
 from stream_store.project.plan import PLAN, code_path, read_plan, receipt_path, update_plan
-from stream_store.project.template import run_dvc
+from stream_store.project.template import adopt_git, run_dvc
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.staging import clear_staging, sole_builder
 from stream_store.streams.stream import Stream
@@ -67,6 +70,7 @@ def plan(root: Path) -> None:
     """Writes pipeline/plan.yaml from params.yaml, for the store at `root`."""
     update_plan(root, Params.read(_PARAMS))
     (root / "features").mkdir(parents=True, exist_ok=True)
+    adopt_git(Path())
 
 
 def catch_up(root: Path) -> None:
@@ -118,10 +122,11 @@ def extract(root: Path, name: str) -> None:
     metrics = {}
     if settings := _settings("extract", name):
         started, params = time.perf_counter(), Params.read(_PARAMS)
-        # DVC deletes the set if it is killed while hashing it, so the shards outlive this stage.
-        features = extraction.extract(
-            name, *_job(root, settings), params.execution(), keep_shards=True
-        )
+        with last_recorded(feature_set_path(root, name)) as earlier:
+            # DVC deletes the set if it is killed while hashing it, so the shards outlive the stage.
+            features = extraction.extract(
+                name, *_job(root, settings), params.execution(), keep_shards=True, replaces=earlier
+            )
         seconds = round(time.perf_counter() - started, 2)
         metrics = {"rows": len(features.train) + len(features.test), "seconds": seconds}
     else:
@@ -144,6 +149,7 @@ def sequences(root: Path) -> None:
     """Writes a lock file under `root` for each chosen stream and seed."""
     planned = read_plan()
     _remove_placeholders(root, planned)
+    remove_stand_ins(planned["sequences"].get("stand_ins", []))
     for path in (feature_set_path(root, name) for name in planned["each"]["extract"]):
         with suppress(StreamStoreError), sole_builder(path):
             clear_staging(path)
@@ -169,7 +175,8 @@ def experiments(root: Path) -> None:
 
     planned, params, folder = read_plan(), Params.read(_PARAMS), root / "experiments"
     streams, methods = _built(root, planned["sequences"]["seeds"]), []
-    for title, given in planned["experiments"].items():
+    places = {title: place for place, title in enumerate(params.experiments)}  # the plan is sorted
+    for title, given in sorted(planned["experiments"].items(), key=lambda e: places.get(e[0], 0)):
         wanted = given.get("streams") or list(streams)
         for name in sorted(set(wanted) - set(planned["sequences"]["recipes"])):
             note(f"experiments.{title} skips {name}, which is not among the chosen `streams`.")
@@ -211,6 +218,14 @@ def _built(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
     }
 
 
+def _home() -> Path:
+    """The project itself. `dvc exp run --temp` works in a copy that lacks downloads and mirrors."""
+    here, home = Path.cwd(), Path(os.environ.get("DVC_ROOT", "."))
+    repository = next((each for each in (here, *here.parents) if (each / ".dvc").is_dir()), here)
+    found = home / here.relative_to(repository)
+    return Path() if found.resolve() == here or not (found / _PARAMS).is_file() else found
+
+
 def _lock_path(root: Path, name: str, seed: int) -> Path:
     return root / "streams" / name / f"seed-{seed}.json"
 
@@ -227,9 +242,9 @@ def _write_receipt(root: Path, dataset: str, settings: dict[str, Any] | None) ->
     found = None
     if settings:
         files = DatasetSettings.parse(settings["dataset"], str(PLAN))
-        mirror = mirror_folder(None, settings.get("mirror"), Path())
+        mirror = mirror_folder(None, settings.get("mirror"), _home())
         if Request(root, dataset, files).published:
-            found = fetch(root, dataset, files, mirror).receipt
+            found = fetch(_home() / root, dataset, files, mirror).receipt
         else:
             found = receipt(files) if files.path else {}
     write_json(receipt_path(root, dataset), found)
@@ -239,9 +254,9 @@ def _job(root: Path, settings: dict[str, Any]) -> tuple[Request, EncoderSettings
     received = json.loads(receipt_path(root, settings["name"]).read_bytes())
     accepted = {"unofficial": received.get("unofficial"), "use": received.get("copy")}
     dataset = DatasetSettings.parse(settings["dataset"] | accepted, str(PLAN))
-    mirror = mirror_folder(None, Params.read(_PARAMS).mirror, Path())
+    mirror = mirror_folder(None, Params.read(_PARAMS).mirror, _home())
     encoder = encoder_settings(settings["encoder"], "params.yaml")
-    return Request(root, settings["name"], dataset, mirror), encoder
+    return Request(root, settings["name"], dataset, mirror, downloads=_home() / root), encoder
 
 
 def _remove_placeholders(root: Path, planned: dict[str, Any]) -> None:

@@ -158,8 +158,8 @@ def test_results_are_those_of_run_with_any_number_of_jobs(project, store):
 @pytest.mark.parametrize(("trouble", "cause"), [("raises", "no luck"), ("dies", "process died")])
 def test_a_failed_job_spoils_no_other(project, trouble, cause):
     asked = [f"--learner=Odd=own:Odd(trouble={trouble})", "--learner=slda", "--seeds=0-2"]
-    printed = run(project, *arguments(*asked, "--jobs=2", "--output=paper"), ok=False)
-    assert "Odd, on rows: seed 1 failed" in printed
+    printed = run(project, *arguments(*asked, "--output=paper"), ok=False)
+    assert "Odd, on rows [increments=2]: seed 1 failed" in printed
     assert cause in printed
     assert "(2 of 3 seeds)" in printed
     saved = json.loads((project / "paper/comparison.json").read_text())
@@ -219,15 +219,16 @@ def test_ray_gives_the_same_table_though_a_worker_is_killed(project, monkeypatch
     assert table == unbroken(project)
 
 
-def test_a_job_array_adds_up_to_one_table(project, store, stream, monkeypatch):
+def test_a_job_array_adds_up_to_one_table(project, store):
     program = [sys.executable, "-c", "from stream_store.commands import app; app()"]
     asked = arguments("--learner=ranpac(projections=30, ridge=0.001,1,100)")[1:]
     array = [subprocess.Popen([*program, *asked, f"--seeds={n}"], cwd=project) for n in range(3)]
     assert [each.wait() for each in array] == [0, 0, 0]
     asked += ["--seeds=0-2", "--root", store.root]
     whole = command_json(*asked, "--folder", project / "apart")
-    monkeypatch.setattr(learners.RanPAC, "learn", None)  # so nothing can run again
-    added = command_json(*asked)
+    printed = command(*asked, "--json")
+    assert "comparing" not in printed.stderr  # the bar, which a job would bring
+    added = json.loads(printed.stdout)
     assert (untimed(added), added["entries"]) == (untimed(whole), whole["entries"])
 
 
@@ -277,3 +278,22 @@ def test_the_terminal_shows_what_was_chosen(store, stream):
     printed = command(*asked[1:]).stdout
     assert "shrinkage=1e-06" in printed
     assert "the best of 3; at the edge of the grid in shrinkage" in printed
+
+
+def test_a_title_hides_no_condition(store, stream):
+    methods = {"Ours": {"learner": "ncm", "whole_tasks": True}, "Plain": "slda"}
+    methods["V"] = {"learner": "slda", "split": "validation", "batch_size": 8}
+    changed = store.stream("rows", increments=2, validation=0.2, imbalance=5)
+    table = compare(changed, methods, seeds=[0, 1]).table()
+    assert "and so their boundaries: Ours." in table
+    assert "In batches of 8: V." in table
+    assert "imbalance=5" in table
+    (row,) = [line for line in table.splitlines() if line.startswith("| V ")]
+    assert "(validation)" in row
+    assert "**" not in row
+
+
+def test_a_watching_detectors_grid_is_chosen_by_f1(stream):
+    method = {"learner": "ncm", "detector": "z", "grid": {"detector.threshold": [1e9, 3]}}
+    (entry,) = compare(stream, method, batch_size=8, test_every=0)["entries"]
+    assert (entry["choice"]["by"], entry["choice"]["options"]) == ("f1", {"detector.threshold": 3})

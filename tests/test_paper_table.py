@@ -16,7 +16,7 @@ from stream_store import Comparison, compare
 from stream_store.analysis.comparison.leads import Lead, leaders
 from stream_store.analysis.texts import ranges, readable_bytes
 
-HOSTILE = r"=a_b & 50% #1 {x} \input{y} $z$ ~^ <b> | *c*"
+HOSTILE = r"=a_b & 50% #1 {x} \input{y} $z$ ~^ αΩ <b> | *c*"
 DOCUMENT = (
     r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
 )
@@ -86,7 +86,7 @@ def test_seeds_that_change_nothing_prove_nothing():
     fixed = {"a": dict.fromkeys(range(5), 0.9), "b": dict.fromkeys(range(5), 0.899)}
     assert leaders(fixed, False) == {"a": Lead.UNTESTED}
     assert leaders({"a": {0: 0.9}, "b": {0: 0.1}}, False) == {"a": Lead.UNTESTED}
-    assert leaders({"a": {0: 0.9}, "b": {0: 0.9}}, False) == {"a": Lead.NOISE, "b": Lead.NOISE}
+    assert leaders({"a": {0: 0.9}, "b": {0: 0.9}}, False) == {"a": Lead.TIE, "b": Lead.TIE}
 
 
 def test_saved_files_load_and_names_stay_text(made_up, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 from helpers import REPOSITORY, command, command_error, edit_params, run, write_mnist
 
 from stream_store import Store, evaluate
+from stream_store.project.template import adopt_git
 
 QUICK = {
     "streams": ["quick"],
@@ -143,7 +144,8 @@ def test_a_wheel_works_beside_the_users_own_modules_without_git(tmp_path):
     for name in ("pipeline.py", "cli.py"):
         (folder / name).write_text("raise SystemExit('the user\\'s own module was run')")
     path = {"PATH": f"{environment / 'bin'}:/usr/bin:/bin"}
-    run(folder, "stream-store", "init", ".", "--root", "store", environment=path)
+    no_git = {"PATH": str(environment / "bin")}
+    run(folder, "stream-store", "init", ".", "--root", "store", environment=no_git)
     edit_params(folder, streams=["plain"], recipes={"plain": {"features": ["digits-pixels"]}})
     run(folder, "python", "-m", "dvc", "repro", environment=path)
     emitted = run(folder, "stream-store", "emit", "plain", "--root", "store", environment=path)
@@ -216,3 +218,53 @@ def test_a_shard_altered_in_place_is_repaired_as_the_error_says(project):
     run(project, "chmod", "-R", "u+w", folder)
     repro(project)
     assert command("verify", "--root", project / "data").exit_code == 0
+
+
+def test_a_first_run_has_no_warning_and_no_stage_of_another_stream(tmp_path):
+    write_mnist(tmp_path / "mirror/mnist")
+    folder = tmp_path / "new"
+    assert command("init", folder).exit_code == 0
+    edit_params(folder, **QUICK | {"streams": ["pmnist"]})
+    output = run(folder, "dvc", "repro")
+    assert "warning" not in output.lower()
+    assert set(re.findall(r"@([\w-]+)", output)) == {"mnist", "mnist-pixels"}
+
+    # The project was made before any `git init`, and experiments still work, from its mirror.
+    git(folder, "init")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--message", "Build")
+    assert ".dvc/cache" not in run(folder, "git", "ls-files")
+    for key, value in (("name", "test"), ("email", "test@example.com")):
+        run(folder, "git", "config", f"user.{key}", value)
+    experiment = ["dvc", "exp", "run", "--temp", "--set-param", "+datasets.mnist.limit=20"]
+    assert "20 training and 20 test rows" in run(folder, *experiment)
+
+    # Nor is a download made again.
+    shutil.move(tmp_path / "mirror/mnist", folder / "data/raw/mnist")
+    experiment[-1] = "+datasets.mnist.limit=30"
+    no_host = {"https_proxy": "http://127.0.0.1:9", "http_proxy": "http://127.0.0.1:9"}
+    assert "30 training and 30 test rows" in run(folder, *experiment, environment=no_host)
+
+
+def test_a_moved_dataset_costs_no_run_and_build_plans_first(project):
+    (project / "old/deep").mkdir(parents=True)
+    np.savez(project / "old/deep/rows.npz", x=np.arange(40.0).reshape(20, 2), y=np.arange(20) % 4)
+    own = {"path": "old/deep/rows.npz", "holdout": 0}
+    recipes = {"own": {"features": ["mine-raw"], "ordered": True}}
+    edit_params(project, streams=["own"], recipes=recipes, datasets={"mine": own})
+    assert "extract@mine-raw" in run(project, "stream-store", "build", "--", "--dry")
+    assert "pipeline/catch_up.py data\nRunning" not in run(project, "stream-store", "build")
+    assert len(Store(project / "data").stream("own")[0].train) == 20
+
+    (project / "old").rename(project / "new")
+    repro(project, datasets={"mine": own | {"path": "new/deep/rows.npz"}})
+    assert not (project / "old").exists()
+    assert Store(project / "data")["mine-raw"].verify() == []
+
+
+def test_a_project_from_before_git_is_told_of_it(tmp_path):
+    run(tmp_path, "dvc", "init", "--no-scm", environment={"DVC_NO_ANALYTICS": "1"})
+    git(tmp_path, "init")
+    adopt_git(tmp_path)
+    assert "no_scm" not in (tmp_path / ".dvc/config").read_text()
+    assert run(tmp_path, "git", "check-ignore", ".dvc/cache")

@@ -8,7 +8,6 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices, Key
 
 TEST_SHARE = 0.2
-HELD_OUT = "a seeded fifth of each class is held out; identical rows stay together"
 
 
 def stratified_sample(labels: Indices, size: int, key: Key) -> Indices:
@@ -31,17 +30,28 @@ def holdout(labels: Indices, key: Key, share: float = TEST_SHARE) -> tuple[Indic
     if not held.any():
         raise StreamStoreError(
             f"cannot make a test split: none of the {len(labels)} distinct rows shares its "
-            "label with another. Check the labels, or give a test split."
+            "label with another. Check the labels, give a test split, or set the holdout to 0."
         )
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def holdout_of_distinct(labels: Indices, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+def held_out(share: float) -> str:
+    """In words, what `holdout_of_distinct` does."""
+    part = "fifth" if share == TEST_SHARE else f"{100 * share:g}%"
+    how = f"a seeded {part} of each class is held out; identical rows stay together"
+    return how if share else "none, so every row trains"
+
+
+def holdout_of_distinct(
+    labels: Indices, hashes: NDArray[np.uint64], share: float
+) -> NDArray[np.bool_]:
     """Which rows train. Copies of a row follow its first, so that none leaks into the test."""
+    if not share:
+        return np.ones(len(labels), bool)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     originals = np.sort(firsts)
     trains = np.zeros(len(labels), bool)
-    trains[originals[holdout(labels[originals], ("holdout",))[0]]] = True
+    trains[originals[holdout(labels[originals], ("holdout",), share)[0]]] = True
     return trains[firsts[groups]]
 
 

@@ -64,6 +64,7 @@ Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)
 Positive = Annotated[Real, Field(gt=0)]
 NotNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
+HeldShare = Annotated[Real, Field(ge=0, lt=1)]
 
 
 def option(description: str, default: Any = None, *, neutral: Any = None) -> Any:

@@ -1,7 +1,7 @@
 """What is wrong with a stream's data, or should be said beside its results."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
@@ -55,10 +55,15 @@ def audit(stream: Stream) -> Audit:
     require_baselines("scipy")
     # A set is compared with itself on its own scale, so that its company changes no count.
     own = {features: sketch_weights([features]) for features in sets}
-    shared = sketch_weights(sets) if len(sets) > 1 else None
-    with progress(f"auditing {stream.name}", len(sets) * len(SPLITS), "split") as advance:
-        for features, split in itertools.product(sets, SPLITS):
-            scans[features, split] = Scan(getattr(features, split), own[features], shared)
+    shared = {
+        shape: sketch_weights(each) if len(each) > 1 else None
+        for shape, each in _by_shape(sets).items()
+    }
+    places = [(f, split) for f, split in itertools.product(sets, SPLITS) if len(getattr(f, split))]
+    with progress(f"auditing {stream.name}", len(places), "split") as advance:
+        for features, split in places:
+            rows = getattr(features, split)
+            scans[features, split] = Scan(rows, own[features], shared[features.shape])
             advance(1)
     findings = list(_duplicates(sets, scans))
     if message := disagreement(sets, stream.concepts, stream.recipe.labels):
@@ -79,14 +84,26 @@ def _finding(level: str, kind: str, features: FeatureSet, message: str, **detail
     return {"level": level, "kind": kind, "features": features.name, "message": message} | details
 
 
+def _by_shape(sets: Sequence[FeatureSet]) -> dict[tuple[int, ...], list[FeatureSet]]:
+    """Only sets of one shape can share a row."""
+    found = defaultdict(list)
+    for features in sets:
+        found[features.shape].append(features)
+    return found
+
+
 def _pairs(sets: Sequence[FeatureSet], scans: dict[Place, Scan]) -> list[tuple[Place, Place]]:
     """The pairs of splits that may share rows, in the order of the sets."""
-    others = overlapping([[scans[features, split] for split in SPLITS] for features in sets])
+    compared = [(features, features) for features in sets]
+    for alike in _by_shape(sets).values():
+        own = [[scans[each, split] for split in SPLITS if (each, split) in scans] for each in alike]
+        compared += [(alike[first], alike[second]) for first, second in overlapping(own)]
     pairs = [
-        ((sets[first], ours), (sets[second], theirs))
-        for first, second in [*((place, place) for place in range(len(sets))), *others]
+        ((first, ours), (second, theirs))
+        for first, second in compared
         for ours, theirs in itertools.product(SPLITS, SPLITS)
-        if first != second or (ours, theirs) != ("test", "train")
+        if first is not second or (ours, theirs) != ("test", "train")
+        if (first, ours) in scans and (second, theirs) in scans
     ]
     order = {place: number for number, place in enumerate(scans)}
     return sorted(pairs, key=lambda pair: (order[pair[0]], order[pair[1]]))
@@ -135,7 +152,8 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
 
     trained = sizes("train", [part.train.rows for part in parts])
     for split, counts in (("train", trained), ("test", sizes("test", [None]))):
-        if missing := [name for label, name in sorted(names.items()) if not counts[label]]:
+        missing = [name for label, name in sorted(names.items()) if not counts[label]]
+        if missing and counts:
             message = f"No {split} row has the class {first_names(missing)}."
             yield _finding(
                 "warning", "missing classes", features, message, split=split, classes=missing

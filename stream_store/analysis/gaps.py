@@ -16,7 +16,7 @@ from stream_store.evaluation.predictions import block_rows, predicted
 from stream_store.evaluation.scores import Value
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.streams.probe import MOST_ROWS, Probe
-from stream_store.streams.stream import Stream, require_end
+from stream_store.streams.stream import Stream, require_end, require_test_rows
 from stream_store.streams.task import Task
 from stream_store.streams.task_split import TaskSplit
 from stream_store.streams.transforms.base import Transform
@@ -99,6 +99,7 @@ def measure_gaps(stream: Stream, probe: str = "linear") -> Gaps:
         (`transfer`), and of one that learnt the task itself (`own`).
     """
     require_end(stream, "measuring gaps")
+    require_test_rows(stream, "measuring gaps")
     if len(stream) > MAX_TASKS:
         raise StreamStoreError(f"gaps are measured for up to {MAX_TASKS:,} tasks. Ask for fewer.")
     stream = with_dense_labels(stream)

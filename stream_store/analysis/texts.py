@@ -1,17 +1,25 @@
 """Figures and users' text as tables show them. In LaTeX and Markdown, text stays text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from itertools import groupby
 
 from stream_store._util.progress import printable
 
+# pdfLaTeX has these only as symbols. Its other capitals, and omicron, are Latin letters.
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_GREEK |= {letter: _GREEK[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[*"}  # `\\` would read them as its own
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
     | {"†": r"$\dagger$", "‡": r"$\ddagger$", "↓": r"$\downarrow$", '"': r"\texttt{\char34}"}
+    | {letter: rf"$\{name}$" for letter, name in _GREEK.items()}
 )
 
 

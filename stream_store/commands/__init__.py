@@ -39,6 +39,7 @@ app = typer.Typer(
 )
 COMMANDS: dict[str, Any] = {
     "init": building.init,
+    "build": building.build,
     "extract": building.extract,
     "add": building.add,
     "concepts": building.concepts,

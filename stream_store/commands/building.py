@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from stream_store import FeatureSet
 
 _ENCODERS = (
-    "pixels, conv1, vit, gpt2, resnet18, convnet, raw, timm:ID, hf:ID, st:ID, an installed one, "
-    "one in params.yaml, or module:Class."
+    "pixels, conv1, vit, gpt2, wav2vec2, resnet18, convnet, raw, timm:ID, hf:ID, st:ID, an "
+    "installed one, one in params.yaml, or module:Class."
 )
 EncoderOptions = Annotated[
     list[str] | None,
@@ -53,6 +53,17 @@ def init(
         f"{directory.resolve()} is ready. Choose `streams` in params.yaml, then run `dvc repro` "
         "there with this environment activated."
     )
+
+
+def build(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="For `dvc repro`.")
+    ] = None,
+) -> None:
+    """Plan the project in this folder from its params.yaml, then run `dvc repro`."""
+    from stream_store.project.plan import plan_and_run
+
+    plan_and_run(arguments or [])
 
 
 def extract(
@@ -109,7 +120,7 @@ def add(
         ),
     ],
     encoder: Annotated[
-        str | None, typer.Option(help=f"{_ENCODERS} [default: vit, gpt2 or raw, to suit the data]")
+        str | None, typer.Option(help=f"{_ENCODERS} [default: one that suits the data]")
     ] = None,
     layout: Annotated[
         str | None,
@@ -129,6 +140,14 @@ def add(
     label_column: Column = None,
     domain_column: Column = None,
     split_column: Column = None,
+    time_column: Column = None,
+    date_order: Annotated[
+        str | None, typer.Option(metavar="dmy", help="How to read 01/02/03: dmy, mdy or ymd.")
+    ] = None,
+    holdout: Annotated[
+        float | None,
+        typer.Option(metavar="0.2", help="The share held out if there is no test split, or 0."),
+    ] = None,
     header: Annotated[
         bool | None, typer.Option(help="Whether a table's first row holds its headings.")
     ] = None,
@@ -170,6 +189,9 @@ def add(
         label_column=label_column,
         domain_column=domain_column,
         split_column=split_column,
+        time_column=time_column,
+        date_order=date_order,
+        holdout=holdout,
         layout=layout,
         label_files=label_file or None,
         exclude=exclude or None,

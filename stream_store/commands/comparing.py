@@ -36,14 +36,16 @@ def compare(
     ],
     *,
     learners: Annotated[list[str], _option("L", _LEARNER, "--learner")],
-    seeds: flags.Seeds = None,
+    seeds: Annotated[list[str] | None, _option("0-4", "As for `run`.", "--seeds", "--seed")] = None,
     learner_options: Annotated[
         list[str] | None,
         _option("KEY=A,B", "For each learner that has it.", "--learner-option", "--grid", "-L"),
     ] = None,
     detector: Annotated[str | None, _option("D", "Watches every learner that it can.")] = None,
     detector_options: flags.DetectorOptions = None,
-    choose_by: Annotated[str, _option("SCORE", "Picks a point of each grid.")] = "accuracy",
+    choose_by: Annotated[
+        str | None, _option("SCORE", "Picks a point of a grid. [default: accuracy]")
+    ] = None,
     validation_seeds: Annotated[str, _option("0-2", "Each point is tried under these.")] = "0",
     jobs: Annotated[int | None, _option("N", "How many run at once. [default: 1]")] = None,
     threads: Annotated[int | None, _option("N", "Of each job. [default: 1]")] = None,
@@ -79,15 +81,20 @@ def compare(
         check_writable(output, "Choose another --output.")
 
     given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
+    workers = _workers(chosen) | {key: value for key, value in given.items() if value is not None}
+    if workers.get("engine") != "ray" and workers.get("jobs") is None:
+        workers["jobs"] = (
+            1  # in a process of its own, so that one which runs out of memory is named
+        )
     with redirect_stdout(sys.stderr):  # what Ray or a learner prints must not spoil the table
         found = stream_store.compare(
-            [stream for name in dict.fromkeys(names) for stream in chosen.streams(name, seeds)],
+            _streams(names, ",".join(seeds) if seeds else None, chosen),
             methods_from(learners, learner_options, detector, detector_options),
             choose_by=choose_by,
             validation_seeds=flags.parse_seeds(validation_seeds),
             folder=chosen.work_folder(folder),
             fresh=fresh,
-            **_workers(chosen) | {key: value for key, value in given.items() if value is not None},
+            **workers,
             **asdict(options),
         )
     if as_json:
@@ -102,6 +109,14 @@ def compare(
     if failures := found["failures"]:
         first = printable(failure_text(failures[0]))
         raise StreamStoreError(f"jobs that failed: {len(failures)}. The first is {first}")
+
+
+def _streams(names: list[str], seeds: str | None, chosen: flags.StreamFlags) -> Any:
+    """A benchmark that was changed must not go by its plain name."""
+    found = [chosen.streams(name, seeds) for name in dict.fromkeys(names)]
+    if changes := ", ".join(f"{key}={value}" for key, value in chosen.overrides().items()):
+        return {f"{each[0].name} [{changes}]": each for each in found}
+    return [stream for each in found for stream in each]
 
 
 def _workers(chosen: flags.StreamFlags) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def methods_from(
         title, name, own = _parts(text)
         factory = learner_spec(name).factory
         fitting = {key: values for key, values in shared.items() if takes(factory, key)}
-        unused -= fitting.keys()
+        unused -= fitting.keys() - own.keys()
         method: dict[str, Any] = {"title": title, "learner": name}
         if not getattr(factory, "restarts_each_task", False):
             method["detector"] = detector
@@ -42,7 +42,9 @@ def methods_from(
             fitting |= {f"detector.{key}": values for key, values in for_detectors.items()}
         methods.append(method | _divided(fitting | own))
     if unused:
-        raise StreamStoreError(f"none of these learners has the option {min(unused)!r}.")
+        raise StreamStoreError(
+            f"none of these learners has the option {min(unused)!r}, or each sets its own."
+        )
     if for_detectors and not any(each.get("detector") for each in methods):
         raise StreamStoreError("detector options need a detector.")
     return methods

@@ -14,6 +14,7 @@ from stream_store.commands.printing import figure, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
 MOST_TASKS_PRINTED = 100
+MOST_PERIODS_PRINTED = 20
 _LEARNERS = f"{', '.join(learners.BUILT_IN)}, an installed one, or module:Class."
 _DETECTORS = f"{', '.join(detectors.BUILT_IN)}, an installed one, module:Class or a saved file."
 
@@ -96,6 +97,7 @@ def _print_course(results: Any) -> None:
     """What the learner was fed, and how it did on the way."""
     from stream_store.evaluation import metrics
     from stream_store.evaluation.results import is_class_incremental, passes
+    from stream_store.evaluation.scores import ONLINE, SCORES
 
     runs = results["runs"]
     lines = [["features", ", ".join(results["features"])], ["passes a task", passes(results)]]
@@ -107,6 +109,10 @@ def _print_course(results: Any) -> None:
             lines.append([heading, " ".join(figures[start : start + 10])])
         if len(figures) > MOST_TASKS_PRINTED:
             lines.append(["", "The rest are in results.json."])
+    for key in ONLINE if 1 < len(runs[0].get("periods", ())) <= MOST_PERIODS_PRINTED else ():
+        by_period = zip(*([period[key] for period in run["periods"]] for run in runs), strict=True)
+        figures = [figure(metrics.mean(each)).rjust(5) for each in by_period]
+        lines.append([f"{SCORES[key].label}, by period", " ".join(figures)])
     if anytime := runs[0].get("anytime"):
         lines.append(["rows between anytime tests", f"{anytime['every']:,}"])
     for name, value in runs[0].get("chosen", {}).items():

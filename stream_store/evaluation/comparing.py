@@ -85,7 +85,10 @@ def planned(
                 seeds = functools.partial(validating, stream)
                 entry = Entry(contender, streams[stream], seeds, folder, fresh)
                 if (cell := (stream, name or entry.title)) in entries:
-                    raise StreamStoreError(f"{cell[1]} is listed twice. Give each its own title.")
+                    raise StreamStoreError(
+                        f"{cell[1]} is listed twice; an option at its default makes no other "
+                        "method. Give each its own title."
+                    )
                 entries[cell] = entry
         except StreamStoreError as error:
             raise MethodError(f"{where}: {error}") from None
@@ -105,7 +108,7 @@ def carry_out(
     total = sum(map(len, [*trials.values(), *runs.values()]))
     total += sum(len(entries[cell].streams) for cell in undecided)
     if finished := sum(len(entry.sweep.runs) for entry in entries.values() if entry.sweep):
-        note(f"Runs finished earlier: {finished:,}. --fresh would run them again.")
+        note(f"Runs that were finished earlier, and are reused: {finished:,}.")
     if total:
         if folder is not None:
             check_writable(Path(folder) / "runs", "Give --folder DIR for the results.")

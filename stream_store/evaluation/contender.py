@@ -34,7 +34,7 @@ class Contender:
     learner_options: Options
     detector_options: Options
     grid: dict[str, list[Any]]
-    choose_by: str
+    choose_by: str | None
     streams: tuple[str, ...]  # those that it runs on; all, if there are none
     protocol: RunOptions
 
@@ -46,6 +46,11 @@ class Contender:
             raise StreamStoreError(unknown("key", key, [*_KEYS, *DEFAULTS]))
         if own.get("learner") is None:
             raise StreamStoreError(f"a method needs a `learner`; got {given!r}.")
+        if isinstance(own["learner"], str) and "(" in own["learner"]:
+            raise StreamStoreError(
+                "only the command takes options in brackets. Give a dict with the `learner`, and "
+                "its `learner_options` or `grid`."
+            )
         own = {**shared, **own}
         protocol = RunOptions.parse({k: v for k, v in own.items() if k in DEFAULTS}, "options")
         streams = own.get("streams") or ()
@@ -55,7 +60,7 @@ class Contender:
             _mapping(own, "learner_options"),
             _mapping(own, "detector_options"),
             {name: _values(name, values) for name, values in _mapping(own, "grid").items()},
-            score_key(own["choose_by"]),
+            score_key(own["choose_by"]) if own.get("choose_by") else None,
             (streams,) if isinstance(streams, str) else tuple(streams),
             protocol,
         )

@@ -60,7 +60,7 @@ class Engine:
     def outcomes(self, jobs: Sequence[Runnable], gpu: bool) -> Iterator[tuple[int, Any]]:
         """Each job's place in the list, and what it gave, in the order in which they finish."""
         workers = self._workers
-        if not jobs or (workers.engine == "local" and (workers.jobs or 1) == 1):
+        if not jobs or (workers.engine == "local" and not workers.jobs):
             for place, job in enumerate(jobs):
                 yield place, _on_threads(job, workers.threads)
             return

@@ -8,12 +8,13 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from stream_store._util import methods
+from stream_store._util.errors import StreamStoreError
 from stream_store.evaluation import metrics
-from stream_store.evaluation.contender import Contender, Options, spelt
+from stream_store.evaluation.contender import DETECTOR, Contender, Options, spelt
 from stream_store.evaluation.engines import Failure, Runnable
 from stream_store.evaluation.feeding import Batches
 from stream_store.evaluation.results import Heading, Run, title
-from stream_store.evaluation.scores import SCORES
+from stream_store.evaluation.scores import DETECTION, SCORES
 from stream_store.evaluation.seen import anytime_interval
 from stream_store.evaluation.specs import TOLD
 from stream_store.evaluation.sweep import Sweep
@@ -60,12 +61,13 @@ class Entry:
         first = self._sweep(streams, self._points[0], contender.protocol.split)
         self.title = _title(first.heading, contender)
         self.upper_bound = bool(first.learner.declares("upper_bound"))
+        self._choose_by = _choosing_score(contender, first)
         if len(self._points) > 1:
             self._trying = [self._sweep(validating(), p, "validation") for p in self._points]
 
     def trials(self) -> list[Step]:
         """A step for each pass over the training rows that the choice still needs."""
-        steps, score = [], self.contender.choose_by
+        steps, score = [], self._choose_by
         sharing: dict[Hashable, list[int]] = defaultdict(list)
         for place, (point, sweep) in enumerate(zip(self._points, self._trying, strict=False)):
             late = solving_options(sweep, point)
@@ -87,7 +89,7 @@ class Entry:
             means = {p: mean for p, mean in enumerate(self._means()) if mean is not None}
             if not means:
                 return
-            best = min if SCORES[self.contender.choose_by].lower_is_better else max
+            best = min if SCORES[self._choose_by].lower_is_better else max
             self._chosen = best(means, key=means.__getitem__)
         point = self._points[self._chosen]
         self.sweep = self._sweep(self.streams, point, self.contender.protocol.split)
@@ -120,7 +122,7 @@ class Entry:
         chosen = tried[self._chosen] if self.sweep else {"options": None, "score": None}
         validated = self._trying[0].streams
         return chosen | {
-            "by": self.contender.choose_by,
+            "by": self._choose_by,
             "seeds": [each.seed for each in validated],
             "validation": validated[0].recipe.validation,
             "at_edge": self._at_edge() if self.sweep else [],
@@ -137,7 +139,7 @@ class Entry:
         return sweep
 
     def _trial(self, places: list[int], stream: Stream) -> Step:
-        sweeps, score = [self._trying[place] for place in places], self.contender.choose_by
+        sweeps, score = [self._trying[place] for place in places], self._choose_by
 
         def job() -> Trials:
             variants = [solving_options(sweeps[0], self._points[place]) for place in places]
@@ -184,7 +186,7 @@ class Entry:
         """The options whose best value may lie beyond their grid."""
         found = []
         for name, values in self.contender.grid.items():
-            numbers = len(values) > 2 and all(isinstance(each, Real) for each in values)
+            numbers = len(values) > 1 and all(isinstance(each, Real) for each in values)
             if numbers and self._points[self._chosen][name] in (min(values), max(values)):
                 found.append(name)
         return found
@@ -197,6 +199,24 @@ def failure_text(failure: dict[str, Any]) -> str:
     if failure["split"] == "validation":
         job += " on validation rows"
     return f"{failure['method']}, on {failure['stream']}: {job} failed: {failure['error']}"
+
+
+def _choosing_score(contender: Contender, sweep: Sweep) -> str:
+    """A detector that only watches changes no accuracy, so that cannot choose its options."""
+    varied = [name for name, values in contender.grid.items() if len(values) > 1]
+    if contender.choose_by:
+        if varied and contender.choose_by in DETECTION and not sweep.detector:
+            raise StreamStoreError(f"choosing by {contender.choose_by} needs a detector.")
+        return contender.choose_by
+    of_detector = [name.startswith(DETECTOR) for name in varied]
+    if not any(of_detector) or sweep.learner.takes("detector"):
+        return "accuracy"
+    if not all(of_detector):
+        raise StreamStoreError(
+            "its detector only watches, so accuracy cannot choose that one's options. Give the "
+            "learner or the detector a grid, or set choose_by."
+        )
+    return "f1"
 
 
 def _options_of(heading: Heading) -> Options:

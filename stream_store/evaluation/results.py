@@ -89,6 +89,8 @@ class Run(Scores):
     anytime: NotRequired[Anytime]
     chosen: NotRequired[dict[str, Any]]  # the settings that the learner chose for itself
     same_as_seed: NotRequired[int]  # its scores are that seed's, since they could not differ
+    periods: NotRequired[list[dict[str, Any]]]  # of an ordered stream, with their online scores
+    over_time: NotRequired[list[dict[str, Any]]]  # the same for windows, each up to its `row`
     domain_confusion: NotRequired[list[list[str | int]]]
     by_gap: NotRequired[dict[str, GapScores]]
     detection: NotRequired[Detection]

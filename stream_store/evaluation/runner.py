@@ -20,6 +20,7 @@ from stream_store.evaluation.detection import detection_scores
 from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.feeding import Batches, WholeTasks
 from stream_store.evaluation.footprint import bytes_held
+from stream_store.evaluation.online import OnlineScores
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.predictions import predicted
 from stream_store.evaluation.scoreboard import Scoreboard
@@ -82,6 +83,7 @@ def run_variants(
     restarts = getattr(spec.factory, "restarts_each_task", False)
     first = Scoreboard(stream, options, restarts, only)
     boards = [first, *(first.twin() for _ in variants[1:])]
+    online = OnlineScores(stream) if stream.ordered else None
     loading = learning = 0.0
     done = 0
 
@@ -109,6 +111,9 @@ def run_variants(
                 started = time.perf_counter()
                 for number, x, y, opens in feed.pieces(task.index):
                     due = [board.learnt(task, y) for board in boards]  # before `learn` can alter y
+                    loading += time.perf_counter() - started
+                    if online:
+                        online.before_learning(learner, x, y)
                     loaded = time.perf_counter()
                     if witness:
                         witness.batch = number
@@ -116,7 +121,6 @@ def run_variants(
                         _show(onlooker, learner, *opens, stream.num_classes)
                     learner.learn(x, y)
                     learning += time.perf_counter() - loaded
-                    loading += loaded - started
                     for board in each_variant() if any(due) else ():
                         board.test_anytime(learner)
                     advance(number + 1 - done)
@@ -126,6 +130,8 @@ def run_variants(
                     learning += time.perf_counter() - started
                 for board in each_variant():
                     board.after(task, learner)
+                if online:
+                    online.after(task, learner)
     figures = {
         "batches": feed.count,
         "bytes": bytes_held(learner, but=alongside),
@@ -138,6 +144,9 @@ def run_variants(
         figures["chosen"] = chosen
     if not restarts and not only:
         figures |= domain_scores(learner, stream, options.split)
+    if online:
+        figures |= online.figures()
+        first.seconds += online.seconds
     if witness:
         figures |= _detection(witness, Boundaries.of(stream, stream.batches(options.batch_size)))
     seconds = {"loading": loading, "learning": learning}

@@ -49,6 +49,9 @@ class Scores(TypedDict):
     ]
     task_aware_accuracy: Annotated[NotRequired[Value], Shown("task-aware accuracy", True, True)]
     anytime_accuracy: Annotated[NotRequired[Value], Shown("anytime accuracy", True, True)]
+    online_accuracy: Annotated[NotRequired[Value], Shown("online accuracy", True, True)]
+    blind_accuracy: Annotated[NotRequired[Value], Shown("blind accuracy", True, True)]
+    next_period_accuracy: Annotated[NotRequired[Value], Shown("next-period accuracy", True, True)]
 
 
 SCORES: dict[str, Shown] = {
@@ -61,13 +64,15 @@ _CLASS_INCREMENTAL = (
     "task_aware_accuracy",
     "anytime_accuracy",
 )
+DETECTION = ("f1", "precision", "recall", "delay", "false_alarms", "false_alarm_rate")
+ONLINE = ("online_accuracy", "blind_accuracy", "next_period_accuracy")
 
 
 def in_order(class_incremental: bool) -> dict[str, Shown]:
     """The scores as a table has them. Where classes repeat, knowing the task adds nothing."""
     if class_incremental:
         return {key: SCORES[key] for key in _CLASS_INCREMENTAL} | SCORES
-    return {key: shown for key, shown in SCORES.items() if key != "task_aware_accuracy"}
+    return {key: SCORES[key] for key in (*ONLINE, *SCORES) if key != "task_aware_accuracy"}
 
 
 def score_key(name: str) -> str:

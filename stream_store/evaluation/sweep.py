@@ -22,7 +22,7 @@ from stream_store.evaluation.runner import context_for
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
 from stream_store.store.caveats import caveats
-from stream_store.streams.stream import Stream, require_end
+from stream_store.streams.stream import Stream, require_end, require_test_rows
 
 MAX_TASKS = 100_000
 Streams = Stream | Sequence[Stream]
@@ -256,7 +256,15 @@ def _check(
         raise StreamStoreError(f"a run takes up to {MAX_TASKS:,} tasks; this has {len(first):,}.")
     if protocol.split == "validation" and first[0].validation is None:
         raise StreamStoreError("this stream has no validation rows. Set its validation=0.2, say.")
+    if protocol.split == "test" and not first.ordered:
+        require_test_rows(
+            first, "a run", " Set ordered=true to predict each row before it is learnt."
+        )
     restarts = getattr(learner.factory, "restarts_each_task", False)
+    if restarts and first.ordered:
+        raise StreamStoreError(
+            f"{learner.name} starts anew in each period, so it cannot predict it."
+        )
     if protocol.test_every and protocol.whole_tasks:
         raise StreamStoreError("whole_tasks leaves no moment within a task, so omit test_every.")
     if restarts and learner.instance is not None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import file_name, write_json
 from stream_store._util.seeding import digest
 from stream_store.evaluation.contender import Options
@@ -79,6 +80,11 @@ class Trials:
 def with_validation(stream: Stream, seed: int) -> Stream:
     """The stream under that seed, with validation rows if it has none of its own."""
     recipe = stream.recipe
+    if stream.ordered:
+        raise StreamStoreError(
+            "an ordered stream is scored on the rows that it trains on, so a grid would choose by "
+            "those. Compare options on other data, such as an earlier year's, and fix them here."
+        )
     if not recipe.validation:
         options = recipe.as_json() | {"validation": VALIDATION_SHARE}
         recipe = recipe.parse(options, f"stream {stream.name!r}")

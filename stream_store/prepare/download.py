@@ -77,7 +77,7 @@ def _from_url(url: str, file: RemoteFile, partial: Path) -> None:
 def _fault(partial: Path, file: RemoteFile) -> str | None:
     """Without a published checksum, the file must at least be a whole one of its kind."""
     if file.sha256:
-        found = sha256_of(partial)
+        found = (file.checksum or sha256_of)(partial)
         return None if found == file.sha256 else f"wrong checksum: {found}, not {file.sha256}"
     if file.name.endswith(".parquet"):
         with partial.open("rb") as content:

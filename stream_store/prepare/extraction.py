@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from stream_store._util.files import check_free_space
 from stream_store._util.progress import note, progress
 from stream_store._util.seeding import digest
 from stream_store.prepare.encoders.base import DEFAULT_ENCODERS, EncoderSettings
 from stream_store.prepare.engines import start_engine
-from stream_store.prepare.engines.base import Job
+from stream_store.prepare.engines.base import Engine, Job
 from stream_store.prepare.opening import Request, open_dataset
+from stream_store.prepare.reuse import Earlier, Hashes, input_hashes, origins_of
 from stream_store.prepare.settings import Execution
-from stream_store.prepare.work import Piece, Work
+from stream_store.prepare.sources.base import Dataset
+from stream_store.prepare.work import Work
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.reader import FeatureSet
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder
-from stream_store.store.writer import write_group
+from stream_store.store.writer import SplitContent, write_group
 
 
 def train_network(name: str, request: Request, settings: EncoderSettings) -> None:
@@ -35,15 +40,17 @@ def extract(
     settings: EncoderSettings | Callable[[str], EncoderSettings],
     execution: Execution,
     keep_shards: bool = False,
+    replaces: Path | None = None,
 ) -> FeatureSet:
     """`settings` may be a look-up, which is asked for the data's usual encoder.
 
     `keep_shards` leaves the shards linked in staging, for a caller yet to record the set.
+    Rows are reused from the set that this one `replaces`, which by default lies in its place.
     """
     if execution.engine == "ray":
         request = request.anchored()
     if not callable(settings):
-        request = replace(request, numeric=settings.reads == ("features",))
+        request = replace(request, reads=settings.reads)
     path = feature_set_path(request.root, name)
     if not callable(settings) and request.published:
         settings.check_reads(request.published.content, request.name)  # before any download
@@ -53,39 +60,65 @@ def extract(
             settings = settings(DEFAULT_ENCODERS[opened.content])
         settings.check_reads(opened.content, request.name)
         dataset = opened.dataset
+        hashes = input_hashes(dataset, name) if settings.worth_reusing else None
+        earlier = known = None
+        if hashes is not None and (earlier := Earlier.at(replaces or path)):
+            known = earlier.known_rows(dataset, hashes)
         job = Job(name, request, opened.content, settings, execution)
         with closing(start_engine(job)) as engine:
-            described = engine.describe(dataset.train)
-            work = Work(path, opened, *described)
-            pending = work.pending()
+            trial = engine.try_out(known or dataset.train)
+            for message in trial.notes:
+                note(message)
             opened.explain(name)
-            total, left = _rows(work.pieces), _rows(pending)
-            check_free_space(path.parent, left * work.row_bytes + total * 24, name)
-            if left < total:
-                note(f"{name}: resuming, with {total - left} of {total} rows already done")
-            with progress(name, total, "row", done=total - left) as advance:
-                if pending:
-                    engine.run(work, pending, advance)
+            encoder = {"kind": settings.kind, "precision": "float32", **trial.metadata}
+            if earlier and (
+                objection := earlier.objection(encoder, trial) if known else "none is the same"
+            ):
+                note(f"{name}: no stored row is reused, since {objection}.")
+                earlier = None
+            rows = len(dataset.train.ids) + len(dataset.test.ids)
+            origins = np.arange(rows) if hashes is None else origins_of(hashes, earlier)
+            work = Work(path, opened, trial.metadata, trial.features.shape[1:], origins)
+            _encode(engine, work, path.parent)
         with replacing_set(path) as folder:
             write_group(
                 folder,
-                work.splits(),
+                _contents(dataset, work, earlier, hashes),
+                shape=trial.features.shape[1:],
                 modality=opened.modality,
                 class_names=dataset.class_names,
                 domain_names=dataset.domain_names,
-                provenance={
-                    "source": dataset.metadata,
-                    "encoder": {
-                        "kind": settings.kind,
-                        "precision": "float32",
-                        **described.metadata,
-                    },
-                },
+                provenance={"source": dataset.metadata, "encoder": encoder},
             )
         if not keep_shards:
             clear_staging(path)
     return FeatureSet(path)
 
 
-def _rows(pieces: list[Piece]) -> int:
-    return sum(piece.stop - piece.start for piece in pieces)
+def _encode(engine: Engine, work: Work, folder: Path) -> None:
+    pending, rows = work.pending(), len(work.origins)
+    total, left = (sum(map(work.count, pieces)) for pieces in (work.pieces, pending))
+    # Rows that are not encoded are written too, when the set is put together.
+    check_free_space(folder, (rows - total + left) * work.row_bytes + rows * 48, work.name)
+    if reused := int((work.origins < 0).sum()):
+        note(f"{work.name}: {reused:,} of {rows:,} rows reused, {total:,} to encode")
+    if left < total:
+        note(f"{work.name}: resuming, with {total - left} of {total} rows already done")
+    if pending:
+        with progress(work.name, total, "row", done=total - left) as advance:
+            engine.run(work, pending, advance)
+
+
+def _contents(
+    dataset: Dataset, work: Work, earlier: Earlier | None, hashes: Hashes | None
+) -> dict[str, SplitContent]:
+    contents, start = {}, 0
+    for split, rows in (("train", dataset.train), ("test", dataset.test)):
+        stop = start + len(rows.ids)
+        inputs = None if hashes is None else hashes[start:stop].view("<i8").reshape(-1, 2)
+        shards = work.shards(split, earlier)
+        contents[split] = SplitContent(
+            shards, rows.labels, rows.ids, rows.domains, rows.times, inputs
+        )
+        start = stop
+    return contents

@@ -47,7 +47,7 @@ def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None)
         copy = _download_one_of(copies, folders)
 
     paths = {file.name: path for file in copy.files if (path := _find(file, folders))}
-    found = {file.name: sha256_of(paths[file.name]) for file in copy.files}
+    found = {file.name: (file.checksum or sha256_of)(paths[file.name]) for file in copy.files}
     altered = [file for file in copy.files if file.sha256 not in (None, found[file.name])]
     if altered and not settings.unofficial:
         file = altered[0]

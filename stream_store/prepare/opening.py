@@ -1,5 +1,6 @@
 """Opens a built-in dataset or the user's own as labelled rows, sampled if a limit is set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from stream_store.prepare.user_data.location import on_disk
 from stream_store.store.label_checks import check_classes, first_names
 
 SKIPPED_SHOWN = 20
-_MODALITIES = {"images": "vision", "texts": "text", "features": "unknown"}
+_MODALITIES = {"images": "vision", "texts": "text", "audio": "audio", "features": "unknown"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Request:
     settings: DatasetSettings
     mirror: Path | None = None
     modules: tuple[Path, ...] = ()  # folders in which the user's code may be
-    numeric: bool = False  # the encoder takes ready features, so a table's columns are those
+    downloads: Path | None = None  # another store, in which downloaded files are kept
+    reads: Sequence[str] = ()  # what the encoder takes, if one has been chosen
 
     def anchored(self) -> "Request":
         """With absolute paths, for a process that has another working folder."""
@@ -39,8 +41,10 @@ class Request:
         settings = self.settings.model_copy(update={"path": path})
         mirror = self.mirror and self.mirror.absolute()
         modules = tuple(folder.absolute() for folder in (Path(), *self.modules))
-        root = self.root.absolute()
-        return replace(self, root=root, settings=settings, mirror=mirror, modules=modules)
+        root, downloads = self.root.absolute(), self.downloads and self.downloads.absolute()
+        return replace(
+            self, root=root, downloads=downloads, settings=settings, mirror=mirror, modules=modules
+        )
 
     def find_modules(self) -> None:
         """Lets this process import the user's code."""
@@ -74,6 +78,8 @@ class Opened:
         ]
         if domains := dataset.domain_names:
             lines.append(f"{len(domains):,} domains: {first_names(domains.values())}")
+        if times := metadata.get("times"):
+            lines.append(times)
         lines += [f"left out: {what}" for what in dict.fromkeys(metadata.get("left_out", ()))]
         if repeated := metadata.get("repeated_or_empty_rows"):
             lines.append(f"left out: {repeated:,} repeated or empty rows")
@@ -95,11 +101,11 @@ def open_dataset(request: Request) -> Opened:
     elif source := request.settings.source_of(request.name):
         dataset, content = read_plugin(source, request.settings)
     else:
-        dataset, content = read_own(request.settings, request.numeric)
+        dataset, content = read_own(request.settings, request.reads)
     limit = request.settings.limit
     sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
     for split, size in sizes.items():
-        if not size:
+        if not size and (split == "train" or request.settings.holdout != 0):
             raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
     title = request.settings.path or request.name
     if not request.published or np.ptp(dataset.train.labels):  # a sample may hold a single class
@@ -120,7 +126,7 @@ def _built_in(request: Request, source: Source) -> Dataset:
     from stream_store.prepare.fetch import fetch
 
     name, settings = request.name, request.settings
-    fetched = fetch(request.root, name, settings, request.mirror)
+    fetched = fetch(request.downloads or request.root, name, settings, request.mirror)
     try:
         dataset = fetched.copy.read(fetched.paths)
     except StreamStoreError:
@@ -159,7 +165,7 @@ def _readable(dataset: Dataset) -> Dataset:
 
 
 def _sampled(rows: Rows, limit: int | None, split: str) -> Rows:
-    if not limit:
+    if not limit or not len(rows.ids):
         return rows
     strata = rows.labels
     if rows.domains is not None:

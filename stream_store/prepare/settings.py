@@ -10,14 +10,14 @@ from pydantic import Field, field_validator
 
 from stream_store._util.errors import unknown
 from stream_store._util.split_names import split_named
-from stream_store._util.validation import OneOrMore, PositiveCount, Settings, option
+from stream_store._util.validation import HeldShare, OneOrMore, PositiveCount, Settings, option
 from stream_store.prepare.sources import SOURCES, published
 
 _PUBLISHED_ONLY = ("folder", "unofficial", "use")
-_ANY_OWN = ("modality", "unlabelled", "split_names")
+_ANY_OWN = ("modality", "unlabelled", "split_names", "holdout")
 _FILES_ONLY = (
     *("layout", "label_files", "text_column", "label_column", "domain_column", "split_column"),
-    *("exclude", "header", "keep_case", "encoding", "subset"),
+    *("exclude", "header", "keep_case", "encoding", "subset", "time_column", "date_order"),
 )
 # What the files' receipt does not depend on.
 READING_OPTIONS = {"limit", "skip_unreadable", "source_options", *_ANY_OWN, *_FILES_ONLY}
@@ -54,6 +54,12 @@ class DatasetSettings(Settings):
     label_column: str | None = option("The same, for its labels.")
     domain_column: str | None = option("The same, for its domains.")
     split_column: str | None = option("The same, for its splits; or none.")
+    time_column: str | None = option("The same, for its times: numbers or dates.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = option("How to read a date such as 01/02/03.")
+    holdout: HeldShare | None = option(
+        "The share of each class that is held out for testing, if the data has no test split. By "
+        "default 0.2; with 0 there are no test rows."
+    )
     header: bool | None = option("Whether a table's first row holds its headings.")
     split_names: dict[Literal["train", "validation", "test"], str] | None = option(
         "What the data calls its splits, such as train=0,test=2."
@@ -105,6 +111,11 @@ class DatasetSettings(Settings):
             raise ValueError(f"write them as train=NAME,test=NAME; got {given!r}.")
         return {split_named(split) or split: name.strip() for split, _, name in pairs}
 
+    @field_validator("date_order", mode="before")
+    @classmethod
+    def _any_case(cls, given: object) -> object:
+        return given.lower() if isinstance(given, str) else given
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, encoding: str | None) -> str | None:
@@ -121,6 +132,8 @@ class DatasetSettings(Settings):
     def check(self, name: str) -> None:
         """Refuses options that this dataset would ignore. It imports none of the user's code."""
         source = self.source_of(name)
+        if self.date_order and not self.time_column:
+            raise ValueError("`date_order` needs a `time_column`.")
         if source is None:
             applies = ["path", *_ANY_OWN, *_FILES_ONLY]
         elif source not in SOURCES:
@@ -132,7 +145,8 @@ class DatasetSettings(Settings):
         else:
             applies = ["source", "path", "source_options", *_ANY_OWN]
         for key, value in self:
-            if value and key not in ("limit", "skip_unreadable", *applies):
+            given = value or (key == "holdout" and value is not None)
+            if given and key not in ("limit", "skip_unreadable", *applies):
                 raise ValueError(f"`{key}` does not apply to {name}.")
 
 

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
 
 from stream_store._util.errors import CorruptStoreError
 from stream_store._util.files import write_bytes
 from stream_store._util.seeding import Indices, digest
 from stream_store.prepare.opening import Opened
+from stream_store.prepare.reuse import Earlier
 from stream_store.store.reader import Features
 from stream_store.store.staging import staging_folder
-from stream_store.store.writer import Shard, SplitContent, finite_float32, padded, rows_per_shard
+from stream_store.store.writer import Shard, finite_float32, padded, rows_per_shard
 
 FEWEST_SHARDS = 8  # so that even a small job loses little when it is stopped
 FEWEST_ROWS = 32  # in a shard, so that texts of like length can still meet
@@ -30,12 +32,22 @@ class Piece(NamedTuple):
 
 
 class Work:
-    """Finished shards lie in a folder named after everything that shapes them."""
+    """Finished shards lie in a folder named after everything that shapes them.
+
+    A piece's file holds only its own rows: those whose entry of `origins` is their own position.
+    The others are filled in when the set is written.
+    """
 
     def __init__(
-        self, path: Path, opened: Opened, encoder_metadata: dict[str, Any], shape: tuple[int, ...]
+        self,
+        path: Path,
+        opened: Opened,
+        encoder_metadata: dict[str, Any],
+        shape: tuple[int, ...],
+        origins: Indices,
     ) -> None:
         self.name = path.stem
+        self.origins = origins
         self._shape = shape
         self._rows = {"train": opened.dataset.train, "test": opened.dataset.test}
         self._offsets = {"train": 0, "test": len(opened.dataset.train.ids)}
@@ -46,12 +58,9 @@ class Work:
             for split, rows in self._rows.items()
             for start in range(0, len(rows.ids), self._sizes[split])
         ]
-        repeats = opened.content == "texts" and not opened.dataset.distinct
-        self._firsts = self._first_of_each_text() if repeats else None
-        ids = [
-            xxh3_128_hexdigest(np.ascontiguousarray(rows.ids).data) for rows in self._rows.values()
-        ]
-        key = digest([opened.dataset.metadata, encoder_metadata, ids, self._sizes, shape])
+        arrays = [*(rows.ids for rows in self._rows.values()), origins]
+        hashes = [xxh3_128_hexdigest(np.ascontiguousarray(each).data) for each in arrays]
+        key = digest([opened.dataset.metadata, encoder_metadata, hashes, self._sizes, shape])
         self.folder = staging_folder(path) / f"shards-{key[:24]}"
 
     def pending(self) -> list[Piece]:
@@ -64,70 +73,70 @@ class Work:
             if file.suffix != f".{xxh3_128_hexdigest(file.read_bytes())}":
                 file.unlink()  # cut short by a kill or a power cut
         done = self._files()
-        return [piece for piece in self.pieces if _stem(piece) not in done]
+        return [piece for piece in self.pieces if _stem(piece) not in done and self.count(piece)]
+
+    def count(self, piece: Piece) -> int:
+        """How many items the piece has to encode."""
+        return int(self._own(piece).sum())
 
     def items(self, piece: Piece) -> list[Any]:
-        """What the piece has to encode. Call it in order: some sources only read forwards."""
-        rows = self._rows[piece.split]
-        ids = rows.ids[piece.start : piece.stop][self._own(piece)]
-        return [rows.load(row) for row in ids.tolist()]
+        """Those items. Call it in order: some sources only read forwards."""
+        return [self._rows[piece.split].load(row) for row in self._own_ids(piece).tolist()]
 
     def make(self, piece: Piece, items: list[Any], encode: Callable[[list[Any]], Features]) -> None:
         """The one shard function, for every engine. Repeating it does no harm."""
-        own = self._own(piece)
-        x = np.empty((0, *self._shape), np.float32)
-        if items:
-            ids = self._rows[piece.split].ids[piece.start : piece.stop][own]
-            x = finite_float32(encode(items), ids, f"{self.name}, {piece.split} split")
-        if x.shape != (own.sum(), *self._shape):
-            raise ValueError(f"{own.sum()} items gave features of shape {x.shape}")
-        if not own.all():
-            spread = np.zeros((len(own), *self._shape), np.float32)
-            spread[own], x = x, spread
-        content = padded(x, self._sizes[piece.split]).data
+        ids = self._own_ids(piece)
+        x = finite_float32(encode(items), ids, f"{self.name}, {piece.split} split")
+        if x.shape != (len(ids), *self._shape):
+            raise ValueError(f"{len(ids)} items gave features of shape {x.shape}")
+        content = (padded(x, self._sizes[piece.split]) if self._own(piece).all() else x).data
         write_bytes(self.folder / f"{_stem(piece)}.{xxh3_128_hexdigest(content)}", content)
 
-    def splits(self) -> dict[str, SplitContent]:
-        """The finished shards, checked, for the writer."""
+    def shards(self, split: str, earlier: Earlier | None) -> Iterator[Shard]:
+        """A split's finished shards, checked, for the writer."""
         files = self._files()
-        return {
-            split: SplitContent(self._shards(split, files), rows.labels, rows.ids, rows.domains)
-            for split, rows in self._rows.items()
-        }
-
-    def _shards(self, split: str, files: dict[str, Path]) -> Iterator[Shard]:
         for piece in (piece for piece in self.pieces if piece.split == split):
-            file = files.get(_stem(piece))
-            x = np.fromfile(file, "<f4") if file else np.empty(0, "<f4")
-            if not file or file.suffix != f".{xxh3_128_hexdigest(x.data)}":
-                raise CorruptStoreError(
-                    f"the shard {_stem(piece)} in {self.folder} is missing or damaged. Is that "
-                    "folder shared by all workers? Run this again to go on."
-                )
-            x = x.reshape(-1, *self._shape)
-            copies = np.flatnonzero(~self._own(piece))
-            for row in copies.tolist():
-                x[row] = self._original(self._offsets[split] + piece.start + row, files)
-            yield Shard(x, None if len(copies) else file)
+            own, origins = self._own(piece), self.origins[self._positions(piece)]
+            if own.all():
+                yield Shard(self._made(piece, files), files[_stem(piece)])
+                continue
+            x = np.zeros((self._sizes[split], *self._shape), np.float32)
+            if own.any():
+                x[np.flatnonzero(own)] = self._made(piece, files)
+            if earlier:
+                x[np.flatnonzero(origins < 0)] = earlier.take(-1 - origins[origins < 0])
+            for row in np.flatnonzero(~own & (origins >= 0)).tolist():
+                x[row] = self._original(int(origins[row]), files)
+            yield Shard(x)
+
+    def _made(self, piece: Piece, files: dict[str, Path]) -> Features:
+        file = files.get(_stem(piece))
+        x = np.fromfile(file, "<f4") if file else np.empty(0, "<f4")
+        if not file or file.suffix != f".{xxh3_128_hexdigest(x.data)}":
+            raise CorruptStoreError(
+                f"the shard {_stem(piece)} in {self.folder} is missing or damaged. Is that "
+                "folder shared by all workers? Run this again to go on."
+            )
+        return x.reshape(-1, *self._shape)
 
     def _original(self, position: int, files: dict[str, Path]) -> Features:
-        assert self._firsts is not None
-        first = int(self._firsts[position])
-        split = "train" if first < self._offsets["test"] else "test"
-        index, row = divmod(first - self._offsets[split], self._sizes[split])
-        file = files[_stem(Piece(split, index * self._sizes[split], 0))]
-        return np.fromfile(file, "<f4", self.row_bytes // 4, offset=row * self.row_bytes)
+        """The features of a row that was encoded, from its piece's file."""
+        split = "train" if position < self._offsets["test"] else "test"
+        row = position - self._offsets[split]
+        before = Piece(split, row - row % self._sizes[split], row)
+        offset = self.count(before) * self.row_bytes
+        x = np.fromfile(files[_stem(before)], "<f4", self.row_bytes // 4, offset=offset)
+        return x.reshape(self._shape)
 
-    def _own(self, piece: Piece) -> Any:
-        """Which of its rows are not copies of an earlier text."""
-        positions = np.arange(piece.start, piece.stop) + self._offsets[piece.split]
-        return positions == (positions if self._firsts is None else self._firsts[positions])
+    def _positions(self, piece: Piece) -> Indices:
+        return np.arange(piece.start, piece.stop) + self._offsets[piece.split]
 
-    def _first_of_each_text(self) -> Indices:
-        texts = (rows.load(row) for rows in self._rows.values() for row in rows.ids.tolist())
-        hashes = np.fromiter((xxh3_64_intdigest(t.encode(errors="replace")) for t in texts), "u8")
-        _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-        return firsts[groups]
+    def _own(self, piece: Piece) -> NDArray[np.bool_]:
+        positions = self._positions(piece)
+        return self.origins[positions] == positions
+
+    def _own_ids(self, piece: Piece) -> Indices:
+        return self._rows[piece.split].ids[piece.start : piece.stop][self._own(piece)]
 
     def _shard_rows(self, rows: int) -> int:
         small = 1 << (max(rows // FEWEST_SHARDS, FEWEST_ROWS).bit_length() - 1)

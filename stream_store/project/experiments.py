@@ -34,7 +34,7 @@ class Experiment(Settings):
 
     def check(self, recipes: Collection[str]) -> None:
         """Finds a mistyped name before anything is built, and imports nobody's code."""
-        Contender.parse(self.as_json(), {"choose_by": "accuracy"})
+        Contender.parse(self.as_json(), {})
         for stream in self.streams or ():
             if stream not in recipes:
                 raise ValueError(unknown("stream", stream, recipes))

@@ -1,12 +1,7 @@
 """Works out which DVC stages the chosen streams need.
 
 DVC can loop over a list but cannot look a stream's name up in `recipes`, so the `plan` stage
-writes the lists that `dvc.yaml` loops over, with each stage's settings. DVC reads them before it
-runs anything, so the run that changes them still has the old stages:
-
-- `added` lists the stages that this run lacks; the `catch-up` stage runs them.
-- A stage that is no longer wanted keeps its settings if its output is there, so DVC skips it.
-  Otherwise they become null, and it does nothing.
+writes the lists that `dvc.yaml` loops over, with each stage's settings.
 """
 
 import io
@@ -15,25 +10,25 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, require_pipeline, unknown
 from stream_store._util.files import write_text
+from stream_store._util.registry import search_in
 from stream_store._util.validation import read_yaml
 from stream_store.prepare.settings import READING_OPTIONS, DatasetSettings
 from stream_store.prepare.sources import published
 from stream_store.prepare.user_data.location import hub_id, on_disk
 from stream_store.prepare.user_data.reading import lists_images
 from stream_store.prepare.user_data.tree import File
+from stream_store.project import catch_up
+from stream_store.project.catch_up import GROUPS, Stages
 from stream_store.project.params import Params
+from stream_store.project.template import adopt_git, run_dvc
 from stream_store.store.caveats import is_users_own
-from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, network_path
+from stream_store.store.layout import feature_set_names, network_path
 from stream_store.store.reader import open_feature_set
 
 PLAN = Path("pipeline/plan.yaml")
-GROUPS = ("download", "scan", "hash-code", "train", "extract")  # upstream first
 _HEADER = "# Written from params.yaml by the `plan` stage. Commit it; do not edit it.\n"
-
-# Stage group -> stage key -> its settings, whose `input` is the file that the stage depends on.
-Stages = dict[str, dict[str, Any]]
 
 
 def read_plan() -> dict[str, Any]:
@@ -51,9 +46,10 @@ def code_path(root: Path, name: str) -> Path:
     return root / "raw" / "code" / f"{name}.json"
 
 
-def update_plan(root: Path, params: Params) -> None:
-    """Writes the plan for the chosen streams."""
+def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
+    """Writes the plan for the chosen streams. A run that is `within_dvc` has the old stages."""
     old = read_plan() if PLAN.exists() else {}
+    catch_up.remove_stand_ins(old.get("sequences", {}).get("stand_ins", []))
     running = {group: old.get("each", {}).get(group, {}) for group in GROUPS}
     wanted = _wanted(root, params)
     dvc = Path("dvc.yaml")
@@ -63,17 +59,20 @@ def update_plan(root: Path, params: Params) -> None:
             "lacks. Run `stream-store init` in an empty folder, and copy its dvc.yaml and "
             "pipeline/ over these."
         )
-    kept = _kept(root, old, running)
-    plan: dict[str, Any] = {"added": _added(wanted, running), "each": {}}
+    plan: dict[str, Any] = {"added": [], "each": {}, **wanted}
     for group, stages in wanted.items():
         plan["each"][group] = {key: stages[key]["input"] for key in stages}
-        dropped = {key: old[group][key] if (group, key) in kept else None for key in running[group]}
-        plan[group] = dropped | stages
+    if within_dvc:
+        plan["added"] = catch_up.added(wanted, running)
+        for group, stages in catch_up.left_over(root, old, running).items():
+            plan[group] = stages | wanted[group]
     plan["concepts"] = _concepts(root, params, wanted)
     plan["sequences"] = {
         "seeds": list(params.seeds),
         "recipes": {name: params.recipes[name].planned() for name in params.streams},
     }
+    if within_dvc and (stand_ins := catch_up.make_stand_ins(wanted, running)):
+        plan["sequences"]["stand_ins"] = stand_ins  # so that stage runs, and removes them
     plan["experiments"] = {name: each.as_json() for name, each in params.experiments.items()}
     plan["report"] = params.report
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
@@ -83,30 +82,19 @@ def update_plan(root: Path, params: Params) -> None:
     write_text(PLAN, _HEADER + text.getvalue())
 
 
-def _upstream(name: str, settings: dict[str, Any]) -> list[tuple[str, str]]:
-    """An extraction, and every stage that it could need."""
-    dataset = settings["name"]
-    return [(group, dataset if group in ("download", "scan") else name) for group in GROUPS]
-
-
-def _added(wanted: Stages, running: Stages) -> list[str]:
-    needed = {
-        stage
-        for name, settings in wanted["extract"].items()
-        if running["extract"].get(name) != settings["input"]
-        for stage in _upstream(name, settings)
-    }
-    return [f"{group}@{key}" for group in GROUPS for key in wanted[group] if (group, key) in needed]
-
-
-def _kept(root: Path, old: dict[str, Any], running: Stages) -> set[tuple[str, str]]:
-    """The running stages that lead to a finished feature set."""
-    return {
-        stage
-        for name in running["extract"]
-        if (feature_set_path(root, name) / METADATA).exists()
-        for stage in _upstream(name, old["extract"][name])
-    }
+def plan_and_run(arguments: list[str]) -> None:
+    """DVC then starts with the right stages, so `--dry` and a stage's name mean what they say."""
+    require_pipeline("dvc")
+    if not PLAN.parent.is_dir() or not Path("dvc.yaml").is_file():
+        raise StreamStoreError("this folder is no project. `stream-store init` starts one.")
+    variables = (
+        each for each in read_yaml(Path("dvc.yaml")).get("vars", ()) if isinstance(each, dict)
+    )
+    root = Path(next((each["root"] for each in variables if "root" in each), "data"))
+    search_in(Path.cwd())
+    update_plan(root, Params.read(Path("params.yaml")), within_dvc=False)
+    adopt_git(Path())
+    run_dvc(Path(), "repro", *arguments)
 
 
 def _wanted(root: Path, params: Params) -> Stages:

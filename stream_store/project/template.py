@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,19 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the files inside the package; a checkout has them beside it.
 TEMPLATE = _PACKAGE / "_template" if (_PACKAGE / "_template").is_dir() else _PACKAGE.parent
 
+# -P keeps the user's own modules in the project's folder from shadowing DVC's.
+DVC = (sys.executable, "-P", "-m", "dvc")
+# With any stream in it, the first `dvc repro` of another would begin with that one's stages.
+EMPTY_PLAN = """\
+# Written from params.yaml by the `plan` stage. Commit it; do not edit it.
+plan:
+  added: []
+  each: {download: {}, extract: {}, hash-code: {}, scan: {}, train: {}}
+  concepts: {}
+  experiments: {}
+  report: true
+  sequences: {recipes: {}, seeds: []}
+"""
 _DVC_CONFIG = {
     # Keeps features on disk once. With reflink in the list, DVC takes a plain copy for a link.
     "cache.type": "hardlink,copy",
@@ -33,6 +47,7 @@ def create_project(folder: Path, root: str) -> list[str]:
     sources = [TEMPLATE / "dvc.yaml", TEMPLATE / "params.yaml"]
     sources += sorted(path for path in (TEMPLATE / "pipeline").iterdir() if path.is_file())
     files = {str(path.relative_to(TEMPLATE)): path.read_text("utf-8") for path in sources}
+    files["pipeline/plan.yaml"] = EMPTY_PLAN  # a checkout's own may have been used
     files["dvc.yaml"] = files["dvc.yaml"].replace("- root: data", f'- root: "{root}"')
 
     present = {name for name in files if (folder / name).exists()}
@@ -52,15 +67,27 @@ def create_project(folder: Path, root: str) -> list[str]:
     return sorted(files.keys() - present)
 
 
+def adopt_git(folder: Path) -> None:
+    """Tells DVC of a git repository that was made after a project which had none."""
+    config = folder / ".dvc" / "config"
+    if (folder / ".git").exists() and config.is_file() and b"no_scm" in config.read_bytes():
+        run_dvc(folder, "config", "--unset", "core.no_scm")
+        write_text(config.with_name(".gitignore"), "/config.local\n/tmp\n/cache\n")
+        note("This project is now in git, so DVC's `core.no_scm` was turned off.")
+
+
+def _in_git(folder: Path) -> bool:
+    return any((each / ".git").exists() for each in (folder.resolve(), *folder.resolve().parents))
+
+
 def _start_dvc(folder: Path) -> None:
     if not (folder / ".dvc").is_dir():
-        here = folder.resolve()
-        if (here / ".git").exists():
-            flags = []
-        elif any((parent / ".git").exists() for parent in here.parents):
-            flags = ["--subdir"]
-        else:
-            flags = ["--no-scm"]
+        if not _in_git(folder) and shutil.which("git"):
+            # Or a later `git init` would find DVC set up to ignore git, and git to add DVC's cache.
+            subprocess.run(["git", "init", "--quiet"], cwd=folder, check=False)
+        flags = (
+            [] if (folder / ".git").exists() else ["--subdir" if _in_git(folder) else "--no-scm"]
+        )
         run_dvc(folder, "init", "--quiet", *flags)
         for key, value in _DVC_CONFIG.items():
             run_dvc(folder, "config", key, value)
@@ -74,8 +101,9 @@ def _start_dvc(folder: Path) -> None:
 
 def run_dvc(folder: Path, *arguments: str) -> None:
     """Runs the DVC of this environment in that folder."""
-    # -P keeps the user's own modules in that folder from shadowing DVC's.
-    command = [sys.executable, "-P", "-m", "dvc", *arguments]
-    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    command = [*DVC, *arguments]
+    # Stages call `python`, which must be this one even if its environment is not activated.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1", "PATH": path}
     if subprocess.run(command, cwd=folder, env=environment, check=False).returncode:
         raise StreamStoreError(f"`dvc {' '.join(arguments)}` failed; its message is above.")

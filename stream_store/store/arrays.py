@@ -11,8 +11,9 @@ from xxhash import xxh3_64_intdigest
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import check_free_space
 from stream_store._util.progress import note
-from stream_store._util.sampling import HELD_OUT, holdout_of_distinct
+from stream_store._util.sampling import TEST_SHARE, held_out, holdout_of_distinct
 from stream_store._util.seeding import Indices
+from stream_store._util.validation import HeldShare, checked
 from stream_store.store.label_checks import check_classes, first_names, minus_one_is_missing
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder
 from stream_store.store.writer import (
@@ -34,11 +35,15 @@ def write_arrays(
     test: Sequence[Any] | None,
     modality: str,
     class_names: ClassNames | None,
+    holdout: float | None,
 ) -> None:
     """`Store.add`, which explains the arguments."""
     name = path.stem
     if not isinstance(modality, str) or not modality.strip():
         raise StreamStoreError(f"{name}: modality must be a word such as 'vision' or 'text'.")
+    share = TEST_SHARE if holdout is None else checked(holdout, HeldShare, f"{name}: holdout")
+    if holdout and test is not None:
+        raise StreamStoreError(f"{name}: give `test` or a `holdout`, not both.")
     given = {"train": train} | ({} if test is None else {"test": test})
     splits = {split: _columns(given[split], f"{name}, {split} split") for split in given}
     for what, layouts in (
@@ -56,9 +61,10 @@ def write_arrays(
 
     features = [columns[0] for columns in splits.values()]
     if test is None:
-        trains = holdout_of_distinct(labels[0], _hashes(features[0]))
+        trains = holdout_of_distinct(labels[0], _hashes(features[0]), share)
         parts = [(0, np.flatnonzero(trains)), (0, np.flatnonzero(~trains))]
-        note(f"{name}: {HELD_OUT}. The {len(names):,} classes: {first_names(names.values())}.")
+        how = held_out(share) if share else "no row is held out"
+        note(f"{name}: {how}. The {len(names):,} classes: {first_names(names.values())}.")
     else:
         parts = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
     trained, tested = (labels[index][rows] for index, rows in parts)
@@ -75,6 +81,7 @@ def write_arrays(
             write_group(
                 folder,
                 contents,
+                shape=features[0].shape[1:],
                 modality=modality.strip().lower(),
                 class_names=names,
                 domain_names=domain_names,

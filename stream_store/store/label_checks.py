@@ -29,7 +29,7 @@ def check_classes(title: str, names: dict[int, str], train: Indices, test: Indic
         )
     taught, tested = np.unique(train), np.unique(test)
     unseen = [names[label] for label in np.setdiff1d(tested, taught).tolist()]
-    if len(unseen) == len(tested):
+    if unseen and len(unseen) == len(tested):
         raise StreamStoreError(
             f"{title}: no test class is a training class. Training has "
             f"{first_names([names[label] for label in taught.tolist()])}, and the test split has "

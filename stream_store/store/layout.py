@@ -10,6 +10,7 @@ from stream_store.store.remote import Place, children
 P = TypeVar("P", bound=Place)
 
 METADATA = "zarr.json"
+INPUTS = "input_hash"
 NAME = r"\w[\w.-]{0,99}"
 
 

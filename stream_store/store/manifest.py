@@ -50,6 +50,7 @@ class Manifest:
     domain_names: dict[int, str]
     provenance: dict[str, Any]
     splits: dict[str, dict[str, ArrayRecord]]
+    inputs: dict[str, ArrayRecord]  # by split: what each row was encoded from, if that is known
 
     @property
     def fingerprint(self) -> str:
@@ -102,6 +103,7 @@ class Manifest:
                 split: {name: ArrayRecord(**record) for name, record in arrays.items()}
                 for split, arrays in body["splits"].items()
             },
+            inputs={split: ArrayRecord(**each) for split, each in body.get("inputs", {}).items()},
         )
 
 

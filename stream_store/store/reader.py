@@ -5,7 +5,13 @@ from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import METADATA, feature_set_names, feature_set_path, has_feature_set
+from stream_store.store.layout import (
+    INPUTS,
+    METADATA,
+    feature_set_names,
+    feature_set_path,
+    has_feature_set,
+)
 from stream_store.store.manifest import ArrayRecord, Manifest
 from stream_store.store.remote import Place
 from stream_store.store.shards import ShardedArray
@@ -16,9 +22,12 @@ Features = NDArray[np.float32]
 class Split:
     """The training or test rows of a feature set, as stored. `len` gives their number."""
 
-    def __init__(self, folder: Place, records: dict[str, ArrayRecord]) -> None:
-        # For the loader: x, y, row_id and perhaps domain. It is not part of the public interface.
+    def __init__(
+        self, folder: Place, records: dict[str, ArrayRecord], inputs: ArrayRecord | None
+    ) -> None:
+        # For the loader and the builder. These two are not part of the public interface.
         self.columns = {name: ShardedArray(folder / name, records[name]) for name in records}
+        self.inputs = ShardedArray(folder / INPUTS, inputs) if inputs else None
 
     def __len__(self) -> int:
         return self.columns["y"].record.shape[0]
@@ -39,6 +48,10 @@ class Split:
         """Each row's domain: a key of the set's `domain_names`. None if the set has none."""
         return self.columns["domain"].read() if "domain" in self.columns else None
 
+    def times(self) -> Indices | None:
+        """Each row's place among the set's distinct times, from 0. None if it has no times."""
+        return self.columns["time"].read() if "time" in self.columns else None
+
 
 class FeatureSet:
     """Frozen features of one dataset, with their labels and provenance. `store[name]` opens one.
@@ -55,7 +68,7 @@ class FeatureSet:
         provenance: The source and the encoder that made it.
         fingerprint: A hash of all its rows.
         train: The training rows.
-        test: The test rows.
+        test: The test rows. There may be none.
     """
 
     def __init__(self, path: Place) -> None:
@@ -68,8 +81,8 @@ class FeatureSet:
         self.domain_names = manifest.domain_names
         self.provenance = manifest.provenance
         self.fingerprint = manifest.fingerprint
-        self.train = Split(path / "train", manifest.splits["train"])
-        self.test = Split(path / "test", manifest.splits["test"])
+        self.train = Split(path / "train", manifest.splits["train"], manifest.inputs.get("train"))
+        self.test = Split(path / "test", manifest.splits["test"], manifest.inputs.get("test"))
 
     def __repr__(self) -> str:
         return (
@@ -83,7 +96,7 @@ class FeatureSet:
         for name, split in (("train", self.train), ("test", self.test)):
             if not (group := self.path / name / METADATA).is_file():
                 problems.append(f"{group} is missing")
-            for array in split.columns.values():
+            for array in filter(None, [*split.columns.values(), split.inputs]):
                 problems += array.problems()
         return problems
 

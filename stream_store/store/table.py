@@ -73,7 +73,8 @@ class CopiedTable(Table):
 
 def new_table(record: ArrayRecord) -> Table:
     """The best kind of table for this system."""
-    return MappedTable(record) if os.name == "posix" else CopiedTable(record)
+    mappable = os.name == "posix" and record.shard_hashes
+    return MappedTable(record) if mappable else CopiedTable(record)
 
 
 @functools.cache

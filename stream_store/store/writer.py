@@ -14,7 +14,7 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import METADATA, shard_name
+from stream_store.store.layout import INPUTS, METADATA, shard_name
 from stream_store.store.manifest import ArrayRecord, Manifest
 
 SHARD_BYTES = 4 << 20
@@ -36,27 +36,43 @@ class SplitContent:
     y: Indices
     row_id: Indices
     domain: Indices | None = None
+    time: Indices | None = None
+    input_hash: Indices | None = None  # two numbers a row
 
 
 def write_group(
     folder: Path,
     splits: dict[str, SplitContent],
     *,
+    shape: tuple[int, ...],
     modality: str,
     class_names: dict[int, str],
     domain_names: dict[int, str],
     provenance: dict[str, Any],
 ) -> None:
     """Writes a whole feature set into an empty folder."""
-    records = {name: _write_split(folder / name, split) for name, split in splits.items()}
-    Manifest(modality, class_names, domain_names, provenance, records).write(folder)
+    records: dict[str, dict[str, ArrayRecord]] = {}
+    for name, split in splits.items():
+        zarr.create_group(folder / name)
+        records[name] = {
+            "x": _write_array(folder / name / "x", (len(split.y), *shape), "<f4", split.x)
+        }
+        for column in ("y", "row_id", "domain", "time"):
+            if (values := getattr(split, column)) is not None:
+                records[name][column] = _write_column(folder / name / column, values)
+    inputs = {
+        name: _write_column(folder / name / INPUTS, split.input_hash)
+        for name, split in splits.items()
+        if split.input_hash is not None
+    }
+    Manifest(modality, class_names, domain_names, provenance, records, inputs).write(folder)
 
 
 def rows_per_shard(rows: int, row_bytes: int) -> int:
     """A power of two, so that shards line up with memory pages and the shuffle's blocks."""
     by_size = max(SHARD_BYTES // row_bytes, 1).bit_length() - 1
     by_count = (math.ceil(rows / MAX_SHARDS) - 1).bit_length()
-    return min(1 << max(by_size, by_count), rows)
+    return min(1 << max(by_size, by_count), max(rows, 1))
 
 
 def padded(values: NDArray[Any], rows: int) -> NDArray[Any]:
@@ -79,44 +95,39 @@ def finite_float32(values: NDArray[Any], row_ids: Indices, title: str) -> NDArra
     return x
 
 
-def _write_split(folder: Path, split: SplitContent) -> dict[str, ArrayRecord]:
-    zarr.create_group(folder)
-    rows = len(split.y)
-    records = {"x": _write_array(folder / "x", rows, split.x)}
-    size = rows_per_shard(rows, 8)
-    for name, column in (("y", split.y), ("row_id", split.row_id), ("domain", split.domain)):
-        if column is not None:
-            values = np.asarray(column, "<i8")
-            shards = (Shard(padded(values[i : i + size], size)) for i in range(0, rows, size))
-            records[name] = _write_array(folder / name, rows, shards)
-    return records
+def _write_column(folder: Path, column: Indices) -> ArrayRecord:
+    values = np.asarray(column, "<i8")
+    size = rows_per_shard(len(values), 8 * math.prod(values.shape[1:]))
+    shards = (Shard(padded(values[i : i + size], size)) for i in range(0, len(values), size))
+    return _write_array(folder, values.shape, "<i8", shards)
 
 
-def _write_array(folder: Path, rows: int, shards: Iterable[Shard]) -> ArrayRecord:
+def _write_array(
+    folder: Path, shape: tuple[int, ...], dtype: str, shards: Iterable[Shard]
+) -> ArrayRecord:
     folder.mkdir()
     hashes: list[str] = []
-    content = xxh3_128()
+    content, rows, size = xxh3_128(), shape[0], 1
     for index, (values, file) in enumerate(shards):
-        target = folder / shard_name(index, values.ndim - 1)
+        target, size = folder / shard_name(index, values.ndim - 1), len(values)
         if not (file and _linked(file, target)):
             target.write_bytes(values.data)
         hashes.append(xxh3_128_hexdigest(values.data))
-        content.update(values[: rows - index * len(values)].data)
-    if len(hashes) != math.ceil(rows / len(values)):
-        raise ValueError(f"{folder}: {len(hashes)} shards of {len(values)} cannot hold {rows} rows")
-    shape = [rows, *values.shape[1:]]
+        content.update(values[: rows - index * size].data)
+    if len(hashes) != math.ceil(rows / size):
+        raise ValueError(f"{folder}: {len(hashes)} shards of {size} cannot hold {rows} rows")
     zarr.create_array(
         folder,
         shape=shape,
-        chunks=values.shape,
-        dtype=values.dtype,
+        chunks=(size, *shape[1:]),
+        dtype=dtype,
         compressors=None,
         chunk_key_encoding={"name": "default", "separator": "."},
     )
     return ArrayRecord(
-        dtype=values.dtype.str,
-        shape=shape,
-        shard_rows=len(values),
+        dtype=dtype,
+        shape=list(shape),
+        shard_rows=size,
         shard_hashes=hashes,
         metadata_hash=xxh3_128_hexdigest((folder / METADATA).read_bytes()),
         content_hash=content.hexdigest(),

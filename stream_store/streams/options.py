@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from stream_store._util.validation import (
     Count,
+    HeldShare,
     OneOrMore,
     PositiveCount,
     Real,
@@ -31,7 +32,8 @@ class StreamOptions(Settings):
         '"by-name": equal class names are one label across sets. "disjoint": every set has labels '
         "of its own. By default they stay as stored."
     )
-    validation: Annotated[Real, Field(ge=0, lt=1)] | None = option(
+    pad: bool | None = option("Pads narrower vectors with zeros to the widest.", neutral=False)
+    validation: HeldShare | None = option(
         "The share of each class that moves from training to `task.validation`.", neutral=0
     )
     imbalance: Annotated[Real, Field(ge=1)] | None = option(

@@ -18,6 +18,7 @@ from stream_store.streams.labels import LabelMap
 from stream_store.streams.options import StreamOptions
 from stream_store.streams.order import WINDOW_ROWS, RowOrder
 from stream_store.streams.transforms.base import Transform, operation_for
+from stream_store.streams.transforms.padding import Pad
 
 Pair = tuple[Any, Any]  # features and labels: numpy arrays, or tensors on the chosen device
 
@@ -32,14 +33,15 @@ class Selection:
     rows: Indices | None = None
     label_table: Indices | None = None  # what each stored label becomes
     classes: Indices | None = None  # sorted; if given, a label then becomes its place among them
+    width: int | None = None  # if given, rows are padded to it
 
     def __len__(self) -> int:
         return len(self.split if self.rows is None else self.rows)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of a stored row."""
-        return tuple(self.split.columns["x"].record.shape[1:])
+        """That of a row, before a task's transform."""
+        return (self.width,) if self.width else tuple(self.split.columns["x"].record.shape[1:])
 
     @functools.cached_property
     def identity(self) -> str:
@@ -47,14 +49,14 @@ class Selection:
         stored = [array.record.content_hash for array in self.split.columns.values()]
         arrays = (self.rows, self.label_table, self.classes)
         chosen = [array is not None and xxh3_128_hexdigest(array.data) for array in arrays]
-        return seeding.digest([stored, chosen])
+        return seeding.digest([stored, chosen, self.width])
 
     def narrowed(self, positions: Indices) -> "Selection":
         """Only the rows at those positions."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
     def column(self, name: str, positions: Indices | None = None) -> Indices | None:
-        """The stored `y`, `row_id` or `domain` of some rows or of all. None if there is none."""
+        """A stored column such as `row_id`, of some rows or of all. None if there is none."""
         array = self.split.columns.get(name)
         positions = np.arange(len(self)) if positions is None else positions
         return array.take(self._stored(positions)) if array else None
@@ -66,6 +68,8 @@ class Selection:
     def reader(self, transform: Transform, device: Any = None) -> Callable[[Indices], Pair]:
         """A function from positions to their rows. Features that fit stay on the device."""
         x, operation = self.split.columns["x"], operation_for(transform, self.shape)
+        if self.width and self.width > x.record.shape[1]:
+            operation = Pad(self.width).then(operation)
 
         def read(positions: Indices) -> Pair:
             stored = self._stored(positions)
@@ -138,15 +142,19 @@ class Part:
 
 
 def whole_set(
-    features: FeatureSet, options: StreamOptions, seed: int, label_map: LabelMap | None
+    features: FeatureSet,
+    options: StreamOptions,
+    seed: int,
+    label_map: LabelMap | None,
+    width: int | None,
 ) -> Part:
     """A set's rows under the options that all scenarios share: labels, validation, imbalance."""
     table = None
     if label_map:
         table = np.zeros(max(features.class_names) + 1, np.int64)
         table[list(label_map)] = list(label_map.values())
-    train = Selection(features.train, None, table)
-    others = {"test": Selection(features.test, None, table)}
+    train = Selection(features.train, None, table, width=width)
+    others = {"test": Selection(features.test, None, table, width=width)}
     if options.validation:
         labels = train.labels()
         try:

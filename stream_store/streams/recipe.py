@@ -45,7 +45,8 @@ class Recipe(_EveryOption):
         if len(asked) > 1:
             *_, first, second = asked.values()
             raise ValueError(f"`{second}` sets every task, so it cannot go with `{first}`.")
-        return next(iter(asked), WholeSets).model_construct(**self._given() | options)
+        given = self._given()
+        return next(iter(asked), WholeSets).model_construct(set(given), **given | options)
 
     def overridden(self, where: str, overrides: dict[str, Any]) -> Self:
         """A copy with the overrides that are not None, less the options that they replace."""

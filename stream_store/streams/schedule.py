@@ -44,7 +44,7 @@ class Schedule:
     @property
     def shape(self) -> Shape:
         """That of the rows which the tasks give."""
-        return self.transform(0).output_shape(self.parts[0].features.shape)
+        return self.transform(0).output_shape(self.parts[0].train.shape)
 
     def task(self, index: int) -> Task:
         """The task of that number."""
@@ -91,7 +91,7 @@ class Schedule:
 
     def _round(self, number: int) -> list[Transform]:
         if (transforms := self._transforms.get(number)) is None:
-            transforms = _draw(self.options, self.seed, self.parts[0].features.shape, number)
+            transforms = _draw(self.options, self.seed, self.parts[0].train.shape, number)
             self._transforms = _recent(self._transforms) | {number: transforms}
         return transforms
 

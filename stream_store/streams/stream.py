@@ -43,6 +43,7 @@ class Stream(Sequence[Task]):
             on their class or domain.
         shape: That of one row.
         num_classes: One more than the highest label.
+        ordered: Whether its rows come once, in time order.
         class_incremental: Whether its tasks differ by bringing new classes.
         endless: Whether it has no last task, and so no `len`.
         fingerprint: A hash of all that its batches depend on.
@@ -58,7 +59,7 @@ class Stream(Sequence[Task]):
         concepts: dict[str, LabelMap],
         angles: Sequence[float] | None = None,
     ) -> None:
-        _check_shapes(sets)
+        width = _common_width(sets, bool(recipe.pad))
         self.name = name
         self.recipe = recipe.resolved()
         self.seed = whole_number("seed", seed)
@@ -69,7 +70,9 @@ class Stream(Sequence[Task]):
         self._by_default = [n for n in ("permutations", "rotations") if getattr(recipe, n) is None]
         scenario, parts = self.recipe.scenario(), []
         for features in sets:
-            whole = whole_set(features, scenario, self.seed, self.label_maps.get(features.name))
+            whole = whole_set(
+                features, scenario, self.seed, self.label_maps.get(features.name), width
+            )
             divided = scenario.divide(whole, self.seed)
             for split in whole.splits.keys() - {"train"}:
                 used = sum(len(part.splits[split]) for part in divided)
@@ -79,6 +82,7 @@ class Stream(Sequence[Task]):
         self.shape = self._schedule.shape
         self.num_classes = max(part.num_classes for part in parts)
         self.class_incremental = scenario.class_incremental()
+        self.ordered = "ordered" in self.recipe.in_effect()
         self.endless = self._schedule.length is None
         self.angles, self.transfers = self._schedule.angles, self._schedule.transfers
         self.fingerprint = seeding.digest(self._identity())
@@ -216,10 +220,26 @@ def require_end(stream: Stream, purpose: str) -> None:
         raise StreamStoreError(f"{purpose} needs a stream that ends. Ask for a number of tasks.")
 
 
-def _check_shapes(sets: Sequence[FeatureSet]) -> None:
-    if len({features.shape for features in sets}) > 1:
-        shapes = ", ".join(f"{s.name} is {'x'.join(map(str, s.shape))}" for s in sets)
-        raise StreamStoreError(
-            f"a stream's feature sets must have one shape, but {shapes}. "
-            "Choose encoders of the same width."
-        )
+def require_test_rows(stream: Stream, purpose: str, advice: str = "") -> None:
+    """Refuses a stream in which some set would go unscored."""
+    for features in stream.feature_sets:
+        if not len(features.test):
+            raise StreamStoreError(
+                f"{purpose} needs test rows, and {features.name} was built with a holdout of 0. "
+                f"Build it with some.{advice}"
+            )
+
+
+def _common_width(sets: Sequence[FeatureSet], pad: bool) -> int | None:
+    """What to pad to. None if the sets have one shape already."""
+    if len({features.shape for features in sets}) == 1:
+        return None
+    vectors = all(len(features.shape) == 1 for features in sets)
+    if pad and vectors:
+        return max(features.shape[0] for features in sets)
+    shapes = ", ".join(f"{s.name} is {'x'.join(map(str, s.shape))}" for s in sets)
+    advice = ", or set pad=true." if vectors else ". Maps cannot be padded."
+    raise StreamStoreError(
+        f"a stream's feature sets must have one shape, but {shapes}. "
+        f"Choose encoders of the same width{advice}"
+    )

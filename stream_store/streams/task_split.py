@@ -57,7 +57,7 @@ class TaskSplit:
         return Samples(*self._rows.reader(self._transform)(rows % size))
 
     def arrays(self) -> tuple[Features, Indices]:
-        """All features and labels, transformed, in stored order."""
+        """All features and labels, transformed, in stored order or, if `ordered`, in time order."""
         x = np.empty((len(self), *self._shape), np.float32)
         y = np.empty(len(self), np.int64)
         for rows, block in self.blocks():

@@ -99,7 +99,7 @@ def compare(
     methods: Any,
     *,
     seeds: Sequence[int] | None = None,
-    choose_by: str = "accuracy",
+    choose_by: str | None = None,
     validation_seeds: Sequence[int] = (0,),
     jobs: int | None = None,
     threads: int = 1,
@@ -111,7 +111,8 @@ def compare(
 ) -> Comparison:
     """Runs each method on each stream under each seed, with options chosen on validation rows.
 
-    A job that fails is listed under `failures`, and the others go on.
+    A job that fails is listed under `failures`, and the others go on. It raises no error, so
+    check that list.
 
     Args:
         streams: A stream, a list of streams, or a dict of them by title.
@@ -121,9 +122,11 @@ def compare(
             A grid maps options to lists of values, as in {"shrinkage": [0.001, 0.1]}. A
             detector's option is spelt `detector.NAME`.
         seeds: Those that are tested. By default, the streams' own.
-        choose_by: The validation score that picks a point of each grid.
+        choose_by: The validation score that picks a point of each grid. By default accuracy; for
+            the options of a detector that only watches, F1.
         validation_seeds: The seeds under which each point is tried.
-        jobs: How many jobs run at once, each in a process. By default one, or what Ray can hold.
+        jobs: How many jobs run at once, each in a process of its own. By default they run in turn
+            in this process, or as many at once as Ray can hold.
         threads: The threads of each job.
         engine: local or ray.
         ray_address: The cluster to join. By default, one is started on this machine.
@@ -165,13 +168,13 @@ def _gathered(entries: Mapping[comparing.Cell, Entry]) -> Comparison:
 
 
 def _flat(line: Line, run: Any, keys: list[str]) -> dict[str, Any]:
-    assert line.results
     return {
         "stream": line.stream,
         "method": line.method,
         "chosen": spelt(line.choice["options"]) if line.choice else "",
-        "split": line.results["protocol"]["split"],
+        "split": line.split,
         "seed": run["seed"],
+        "same_as_seed": run.get("same_as_seed"),
         **{key: run.get(key) for key in keys},
         **{f"seconds_{part}": seconds for part, seconds in run["seconds"].items()},
         "fingerprint": run["fingerprint"],

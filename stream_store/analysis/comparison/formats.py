@@ -34,7 +34,7 @@ def as_markdown(table: PaperTable) -> str:
 def as_csv(table: PaperTable) -> str:
     """A row for each cell, with numbers as numbers."""
     rows: list[list[object]] = [
-        ["stream", "method", "score", "mean", table.spread, "seeds", "lead", "chosen"]
+        ["stream", "method", "score", "mean", table.spread, "seeds", "lead", "chosen", "split"]
     ]
     for line in table.lines:
         chosen = spelt(line.choice["options"] or {}) if line.choice else ""
@@ -42,7 +42,18 @@ def as_csv(table: PaperTable) -> str:
             cell = table.cell(line.method, column)
             figures = [x if x is None else round(x, 4) for x in (cell.mean, cell.spread)]
             lead = cell.lead.name.lower() if cell.lead else ""
-            rows.append([line.stream, line.method, column.key, *figures, cell.seeds, lead, chosen])
+            rows.append(
+                [
+                    line.stream,
+                    line.method,
+                    column.key,
+                    *figures,
+                    cell.seeds,
+                    lead,
+                    chosen,
+                    line.split,
+                ]
+            )
     return csv_text(rows)
 
 

@@ -13,9 +13,10 @@ BySeed = Mapping[int, float]
 class Lead(Enum):
     """A mark in the table, and what it means."""
 
-    CLEAR = "*", f"it beats every other method (paired t-test over seeds, p < {LEVEL})"
+    CLEAR = "*", f"it beats every other ranked method (paired t-test over seeds, p < {LEVEL})"
     NOISE = "†", f"its lead is within noise (paired t-test over seeds, p of {LEVEL} or more)"
     UNTESTED = "‡", "its lead is untested, since it does not vary with the seed or has only one"
+    TIE = "=", "it ties with another"
 
     def __init__(self, mark: str, meaning: str) -> None:
         self.mark, self.meaning = mark, meaning
@@ -30,7 +31,7 @@ def leaders(methods: Mapping[str, BySeed], lower_is_better: bool) -> dict[str, L
     means = {name: np.mean(list(own.values())) for name, own in signed.items()}
     best = [name for name, mean in means.items() if mean >= max(means.values()) - ROUNDING]
     if len(best) > 1:
-        return dict.fromkeys(best, Lead.NOISE)
+        return dict.fromkeys(best, Lead.TIE)
     first = signed.pop(best[0])
     # It must pass against each of the others, so their number needs no correction.
     leads = {_lead(first, other) for other in signed.values()}

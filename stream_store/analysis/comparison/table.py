@@ -12,8 +12,10 @@ from stream_store.analysis.comparison.leads import Lead, leaders
 from stream_store.analysis.texts import capitalised, ranges, readable_bytes
 from stream_store.evaluation import metrics
 from stream_store.evaluation.contender import spelt
+from stream_store.evaluation.options import DEFAULTS
 from stream_store.evaluation.results import Results, Run, is_class_incremental, remarks
-from stream_store.evaluation.scores import SCORES, Value, score_key
+from stream_store.evaluation.scores import ONLINE, SCORES, Value, score_key
+from stream_store.streams.recipe import Recipe
 
 SPREADS = {"interval": "its 95% interval", "sd": "standard deviation"}
 MOST_COLUMNS = 4  # that fit a portrait page beside the methods' names
@@ -35,6 +37,25 @@ class Line:
     def runs(self) -> list[Run]:
         """Those that finished."""
         return self.results["runs"] if self.results else []
+
+    @property
+    def split(self) -> str | None:
+        """The rows that it was scored on."""
+        return self.results["protocol"]["split"] if self.results else None
+
+    def conditions(self) -> list[str]:
+        """How its runs differ from the usual ones, which a title of the user's would hide."""
+        protocol = self.results["protocol"] if self.results else DEFAULTS
+        applies = {
+            "Upper bounds, which are not ranked": self.upper_bound,
+            "Not ranked, since some seeds failed": 0 < len(self.runs) < len(self.seeds),
+            "Given whole tasks, and so their boundaries": protocol["whole_tasks"],
+            "Told when each task ends": any(run.get("end_task") for run in self.runs),
+            f"In batches of {protocol['batch_size']}": protocol["batch_size"]
+            != DEFAULTS["batch_size"],
+            "Run once for seeds that must agree": any("same_as_seed" in run for run in self.runs),
+        }
+        return [condition for condition, holds in applies.items() if holds]
 
     def values(self, key: str) -> dict[int, float]:
         """A score by seed, wherever it is defined."""
@@ -108,6 +129,8 @@ class PaperTable:
         self.methods = [name for name in wanted if name not in bounds]
         self.upper_bounds = [name for name in wanted if name in bounds]
         keys = list(dict.fromkeys(map(score_key, _listed(scores))))
+        if "online_accuracy" in keys and "blind_accuracy" not in keys:  # it means little alone
+            keys.insert(keys.index("online_accuracy") + 1, "blind_accuracy")
         self.columns = [
             Column(stream, key)
             for stream in self.streams
@@ -149,19 +172,16 @@ class PaperTable:
         leads = {cell.lead for column in columns for cell in self._cells[column].values()}
         if marks := [f"{lead.mark} {lead.meaning}" for lead in Lead if lead in leads]:
             notes.append(f"The best of each column is in bold, and marked: {'; '.join(marks)}.")
-        if bounds := _titles(line for line in lines if line.upper_bound):
-            notes.append(f"Upper bounds, which are not ranked: {bounds}.")
-        if told := _titles(line for line in lines if any(r.get("end_task") for r in line.runs)):
-            notes.append(f"Told when each task ends: {told}.")
-        if same := _titles(line for line in lines if any("same_as_seed" in r for r in line.runs)):
-            notes.append(f"Run once for seeds that must give the same answer: {same}.")
-        remarked = defaultdict(list)
+        under, remarked = defaultdict(list), defaultdict(list)
         for line in lines:
-            if results := line.results:
-                notes += [f"{name}: {', '.join(x)}." for name, x in results["caveats"].items()]
-                for remark in remarks(results):
-                    remarked[line.stream, remark].append(line)
-        notes += [f"{_titles(own)}, on {s}: {remark}" for (s, remark), own in remarked.items()]
+            for condition in line.conditions():
+                under[condition].append(line)
+            for remark in remarks(line.results) if line.results else ():
+                remarked[line.stream, remark.partition(". ")[0].rstrip(".")].append(line)
+        notes += [f"{condition}: {_titles(own)}." for condition, own in under.items()]
+        for stream in dict.fromkeys(column.stream for column in columns):
+            notes += [_what_stream_is(stream, x.results) for x in self.on(stream) if x.results]
+        notes += [f"{_titles(own)}, on {s}: {remark}." for (s, remark), own in remarked.items()]
         return list(dict.fromkeys(notes))
 
     def choices(self) -> list[list[str]]:
@@ -172,9 +192,11 @@ class PaperTable:
         lines, shown = self.on(column.stream), SCORES[column.key]
         values = {line.method: line.values(column.key) for line in lines}
         # A mean that lacks its failed seeds may be too good, so it is shown but not ranked.
-        ranked = {x.method for x in lines if not x.upper_bound and len(x.runs) == len(x.seeds)}
+        whole = [x for x in lines if not x.upper_bound and len(x.runs) == len(x.seeds)]
+        mixed = {"test", "validation"} <= {line.split for line in lines}
+        ranked = {line.method for line in whole if not mixed or line.split == "test"}
         rivals = {name: own for name, own in values.items() if own and name in ranked}
-        best = leaders(rivals, shown.lower_is_better)
+        best = {} if column.key == "blind_accuracy" else leaders(rivals, shown.lower_is_better)
         cells = {line.method: Cell("failed") for line in lines if not line.runs}
         for line in lines:
             if own := [v * (100 if shown.share else 1) for v in values[line.method].values()]:
@@ -182,11 +204,13 @@ class PaperTable:
                 text = _figure(column.key, mean, spread)
                 if len(own) < len(line.seeds):
                     text += f" ({len(own)} of {len(line.seeds)} seeds)"
+                elif mixed and line.split == "validation":
+                    text += " (validation)"
                 cells[line.method] = Cell(text, mean, spread, len(own), best.get(line.method))
         return cells
 
     def _what_figures_are(self, lines: list[Line], columns: Sequence[Column]) -> str:
-        splits = sorted({line.results["protocol"]["split"] for line in lines if line.results})
+        splits = sorted({line.split for line in lines if line.split})
         text = f"Scores on {' or '.join(splits) or 'test'} rows"
         if shares := [SCORES[column.key].share for column in columns if SCORES[column.key].share]:
             text += ", in percent" if len(shares) == len(columns) else ", with shares in percent"
@@ -196,11 +220,21 @@ class PaperTable:
         return f"{text}: mean ± {SPREADS[self.spread]} over seeds {seeds}."
 
 
+def _what_stream_is(title: str, results: Results) -> str:
+    """Its name alone would hide an option that was changed, or a set that is a sample."""
+    stated = Recipe.parse(results["recipe"], title).stated()
+    caveats = {name: f" ({', '.join(notes)})" for name, notes in results["caveats"].items()}
+    sets = ", ".join(name + caveats.get(name, "") for name in stated.pop("features"))
+    return f"{title} is {sets}{f' with {spelt(stated)}' if stated else ''}."
+
+
 def _usual_scores(lines: list[Line]) -> list[str]:
-    """The two that papers give for that kind of stream."""
+    """Those that papers give for that kind of stream."""
     results = [line.results for line in lines if line.results]
     keys = ["auc", "accuracy"]
-    if any(map(is_class_incremental, results)):
+    if any(line.values("online_accuracy") for line in lines):
+        keys = list(ONLINE)
+    elif any(map(is_class_incremental, results)):
         keys = ["accuracy", "incremental_accuracy"]
         blurry = results[0]["recipe"].get("si_blurry")
         if blurry and any(line.values("anytime_accuracy") for line in lines):
@@ -222,8 +256,8 @@ def _choice_texts(choice: dict[str, Any]) -> list[str]:
     text = f"{shown.label} {best}, the best of {len(scores)}"
     if None in scores:
         text += f"; {scores.count(None)} failed"
-    if len(set(scores)) == 1:
-        text += "; all tied, so the first was taken"
+    if (tied := scores.count(choice["score"])) > 1:
+        text += f"; the first of {tied} that tied"
     elif choice["at_edge"]:
         text += f"; at the edge of the grid in {', '.join(choice['at_edge'])}"
     return [spelt(choice["options"]), text]

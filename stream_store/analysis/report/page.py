@@ -12,7 +12,7 @@ from stream_store.analysis import drawing
 from stream_store.analysis.auditing import audit
 from stream_store.analysis.report import run_pictures, stream_pictures, tables
 from stream_store.api import Store
-from stream_store.evaluation.results import Results
+from stream_store.evaluation.results import Results, Run
 from stream_store.store.concepts import ConceptTable
 from stream_store.streams.stream import Stream
 
@@ -51,7 +51,8 @@ def _section(
         names = ConceptTable.read(store.root, stream.recipe.concepts or "")
     summaries = [each for each in summaries if each["protocol"]["split"] == "test"]
     drawn = {tables.method_title(each, usual): each for each in summaries[:MOST_DRAWN]}
-    curved = {title: each for title, each in drawn.items() if each["runs"][0]["curve"]}
+    curved = {title: each for title, each in drawn.items() if _was_tested(each["runs"][0])}
+    timed = {title: each for title, each in drawn.items() if "over_time" in each["runs"][0]}
     firsts = {
         f"{title}, seed {each['runs'][0]['seed']}": each["runs"][0] for title, each in drawn.items()
     }
@@ -59,7 +60,9 @@ def _section(
         "stream": stream,
         "timeline": stream_pictures.timeline(stream),
         "embedding": stream_pictures.embedding(stream),
-        "transfers": stream_pictures.transfers(stream),
+        "transfers": stream_pictures.transfers(stream)
+        if any(len(each.test) for each in stream.feature_sets)
+        else None,
         "concepts": tables.concepts_table(stream, names),
         "classes": tables.classes_table(stream),
         "task_classes": tables.task_classes_table(stream),
@@ -68,13 +71,20 @@ def _section(
         "audit": tables.audit_table(found["findings"]),
         "methods": len(summaries),
         "curves": run_pictures.curves(curved) if curved else None,
-        "matrices": {t: run_pictures.task_matrix(run) for t, run in firsts.items() if run["curve"]},
+        "over_time": run_pictures.over_time(timed) if timed else None,
+        "matrices": {
+            t: run_pictures.task_matrix(run) for t, run in firsts.items() if _was_tested(run)
+        },
         "detectors": {
             title: run_pictures.detector_scores(run)
             for title, run in firsts.items()
             if "detection" in run
         },
     }
+
+
+def _was_tested(run: Run) -> bool:
+    return bool(run["curve"]) and run["accuracy"] is not None
 
 
 def _embedded(text: str, media_type: str) -> str:

@@ -28,6 +28,24 @@ def curves(summaries: dict[str, results.Results]) -> Figure:
     return figure
 
 
+def over_time(summaries: dict[str, results.Results]) -> Figure:
+    """Each method's online accuracy in windows of rows, beside the blind guess."""
+    figure, axes = canvas(10, 3.4 + 0.1 * len(summaries))
+    handles: dict[str, Any] = {}
+    for number, (title, summary) in enumerate(summaries.items()):
+        keys = ("row", "online_accuracy", "blind_accuracy")
+        runs = [[[w[key] for key in keys] for w in run["over_time"]] for run in summary["runs"]]
+        rows, online, blind = np.array(runs, float).mean(0).T
+        (handles[title],) = axes.plot(rows, online, ".-", ms=3, lw=1, color=colour(number))
+        guess = f"The last label, in batches of {summary['protocol']['batch_size']}"
+        if guess not in handles:
+            dashes = (0, (1 + 2 * sum("The last label" in name for name in handles), 1.5))
+            (handles[guess],) = axes.plot(rows, blind, color="black", ls=dashes, lw=1)
+    axes.set(xlabel="Rows so far", ylabel="Online accuracy")
+    legend(figure, handles)
+    return figure
+
+
 def task_matrix(run: results.Run) -> Figure:
     """Each task's AUC at each checkpoint, or its accuracy where tasks bring new classes."""
     rows = [point["task"] for point in run["curve"]]

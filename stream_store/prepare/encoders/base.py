@@ -17,7 +17,12 @@ if TYPE_CHECKING:
     from stream_store.prepare.encoders.models.compute import Compute
     from stream_store.prepare.encoders.models.pretrained import Pretrained
 
-DEFAULT_ENCODERS: dict[Content, str] = {"images": "vit", "texts": "gpt2", "features": "raw"}
+DEFAULT_ENCODERS: dict[Content, str] = {
+    "images": "vit",
+    "texts": "gpt2",
+    "audio": "wav2vec2",
+    "features": "raw",
+}
 
 
 class Encoder(Protocol):
@@ -49,6 +54,7 @@ class EncoderSettings(Settings):
 
     reads: ClassVar[tuple[Content, ...]] = ("images",)
     needs_model: ClassVar[bool] = False  # it is named as kind:ID
+    worth_reusing: ClassVar[bool] = True  # a row costs more to encode than to look up
     is_trained: ClassVar[bool] = False  # on each dataset, by `train`
 
     kind: str

@@ -10,6 +10,8 @@ class _Backbone(ImageSettings):
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         if content == "texts":
             return _text_encoder(pretrained, compute)
+        if content == "audio":
+            return _audio_encoder(pretrained, compute)
         from stream_store.prepare.encoders.models.vision import image_encoder
 
         return image_encoder(pretrained, compute, self)
@@ -33,10 +35,20 @@ class Gpt2Settings(PretrainedSettings):
         return _text_encoder(pretrained, compute)
 
 
-class HubSettings(_Backbone):
-    """Any image or text backbone."""
+class Wav2Vec2Settings(PretrainedSettings):
+    """The mean of wav2vec 2.0's last hidden states."""
 
-    reads: ClassVar[tuple[Content, ...]] = ("images", "texts")
+    reads: ClassVar[tuple[Content, ...]] = ("audio",)
+    default_model: ClassVar[str] = "facebook/wav2vec2-base-960h"
+
+    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+        return _audio_encoder(pretrained, compute)
+
+
+class HubSettings(_Backbone):
+    """Any image, text or audio backbone."""
+
+    reads: ClassVar[tuple[Content, ...]] = ("images", "texts", "audio")
     needs_model: ClassVar[bool] = True
 
 
@@ -44,3 +56,9 @@ def _text_encoder(pretrained: Any, compute: Any) -> Encoder:
     from stream_store.prepare.encoders.models.text import TextTransformer
 
     return TextTransformer(pretrained, compute)
+
+
+def _audio_encoder(pretrained: Any, compute: Any) -> Encoder:
+    from stream_store.prepare.encoders.models.audio import AudioTransformer
+
+    return AudioTransformer(pretrained, compute)

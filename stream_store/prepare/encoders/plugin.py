@@ -4,7 +4,7 @@ import contextlib
 import sys
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 from pydantic import ConfigDict
@@ -14,16 +14,20 @@ from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
 from stream_store.prepare.encoders.registry import ENCODERS
+from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import as_image
 from stream_store.store.reader import Features
 
 BATCH_ROWS = 32
+SAMPLE_RATE = 16_000
 
 
 class PluginSettings(EncoderSettings):
     """Its options are the arguments of the user's class, which checks them when it is loaded."""
 
     model_config = ConfigDict(extra="allow")
+
+    reads: ClassVar[tuple[Content, ...]] = ()  # its class says, once that is imported
 
     precision: Any = None
 
@@ -47,12 +51,12 @@ class PluginSettings(EncoderSettings):
         return code_hash(ENCODERS.load(self.kind))
 
     def _reads(self) -> Sequence[str]:
-        declared = getattr(ENCODERS.load(self.kind), "reads", ("images", "texts", "features"))
+        declared = getattr(ENCODERS.load(self.kind), "reads", get_args(Content))
         return [declared] if isinstance(declared, str) else declared
 
 
 class _Plugin:
-    """Hands the user's object batches of PIL images, texts or arrays, from one thread."""
+    """Hands the user's object batches of PIL images, texts, clips or arrays, from one thread."""
 
     notes: Sequence[str] = ()
 
@@ -71,6 +75,9 @@ class _Plugin:
             items = list(inputs[start : start + self._batch_rows])
             if self._content == "images":
                 items = [as_image(item) for item in items]
+            elif self._content == "audio":
+                rate = getattr(self._encoder, "sample_rate", SAMPLE_RATE)
+                items = [item.samples(rate) for item in items]
             features.append(self._encoded(items))
             advance(len(features[-1]))
         return np.concatenate(features)

@@ -11,6 +11,7 @@ BUILT_IN = {
     "resnet18": f"{__package__}.from_timm:Resnet18Settings",
     "vit-in21k": f"{__package__}.from_timm:VitIn21kSettings",
     "minilm": f"{__package__}.from_sentence_transformers:MiniLmSettings",
+    "wav2vec2": f"{__package__}.from_transformers:Wav2Vec2Settings",
     "convnet": f"{__package__}.convnet:ConvnetSettings",
     "raw": f"{__package__}.weightless:RawSettings",
     "timm": f"{__package__}.from_timm:TimmSettings",

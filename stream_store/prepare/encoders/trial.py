@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError, explanation
 from stream_store.prepare.encoders.base import Encoder
-from stream_store.prepare.sources.images import ImageFile
+from stream_store.prepare.sources.items import hash_of
 from stream_store.store.reader import Features
 
 ROWS = 3  # each is encoded three times
@@ -22,9 +21,9 @@ ROUNDING = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 def trial_items(items: Iterable[Any]) -> list[Any]:
     """A few items that differ, read in order. Texts differ in length too, the shortest first."""
-    distinct: dict[int, Any] = {}
+    distinct: dict[bytes, Any] = {}
     for item in items:
-        distinct.setdefault(xxh3_64_intdigest(_content(item)), item)
+        distinct.setdefault(hash_of(item), item)
         if len(distinct) == (TEXTS_SEEN if isinstance(item, str) else ROWS):
             break
     found = list(distinct.values())
@@ -35,12 +34,6 @@ def trial_items(items: Iterable[Any]) -> list[Any]:
     if len(short) < ROWS:
         return found[:ROWS]
     return [short[place] for place in np.linspace(0, len(short) - 1, ROWS, dtype=int)]
-
-
-def _content(item: Any) -> bytes:
-    if isinstance(item, str):
-        return item.encode(errors="replace")
-    return item.read() if isinstance(item, ImageFile) else np.asarray(item).tobytes()
 
 
 def difference(first: Features, second: Features) -> float:
@@ -100,6 +93,11 @@ class Trial:
                 "Otherwise look for batch statistics, or padding that is not masked."
             )
         return cls(name, items, together, encoder.metadata, notes)
+
+    def repeats(self, stored: Features) -> bool:
+        """Whether stored features of the same items differ from these by rounding alone."""
+        allowed = ROUNDING[self.metadata.get("precision", "float32")]
+        return difference(self.features, stored) <= allowed
 
     def check_copy(self, encoder: Encoder) -> None:
         """Refuses a second copy of the encoder, on another device, that gives other features."""

@@ -46,6 +46,7 @@ class RawSettings(EncoderSettings):
     """Keeps ready features."""
 
     reads: ClassVar[tuple[Content, ...]] = ("features",)
+    worth_reusing: ClassVar[bool] = False
 
     def load(self, target: Target) -> Encoder:
         return Raw()

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from stream_store._util.progress import note
 from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
 from stream_store.prepare.encoders.trial import Trial, trial_items
 from stream_store.prepare.opening import Request
@@ -38,28 +37,14 @@ def items_to_try(rows: Rows) -> list[Any]:
     return trial_items(rows.load(int(row)) for row in rows.ids)
 
 
-class Description(NamedTuple):
-    """What the manifest records of an encoder, and the shape of its rows."""
-
-    metadata: dict[str, Any]
-    shape: tuple[int, ...]
-
-    @classmethod
-    def announce(cls, trial: Trial) -> "Description":
-        """Prints the trial's notes here, where the user sees them, and not in a worker."""
-        for message in trial.notes:
-            note(message)
-        return cls(trial.metadata, trial.features.shape[1:])
-
-
 class Engine(Protocol):
     """Runs an encoder over shards."""
 
-    def describe(self, rows: Rows) -> Description:
+    def try_out(self, rows: Rows) -> Trial:
         """Tries the encoder on a few rows, where it will run, and refuses it if it is unsound."""
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
-        """Makes those shards, and tells `advance` of their rows."""
+        """Makes those shards, and tells `advance` of the rows that it encodes."""
 
     def close(self) -> None:
         """Stops whatever it started."""

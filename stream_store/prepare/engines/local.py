@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_store._util.devices import usable_cores
 from stream_store.prepare.encoders.trial import Trial
-from stream_store.prepare.engines.base import Advance, Description, Job, items_to_try
+from stream_store.prepare.engines.base import Advance, Job, items_to_try
 from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker
 from stream_store.prepare.sources.base import Rows
 from stream_store.prepare.work import Piece, Work
@@ -19,7 +19,7 @@ class LocalEngine:
         self._job = job
         self._workers: list[Worker] = []
 
-    def describe(self, rows: Rows) -> Description:
+    def try_out(self, rows: Rows) -> Trial:
         job = self._job
         devices = job.settings.devices(job.execution.device)
         threads = max(usable_cores() // len(devices), 1)
@@ -31,7 +31,7 @@ class LocalEngine:
             tried.append(job.encoder(device))
             trial.check_copy(tried[-1])
         self._workers = [Worker(encoder, threads) for encoder in tried]
-        return Description.announce(trial)
+        return trial
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
         free: queue.SimpleQueue[Worker] = queue.SimpleQueue()

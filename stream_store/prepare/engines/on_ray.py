@@ -9,8 +9,9 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line
 from stream_store._util.ray_cluster import connect
+from stream_store._util.seeding import Indices
 from stream_store.prepare.encoders.trial import Trial
-from stream_store.prepare.engines.base import Advance, Description, Job, items_to_try
+from stream_store.prepare.engines.base import Advance, Job, items_to_try
 from stream_store.prepare.engines.ray_layout import lay_out
 from stream_store.prepare.engines.worker import Worker
 from stream_store.prepare.opening import open_dataset
@@ -42,13 +43,13 @@ class RayEngine:
         # Ray shows an actor only the GPU that it was given.
         self._device = "cuda" if gpus else job.execution.device.replace("auto", "cpu")
 
-    def describe(self, rows: Rows) -> Description:
+    def try_out(self, rows: Rows) -> Trial:
         import ray
 
         task = ray.remote(**self._resources)(_try_out)
         items = items_to_try(rows)
         self._trial = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
-        return Description.announce(self._trial)
+        return self._trial
 
     def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
         import ray.data
@@ -59,7 +60,14 @@ class RayEngine:
         shards = ray.data.from_items([p._asdict() for p in pieces], override_num_blocks=len(pieces))
         made = shards.map_batches(
             _ShardActor,
-            fn_constructor_args=(self._job, self._device, self._threads, work.folder, self._trial),
+            fn_constructor_args=(
+                self._job,
+                self._device,
+                self._threads,
+                work.folder,
+                work.origins,
+                self._trial,
+            ),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(self._actors, len(pieces))),
             max_restarts=RESTARTS,
@@ -84,9 +92,11 @@ class RayEngine:
 
 
 class _ShardActor:
-    def __init__(self, job: Job, device: str, threads: int, folder: Path, trial: Trial) -> None:
+    def __init__(
+        self, job: Job, device: str, threads: int, folder: Path, origins: Indices, trial: Trial
+    ) -> None:
         self._job, self._device, self._threads, self._folder = job, device, threads, folder
-        self._trial = trial
+        self._origins, self._trial = origins, trial
         self._ready: tuple[Work, Worker] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +106,7 @@ class _ShardActor:
             worker.make(work, piece, work.items(piece), lambda _: None)
         except (StreamStoreError, OSError) as error:  # as data, so that it stays one message
             return {"rows": [0], "error": [str(error)]}
-        return {"rows": [piece.stop - piece.start], "error": [""]}
+        return {"rows": [work.count(piece)], "error": [""]}
 
     def _set_up(self) -> tuple[Work, Worker]:
         job = self._job
@@ -107,7 +117,7 @@ class _ShardActor:
         encoder = job.encoder(self._device)
         opened = open_dataset(job.request)
         path = feature_set_path(job.request.root, job.name)
-        work = Work(path, opened, encoder.metadata, self._trial.features.shape[1:])
+        work = Work(path, opened, encoder.metadata, self._trial.features.shape[1:], self._origins)
         if work.folder != self._folder:
             raise StreamStoreError(
                 "a Ray worker has other data, code, weights or libraries than this machine."

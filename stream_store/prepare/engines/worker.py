@@ -40,7 +40,6 @@ class Worker:
             return self._model.submit(self.encoder.encode, inputs, step).result()
 
         work.make(piece, items, encode)
-        advance(piece.stop - piece.start - len(items))
 
     def stop(self) -> None:
         """Takes effect after the batch in hand, not after its whole shard."""

@@ -20,6 +20,7 @@ BUILT_IN = {
     "amazon": f"{__name__}.amazon:SOURCE",
     "banking77": f"{__name__}.banking:SOURCE",
     "clinc150": f"{__name__}.clinc:SOURCE",
+    "fsdd": f"{__name__}.fsdd:SOURCE",
     "omniglot": f"{__name__}.omniglot:SOURCE",
     "moons": f"{__name__}.moons:SOURCE",
 }

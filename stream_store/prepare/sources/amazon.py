@@ -103,7 +103,7 @@ def _read(files: dict[str, Path]) -> Dataset:
         "repeated_or_empty_rows": len(hashes) - int(has_text.sum()),
     }
     stars = {star - 1: str(star) for star in range(1, 6)}
-    return Dataset(rows(~held), rows(held), stars, metadata, distinct=True)
+    return Dataset(rows(~held), rows(held), stars, metadata)
 
 
 SOURCE = Source(

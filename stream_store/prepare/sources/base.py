@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_store._util.seeding import Indices
 
-Content = Literal["images", "texts", "features"]
+Content = Literal["images", "texts", "audio", "features"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class RemoteFile:
     name: str
     sha256: str | None  # None where nobody has published one
     urls: tuple[str, ...]
+    checksum: Callable[[Path], str] | None = None  # gives `sha256`, if that is not the whole file's
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,10 @@ class Rows:
     """One split. Labels are known up front; items are loaded only when they are encoded."""
 
     labels: Indices
-    load: Callable[[int], Any]  # a row's id -> a text, an array or an ImageFile
+    load: Callable[[int], Any]  # a row's id -> a text, an array, an ImageFile or an AudioFile
     ids: Indices  # ascending positions in the source
     domains: Indices | None = None
+    times: Indices | None = None  # places among the dataset's distinct times
 
     @classmethod
     def of(
@@ -42,7 +44,8 @@ class Rows:
     def pick(self, positions: Indices | slice) -> "Rows":
         """Only those at some positions. They keep their ids."""
         domains = None if self.domains is None else self.domains[positions]
-        return Rows(self.labels[positions], self.load, self.ids[positions], domains)
+        times = None if self.times is None else self.times[positions]
+        return Rows(self.labels[positions], self.load, self.ids[positions], domains, times)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,6 @@ class Dataset:
     class_names: dict[int, str]
     metadata: dict[str, Any] = field(default_factory=dict)  # recorded in the manifest
     domain_names: dict[int, str] = field(default_factory=dict)
-    distinct: bool = False  # known to repeat no text, which saves looking
 
 
 @dataclass(frozen=True)

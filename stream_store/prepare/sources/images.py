@@ -1,11 +1,9 @@
 """Turns pixels and image files into 8-bit PIL images, as a viewer would show them."""
 
-import functools
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.base import Rows
+from stream_store.prepare.sources.items import MediaFile
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -52,20 +51,8 @@ class UnreadableImage(StreamStoreError):
         return UnreadableImage, (self.name, self.reason)
 
 
-@dataclass(frozen=True)
-class ImageFile:
-    """An image that is read and decoded only by the thread that shrinks it."""
-
-    name: str
-    read: Callable[[], bytes]
-
-    @classmethod
-    def of(cls, name: str, content: bytes) -> "ImageFile":
-        """One whose bytes are already in memory."""
-        return cls(name, functools.partial(bytes, content))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ImageFile.of, (self.name, self.read())  # an open archive cannot travel
+class ImageFile(MediaFile):
+    """An image, which is decoded by the thread that shrinks it."""
 
 
 def pixel_rows(

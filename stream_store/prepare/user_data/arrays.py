@@ -85,7 +85,7 @@ def _add_arrays(
                 f"{path}: rows of {named['x']} have shape {x.shape[1:]}, but the rows before them "
                 f"have {collection.row_shape}."
             )
-        columns = {"domain": [None] * len(x)}
+        columns = {role: [None] * len(x) for role in ("domain", "time")}
         for role in named.keys() - {"x"}:
             values = np.asarray(array(named[role]))
             if values.shape not in ((len(x),), (len(x), 1)):
@@ -93,11 +93,13 @@ def _add_arrays(
                     f"{path}: {named['x']} has {len(x)} rows, but {named[role]} has shape "
                     f"{values.shape}. Give one value a row."
                 )
-            columns[role] = values.ravel().tolist()
+            spelt = values.astype(str) if role == "time" else values
+            columns[role] = spelt.ravel().tolist()
         reader = _RowReader(x)
-        for row, (label, domain) in enumerate(zip(columns["y"], columns["domain"], strict=True)):
+        rows = zip(columns["y"], columns["domain"], columns["time"], strict=True)
+        for row, (label, domain, time) in enumerate(rows):
             where, load = f"{path}, {named['x']}[{row}]", functools.partial(reader, row)
-            collection.add_features(where, load(), load, label, own_split or split, domain)
+            collection.add_features(where, load(), load, label, own_split or split, domain, time)
 
 
 def _by_split(
@@ -106,12 +108,13 @@ def _by_split(
     """Understands x, x_train, train_x and train/x, in any letter case."""
     splits: dict[str | None, dict[str, str]] = {}
     label = settings.label_column
+    asked = {"y": label, "domain": settings.domain_column, "time": settings.time_column}
     for key in sorted(keys):
         words = re.split(r"[_/ .-]+", key.lower())
         split = next(filter(None, map(split_named, words)), None)
         rest = "_".join(word for word in words if not split_named(word))
         role = _ROLES.get(rest)
-        for wanted, chosen in (("y", label), ("domain", settings.domain_column)):
+        for wanted, chosen in asked.items():
             if chosen and chosen.lower() in (rest, key.lower()):
                 role = wanted
             elif chosen and role == wanted:
@@ -120,7 +123,7 @@ def _by_split(
             raise StreamStoreError(f"{path}: {other!r} and {key!r} could each be {role}. Keep one.")
     for split, named in list(splits.items()):
         hidden = split in ("test", "validation") and "y" not in named and "train" in splits
-        if hidden or named.keys() == {"domain"}:
+        if hidden or named.keys() <= {"domain", "time"}:
             del splits[split]
     if not splits or any(not {"x", "y"} <= named.keys() for named in splits.values()):
         raise StreamStoreError(

@@ -7,12 +7,12 @@ from xxhash import xxh3_128_hexdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note, printable
-from stream_store._util.sampling import HELD_OUT, holdout_of_distinct
+from stream_store._util.sampling import TEST_SHARE, held_out, holdout_of_distinct
 from stream_store._util.split_names import evaluation_as_test
 from stream_store.prepare.sources.base import Dataset, Rows
-from stream_store.prepare.sources.images import IMAGE_NAME
-from stream_store.prepare.user_data import labels
+from stream_store.prepare.user_data import labels, times
 from stream_store.prepare.user_data.collection import Collection, Row
+from stream_store.prepare.user_data.media import MEDIA_NAME
 from stream_store.store.label_checks import first_names, minus_one_is_missing
 
 SUSPICIOUS_ROWS = 20  # a test split as large as this does not have one class by chance
@@ -52,8 +52,14 @@ def assemble(collection: Collection) -> Dataset:
         domains, domain_names = labels.numbered([row.domain for row in every])
     elif settings.domain_column:
         raise StreamStoreError(f"{title} has no domains under {settings.domain_column!r}.")
-    rows = Rows(numbers, lambda i: used[i].load(), np.fromiter(used, np.int64), domains)
+    ranks = span = None
+    if settings.time_column:
+        cells, places = [row.time for row in every], [row.where for row in every]
+        ranks, span = times.ranked(cells, places, settings.date_order)
+    rows = Rows(numbers, lambda i: used[i].load(), np.fromiter(used, np.int64), domains, ranks)
     hashes = np.array([row.content_hash for row in every], np.uint64)
+    if tested and settings.holdout:
+        raise StreamStoreError(f"{title} has its own {tested} split, so leave --holdout out.")
     if tested:
         trains = np.array([row.split == "train" for row in every])
         how = f"the data's own {tested} split{collection.split_from and ', by '}"
@@ -61,7 +67,8 @@ def assemble(collection: Collection) -> Dataset:
         if leaked := int(np.isin(hashes[~trains], hashes[trains]).sum()):
             note(f"{title}: {leaked:,} of {sizes[tested]:,} test rows are also training rows.")
     else:
-        trains, how = holdout_of_distinct(numbers, hashes), HELD_OUT
+        share = TEST_SHARE if settings.holdout is None else settings.holdout
+        trains, how = holdout_of_distinct(numbers, hashes, share), held_out(share)
     metadata = {
         "read_as": "; ".join(dict.fromkeys(collection.read_as)),
         "split": how,
@@ -69,7 +76,7 @@ def assemble(collection: Collection) -> Dataset:
         "rows_hash": xxh3_128_hexdigest(hashes.tobytes()),
         "skipped": collection.skipped,
         "left_out": collection.left_out,
-    }
+    } | ({"times": span} if span else {})
     train, test = rows.pick(np.flatnonzero(trains)), rows.pick(np.flatnonzero(~trains))
     return Dataset(train, test, class_names, metadata, domain_names)
 
@@ -124,14 +131,14 @@ def _drop_unlabelled_rows(collection: Collection) -> None:
 
 
 def _check_items(collection: Collection, rows: list[Row]) -> None:
-    if collection.content == "images":
+    if collection.content in ("images", "audio"):
         _check_copies(collection.title, rows)
     if collection.content != "texts":
         return
     texts = [row.load().strip() for row in rows[:100]]
-    if sum(bool(IMAGE_NAME.search(text[-9:])) for text in texts) > 0.9 * len(texts):
+    if sum(bool(MEDIA_NAME.search(text[-9:])) for text in texts) > 0.9 * len(texts):
         raise StreamStoreError(
-            f"{collection.title}: the texts are names of image files, such as {texts[0][:80]!r}, "
+            f"{collection.title}: the texts are names of files, such as {texts[0][:80]!r}, "
             "and those files were not found. Give the folder that holds the images, with "
             "--label-file if the table is elsewhere. A source of your own gives each as a Path."
         )
@@ -158,7 +165,7 @@ def _check_copies(title: str, rows: list[Row]) -> None:
     copies = [r for r in rows if firsts.setdefault(r.content_hash, r).label != r.label]
     if len(firsts) > 2 and len(copies) > len(rows) / 4:
         raise StreamStoreError(
-            f"{title}: {len(copies):,} of {len(rows):,} images are there again under another "
+            f"{title}: {len(copies):,} of {len(rows):,} files are there again under another "
             f"label, such as {firsts[copies[0].content_hash].where} and {copies[0].where}. Leave "
             "one copy out with --exclude."
         )

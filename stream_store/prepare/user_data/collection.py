@@ -1,7 +1,7 @@
 """Gathers the user's rows from any reader, and keeps account of all that is left out."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,11 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import printable
 from stream_store._util.split_names import split_named, splits_among
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources.audio import AudioFile, UnreadableAudio
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import ImageFile, UnreadableImage, decode
 from stream_store.prepare.user_data.labels import label_text
+from stream_store.prepare.user_data.times import has_value
 from stream_store.prepare.user_data.tree import File
 
 MAX_TEXT_LENGTH = 20_000_000  # characters in one text, or in one line of a file
@@ -32,17 +34,19 @@ class Row:
     domain: str
     content_hash: int
     load: Callable[[], Any]
+    time: object = None  # as the data spells it
 
 
 class Collection:
     """The rows of one dataset. `title` names it in messages.
 
-    Each `add` method takes a row's label, then its split as the data spells it, then its domain.
+    Each `add` method takes a row's label, its split as the data spells it, its domain and its time.
     """
 
-    def __init__(self, settings: DatasetSettings, title: str, numeric: bool = False) -> None:
+    def __init__(self, settings: DatasetSettings, title: str, reads: Sequence[str] = ()) -> None:
         self.settings, self.title = settings, title
-        self.numeric = numeric  # a table's columns are wanted as features
+        self.numeric = tuple(reads) == ("features",)  # a table's columns are wanted as features
+        self.wants_audio = not reads or "audio" in reads  # where data has other things too
         self.content: Content | None = None
         self.row_shape: tuple[int, ...] | None = None  # of ready features
         self.headings: set[str] = set()  # of the training tables
@@ -118,6 +122,16 @@ class Collection:
             return self.refuse(where, error.strerror or str(error))
         self.add("images", where, content, lambda: ImageFile(where, read), *labels)
 
+    def add_audio(self, where: str, read: Callable[[], bytes], *labels: Any) -> None:
+        """Decodes it now, for the same reason."""
+        try:
+            AudioFile.of(where, content := read()).samples()
+        except UnreadableAudio as error:
+            return self.refuse(where, error.reason)
+        except OSError as error:
+            return self.refuse(where, error.strerror or str(error))
+        self.add("audio", where, content, lambda: AudioFile(where, read), *labels)
+
     def add_features(self, where: str, values: Any, load: Callable[[], Any], *labels: Any) -> None:
         """Ready features. `load` gives them again."""
         try:
@@ -148,6 +162,7 @@ class Collection:
         label: object,
         split: object = None,
         domain: object = None,
+        time: object = None,
     ) -> None:
         """Any item. `content` identifies it. A `Side` is a split that needs no reading."""
         if self.content not in (None, kind):
@@ -168,8 +183,10 @@ class Collection:
         # A whole test split may have no labels, so that is judged at the end.
         if not (name := label_text(label, self.typed)) and side == "train":
             return self.refuse(where, "it has no label")
-        domain = label_text(domain, self.typed)
-        self.rows[self._next] = Row(where, side, name, domain, xxh3_64_intdigest(content), load)
+        if self.settings.time_column and name and not has_value(time):
+            return self.refuse(where, f"it has no time under {self.settings.time_column!r}")
+        domain, identity = label_text(domain, self.typed), xxh3_64_intdigest(content)
+        self.rows[self._next] = Row(where, side, name, domain, identity, load, time)
         self._next += 1
 
     def _side(self, split: object) -> str | None:

@@ -82,14 +82,17 @@ def _table(where: str, name: str, rows: Any) -> Table:
     import datasets
 
     arrow = rows.with_format("arrow")[:]  # follows any selection; decodes nothing
-    classes, images, readers = {}, [], []
+    classes, images, clips, readers = {}, [], [], []
     for index, heading in enumerate(rows.column_names):
         feature = rows.features[heading]
         feature = getattr(feature, "feature", feature)  # that of a list's items
         reader: Callable[[Any], Any] = _plain
         if isinstance(rows.features[heading], datasets.Image):
             images.append(index)
-            reader = _image_reader
+            reader = _file_reader
+        elif isinstance(rows.features[heading], datasets.Audio):  # stored as an image is
+            clips.append(index)
+            reader = _file_reader
         elif isinstance(feature, datasets.ClassLabel):
             classes[index] = distinct_names(feature.names)
             reader = functools.partial(_class_name, classes[index])
@@ -103,7 +106,15 @@ def _table(where: str, name: str, rows: Any) -> Table:
                 yield f"{where}, row {start + row} (counting from 0)", _Cells(columns, row)
             start += len(batch)
 
-    return Table(where, rows.column_names, records, name, classes=classes, images=tuple(images))
+    return Table(
+        where,
+        rows.column_names,
+        records,
+        name,
+        classes=classes,
+        images=tuple(images),
+        clips=tuple(clips),
+    )
 
 
 class _Cells(Sequence[Any]):
@@ -134,11 +145,11 @@ def _class_name(names: list[str], cell: Any) -> Any:
     return found if isinstance(value, list) else next(iter(found), None)
 
 
-def _image_reader(cell: Any) -> Callable[[], bytes]:
-    return functools.partial(_image_bytes, cell)
+def _file_reader(cell: Any) -> Callable[[], bytes]:
+    return functools.partial(_file_bytes, cell)
 
 
-def _image_bytes(cell: Any) -> bytes:
+def _file_bytes(cell: Any) -> bytes:
     image = cell.as_py() or {}
     if image.get("bytes") or not image.get("path"):
         return image.get("bytes") or b""

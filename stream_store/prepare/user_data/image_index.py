@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from stream_store._util.split_names import split_mentioned, split_named
-from stream_store.prepare.sources.images import IMAGE_NAME
+from stream_store.prepare.user_data.media import MEDIA_NAME
 from stream_store.prepare.user_data.tree import File
 
 Parts = tuple[str, ...]
@@ -91,4 +91,4 @@ def _parts(name: str) -> Parts:
 
 
 def _key(parts: Parts) -> Parts:
-    return (*parts[:-1], IMAGE_NAME.sub("", parts[-1]))
+    return (*parts[:-1], MEDIA_NAME.sub("", parts[-1]))

@@ -1,4 +1,4 @@
-"""A folder or archive of images, labelled by its folders or by the listings beside them."""
+"""A folder or archive of images or clips, labelled by its folders or by listings beside them."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,12 +8,14 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note, progress
 from stream_store._util.split_names import split_mentioned, split_named
+from stream_store.prepare.sources.audio import AUDIO_NAME
 from stream_store.prepare.sources.images import IMAGE_NAME
 from stream_store.prepare.user_data.collection import Collection, Side
 from stream_store.prepare.user_data.image_index import ImageIndex
 from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.layout import Layout, Place, find_layout
 from stream_store.prepare.user_data.listings import Entry, Listings, read_listings
+from stream_store.prepare.user_data.media import CLIPS, IMAGES, Medium
 from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File, named
 
 _MASK = re.compile(r"(?i)(.+?)[ _.-](mask|seg|segmentation|superpixels|gt|label)s?([ _-]?\d+)?")
@@ -34,8 +36,14 @@ def is_image(file: File) -> bool:
         return False
 
 
+def is_clip(file: File) -> bool:
+    """By its ending."""
+    return bool(AUDIO_NAME.search(file.parts[-1]))
+
+
 def add_images(images: list[File], others: list[File], collection: Collection) -> None:
-    """Adds each image with its class, split and domain, and accounts for every other file."""
+    """Adds each image or clip with its class, split and domain, and accounts for other files."""
+    medium = CLIPS if is_clip(images[0]) else IMAGES
     layout = find_layout(Counter(image.parts[:-1] for image in images), collection)
     places = {image: layout.places[image.parts[:-1]] for image in images}
     places |= _by_file_name(places)
@@ -43,9 +51,9 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
     top = Path(collection.title).resolve().name
     listings = read_listings(others, ImageIndex(examples, top), collection)
     by_folder, names = _label_source(layout, places, listings, collection)
-    _describe(layout, listings, by_folder, collection)
+    _describe(layout, listings, by_folder, medium, collection)
     if unread := [file for file in others if file not in listings.files]:
-        collection.left_out.append(f"files that are not images: {named(unread)}")
+        collection.left_out.append(f"files that are not {medium.noun}s: {named(unread)}")
 
     lists_training = any(split_named(entry.split) == "train" for entry in listings.entries.values())
     rows, unused = {}, defaultdict(list)
@@ -60,13 +68,14 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
         elif not entry and (not by_folder or (lists_training and split in (None, "train"))):
             unused["no listing names them"].append(image)
         else:
-            rows[image] = label, split, place.domain if said.domain is None else said.domain
+            domain = place.domain if said.domain is None else said.domain
+            rows[image] = label, split, domain, said.time
     for reason, files in unused.items():
-        collection.left_out.append(f"{len(files):,} images, as {reason}: {named(files)}")
+        collection.left_out.append(f"{len(files):,} {medium.noun}s, as {reason}: {named(files)}")
     unlisted = [i for i in unused["no listing names them"] if places[i].split in (None, "train")]
     if len(unlisted) > 9 * len(rows) and not collection.settings.label_files:
         raise StreamStoreError(
-            f"{collection.title}: only {len(rows):,} of its {len(images):,} images are in "
+            f"{collection.title}: only {len(rows):,} of its {len(images):,} {medium.noun}s are in "
             f"{named(listings.files)}. If that is meant, name the files with --label-file; "
             "--label-file none reads the folders alone."
         )
@@ -74,7 +83,7 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
         _refuse_unread_split(unread, collection)
     if "split" in layout.roles:  # the order fixes the rows' numbers: loose images count first
         images = sorted(images, key=lambda image: places[image] != Place())
-    _add_rows(images, rows, collection)
+    _add_rows(images, rows, medium, collection)
 
 
 def _refuse_unread_split(unread: list[File], collection: Collection) -> None:
@@ -106,17 +115,20 @@ def _by_file_name(places: dict[File, Place]) -> dict[File, Place]:
     return changed
 
 
-def _add_rows(images: list[File], rows: dict[File, Any], collection: Collection) -> None:
-    with progress("checking", len(images), "image") as advance:
+def _add_rows(
+    images: list[File], rows: dict[File, Any], medium: Medium, collection: Collection
+) -> None:
+    add = collection.add_audio if medium is CLIPS else collection.add_image
+    with progress("checking", len(images), medium.noun) as advance:
         for image in images:
             if image not in rows:
                 collection.pass_over()
             elif rows[image][0] is not None:
-                collection.add_image(image.where, image.read, *rows[image])
+                add(image.where, image.read, *rows[image])
             elif rows[image][1] in (None, "train"):
                 collection.refuse(image.where, "it is in no class folder")
             else:  # it is dropped or refused with its split's other unlabelled rows
-                collection.add("images", image.where, b"", bytes, *rows[image])
+                collection.add(medium.content, image.where, b"", bytes, *rows[image])
             advance(1)
 
 
@@ -133,7 +145,9 @@ def _label_source(
         if "class" not in layout.roles or settings.label_column or unlabelled:
             raise StreamStoreError(listings.problem)
         note(f"The folders give the classes; --label-column would use {listings.files[0]}.")
-    if not listings.files and (settings.label_column or settings.split_column):
+    if not listings.files and (
+        settings.label_column or settings.split_column or settings.time_column
+    ):
         raise StreamStoreError(
             f"no table in {collection.title} lists its images. Pass --label-file."
         )
@@ -141,7 +155,7 @@ def _label_source(
         if not has_labels:
             raise NoLabels(
                 f"{collection.title}: {layout.doubt or 'its layout has no class'}, and no table "
-                f"labels the images. Say what each level of {layout.example or 'the folders'} "
+                f"labels its files. Say what each level of {layout.example or 'the folders'} "
                 "means with --layout, as in domain/class, class or */class, where * skips a "
                 "level. Or name a table of labels with --label-file. Labels in the files' names "
                 "need such a table, or a source of your own."
@@ -170,15 +184,21 @@ def _label_source(
     )
 
 
-def _describe(layout: Layout, listings: Listings, by_folder: bool, collection: Collection) -> None:
+def _describe(
+    layout: Layout, listings: Listings, by_folder: bool, medium: Medium, collection: Collection
+) -> None:
     roles = [role if by_folder or role != "class" else "*" for role in layout.roles]
     if set(roles) - {"*"}:
         inferred = "" if collection.settings.layout else " (--layout would change that)"
-        collection.read_as.append(f"images in folders laid out as {'/'.join(roles)}{inferred}")
+        collection.read_as.append(
+            f"{medium.noun}s in folders laid out as {'/'.join(roles)}{inferred}"
+        )
     if layout.merged and by_folder:
-        collection.read_as.append(f"deeper folders, such as {layout.merged}, only hold images")
+        collection.read_as.append(
+            f"deeper folders, such as {layout.merged}, only hold {medium.noun}s"
+        )
     if listings.files:
-        collection.read_as.append(f"images listed in {named(listings.files)}")
+        collection.read_as.append(f"{medium.noun}s listed in {named(listings.files)}")
     by_listing = any(entry.split is not None for entry in listings.entries.values())
     names = "its folders' names" if "split" in layout.roles else "its files' names"
     collection.split_from = "those listings" if by_listing else names

@@ -17,6 +17,7 @@ Folder = tuple[str, ...]
 # Folders that only hold the images, and those beside them whose images are not examples.
 _HOLDER = re.compile(
     r"(?i)(jpe?g|png|raw|all|labell?ed)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|bmp|files|data)"
+    r"|audios?|wavs?|flac|recordings"
 )
 _BESIDE = re.compile(r"(?i).*(mask|annot|segment|trimap|ground.?truth|label|thumb|depth).*|gt|msk")
 _BATCH = re.compile(

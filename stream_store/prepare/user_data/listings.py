@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.split_names import split_mentioned, split_named, words_of
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources.images import IMAGE_NAME
 from stream_store.prepare.user_data import delimited
 from stream_store.prepare.user_data.collection import Collection, Side
 from stream_store.prepare.user_data.image_index import ImageIndex
 from stream_store.prepare.user_data.labels import label_text
+from stream_store.prepare.user_data.media import MEDIA_NAME
 from stream_store.prepare.user_data.table import (
     MISSING,
     Record,
@@ -33,7 +33,7 @@ _ROW_ID = r"(?:[\d-]+|[\da-f-]{12,})"  # a number or a UUID, before the path
 _NOT_LABELS = re.compile(r"(?i)submission|predict|box|landmark|attr|partition|caption|readme")
 _SAYS_LABELS = re.compile(r"(?i)meta|label|annot|truth|class|^gt\b|train|test|val|split")
 _IMAGE_HEADING = re.compile(
-    r"(?!.*(label|class|categ)).*(image|img|file|photo|name|path|id)(s|code)?"
+    r"(?!.*(label|class|categ)).*(image|img|file|photo|audio|clip|wav|name|path|id)(s|code)?"
 )
 
 
@@ -44,6 +44,7 @@ class Entry(NamedTuple):
     label: Any = None
     split: Any = None
     domain: Any = None
+    time: Any = None
 
 
 @dataclass
@@ -128,7 +129,13 @@ def _entries(
                 continue
             said = {role: cells[c] for role, c in columns.items() if c is not None}
             said = {role: value for role, value in said.items() if value is not MISSING}
-            entry = Entry(where, said.get("label"), said.get("split", side), said.get("domain"))
+            entry = Entry(
+                where,
+                said.get("label"),
+                said.get("split", side),
+                said.get("domain"),
+                said.get("time"),
+            )
             try:
                 name = str(cells[image])
                 for each in index.inside(name) or [index.find(name, file, entry.split)]:
@@ -171,9 +178,9 @@ def _listed(file: File, settings: DatasetSettings) -> Iterator[Record]:
     rows = []
     for _, line in lines:
         path = re.match(rf"(?!{_ROW_ID} \S+/)(.{{1,4096}}?\.\w{{3,4}})\s+(?=\S)", line)
-        if delimiter or not path or not IMAGE_NAME.search(path[1]):
+        if delimiter or not path or not MEDIA_NAME.search(path[1]):
             whole = (
-                not delimiter and IMAGE_NAME.search(line) and not re.match(rf"{_ROW_ID}\s", line)
+                not delimiter and MEDIA_NAME.search(line) and not re.match(rf"{_ROW_ID}\s", line)
             )
             rows.append([line] if whole else [cell.strip() for cell in line.split(delimiter)])
         else:
@@ -189,12 +196,12 @@ def _image_column(table: Table, index: ImageIndex) -> int | None:
     for column, heading in enumerate(table.headings[:50]):
         cells = [str(cell) for cell in table.sample(column)]
         likely = heading == "1" or (plain(heading) and _IMAGE_HEADING.fullmatch(plain(heading)))
-        names = [cell for cell in cells if likely or IMAGE_NAME.search(cell.strip())]
+        names = [cell for cell in cells if likely or MEDIA_NAME.search(cell.strip())]
         score = len({name for name in names if index.knows(name)})
         if "mask" in heading.lower() or 10 * score < len(cells):
             continue
-        if score + 0.5 * any(map(IMAGE_NAME.search, names)) > most:
-            best, most = column, score + 0.5 * any(map(IMAGE_NAME.search, names))
+        if score + 0.5 * any(map(MEDIA_NAME.search, names)) > most:
+            best, most = column, score + 0.5 * any(map(MEDIA_NAME.search, names))
     return best
 
 
@@ -210,6 +217,8 @@ def _columns(
     domain = next(iter(matches(table.headings, "domain", None)), None)
     if settings.domain_column:
         domain = find_column(table, "domain", settings.domain_column)
+    time = find_column(table, "time", settings.time_column) if settings.time_column else None
+    others = [column for column in others if column != time]
     label = None
     try:
         with_box = len(others) == 5 and not str(next(table.sample(others[0]))).isdecimal()
@@ -219,7 +228,7 @@ def _columns(
             label = find_column(table, "label", settings.label_column)
     except StreamStoreError as error:
         found.problem = str(error)
-    return {"label": label, "split": split, "domain": domain}
+    return {"label": label, "split": split, "domain": domain, "time": time}
 
 
 def _are_splits(cells: list[Any]) -> bool:

@@ -16,6 +16,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES
+from stream_store.prepare.sources.audio import AUDIO_NAME
 from stream_store.prepare.sources.base import Content, Dataset
 from stream_store.prepare.sources.images import as_rgb
 from stream_store.prepare.user_data.assembly import assemble
@@ -110,7 +111,8 @@ def _add(
     if isinstance(item, str):
         collection.add_text(where, item, *labels)
     elif isinstance(item, os.PathLike):
-        collection.add_image(f"{where}, {item}", Path(item).read_bytes, *labels)
+        add = collection.add_audio if AUDIO_NAME.search(os.fspath(item)) else collection.add_image
+        add(f"{where}, {item}", Path(item).read_bytes, *labels)
     elif isinstance(item, Image):
         content = f"{item.size}".encode() + as_rgb(item).tobytes()
         collection.add("images", where, content, lambda: np.asarray(as_rgb(again())), *labels)

@@ -1,6 +1,7 @@
 """Finds out what kind of data a `path` holds, and hands it to the right reader."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +9,12 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.split_names import split_mentioned
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.base import Content, Dataset
-from stream_store.prepare.sources.images import IMAGE_NAME
 from stream_store.prepare.user_data import arrays, huggingface, tables, tree
 from stream_store.prepare.user_data.assembly import assemble
 from stream_store.prepare.user_data.collection import Collection, Side
-from stream_store.prepare.user_data.images import NoLabels, add_images, is_image
+from stream_store.prepare.user_data.images import NoLabels, add_images, is_clip, is_image
 from stream_store.prepare.user_data.location import hub_id, on_disk, receipt
+from stream_store.prepare.user_data.media import MEDIA_NAME
 from stream_store.prepare.user_data.table import Table, find_column, matches
 from stream_store.prepare.user_data.tree import File, named
 from stream_store.store.label_checks import first_names
@@ -27,10 +28,10 @@ MANY_FILES = 20
 _SUFFIXES = (*tables.READERS, *arrays.READERS)
 
 
-def read_own(settings: DatasetSettings, numeric: bool) -> tuple[Dataset, Content]:
-    """Reads whatever the `path` holds. If `numeric`, a table's columns are its features."""
+def read_own(settings: DatasetSettings, reads: Sequence[str]) -> tuple[Dataset, Content]:
+    """Reads whatever the `path` holds, as far as it can for an encoder that `reads` those kinds."""
     assert settings.path
-    collection, origin = Collection(settings, settings.path, numeric), {}
+    collection, origin = Collection(settings, settings.path, reads), {}
     if not (path := on_disk(settings.path)):
         found, origin["revision"] = huggingface.read_hub(str(hub_id(settings.path)), collection)
         tables.add_tables(found, collection)
@@ -44,15 +45,15 @@ def read_own(settings: DatasetSettings, numeric: bool) -> tuple[Dataset, Content
         own = settings.model_copy(update={"label_files": (str(path),), "text_column": None})
         collection = Collection(own, str(path.parent))
         files = [file for file in tree.folder_files(path.parent) if file.parts != (path.name,)]
-        if not any(map(is_image, files)):
+        if not _items(files, collection):
             raise StreamStoreError(
-                f"{path} lists image files, and none is in its folder. Give the folder that holds "
-                f"them, with --label-file {path}."
+                f"{path} lists image or sound files, and none is in its folder. Give the folder "
+                f"that holds them, with --label-file {path}."
             )
         _read_files(files, collection)
     else:
         _read_file(File.at(path), collection, None)
-    if (settings.layout or settings.label_files) and collection.content != "images":
+    if (settings.layout or settings.label_files) and collection.content not in ("images", "audio"):
         raise StreamStoreError(
             f"{settings.path} was read as a table: --layout and --label-file are for images."
         )
@@ -77,13 +78,13 @@ def lists_images(file: File, settings: DatasetSettings) -> bool:
 
     def names_images(table: Table, column: int) -> bool:
         cells = [str(cell).strip() for cell in table.sample(column, 20)]
-        return bool(cells) and all(IMAGE_NAME.search(cell[-9:]) for cell in cells)
+        return bool(cells) and all(MEDIA_NAME.search(cell[-9:]) for cell in cells)
 
     if file.suffix not in tables.READERS or file.suffix == ".parquet":
         return False
     table = tables.READERS[file.suffix](file, settings)[0]
     if len(table.headings) == 1:  # a list such as `cat/1.jpg 0`
-        return any(map(IMAGE_NAME.search, table.headings[0].split()))
+        return any(map(MEDIA_NAME.search, table.headings[0].split()))
     if settings.text_column:
         return names_images(table, find_column(table, "text", settings.text_column))
     columns = matches(table.headings, "text", None) or range(min(len(table.headings), 50))
@@ -92,17 +93,18 @@ def lists_images(file: File, settings: DatasetSettings) -> bool:
 
 def _read_files(files: list[File], collection: Collection) -> None:
     settings = collection.settings
-    if not any(map(is_image, files)):
+    if not _items(files, collection):
         opened = tree.with_archives_opened(files, settings.encoding)
         has_splits = any(_named_as_split(file, collection) for file in files)
-        files = opened if any(map(is_image, opened)) or not has_splits else files
+        files = opened if _items(opened, collection) or not has_splits else files
     for pattern in settings.exclude or ():
         if not (excluded := [file for file in files if file.matches(pattern)]):
             raise StreamStoreError(f"no file in {collection.title} matches --exclude {pattern}.")
         collection.left_out.append(f"the files that match {pattern}: {named(excluded)}")
         files = [file for file in files if not file.matches(pattern)]
-    images = [file for file in files if is_image(file)]
-    others = [file for file in files if not is_image(file)]
+    images = _items(files, collection)
+    taken = set(images)
+    others = [file for file in files if file not in taken]
     if images and not settings.text_column:
         try:
             return add_images(images, others, collection)
@@ -118,8 +120,9 @@ def _read_files(files: list[File], collection: Collection) -> None:
     if not (readable := [file for file in others if file.suffix in _SUFFIXES]):
         only = f", only {named(files)}" if files else ""
         raise StreamStoreError(
-            f"{collection.title} has no images, tables or arrays{only}. A table's name ends in "
-            ".csv, .tsv or the like. Other data needs a source of your own (docs/plugins.md)."
+            f"{collection.title} has no images, clips, tables or arrays{only}. A table's name "
+            "ends in .csv, .tsv or the like. Other data needs a source of your own "
+            "(docs/plugins.md)."
         )
     chosen = _data_files(readable, collection)
     if unread := [file for file in files if file not in chosen]:
@@ -134,6 +137,14 @@ def _read_files(files: list[File], collection: Collection) -> None:
         with collection.one_file(str(file)):
             _read_file(file, collection, split)
     _refuse_folds(chosen, collection)
+
+
+def _items(files: list[File], collection: Collection) -> list[File]:
+    """The images; or the clips, if those are most of it, as they are beside a cover picture."""
+    images, clips = list(filter(is_image, files)), list(filter(is_clip, files))
+    else_unread = not images and not any(file.suffix in _SUFFIXES for file in files)
+    is_audio = len(clips) > 2 * len(images) and (collection.wants_audio or else_unread)
+    return clips if is_audio else images
 
 
 def _named_as_split(file: File, collection: Collection) -> bool:

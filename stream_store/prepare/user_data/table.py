@@ -45,6 +45,7 @@ class Table:
     remarks: list[str] = field(default_factory=list)  # on lines that were left out
     classes: dict[int, list[str]] = field(default_factory=dict)  # declared, by column
     images: tuple[int, ...] = ()  # columns whose cells are functions that give an image's bytes
+    clips: tuple[int, ...] = ()  # the same, for sound
 
     def sample(self, column: int, rows: int | None = SAMPLE_ROWS) -> Iterator[Any]:
         """A column's first cells."""

@@ -75,20 +75,24 @@ def _add_table(table: Table, collection: Collection, split: Side | None) -> None
     if split not in (None, "train") and _has_no_labels(table, collection):
         collection.left_out.append(f"the {split} split, {table.where}, which has no labels")
         return
-    item = None if collection.numeric else _item_column(table, settings)
+    item = None if collection.numeric else _item_column(table, collection)
     label = find_column(table, "label", settings.label_column)
-    domain = None
-    if settings.domain_column:
-        domain = find_column(table, "domain", settings.domain_column)
+    domain = (
+        find_column(table, "domain", settings.domain_column) if settings.domain_column else None
+    )
+    time = find_column(table, "time", settings.time_column) if settings.time_column else None
+    if time in (item, label) and time is not None:
+        raise StreamStoreError(f"{table.where}: {headings[time]!r} cannot be the times as well.")
     if item == label:
         raise StreamStoreError(f"{table.where}: {headings[label]!r} cannot be both text and label.")
-    side = split_column(table, settings, [c for c in (item, label, domain) if c is not None])
-    roles = {"label": label, "domain": domain, "split": None if split else side}
+    side = split_column(table, settings, [c for c in (item, label, domain, time) if c is not None])
+    roles = {"label": label, "domain": domain, "time": time, "split": None if split else side}
     if item is None:
-        numbers = _feature_columns(table, collection, [label, domain, side])
+        numbers = _feature_columns(table, collection, [label, domain, time, side])
         collection.read_as.append(f"{len(numbers):,} columns of numbers")
     else:
-        numbers, roles = [], {"image" if item in table.images else "text": item} | roles
+        kind = "image" if item in table.images else "clip" if item in table.clips else "text"
+        numbers, roles = [], {kind: item} | roles
     used = {role: column for role, column in roles.items() if column is not None}
     collection.read_as += [f"{role}s in the column {headings[c]!r}" for role, c in used.items()]
     collection.left_out += table.remarks
@@ -110,11 +114,13 @@ def _add_table(table: Table, collection: Collection, split: Side | None) -> None
             collection.refuse(where, f"it has no {headings[absent[0]]!r}")
         else:
             own = split or (None if side is None else cells[side])
-            labels = cells[label], own, None if domain is None else cells[domain]
+            labels = cells[label], own, *(None if c is None else cells[c] for c in (domain, time))
             if item is None:
                 _add_numbers(collection, where, [cells[c] for c in numbers], table, labels)
             elif item in table.images:
                 collection.add_image(where, cast(Any, cells[item]), *labels)
+            elif item in table.clips:
+                collection.add_audio(where, cast(Any, cells[item]), *labels)
             else:
                 collection.add_text(where, cells[item], *labels)
 
@@ -132,11 +138,19 @@ def _has_no_labels(table: Table, collection: Collection) -> bool:
     return len(others) == 1 or others <= collection.headings
 
 
-def _item_column(table: Table, settings: DatasetSettings) -> int:
+def _item_column(table: Table, collection: Collection) -> int:
+    settings = collection.settings
     if table.images and not settings.text_column:
         return table.images[0]
+    has_text = settings.text_column or matches(table.headings, "text", None)
+    if table.clips and not settings.text_column and (collection.wants_audio or not has_text):
+        return table.clips[0]
     labels = matches(table.headings, "label", settings.label_column)
-    others = [index for index in range(len(table.headings)) if index not in labels]
+    taken = [
+        *labels,
+        *(matches(table.headings, "time", settings.time_column) if settings.time_column else ()),
+    ]
+    others = [index for index in range(len(table.headings)) if index not in taken]
     unnamed = not settings.text_column and not matches(table.headings, "text", None)
     if unnamed and others and all(_is_numeric(table, index) for index in others[:20]):
         raise StreamStoreError(
@@ -181,7 +195,13 @@ def _add_numbers(
         try:
             values += map(float, cell) if isinstance(cell, list) else [float(cell)]
         except (TypeError, ValueError):
-            return collection.refuse(where, f"its cell {label_text(cell)[:40]!r} is not a number")
+            reason = f"its cell {label_text(cell)[:40]!r} is not a number"
+            dated = (
+                re.search(r"\d[-/.:]\d+[-/.:]\d", str(cell)) and not collection.settings.time_column
+            )
+            return collection.refuse(
+                where, reason, "Name its column with --time-column" if dated else "Mend it"
+            )
     with np.errstate(over="ignore"):
         features = np.array(values, np.float32)
     collection.add_features(where, features, lambda: features, *labels)

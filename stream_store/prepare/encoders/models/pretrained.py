@@ -59,8 +59,9 @@ class Pretrained:
         return self.frozen(model, skip=report["missing_keys"])
 
     def check_complete(self, absent: Collection[str]) -> None:
-        """Refuses a backbone whose checkpoint lacks weights, other than its unused pooler's."""
-        if needed := sorted(key for key in absent if not key.startswith("pooler.")):
+        """Refuses a backbone whose checkpoint lacks weights, other than unused ones."""
+        unused = ("pooler.", "masked_spec_embed")  # the second serves only in training
+        if needed := sorted(key for key in absent if not key.startswith(unused)):
             raise StreamStoreError(f"{self.model} has no weights for {needed[0]}.")
 
     def from_timm(self, **options: Any) -> Any:

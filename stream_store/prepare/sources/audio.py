@@ -1,0 +1,72 @@
+"""Turns sound files into mono samples at the rate that a model wants."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store.prepare.sources.items import MediaFile
+
+MAX_SECONDS = 120  # the longest clips of the usual datasets are about 35
+MAX_RATE = 768_000
+# The last few cannot be decoded, but are clips all the same, and must not go missing in silence.
+AUDIO_NAME = re.compile(r"(?i)\.(wave?|flac|mp3|ogg|oga|opus|aiff?|au|m4a|aac|wma)$")
+RESAMPLING = "the mean of the channels, resampled by scipy's resample_poly"
+
+
+class UnreadableAudio(StreamStoreError):
+    """A clip that cannot be decoded, and why."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"cannot read the clip {name}: {reason}. --skip-unreadable leaves it out.")
+        self.name, self.reason = name, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnreadableAudio, (self.name, self.reason)
+
+
+class AudioFile(MediaFile):
+    """A clip."""
+
+    def seconds(self) -> float:
+        """Its length, from its header."""
+        with self._opened() as sound:
+            return float(sound.frames / sound.samplerate)
+
+    def samples(self, rate: int | None = None) -> NDArray[np.float32]:
+        """One channel, from -1 to 1, at that many samples a second or else at its own."""
+        with self._opened() as sound:
+            own, mono = sound.samplerate, sound.read(dtype="float32", always_2d=True).mean(1)
+        if not len(mono) or not np.isfinite(mono).all():
+            raise UnreadableAudio(self.name, "a sample is NaN" if len(mono) else "it is empty")
+        if rate in (None, own):
+            return mono
+        from scipy.signal import resample_poly
+
+        common = math.gcd(rate or own, own)
+        return resample_poly(mono, (rate or own) // common, own // common).astype(np.float32)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        require_pipeline("soundfile", "scipy")
+        import soundfile
+
+        try:
+            with soundfile.SoundFile(io.BytesIO(self.read())) as sound:
+                if sound.samplerate > MAX_RATE:
+                    raise UnreadableAudio(self.name, f"its rate is over {MAX_RATE:,} Hz")
+                if sound.frames > MAX_SECONDS * sound.samplerate:
+                    reason = f"it is longer than the limit of {MAX_SECONDS} s, so cut it into clips"
+                    raise UnreadableAudio(self.name, reason)
+                yield sound
+        except soundfile.LibsndfileError as error:
+            reason = (
+                f"it is no whole WAV, FLAC, MP3, Ogg or AIFF file ({error.error_string.strip('.')})"
+            )
+            raise UnreadableAudio(self.name, reason) from None

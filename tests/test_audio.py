@@ -151,7 +151,8 @@ def test_a_hub_datasets_audio_column(store, tmp_path):
     sound = {"_type": "Audio", "sampling_rate": 8000}
     features = {"audio": sound, "label": {"_type": "ClassLabel", "names": ["low", "high"]}}
     clips = [{"bytes": as_file(tone(hz, rate=8000), 8000), "path": None} for hz in (200, 900, 210)]
-    table = pa.table({"audio": clips, "label": [0, 1, 0]})
+    stored = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    table = pa.table({"audio": pa.array(clips, stored), "label": [0, 1, 0]})
     described = {"huggingface": json.dumps({"info": {"features": features}})}
     (tmp_path / "repository").mkdir()
     pyarrow.parquet.write_table(

@@ -252,8 +252,8 @@ def test_a_moved_dataset_costs_no_run_and_build_plans_first(project):
     own = {"path": "old/deep/rows.npz", "holdout": 0}
     recipes = {"own": {"features": ["mine-raw"], "ordered": True}}
     edit_params(project, streams=["own"], recipes=recipes, datasets={"mine": own})
-    assert "extract@mine-raw" in run(project, "stream-store", "build", "--", "--dry")
-    assert "pipeline/catch_up.py data\nRunning" not in run(project, "stream-store", "build")
+    assert "sequences" not in run(project, "stream-store", "build", "--", "extract@mine-raw")
+    assert "Running stage 'sequences'" in run(project, "stream-store", "build")
     assert len(Store(project / "data").stream("own")[0].train) == 20
 
     (project / "old").rename(project / "new")

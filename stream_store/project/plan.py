@@ -83,7 +83,7 @@ def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
 
 
 def plan_and_run(arguments: list[str]) -> None:
-    """DVC then starts with the right stages, so `--dry` and a stage's name mean what they say."""
+    """DVC then starts with the right stages, so that even a new one can be asked for by name."""
     require_pipeline("dvc")
     if not PLAN.parent.is_dir() or not Path("dvc.yaml").is_file():
         raise StreamStoreError("this folder is no project. `stream-store init` starts one.")

@@ -122,9 +122,8 @@ def audio(mirror, folder):
     seconds, built = timed(Store(folder / "data").build, "fsdd-wav2vec2", mirror=mirror)
     (x, y), (test, truth) = built.train.arrays(), built.test.arrays()
     probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000)).fit(x, y)
-    print(
-        f"3,000 spoken digits in {seconds:.0f} s; a linear probe: {100 * probe.score(test, truth):.1f}%"
-    )
+    accuracy = 100 * probe.score(test, truth)
+    print(f"3,000 spoken digits in {seconds:.0f} s; a linear probe: {accuracy:.1f}%")
     name = built.provenance["encoder"]["model"]
     model, extractor = AutoModel.from_pretrained(name), AutoFeatureExtractor.from_pretrained(name)
     rows, cosines = (

@@ -145,7 +145,15 @@ def test_tiny_batches_do_not_diverge(size):
     assert (learner.predict(test + 1).argmax(1) == truth).mean() > 0.9
 
 
-@pytest.mark.parametrize("name", ["sgd", "er"])  # cls-er answers with a slow average of weights
+@pytest.mark.parametrize("seed", range(8))
+def test_cls_er_does_not_diverge_on_rows_that_hardly_vary(seed):
+    learner = learners.CLSER(shape=(2,), num_classes=2, seed=seed)
+    for _ in range(100):
+        learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
+    assert learner.predict([[1, 0], [0, 1]]).argmax(1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["sgd", "er", "cls-er"])
 def test_small_features_test_well_after_a_few_steps(name):
     learner, (test, truth) = made(name), blobs(200, seed=999, spread=0.5)
     for step in range(15):

@@ -73,9 +73,9 @@ def test_the_users_files_give_identical_bytes(tmp_path):
 HOST = """
 import subprocess, sys
 from pathlib import Path
-from stream_store.prepare.engines.on_ray import _connect
+from stream_store._util.ray_cluster import connect
 
-_connect(None)
+connect(None)
 import ray
 
 address = ray.get_runtime_context().gcs_address

@@ -35,6 +35,8 @@ def linear(monkeypatch):
 def full_steps(monkeypatch):
     """The losses are worked out for single rows, whose steps would otherwise be shortened."""
     monkeypatch.setattr("stream_store.learners.sgd.FEWEST_ROWS", 1)
+    monkeypatch.setattr("stream_store.learners.cls_er.WARM_UP", 0)  # and for the loss in full
+    monkeypatch.setattr("stream_store.learners.cls_er.RAMP", 1)
 
 
 def set_logits(network, of_a, of_b):

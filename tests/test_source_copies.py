@@ -157,7 +157,7 @@ def test_files_that_are_not_the_dataset_give_one_message(tmp_path, name):
     for file in [file for copy in source.copies for file in copy.files]:
         (tmp_path / name / file.name).write_text("<html>Not found</html>")
     options = ("--mirror", tmp_path, "--unofficial", "--root", tmp_path / "data")
-    encoder = "gpt2" if source.content == "texts" else "pixels"
+    encoder = {"texts": "gpt2", "audio": "wav2vec2", "images": "pixels"}[source.content]
     assert "cannot read" in command_error("extract", name, "--encoder", encoder, *options)
 
 

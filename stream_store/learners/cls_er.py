@@ -12,15 +12,19 @@ from stream_store.learners.base import Floats
 from stream_store.learners.er import ER
 from stream_store.learners.memory import Rows
 
+WARM_UP, RAMP = 10, 100  # steps
+
 
 @dataclass(eq=False, kw_only=True)
 class CLSER(ER):
     """Experience replay with two moving averages of the network, a plastic and a stable one.
 
     Besides the loss of `ER`, a mean squared error holds each replayed row to the logits of
-    whichever average gives its label the higher probability. The stable average predicts. An update
-    at step n gives the network a weight of at least 1 / n, so that the averages soon leave their
-    random start.
+    whichever average gives its label the higher probability. The stable average predicts.
+
+    Early logits can be large enough to make training diverge. So for ten steps it is plain replay,
+    and the averages copy the network. Then the squared error comes in evenly over 100 steps, and
+    the n-th step's update gives the network a weight of at least 1 / n.
 
     Args:
         consistency_weight: The weight of the mean squared error.
@@ -55,11 +59,17 @@ class CLSER(ER):
         self._steps_taken = 0
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        loss, share = (
+            super()._replay_loss(scores, replayed),
+            (self._steps_taken + 1 - WARM_UP) / RAMP,
+        )
+        if share <= 0:
+            return loss
         x, y = replayed
         plastic, stable = self.plastic(x), self.stable(x)
         stable_is_surer = (stable.softmax(1) > plastic.softmax(1)).gather(1, y[:, None])
         consistency = mse_loss(scores, torch.where(stable_is_surer, stable, plastic))
-        return super()._replay_loss(scores, replayed) + self.consistency_weight * consistency
+        return loss + min(share, 1) * self.consistency_weight * consistency
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
         super()._remember(x, y, scores)
@@ -70,9 +80,8 @@ class CLSER(ER):
     def _update(self, average: list[Tensor], frequency: float, decay: float) -> None:
         """With probability `frequency`, moves an average towards the working network."""
         if torch.rand(1, generator=self._random) < frequency:
-            torch._foreach_lerp_(
-                average, self._working_state, max(1 - decay, 1 / self._steps_taken)
-            )
+            averaged = max(self._steps_taken - WARM_UP, 1)
+            torch._foreach_lerp_(average, self._working_state, max(1 - decay, 1 / averaged))
 
     def _predict(self, x: Floats) -> Floats:
         return self._scores(self.stable, x)

@@ -59,6 +59,8 @@ def extract(
         if callable(settings):
             settings = settings(DEFAULT_ENCODERS[opened.content])
         settings.check_reads(opened.content, request.name)
+        if execution.engine == "local":
+            settings.devices(execution.device)  # so that a wrong one is named before the long read
         dataset = opened.dataset
         hashes = input_hashes(dataset, name) if settings.worth_reusing else None
         earlier = known = None

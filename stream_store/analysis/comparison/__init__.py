@@ -33,6 +33,9 @@ class Comparison(dict[str, Any]):
     - `failures`: each job that failed, with its `error`.
     """
 
+    def __init__(self, content: Mapping[str, Any] | None = None, **keys: Any) -> None:
+        super().__init__(content or {}, **keys)
+
     def table(
         self,
         form: str = "markdown",

@@ -26,7 +26,7 @@ def write_report(
 
     Args:
         store: The store that holds them.
-        output: The HTML file. The tables of results go beside it, as LaTeX and CSV.
+        output: The HTML file. The results go beside it, as LaTeX and CSV.
         streams: By default, those that the pipeline built or that have runs.
         folder: Where the runs are, if not in the store.
 
@@ -47,10 +47,13 @@ def write_report(
         summaries = [each for each in summaries if each["stream"] in {s.name for s in chosen}]
     usual = list(chosen) if streams else [_named(store, each) for each in chosen]
     files = {path: page.rendered(store, list(chosen), usual, summaries)}
-    for split, table in tables.results_tables(summaries, usual).items():
-        stem = f"{path.stem}-{'results' if split == 'test' else split}"
-        files[path.with_name(f"{stem}.tex")] = table.latex()
-        files[path.with_name(f"{stem}.csv")] = table.csv()
+    if summaries:
+        by_split = tables.results_tables(summaries, usual)
+        latex = [f"% On {split} rows.\n{table.latex()}" for split, table in by_split.items()]
+        files[path.with_name(f"{path.stem}-results.tex")] = "\n".join(latex)
+        files[path.with_name(f"{path.stem}-results.csv")] = tables.results_table(
+            summaries, usual
+        ).csv()
     for file, text in files.items():
         write_text(file, text)
     return list(files)

@@ -106,7 +106,7 @@ def results_tables(summaries: list[results.Results], streams: Sequence[Stream]) 
     by_split = defaultdict(list)
     for each in summaries:
         by_split[each["protocol"]["split"]].append(each)
-    return {split: results_table(own, streams) for split, own in by_split.items()}
+    return {split: results_table(own, streams) for split, own in sorted(by_split.items())}
 
 
 def method_title(summary: results.Results, stream: Stream | None) -> str:

@@ -138,9 +138,10 @@ def _check_items(collection: Collection, rows: list[Row]) -> None:
     texts = [row.load().strip() for row in rows[:100]]
     if sum(bool(MEDIA_NAME.search(text[-9:])) for text in texts) > 0.9 * len(texts):
         raise StreamStoreError(
-            f"{collection.title}: the texts are names of files, such as {texts[0][:80]!r}, "
-            "and those files were not found. Give the folder that holds the images, with "
-            "--label-file if the table is elsewhere. A source of your own gives each as a Path."
+            f"{collection.title}: the texts are names of image files or clips, such as "
+            f"{texts[0][:80]!r}, and those files were not found. Give the folder that holds "
+            "them, with --label-file if the table is elsewhere. A source of your own gives each "
+            "as a Path."
         )
     if not any(row.content_hash != rows[0].content_hash for row in rows) and not texts[0]:
         raise StreamStoreError(f"{collection.title}: every text is empty. Check --text-column.")

@@ -47,7 +47,7 @@ def read_own(settings: DatasetSettings, reads: Sequence[str]) -> tuple[Dataset, 
         files = [file for file in tree.folder_files(path.parent) if file.parts != (path.name,)]
         if not _items(files, collection):
             raise StreamStoreError(
-                f"{path} lists image or sound files, and none is in its folder. Give the folder "
+                f"{path} lists image files or clips, and none is in its folder. Give the folder "
                 f"that holds them, with --label-file {path}."
             )
         _read_files(files, collection)

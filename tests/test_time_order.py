@@ -50,6 +50,9 @@ def test_numbers_offsets_and_ties():
     assert order_of(["10", "9", "-1", "9,5", "9.0"]) == [3, 1, 0, 2, 1]
     assert order_of([1700000000000000001, 1700000000000000000]) == [1, 0]
     assert order_of(["2024-01-01T10:00+05:00", "2024-01-01T06:00Z"]) == [0, 1]
+    assert order_of(
+        ["27 Oct 2024 02:10 UTC+1", "Sun Oct 27 2024 02:30:00 GMT+0200 (Summer Time)"]
+    ) == [1, 0]
     assert order_of(["Mar 2024", "2023-11", "1 Dec 2023"]) == [2, 0, 1]
     assert order_of(["01/02/2024", "02/01/2024"], "mdy") == [0, 1]
     assert order_of(["01/02/2024", "02/01/2024"], "dmy") == [1, 0]
@@ -69,6 +72,9 @@ def test_numbers_offsets_and_ties():
         (["Jan-24", "Feb-24"], "no year"),
         (["2024-01-01 10:00", "2024-01-01 10:00+01:00"], "an offset from UTC, but"),
         (["1 Jan 2024 10:00 EST", "1 Jan 2024 9:00 PST"], "the zone PST"),
+        (["12.2023", "01.2024"], "a number or a month and a year"),
+        (["2024.1", "2024.2", "2024.10"], "a number or a year and a month"),
+        (["30122023", "1012024"], "a date that ends in its year"),
         (["999", "1,001"], "decimals or for thousands"),
     ],
 )
@@ -101,6 +107,12 @@ def test_a_shuffled_file_streams_in_time_order(store, tmp_path, ending):
     stream = store.stream("rows", seed=3, ordered=True, experiences=4)
     assert np.concatenate([x for x, _ in stream.batches(7)]).ravel().tolist() == list(range(60))
     assert [task.train.arrays()[0][0, 0] for task in stream] == [0, 15, 30, 45]
+
+
+def test_pandas_hidden_index_is_no_feature(store, tmp_path):
+    frame = pd.DataFrame({"value": np.ones(60), "label": np.arange(60) // 30})
+    frame.iloc[SHUFFLED].to_parquet(tmp_path / "rows.parquet")
+    assert store.build("rows", tmp_path / "rows.parquet", encoder="raw", holdout=0).shape == (1,)
 
 
 def test_a_listing_gives_images_their_times(store, tmp_path):
@@ -213,6 +225,8 @@ def test_a_comparison_shows_the_blind_guess_and_tunes_on_no_scored_row(untested,
     stream = untested.stream("rows", ordered=True, experiences=2)
     found = compare(stream, ["ncm", "slda"])
     assert "Blind accuracy" in found.table(scores=["online_accuracy"])
+    assert "test rows" not in found.table()
+    assert "In batches of 64" in found.table()
     assert tmp_path / "curves.pdf" in found.save(tmp_path)
     with pytest.raises(StreamStoreError, match="a grid would choose by those"):
         compare(stream, {"learner": "slda", "grid": {"shrinkage": [0.1, 0.2]}})

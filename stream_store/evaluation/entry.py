@@ -60,7 +60,8 @@ class Entry:
         self._trying: list[Sweep] = []
         first = self._sweep(streams, self._points[0], contender.protocol.split)
         self.title = _title(first.heading, contender)
-        self.upper_bound = bool(first.learner.declares("upper_bound"))
+        # Where the past misleads, keeping all of it is no bound.
+        self.upper_bound = bool(first.learner.declares("upper_bound")) and not streams[0].ordered
         self._choose_by = _choosing_score(contender, first)
         if len(self._points) > 1:
             self._trying = [self._sweep(validating(), p, "validation") for p in self._points]

@@ -46,13 +46,14 @@ class Line:
     def conditions(self) -> list[str]:
         """How its runs differ from the usual ones, which a title of the user's would hide."""
         protocol = self.results["protocol"] if self.results else DEFAULTS
+        batched = protocol["batch_size"] != DEFAULTS["batch_size"] or self.values("online_accuracy")
+        batched = batched and not protocol["whole_tasks"]
         applies = {
             "Upper bounds, which are not ranked": self.upper_bound,
             "Not ranked, since some seeds failed": 0 < len(self.runs) < len(self.seeds),
             "Given whole tasks, and so their boundaries": protocol["whole_tasks"],
             "Told when each task ends": any(run.get("end_task") for run in self.runs),
-            f"In batches of {protocol['batch_size']}": protocol["batch_size"]
-            != DEFAULTS["batch_size"],
+            f"In batches of {protocol['batch_size']}": batched,
             "Run once for seeds that must agree": any("same_as_seed" in run for run in self.runs),
         }
         return [condition for condition, holds in applies.items() if holds]
@@ -212,6 +213,13 @@ class PaperTable:
     def _what_figures_are(self, lines: list[Line], columns: Sequence[Column]) -> str:
         splits = sorted({line.split for line in lines if line.split})
         text = f"Scores on {' or '.join(splits) or 'test'} rows"
+        if online := [column.key in ONLINE for column in columns if column.key in ONLINE]:
+            before = "on rows that were predicted before they were learnt"
+            text = (
+                f"Scores {before}"
+                if len(online) == len(columns)
+                else f"{text}, or if online, {before}"
+            )
         if shares := [SCORES[column.key].share for column in columns if SCORES[column.key].share]:
             text += ", in percent" if len(shares) == len(columns) else ", with shares in percent"
         if all(len(line.seeds) == 1 for line in lines):

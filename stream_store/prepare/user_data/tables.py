@@ -33,7 +33,7 @@ READERS: dict[str, Callable[[File, DatasetSettings], list[Table]]] = {
     **dict.fromkeys((".xlsx", ".xlsm"), sheets.read_workbook),
     ".parquet": huggingface.read_parquet,
 }
-_ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:0", "rowid", "row")
+_ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:0", "rowid", "row", "level0", "indexlevel0")
 
 
 def add_tables(tables: list[Table], collection: Collection, split: Side | None = None) -> None:
@@ -89,7 +89,8 @@ def _add_table(table: Table, collection: Collection, split: Side | None) -> None
     roles = {"label": label, "domain": domain, "time": time, "split": None if split else side}
     if item is None:
         numbers = _feature_columns(table, collection, [label, domain, time, side])
-        collection.read_as.append(f"{len(numbers):,} columns of numbers")
+        names = first_names([headings[column] for column in numbers])
+        collection.read_as.append(f"{len(numbers):,} columns of numbers ({names})")
     else:
         kind = "image" if item in table.images else "clip" if item in table.clips else "text"
         numbers, roles = [], {kind: item} | roles

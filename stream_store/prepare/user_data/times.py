@@ -19,7 +19,13 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 _TRIPLE = re.compile(
     r"(?:[^\W\d]+\.?,? )??(\d\d?) ?([/.-]) ?(\d\d?) ?\2 ?(\d{4}|\d\d?)(?!\d)\.?(.*)"
 )
+# Dates that would pass for numbers and sort wrongly. Every time of a column must fit.
+_DISGUISED = {
+    r"(0?[1-9]|1[0-2])\.(19|20)\d\d": "a month and a year",
+    r"(?!(19|20)\d\d(0[1-9]|1[0-2]))[0-3]?\d[0-3]\d(19|20)\d\d": "a date that ends in its year",
+}
 _ORDERS = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
+_PLAINLY = "Write dates as 2024-01 or 2024-01-31"
 _OPTION = "--date-order dmy, mdy or ymd (in params.yaml, `date_order`)"
 
 
@@ -57,6 +63,12 @@ def ranked(cells: Sequence[Any], places: Sequence[str], order: str | None) -> tu
 
 def _numbers(texts: list[str]) -> list[Decimal]:
     """Exact, since nanoseconds have more digits than a float."""
+    for pattern, looks_like in _DISGUISED.items():
+        if all(re.fullmatch(pattern, text) for text in texts):
+            raise _Unreadable(texts[0], f"could be a number or {looks_like}. {_PLAINLY}")
+    months = [re.fullmatch(r"(?:19|20)\d\d\.([1-9]|1[0-2])", text) for text in texts]
+    if all(months) and len({len(month[1]) for month in months if month}) > 1:
+        raise _Unreadable(texts[0], f"could be a number or a year and a month. {_PLAINLY}")
     with_commas = [text for text in texts if "," in text]
     if with_commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", t) for t in with_commas):
         raise _Unreadable(with_commas[0], "may have a comma for decimals or for thousands")
@@ -119,6 +131,8 @@ def _date(text: str, spelt: str) -> datetime:
         raise _Unreadable(text, "is a number among dates")
     with suppress(ValueError):
         return datetime.fromisoformat(spelt)
+    # dateutil would read GMT+2 as POSIX does, two hours behind. JavaScript adds the zone's name.
+    spelt = re.sub(r"(?i)\b(GMT|UTC) ?(?=[+-]\d)| \([^\d()]*\)$", "", spelt)
     require_pipeline("dateutil")
     from dateutil import parser
 

@@ -49,6 +49,11 @@ class Ordered(InOrder):
 
     def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
         for features in sets:
+            if (
+                "time" not in features.train.columns
+                and np.diff(features.train.labels()).min(initial=0) == 0
+            ):
+                yield f"{features.name} has no time column, and its source is sorted by class."
             if len(features.test):
                 yield (
                     f"{features.name} has {len(features.test):,} test rows, which are not in the "

@@ -109,6 +109,12 @@ def test_a_shuffled_file_streams_in_time_order(store, tmp_path, ending):
     assert [task.train.arrays()[0][0, 0] for task in stream] == [0, 15, 30, 45]
 
 
+def test_a_point_beside_decimal_commas_is_not_guessed(store, tmp_path):
+    (tmp_path / "rows.csv").write_text("a;b;label\n0,5;999;x\n1,5;1.037;y\n")
+    with pytest.raises(StreamStoreError, match=r"line 3: .*'1\.037' may mark thousands"):
+        store.build("rows", tmp_path / "rows.csv", encoder="raw", holdout=0)
+
+
 def test_pandas_hidden_index_is_no_feature(store, tmp_path):
     frame = pd.DataFrame({"value": np.ones(60), "label": np.arange(60) // 30})
     frame.iloc[SHUFFLED].to_parquet(tmp_path / "rows.parquet")

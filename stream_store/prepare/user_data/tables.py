@@ -33,6 +33,7 @@ READERS: dict[str, Callable[[File, DatasetSettings], list[Table]]] = {
     **dict.fromkeys((".xlsx", ".xlsm"), sheets.read_workbook),
     ".parquet": huggingface.read_parquet,
 }
+_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
 _ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:0", "rowid", "row", "level0", "indexlevel0")
 
 
@@ -189,6 +190,10 @@ def _add_numbers(
     collection: Collection, where: str, cells: list[Any], table: Table, labels: Sequence[Any]
 ) -> None:
     values: list[float] = []
+    if table.delimiter == ";" and any("," in cell for cell in cells):
+        for cell in filter(_THOUSANDS.fullmatch, cells):
+            reason = f"beside decimal commas, the point in {cell!r} may mark thousands"
+            return collection.refuse(where, reason, "Save numbers with no such separator")
     for cell in cells:
         # Where semicolons part the cells, a comma is the decimal mark. Elsewhere 1,234 is unclear.
         if isinstance(cell, str) and (table.delimiter == ";" or not re.search(r",\d{3}\b", cell)):

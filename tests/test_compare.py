@@ -259,6 +259,10 @@ def test_methods_as_people_type_them():
         (["--learner=ncm", "--learner=NCM"], "listed twice"),
         (["--learner=ncm", "--score=acuracy"], "Did you mean 'accuracy'"),
         (["--learner=ncm", "--choose-by=test"], "unknown score"),
+        (
+            ["--learner=slda(shrinkage=0.1,0.2)", "--set=validation=0.2", "--split=validation"],
+            "score it on the test split",
+        ),
         (["--learner=ncm", "--jobs=0"], "jobs"),
         (["--learner=ncm", "--format=pdf"], "unknown format"),
     ],

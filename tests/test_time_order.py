@@ -75,12 +75,20 @@ def test_numbers_offsets_and_ties():
         (["12.2023", "01.2024"], "a number or a month and a year"),
         (["2024.1", "2024.2", "2024.10"], "a number or a year and a month"),
         (["30122023", "1012024"], "a date that ends in its year"),
+        ([12.2019, 1.202], "a month and a year"),
+        (["12.19", "01.20"], "a month and its year"),
+        (["122019", "012020"], "a month and its year"),
         (["999", "1,001"], "decimals or for thousands"),
     ],
 )
 def test_what_is_unclear_is_named(cells, cause):
     with pytest.raises(StreamStoreError, match=cause):
         order_of(cells)
+
+
+def test_a_date_order_is_never_ignored():
+    with pytest.raises(StreamStoreError, match="is a number, so it has no date order"):
+        order_of(["311219", "010120"], "dmy")
 
 
 def save(frame, path):

@@ -63,6 +63,10 @@ class Entry:
         # Where the past misleads, keeping all of it is no bound.
         self.upper_bound = bool(first.learner.declares("upper_bound")) and not streams[0].ordered
         self._choose_by = _choosing_score(contender, first)
+        if len(self._points) > 1 and contender.protocol.split == "validation":
+            raise StreamStoreError(
+                "a grid is chosen on validation rows, so score it on the test split."
+            )
         if len(self._points) > 1:
             self._trying = [self._sweep(validating(), p, "validation") for p in self._points]
 

@@ -21,7 +21,8 @@ _TRIPLE = re.compile(
 )
 # Dates that would pass for numbers and sort wrongly. Every time of a column must fit.
 _DISGUISED = {
-    r"(0?[1-9]|1[0-2])\.(19|20)\d\d": "a month and a year",
+    r"(0?[1-9]|1[0-2])[.,](19|20)\d\d?": "a month and a year",  # a float loses 2020's last zero
+    r"(0[1-9]|1[0-2])([.,]\d\d|(19|20)\d\d)": "a month and its year",
     r"(?!(19|20)\d\d(0[1-9]|1[0-2]))[0-3]?\d[0-3]\d(19|20)\d\d": "a date that ends in its year",
 }
 _ORDERS = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
@@ -47,6 +48,8 @@ def ranked(cells: Sequence[Any], places: Sequence[str], order: str | None) -> tu
     distinct = list(dict.fromkeys(texts))
     try:
         if all(map(_NUMBER.fullmatch, distinct)):
+            if order:
+                raise _Unreadable(distinct[0], f"is a number, so it has no date order. {_PLAINLY}")
             values: list[Any] = _numbers(distinct)
         else:
             values = _dates(distinct, order)

@@ -65,7 +65,8 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Tune methods on validation rows, test them under each seed, and print the table."""
-    from stream_store.analysis.comparison.table import PaperTable, checked_spread, lines_of
+    from stream_store.analysis.comparison.lines import lines_of
+    from stream_store.analysis.comparison.table import PaperTable, checked_spread
     from stream_store.evaluation.entry import failure_text
     from stream_store.evaluation.scores import score_key
 

@@ -9,7 +9,8 @@ from stream_store._util.errors import StreamStoreError, require_baselines, unkno
 from stream_store._util.files import csv_text, write_bytes, write_json, write_text
 from stream_store._util.signatures import keyword_options
 from stream_store.analysis.comparison import formats
-from stream_store.analysis.comparison.table import Line, PaperTable, lines_of
+from stream_store.analysis.comparison.lines import Line, lines_of
+from stream_store.analysis.comparison.table import PaperTable
 from stream_store.evaluation import comparing
 from stream_store.evaluation.contender import spelt
 from stream_store.evaluation.engines import Workers

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from stream_store.analysis import drawing
-from stream_store.analysis.comparison.table import Line, PaperTable
+from stream_store.analysis.comparison.lines import Line
+from stream_store.analysis.comparison.table import PaperTable
 
 WIDTH, PANELS_A_ROW = 6.5, 3  # inches
 BLIND = "Repeating the last label"

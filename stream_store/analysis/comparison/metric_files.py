@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.files import csv_text, write_json, write_text
-from stream_store.analysis.comparison.table import lines_of
+from stream_store.analysis.comparison.lines import lines_of
 from stream_store.evaluation.results import mean_curve
 from stream_store.evaluation.scores import SCORES
 

@@ -1,67 +1,22 @@
 """A comparison's table, in no format yet: a row for each method, a column for a stream's score."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store.analysis.comparison.leads import Lead, leaders
+from stream_store.analysis.comparison.lines import Line, conditions_of
 from stream_store.analysis.texts import capitalised, ranges, readable_bytes
 from stream_store.evaluation import metrics
 from stream_store.evaluation.contender import spelt
-from stream_store.evaluation.options import DEFAULTS
-from stream_store.evaluation.results import Results, Run, is_class_incremental, remarks
+from stream_store.evaluation.results import is_class_incremental
 from stream_store.evaluation.scores import ONLINE, SCORES, Value, score_key
-from stream_store.streams.recipe import Recipe
 
 SPREADS = {"interval": "its 95% interval", "sd": "standard deviation"}
 MOST_COLUMNS = 4  # that fit a portrait page beside the methods' names
 CHOICE_HEADERS = ("Stream", "Method", "Chosen", "On validation rows")
-
-
-@dataclass(frozen=True)
-class Line:
-    """One method on one stream."""
-
-    stream: str
-    method: str
-    results: Results | None
-    seeds: list[int]
-    upper_bound: bool
-    choice: dict[str, Any] | None
-
-    @property
-    def runs(self) -> list[Run]:
-        """Those that finished."""
-        return self.results["runs"] if self.results else []
-
-    @property
-    def split(self) -> str | None:
-        """The rows that it was scored on."""
-        return self.results["protocol"]["split"] if self.results else None
-
-    def conditions(self) -> list[str]:
-        """How its runs differ from the usual ones, which a title of the user's would hide."""
-        protocol = self.results["protocol"] if self.results else DEFAULTS
-        batched = protocol["batch_size"] != DEFAULTS["batch_size"] or self.values("online_accuracy")
-        batched = batched and not protocol["whole_tasks"]
-        applies = {
-            "Upper bounds, which are not ranked": self.upper_bound,
-            "Not ranked, since some seeds failed": 0 < len(self.runs) < len(self.seeds),
-            "Given whole tasks, and so their boundaries": protocol["whole_tasks"],
-            "Told when each task ends": any(run.get("end_task") for run in self.runs),
-            f"In batches of {protocol['batch_size']}": batched,
-            "Run once for seeds that must agree": any("same_as_seed" in run for run in self.runs),
-        }
-        return [condition for condition, holds in applies.items() if holds]
-
-    def values(self, key: str) -> dict[int, float]:
-        """A score by seed, wherever it is defined."""
-        runs: list[Any] = self.runs
-        return {run["seed"]: run[key] for run in runs if run.get(key) is not None}
 
 
 class Column(NamedTuple):
@@ -85,21 +40,6 @@ class Cell(NamedTuple):
     spread: Value = None
     seeds: int = 0
     lead: Lead | None = None
-
-
-def lines_of(comparison: Mapping[str, Any]) -> list[Line]:
-    """Its entries, each with its results."""
-    return [
-        Line(
-            entry["stream"],
-            entry["method"],
-            None if entry["result"] is None else comparison["results"][entry["result"]],
-            entry["seeds"],
-            entry["upper_bound"],
-            entry["choice"],
-        )
-        for entry in comparison["entries"]
-    ]
 
 
 def checked_spread(name: str) -> str:
@@ -173,17 +113,7 @@ class PaperTable:
         leads = {cell.lead for column in columns for cell in self._cells[column].values()}
         if marks := [f"{lead.mark} {lead.meaning}" for lead in Lead if lead in leads]:
             notes.append(f"The best of each column is in bold, and marked: {'; '.join(marks)}.")
-        under, remarked = defaultdict(list), defaultdict(list)
-        for line in lines:
-            for condition in line.conditions():
-                under[condition].append(line)
-            for remark in remarks(line.results) if line.results else ():
-                remarked[line.stream, remark.partition(". ")[0].rstrip(".")].append(line)
-        notes += [f"{condition}: {_titles(own)}." for condition, own in under.items()]
-        for stream in dict.fromkeys(column.stream for column in columns):
-            notes += [_what_stream_is(stream, x.results) for x in self.on(stream) if x.results]
-        notes += [f"{_titles(own)}, on {s}: {remark}." for (s, remark), own in remarked.items()]
-        return list(dict.fromkeys(notes))
+        return notes + conditions_of(lines)
 
     def choices(self) -> list[list[str]]:
         """A row under `CHOICE_HEADERS` for each grid."""
@@ -228,14 +158,6 @@ class PaperTable:
         return f"{text}: mean ± {SPREADS[self.spread]} over seeds {seeds}."
 
 
-def _what_stream_is(title: str, results: Results) -> str:
-    """Its name alone would hide an option that was changed, or a set that is a sample."""
-    stated = Recipe.parse(results["recipe"], title).stated()
-    caveats = {name: f" ({', '.join(notes)})" for name, notes in results["caveats"].items()}
-    sets = ", ".join(name + caveats.get(name, "") for name in stated.pop("features"))
-    return f"{title} is {sets}{f' with {spelt(stated)}' if stated else ''}."
-
-
 def _usual_scores(lines: list[Line]) -> list[str]:
     """Those that papers give for that kind of stream."""
     results = [line.results for line in lines if line.results]
@@ -273,7 +195,3 @@ def _choice_texts(choice: dict[str, Any]) -> list[str]:
 
 def _listed(names: Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
-
-
-def _titles(lines: Iterable[Line]) -> str:
-    return "; ".join(dict.fromkeys(line.method for line in lines))

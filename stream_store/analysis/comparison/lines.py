@@ -1,0 +1,94 @@
+"""A comparison's results by stream and method, and the conditions under which they came about."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stream_store.evaluation.contender import spelt
+from stream_store.evaluation.options import DEFAULTS
+from stream_store.evaluation.results import Results, Run, remarks
+from stream_store.streams.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Line:
+    """One method on one stream."""
+
+    stream: str
+    method: str
+    results: Results | None
+    seeds: list[int]
+    upper_bound: bool
+    choice: dict[str, Any] | None
+
+    @property
+    def runs(self) -> list[Run]:
+        """Those that finished."""
+        return self.results["runs"] if self.results else []
+
+    @property
+    def split(self) -> str | None:
+        """The rows that it was scored on."""
+        return self.results["protocol"]["split"] if self.results else None
+
+    def conditions(self) -> list[str]:
+        """How its runs differ from the usual ones, which a title of the user's would hide."""
+        protocol = self.results["protocol"] if self.results else DEFAULTS
+        batched = protocol["batch_size"] != DEFAULTS["batch_size"] or self.values("online_accuracy")
+        batched = batched and not protocol["whole_tasks"]
+        applies = {
+            "Upper bounds, which are not ranked": self.upper_bound,
+            "Not ranked, since some seeds failed": 0 < len(self.runs) < len(self.seeds),
+            "Given whole tasks, and so their boundaries": protocol["whole_tasks"],
+            "Told when each task ends": any(run.get("end_task") for run in self.runs),
+            f"In batches of {protocol['batch_size']}": batched,
+            "Run once for seeds that must agree": any("same_as_seed" in run for run in self.runs),
+        }
+        return [condition for condition, holds in applies.items() if holds]
+
+    def values(self, key: str) -> dict[int, float]:
+        """A score by seed, wherever it is defined."""
+        runs: list[Any] = self.runs
+        return {run["seed"]: run[key] for run in runs if run.get(key) is not None}
+
+
+def lines_of(comparison: Mapping[str, Any]) -> list[Line]:
+    """Its entries, each with its results."""
+    return [
+        Line(
+            entry["stream"],
+            entry["method"],
+            None if entry["result"] is None else comparison["results"][entry["result"]],
+            entry["seeds"],
+            entry["upper_bound"],
+            entry["choice"],
+        )
+        for entry in comparison["entries"]
+    ]
+
+
+def conditions_of(lines: list[Line]) -> list[str]:
+    """As sentences for a caption."""
+    under, remarked = defaultdict(list), defaultdict(list)
+    for line in lines:
+        for condition in line.conditions():
+            under[condition].append(line)
+        for remark in remarks(line.results) if line.results else ():
+            remarked[line.stream, remark.partition(". ")[0].rstrip(".")].append(line)
+    notes = [f"{condition}: {_titles(own)}." for condition, own in under.items()]
+    notes += [_what_stream_is(line.stream, line.results) for line in lines if line.results]
+    notes += [f"{_titles(own)}, on {s}: {remark}." for (s, remark), own in remarked.items()]
+    return list(dict.fromkeys(notes))
+
+
+def _what_stream_is(title: str, results: Results) -> str:
+    """Its name alone would hide an option that was changed, or a set that is a sample."""
+    stated = Recipe.parse(results["recipe"], title).stated()
+    caveats = {name: f" ({', '.join(notes)})" for name, notes in results["caveats"].items()}
+    sets = ", ".join(name + caveats.get(name, "") for name in stated.pop("features"))
+    return f"{title}: features {sets}{f' with {spelt(stated)}' if stated else ''}."
+
+
+def _titles(lines: Iterable[Line]) -> str:
+    return "; ".join(dict.fromkeys(line.method for line in lines))

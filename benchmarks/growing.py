@@ -69,7 +69,7 @@ def texts(mirror, folder):
 
 
 def images(mirror, folder, count=1000):
-    """Whole runs of `dvc repro`, less a run's imports and loading of the model."""
+    """Whole runs of `dvc repro`, less the time to load the model."""
     rows = open_dataset(
         Request(folder, "cifar10", DatasetSettings(unofficial=True), mirror)
     ).dataset.train

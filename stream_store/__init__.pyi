@@ -11,6 +11,7 @@ from .api import Store as Store
 from .evaluation.recordings import record as record
 from .evaluation.sweep import evaluate as evaluate
 from .interop.scheduler import TaskScheduler as TaskScheduler
+from .interop.trainers import StreamLoader as StreamLoader
 from .store.reader import FeatureSet as FeatureSet
 from .streams.stream import Stream as Stream
 from .streams.task import Task as Task

@@ -7,11 +7,14 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store._util.signatures import keyword_options
+from stream_store._util.validation import NotNegative, Positive, checked
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.project.recipes import make_stream
+from stream_store.store.cache import DEFAULT_CACHE_BYTES, ShardCache
+from stream_store.store.connection import DEFAULT_RETRY_SECONDS, DEFAULT_TIMEOUT, Connection
 from stream_store.store.layout import feature_set_names, feature_set_path
 from stream_store.store.reader import FeatureSet, open_feature_set
-from stream_store.store.remote import DEFAULT_CACHE_BYTES, Place, Remote, ShardCache, writable
+from stream_store.store.remote import Place, Remote, writable
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
@@ -28,6 +31,10 @@ class Store:
         cache: The folder into which a URL's shards are fetched as they are needed. By default
             `~/.cache/stream-store`.
         cache_bytes: The most that the cache may hold.
+        storage_options: For the URL's fsspec driver, such as `{"anon": True}` for a public bucket.
+            They are never written to a file or shown in a message.
+        timeout: The seconds of silence after which a request counts as failed.
+        retry_seconds: For how long a request that fails, is cut or stalls is tried again.
     """
 
     def __init__(
@@ -36,6 +43,9 @@ class Store:
         *,
         cache: str | os.PathLike[str] | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        retry_seconds: float = DEFAULT_RETRY_SECONDS,
     ) -> None:
         if root is None:
             root = os.environ.get("STREAM_STORE_ROOT") or "data"
@@ -44,7 +54,12 @@ class Store:
         if "://" in given:
             folder = _absolute(cache) if cache else ShardCache.default_folder()
             size = whole_number("cache_bytes", cache_bytes)
-            self.root = Remote.at(given, ShardCache(folder, size))
+            if not isinstance(storage_options, Mapping | None):  # its value may be a secret
+                raise StreamStoreError("storage_options must be a dict.")
+            timeout = checked(timeout, Positive, "timeout")
+            retry_seconds = checked(retry_seconds, NotNegative, "retry_seconds")
+            connection = Connection(given, storage_options or {}, timeout, retry_seconds)
+            self.root = Remote(connection, ShardCache(folder, size))
         else:
             self.root = _absolute(given)
             if self.root.is_file():
@@ -147,9 +162,14 @@ class Store:
         """Opens the stream that a lock file pins. It refuses features other than the pinned ones.
 
         Args:
-            path: A file or URL that `Stream.save` wrote.
+            path: A file or URL that `Stream.save` wrote. A URL on the store's own host is read with
+                the store's `storage_options`.
         """
-        file = Store(path).root if "://" in str(path).removeprefix("file://") else Path(path)
+        file: Place = Path(str(path).removeprefix("file://"))
+        if "://" in str(path).removeprefix("file://"):
+            file = Store(path).root
+            if isinstance(self.root, Remote):
+                file = Remote(self.root.connection.to(str(path)), self.root.cache)
         saved = lock.read(file)
         recipe = Recipe.parse(saved.recipe, f"{file}: recipe")
         sets = [self[each] for each in recipe.features]

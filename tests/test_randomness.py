@@ -8,7 +8,8 @@ from scipy import stats
 
 from stream_store._util import seeding
 from stream_store._util.sampling import stratified_sample
-from stream_store.streams.order import BLOCK_ROWS, WINDOW_ROWS, RowOrder
+from stream_store.store.layout import BLOCK_ROWS, WINDOW_ROWS
+from stream_store.streams.order import RowOrder
 
 
 def test_permutations_are_uniform():

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_store import CorruptStoreError, Store, StreamStoreError
-from stream_store.store.table import CopiedTable
 
 
 @given(
@@ -26,7 +25,7 @@ def test_rows_come_back_exactly_and_plain_zarr_agrees(rows, shape, shard_bytes, 
     with tempfile.TemporaryDirectory() as root, pytest.MonkeyPatch.context() as patch:
         patch.setattr("stream_store.store.writer.SHARD_BYTES", shard_bytes)
         if not mapped:
-            patch.setattr("stream_store.store.shards.new_table", CopiedTable)
+            patch.setattr("stream_store.store.table.CAN_MAP", False)
         features = Store(root).add("s", train=train, test=test, modality="vision")
         group = zarr.open_group(f"{root}/features/s.zarr", mode="r")
         for name, (x, y) in (("train", train), ("test", test)):

@@ -185,17 +185,12 @@ class _Keyed:
         return _KeyedSamples(self._rows.__getitems__(indices))
 
 
-class _KeyedSamples(Sequence[dict[str, Any]]):
+class _KeyedSamples(list[dict[str, Any]]):
     """Lets a loader of the user's own collate `_Keyed` as usual."""
 
     def __init__(self, samples: Any) -> None:
+        super().__init__({"x": x, "y": y} for x, y in samples)
         self.samples = samples
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, index: Any) -> Any:
-        return dict(zip("xy", self.samples[index], strict=True))
 
 
 def _keyed_batch(batch: Any) -> dict[str, Any]:

@@ -90,7 +90,6 @@ class Earlier:
             inside = (start <= rows) & (rows < start + len(split))
             if inside.any():
                 x[inside] = split.columns["x"].take(rows[inside] - start)
-                split.columns["x"].release()
             start += len(split)
         return x
 

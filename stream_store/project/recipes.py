@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from stream_store.project.template import TEMPLATE
 from stream_store.store.concepts import label_maps
 from stream_store.store.layout import NAME, has_feature_set
 from stream_store.store.reader import open_feature_set
-from stream_store.store.remote import Place, children
+from stream_store.store.remote import Place, children_if_allowed, refusal_hint
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
@@ -57,19 +56,22 @@ def find_recipe(root: Place, name: str) -> Recipe:
         return Recipe.parse(built_in[name], f"the built-in recipe {name}")
     if "," in name:
         return Recipe.parse({"features": name}, f"stream {name!r}")
-    stored = [each.stem for each in _listed(root / "features") if each.name.endswith(".zarr")]
-    known = [*own, *(each.name for each in _listed(root / "streams")), *stored, *built_in]
+    sets, locked_streams = (children_if_allowed(root / each) for each in ("features", "streams"))
+    stored = [each.stem for each in sets if each.name.endswith(".zarr")]
+    known = [*own, *(each.name for each in locked_streams), *stored, *built_in]
     hint = " `Store.load` opens lock files." if name.endswith(".json") else ""
     if not stored:
         hint += f" No feature set was found in {root}."
-    raise StreamStoreError(unknown("stream", name, dict.fromkeys(known)) + hint)
+    raise StreamStoreError(
+        unknown("stream", name, dict.fromkeys(known)) + hint + refusal_hint(root)
+    )
 
 
 def _locked_recipe(folder: Place) -> Recipe | None:
     """Lock files travel with a data folder that is copied away from its project."""
     first = folder / "seed-0.json"  # a web server may list nothing, so ask by name
     paths = [first] if first.is_file() else []
-    paths += [path for path in _listed(folder) if path.name.startswith("seed-")]
+    paths += [path for path in children_if_allowed(folder) if path.name.startswith("seed-")]
     failures = []
     for path in paths:
         try:
@@ -79,9 +81,3 @@ def _locked_recipe(folder: Place) -> Recipe | None:
     if failures:
         raise failures[0]
     return None
-
-
-def _listed(folder: Place) -> list[Place]:
-    with suppress(StreamStoreError):
-        return children(folder)
-    return []

@@ -13,6 +13,10 @@ METADATA = "zarr.json"
 INPUTS = "input_hash"
 NAME = r"\w[\w.-]{0,99}"
 
+# The shuffle's units. They are part of every seed's meaning; shard sizes follow them.
+BLOCK_ROWS = 1024
+WINDOW_ROWS = 128 * BLOCK_ROWS
+
 
 def checked_name(name: str, of: str) -> str:
     """Refuses a name that is not safe as a file's."""

@@ -8,12 +8,11 @@ from stream_store._util.seeding import Indices
 from stream_store.store.layout import (
     INPUTS,
     METADATA,
-    feature_set_names,
     feature_set_path,
     has_feature_set,
 )
 from stream_store.store.manifest import ArrayRecord, Manifest
-from stream_store.store.remote import Place
+from stream_store.store.remote import Place, children_if_allowed, refusal_hint
 from stream_store.store.shards import ShardedArray
 
 Features = NDArray[np.float32]
@@ -97,17 +96,18 @@ class FeatureSet:
             if not (group := self.path / name / METADATA).is_file():
                 problems.append(f"{group} is missing")
             for array in filter(None, [*split.columns.values(), split.inputs]):
-                problems += array.problems()
+                problems += array.files.problems()
         return problems
 
 
 def open_feature_set(root: Place, name: str) -> FeatureSet:
     """A store's set of that name, or an error that lists the others."""
     if not has_feature_set(root, name):
-        stored = [each for each in feature_set_names(root) if each != name]
+        listed = children_if_allowed(root / "features")
+        stored = [each.stem for each in listed if each.name.endswith(".zarr") and each.stem != name]
         problem = unknown("feature set", name, stored) if stored else f"no feature set {name!r}."
         raise StreamStoreError(
             f"{root}: {problem} To build it, add its stream to `streams` in params.yaml "
-            "and run `dvc repro`, or use `stream-store extract`."
+            f"and run `dvc repro`, or use `stream-store extract`.{refusal_hint(root)}"
         )
     return FeatureSet(feature_set_path(root, name))

@@ -1,9 +1,8 @@
-"""One stored array, whose shards are each checked before their rows are handed out."""
+"""One stored array, and the choice of how to keep the rows that are being read at hand."""
 
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import functools
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,48 +10,90 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from stream_store._util.devices import room_on
-from stream_store._util.errors import CorruptStoreError
+from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import METADATA, shard_name
-from stream_store.store.manifest import REMEDY, ArrayRecord
+from stream_store.store import copies, held, table
+from stream_store.store.copies import Copy
+from stream_store.store.manifest import ArrayRecord
 from stream_store.store.remote import Place, Remote
-from stream_store.store.table import Table, new_table
+from stream_store.store.shard_files import FetchedShards, ShardFiles
 
-LOADERS = 8  # threads, to keep a disk's or a network's queue full
 READ_BYTES = 64 << 20
+SCATTERED = 1.5  # rows are, if their shards are this many times their own size
 
-_Version = tuple[int, int, int]
+# From rows to an array and their positions in it. Its other positions must not be read.
+Locate = Callable[[Indices], tuple[NDArray[Any], Indices]]
 
 
 class ShardedArray:
-    """The rows of one array, from a folder or through a URL's cache."""
+    """The rows of one array, from a folder or through a URL's cache. Any thread may read it.
+
+    A folder's shards are mapped. Rows are copied if they come from a URL, so that no mapping pins
+    an evicted file, or if they lie scattered over more shards than may be held.
+    """
 
     def __init__(self, folder: Place, record: ArrayRecord) -> None:
         self.record = record
-        self._folder = folder
-        self._table = new_table(record)
-        self._hashed: dict[int, _Version] = {}  # the files known to be good
+        self.remote = isinstance(folder, Remote)
+        self.files = (FetchedShards if self.remote else ShardFiles)(folder, record)
+        self._mapped = table.CAN_MAP and not self.remote and bool(record.shard_hashes)
+        self._small = record.shape[0] * record.row_bytes <= held.HELD_BYTES
+        self._table: table.MappedTable | None = None
+        self._copies: weakref.WeakValueDictionary[str, Copy] = weakref.WeakValueDictionary()
+        self._kept: dict[str, _Kept] = {}
         self._on_devices: dict[Any, Any] = {}
+        self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker process maps the files itself; it is not sent a copy."""
-        return ShardedArray, (self._folder, self.record)
+        """A worker process reads the files itself; it is not sent a copy."""
+        return ShardedArray, (self.files.folder, self.record)
 
-    def locate(self, rows: Indices) -> tuple[NDArray[Any], Indices]:
-        """A table, and the positions of `rows` in it. Its other positions must not be read."""
-        shard_rows, table = self.record.shard_rows, self._table
-        if not table.full:
-            shards = rows // shard_rows
-            if not (placed := table.placed.take(shards)).all():
-                self._load_all(table, sorted(set(shards[~placed].tolist())))
-        if table.stride != shard_rows and len(table.placed) > 1:
-            rows = rows + rows // shard_rows * (table.stride - shard_rows)
-        return table.rows, rows
+    def anywhere(self) -> Locate:
+        """For rows that are not known in advance."""
+        if self._mapped:
+            return self.table().locate
+        if self._small:
+            return self.copy("", None, keep=True).locate
+        return lambda rows: Copy(self.files, np.unique(rows)).locate(rows)
+
+    def window(self, rows: Indices) -> "Window":
+        """For rows that will all be read soon, in any order."""
+        if self._small:
+            return Window(self, rows, "" if not self._mapped else None)
+        own = len(rows) * self.record.row_bytes
+        spanned = len(shards_of(self.record, rows)) * self.record.shard_bytes
+        scattered = spanned > max(held.HELD_BYTES, SCATTERED * own)
+        if self._mapped and not (scattered and own <= copies.COPY_BYTES):
+            return Window(self, rows, None, allowance=0 if scattered else spanned)
+        rows = np.sort(rows)
+        return Window(self, rows, xxh3_128_hexdigest(rows.data))
+
+    def table(self) -> table.MappedTable:
+        """The mapped shards."""
+        if self._table is None:
+            self._table = table.MappedTable(self.files)
+        return self._table
+
+    def copy(self, key: str, rows: Indices | None, keep: bool) -> Copy:
+        """The one copy of those rows. With `keep`, it outlives its readers while there is room."""
+        if (found := self._copies.get(key)) and (key in self._kept or not keep):
+            return found
+        with self._lock:
+            found = self._copies.get(key) or Copy(self.files, rows)
+            self._copies[key] = found
+        kept = _Kept(found, self._kept, key)
+        if found.values.ndim > 1:  # labels and ids are too small to count
+            size = found.values.nbytes
+            held.make_room(kept, size, size)
+            kept.nbytes = size
+        if keep:
+            self._kept[key] = kept
+        return found
 
     def take(self, rows: Indices) -> NDArray[Any]:
         """A copy of those rows."""
-        table, positions = self.locate(rows)
-        return table.take(positions, axis=0)
+        values, positions = self.anywhere()(rows)
+        return values.take(positions, axis=0)
 
     def on_device(self, device: Any) -> Any:
         """All rows as one tensor, copied once. None if they would crowd that device."""
@@ -61,22 +102,22 @@ class ShardedArray:
         if device not in self._on_devices:
             if self.record.shape[0] * self.record.row_bytes > room_on(device):
                 return None
-            table = torch.empty(self.record.shape, dtype=torch.float32, device=device)
+            tensor = torch.empty(self.record.shape, dtype=torch.float32, device=device)
             start = 0
             for block in self.blocks():
-                table[start : start + len(block)] = torch.from_numpy(block)
+                tensor[start : start + len(block)] = torch.from_numpy(block)
                 start += len(block)
-            self._on_devices[device] = table
+            self._on_devices[device] = tensor
         return self._on_devices[device]
 
     def blocks(self) -> Iterator[NDArray[Any]]:
-        """All rows in order, holding only one block at a time."""
+        """All rows in order, a block at a time."""
         self.inspect()
-        total, step = self.record.shape[0], max(READ_BYTES // self.record.row_bytes, 1)
+        total, shard_rows = self.record.shape[0], self.record.shard_rows
+        step = max(READ_BYTES // self.record.shard_bytes, 1) * shard_rows
         for start in range(0, total, step):
             yield self.take(np.arange(start, min(start + step, total)))
-            if total > step:
-                self.release()
+        self.files.confirm()
 
     def read(self) -> NDArray[Any]:
         """A copy of all rows."""
@@ -86,94 +127,49 @@ class ShardedArray:
             start += len(block)
         return values
 
-    def release(self) -> None:
-        """Lets go of the shards in hand. A reader in mid-batch keeps the old table alive."""
-        self._table = new_table(self.record)
-
     def inspect(self) -> None:
         """Finds missing and cut shards at once, and has rewritten ones hashed again."""
-        if isinstance(self._folder, Remote):
-            return  # a request for each shard would be a download up front
-        versions = [self._version(shard) for shard in range(len(self.record.shard_hashes))]
-        if any(versions[shard] != version for shard, version in list(self._hashed.items())):
-            self._hashed = {s: v for s, v in list(self._hashed.items()) if versions[s] == v}
-            self.release()
+        if self.files.rewritten():
+            self._table = None
+            self._copies.clear()
+            self._kept.clear()
 
-    def problems(self) -> Iterator[str]:
-        """Reads every file afresh and describes each that differs from the manifest."""
-        metadata = self._folder / METADATA
-        if not metadata.is_file():
-            yield f"{metadata} is missing"
-        elif xxh3_128_hexdigest(metadata.read_bytes()) != self.record.metadata_hash:
-            yield f"{metadata} has been altered"
-        for shard in range(len(self.record.shard_hashes)):
-            try:
-                self._read(shard)
-            except CorruptStoreError as error:
-                yield str(error).removesuffix(f". {REMEDY}")
 
-    def _load_all(self, table: Table, shards: list[int]) -> None:
-        if sum(shard not in self._hashed for shard in shards) > 1:
-            with ThreadPoolExecutor(LOADERS) as pool:
-                list(pool.map(lambda shard: self._load(table, shard), shards))
-        else:
-            for shard in shards:
-                self._load(table, shard)
-        table.placed[shards] = True
-        table.full = bool(table.placed.all())
+class Window:
+    """How some rows will be read. It holds none of them until it is opened.
 
-    def _load(self, table: Table, shard: int) -> None:
-        if isinstance(self._folder, Remote):
-            return self._load_through_cache(table, shard, self._folder)
-        version = self._version(shard)
-        with Path(self._path(shard)).open("rb") as file:
-            content = table.place(shard, file)
-        if self._hashed.get(shard) != version:
-            self._check(shard, content)
-            self._hashed[shard] = version
+    `key` names the copy that they are read from, with "" for a copy of the whole array. Without
+    one they are mapped.
+    """
 
-    def _load_through_cache(self, table: Table, shard: int, folder: Remote) -> None:
-        key = self.record.shard_hashes[shard]
-        if cached := folder.cache.get(key):
-            with cached:
-                whole = os.fstat(cached.fileno()).st_size == self.record.shard_bytes
-                if whole and xxh3_128_hexdigest(table.place(shard, cached)) == key:
-                    return
-            folder.cache.discard(key)
-        with folder.cache.put(key, self._read(shard)) as file:
-            self._check(shard, table.place(shard, file))
+    def __init__(
+        self, array: ShardedArray, rows: Indices, key: str | None, allowance: int = 0
+    ) -> None:
+        self._array, self._key, self._allowance = array, key, allowance
+        self._rows = rows if key else None
+        self._shards = None if key is None else shards_of(array.record, rows)
 
-    def _name(self, shard: int) -> str:
-        return shard_name(shard, len(self.record.shape) - 1)
+    def open(self, again: bool, prefetch: bool = True) -> Locate:
+        """The rows stay at hand while the result lives and, with `again`, while there is room."""
+        if self._key is None or self._shards is None:
+            return functools.partial(self._array.table().locate, allowance=self._allowance)
+        copy = self._array.copy(self._key, self._rows, keep=again or not self._key)
+        if prefetch:
+            copy.prefetch(self._shards)
+        return copy.locate
 
-    def _path(self, shard: int) -> str:
-        # Joined as text: a large set has thousands of shards, and `Path` costs more than `stat`.
-        return f"{self._folder}/{self._name(shard)}"
 
-    def _version(self, shard: int) -> _Version:
-        try:
-            status = os.stat(self._path(shard))  # noqa: PTH116
-        except FileNotFoundError:
-            raise self._error(shard, "is missing") from None
-        self._check_size(shard, status.st_size)
-        return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+class _Kept:
+    """A copy that no reader may be using."""
 
-    def _read(self, shard: int) -> bytes:
-        try:
-            content = (self._folder / self._name(shard)).read_bytes()
-        except FileNotFoundError:
-            raise self._error(shard, "is missing") from None
-        self._check_size(shard, len(content))
-        self._check(shard, content)
-        return content
+    def __init__(self, copy: Copy, among: dict[str, "_Kept"], key: str) -> None:
+        self.copy, self.nbytes = copy, 0
+        self._among, self._key = among, key
 
-    def _check_size(self, shard: int, size: int) -> None:
-        if size != self.record.shard_bytes:
-            raise self._error(shard, f"has {size} bytes, not {self.record.shard_bytes}")
+    def let_go(self) -> None:
+        self._among.pop(self._key, None)
 
-    def _check(self, shard: int, content: bytes | memoryview) -> None:
-        if xxh3_128_hexdigest(content) != self.record.shard_hashes[shard]:
-            raise self._error(shard, "fails its hash: it was altered, or rebuilt while open")
 
-    def _error(self, shard: int, fault: str) -> CorruptStoreError:
-        return CorruptStoreError(f"shard {self._path(shard)} {fault}. {REMEDY}")
+def shards_of(record: ArrayRecord, rows: Indices) -> Indices:
+    """The shards in which those rows lie."""
+    return np.flatnonzero(np.bincount(rows // record.shard_rows))

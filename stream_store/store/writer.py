@@ -14,10 +14,11 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import INPUTS, METADATA, shard_name
+from stream_store.store.layout import BLOCK_ROWS, INPUTS, METADATA, WINDOW_ROWS, shard_name
 from stream_store.store.manifest import ArrayRecord, Manifest
 
 SHARD_BYTES = 4 << 20
+SMALL_BYTES = 64 << 20  # an array of this size is held whole, however it is shuffled
 MAX_SHARDS = 32_768  # each is one memory mapping, and Linux allows a process 65,530
 
 
@@ -68,9 +69,12 @@ def write_group(
     Manifest(modality, class_names, domain_names, provenance, records, inputs).write(folder)
 
 
-def rows_per_shard(rows: int, row_bytes: int) -> int:
+def rows_per_shard(rows: int, row_bytes: int, shuffled: bool = True) -> int:
     """A power of two, so that shards line up with memory pages and the shuffle's blocks."""
     by_size = max(SHARD_BYTES // row_bytes, 1).bit_length() - 1
+    if rows > WINDOW_ROWS and rows * row_bytes > SMALL_BYTES and shuffled:
+        # A shard of several blocks would be fetched for each window that has one of them.
+        by_size = min(by_size, BLOCK_ROWS.bit_length() - 1)
     by_count = (math.ceil(rows / MAX_SHARDS) - 1).bit_length()
     return min(1 << max(by_size, by_count), max(rows, 1))
 
@@ -97,7 +101,7 @@ def finite_float32(values: NDArray[Any], row_ids: Indices, title: str) -> NDArra
 
 def _write_column(folder: Path, column: Indices) -> ArrayRecord:
     values = np.asarray(column, "<i8")
-    size = rows_per_shard(len(values), 8 * math.prod(values.shape[1:]))
+    size = rows_per_shard(len(values), 8 * math.prod(values.shape[1:]), shuffled=False)
     shards = (Shard(padded(values[i : i + size], size)) for i in range(0, len(values), size))
     return _write_array(folder, values.shape, "<i8", shards)
 

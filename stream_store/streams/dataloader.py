@@ -1,7 +1,9 @@
 """Co-operates with torch's `DataLoader`, without ever being the one to import torch."""
 
+import mmap
+import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -11,35 +13,47 @@ class Sample(tuple[Any, Any]):
     __slots__ = ()
 
 
-class Samples(Sequence[Sample]):
-    """Looks like a list of samples to any `collate_fn`, but is already a batch."""
+class Samples(list[Sample]):
+    """A list of samples to any `collate_fn`. Unless one changes it, it is already a batch."""
 
     def __init__(self, x: Any, y: Any) -> None:
-        self.x, self.y = x, y
+        super().__init__(map(Sample, zip(x, y, strict=True)))
+        self.x, self.y, self.given = x, y, tuple(self)
         if collation := sys.modules.get("torch.utils.data._utils.collate"):
             collation.default_collate_fn_map[Sample] = _collate
 
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __iter__(self) -> Iterator[Sample]:
-        return map(Sample, zip(self.x, self.y, strict=True))
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(self)[index]
-        return Sample((self.x[index], self.y[index]))
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Samples, (self.x, self.y)
+        return (Samples, (self.x, self.y)) if self.unchanged() else (list, (list(self),))
+
+    def unchanged(self) -> bool:
+        """Whether `x` and `y` still are its samples, in order."""
+        return len(self) == len(self.given) and all(map(operator.is_, self, self.given))
 
 
 def _collate(batch: Sequence[Sample], **_: Any) -> Any:
     import torch
 
-    if isinstance(batch, Samples):
+    if isinstance(batch, Samples) and batch.unchanged():
         return [torch.from_numpy(batch.x), torch.from_numpy(batch.y)]
     return torch.utils.data.default_collate([tuple(sample) for sample in batch])
+
+
+class WorkerFlag:
+    """One byte that forked workers share with their parent. Spawned ones get their own."""
+
+    def __init__(self) -> None:
+        self._byte = mmap.mmap(-1, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerFlag, ()
+
+    def set_in_worker(self) -> None:
+        """Records whether it is a worker that began to read last."""
+        self._byte[0] = _worker() is not None
+
+    def went_on_without_us(self) -> bool:
+        """Whether this is a parent whose workers have done the reading."""
+        return bool(self._byte[0]) and _worker() is None
 
 
 def declare_iterable(kind: type) -> None:
@@ -50,6 +64,10 @@ def declare_iterable(kind: type) -> None:
 
 def worker_turn() -> tuple[int, int]:
     """Which of how many workers this process is. `DataLoader` takes from them in turn."""
-    data = sys.modules.get("torch.utils.data")
-    worker = data.get_worker_info() if data else None
+    worker = _worker()
     return (worker.id, worker.num_workers) if worker else (0, 1)
+
+
+def _worker() -> Any:
+    data = sys.modules.get("torch.utils.data")
+    return data.get_worker_info() if data else None

@@ -1,43 +1,47 @@
 """The order of a task's rows: a pure map from position to row, epoch after epoch."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_store._util import seeding
 from stream_store._util.seeding import Indices, Key
+from stream_store.store.layout import BLOCK_ROWS, WINDOW_ROWS
 
-# Both numbers are part of every seed's meaning, and have nothing to do with shard size.
-BLOCK_ROWS = 1024
-WINDOW_ROWS = 128 * BLOCK_ROWS
+
+class Run(NamedTuple):
+    """The rows at the positions from `start` to `stop`: one window of the order."""
+
+    start: int
+    stop: int
+    rows: Indices
 
 
 class RowOrder:
     """Shuffles within windows, each made of blocks drawn from all over the split.
 
     A split of up to WINDOW_ROWS is one window, so its shuffle is uniform. A larger one needs only
-    one window's rows in memory at a time. Without a key, rows keep their stored order.
+    one window's rows in memory at a time. Without a key, rows keep their stored order, and come
+    in windows of `straight_rows`.
     """
 
-    def __init__(
-        self, size: int, key: Key | None, on_new_window: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, size: int, key: Key | None, straight_rows: int = WINDOW_ROWS) -> None:
         self._size = size
         self._key = key
-        self._on_new_window = on_new_window
-        self._start = 0
-        self._window: Indices = np.empty(0, np.int64)
+        self._straight_rows = straight_rows
+        self.one_window = size <= (straight_rows if key is None else WINDOW_ROWS)
+        # Only ever replaced whole, so that threads may share it.
+        self._latest = self._previous = Run(0, 0, np.empty(0, np.int64))
 
     def rows(self, start: int, stop: int) -> Indices:
         """Position `epoch * size + i` is the i-th row of that epoch."""
-        first = start - self._start
-        if first >= 0 and stop - self._start <= len(self._window):
-            return self._window[first : stop - self._start]
+        first, end, rows = self._latest
+        if first <= start and stop <= end:
+            return rows[start - first : stop - first]
         parts = []
         while start < stop:
-            if not 0 <= start - self._start < len(self._window):
-                self._move_to(start)
-            parts.append(self._window[start - self._start : stop - self._start])
+            first, _, rows = self.window(start)
+            parts.append(rows[start - first : stop - first])
             start += len(parts[-1])
         return np.concatenate(parts)
 
@@ -46,22 +50,32 @@ class RowOrder:
         first = int(positions.min())
         return self.rows(first, int(positions.max()) + 1)[positions - first]
 
-    def _move_to(self, position: int) -> None:
+    def window(self, position: int) -> Run:
+        """The window that holds a position."""
+        latest, previous = self._latest, self._previous
+        if latest.start <= position < latest.stop:
+            return latest
+        found = previous if previous.start <= position < previous.stop else self._made(position)
+        self._latest, self._previous = found, latest
+        return found
+
+    def _made(self, position: int) -> Run:
         epoch, offset = divmod(position, self._size)
-        self._start = epoch * self._size
         if self._key is None:
-            self._window = np.arange(self._size)
-            return
-        if self._size <= WINDOW_ROWS:
-            self._window = seeding.permutation((*self._key, epoch), self._size)
-            return
-        if self._on_new_window:
-            self._on_new_window()
-        blocks = seeding.permutation((*self._key, epoch, "blocks"), -(-self._size // BLOCK_ROWS))
+            first = offset - offset % self._straight_rows
+            rows = np.arange(first, min(first + self._straight_rows, self._size))
+        elif self._size <= WINDOW_ROWS:
+            first, rows = 0, seeding.permutation((*self._key, epoch), self._size)
+        else:
+            first, rows = self._of_blocks((*self._key, epoch), offset)
+        start = epoch * self._size + first
+        return Run(start, start + len(rows), rows)
+
+    def _of_blocks(self, key: Key, offset: int) -> tuple[int, Indices]:
+        blocks = seeding.permutation((*key, "blocks"), -(-self._size // BLOCK_ROWS))
         windows = np.array_split(blocks * BLOCK_ROWS, -(-self._size // WINDOW_ROWS))
         ends = np.cumsum([np.minimum(self._size - firsts, BLOCK_ROWS).sum() for firsts in windows])
         index = int(np.searchsorted(ends, offset, side="right"))
         rows = (windows[index][:, None] + np.arange(BLOCK_ROWS)).ravel()
         rows = rows[rows < self._size]
-        self._start += int(ends[index]) - len(rows)
-        self._window = rows[seeding.permutation((*self._key, epoch, index), len(rows))]
+        return int(ends[index]) - len(rows), rows[seeding.permutation((*key, index), len(rows))]

@@ -9,20 +9,18 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from stream_store._util import seeding
-from stream_store._util.devices import to_device
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.sampling import holdout, rank_in_class
-from stream_store._util.seeding import Indices, Key
+from stream_store._util.seeding import Indices
+from stream_store.store.layout import WINDOW_ROWS
 from stream_store.store.reader import FeatureSet, Split
+from stream_store.store.shards import Window
 from stream_store.streams.labels import LabelMap
 from stream_store.streams.options import StreamOptions
-from stream_store.streams.order import WINDOW_ROWS, RowOrder
-from stream_store.streams.transforms.base import Transform, operation_for
+from stream_store.streams.transforms.base import Operation, Transform, operation_for
 from stream_store.streams.transforms.padding import Pad
 
 Pair = tuple[Any, Any]  # features and labels: numpy arrays, or tensors on the chosen device
-
-HELD_BYTES = 256 << 20  # of shards, while reading straight through
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,70 +53,61 @@ class Selection:
         """Only the rows at those positions."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
+    def stored(self, positions: Indices) -> Indices:
+        """The split's rows at those positions."""
+        return positions if self.rows is None else self.rows.take(positions)
+
     def column(self, name: str, positions: Indices | None = None) -> Indices | None:
         """A stored column such as `row_id`, of some rows or of all. None if there is none."""
         array = self.split.columns.get(name)
         positions = np.arange(len(self)) if positions is None else positions
-        return array.take(self._stored(positions)) if array else None
+        return array.take(self.stored(positions)) if array else None
 
     def labels(self) -> Indices:
         """The labels of all rows, as a learner gets them."""
-        return self._labels(self._stored(np.arange(len(self))))
+        return self.label_reader()(self.stored(np.arange(len(self))))
 
-    def reader(self, transform: Transform, device: Any = None) -> Callable[[Indices], Pair]:
-        """A function from positions to their rows. Features that fit stay on the device."""
-        x, operation = self.split.columns["x"], operation_for(transform, self.shape)
-        if self.width and self.width > x.record.shape[1]:
+    def label_reader(self) -> Callable[[Indices], Indices]:
+        """A function from the split's rows to their labels."""
+        locate, table, classes = self.split.columns["y"].anywhere(), self.label_table, self.classes
+
+        def read(stored: Indices) -> Indices:
+            values, places = locate(stored)
+            y = values.take(places)
+            y = y if table is None else table.take(y)
+            return y if classes is None else classes.searchsorted(y)
+
+        return read
+
+    def operation(self, transform: Transform) -> Operation:
+        """All that is done to stored features, ending with a task's `transform`."""
+        operation = operation_for(transform, self.shape)
+        if self.width and self.width > self.split.columns["x"].record.shape[1]:
             operation = Pad(self.width).then(operation)
+        return operation
 
-        def read(positions: Indices) -> Pair:
-            stored = self._stored(positions)
-            return operation.read(*x.locate(stored)), self._labels(stored)
+    @functools.cached_property
+    def window(self) -> Window:
+        """For reading all of its rows in any order."""
+        return self.split.columns["x"].window(self.stored(np.arange(len(self))))
 
-        if device is None:
-            return read
-        table = x.on_device(device)
-        there = operation.on(device)
-
-        def read_to_device(positions: Indices) -> Pair:
-            if table is None:
-                features, labels = read(positions)
-                return to_device(features, device), to_device(labels, device)
-            stored = self._stored(positions)
-            labels = to_device(self._labels(stored), device)
-            return there.read(table, to_device(stored, device)), labels
-
-        return read_to_device
-
-    def order(self, key: Key | None) -> RowOrder:
-        """The rows' order under a shuffle key. Moving on to a new window lets the old one go."""
-        return RowOrder(len(self), key, self.release_if_large)
+    def read(self, positions: Indices, transform: Transform) -> Pair:
+        """The rows at any positions. `RowReader` is for those that come in a known order."""
+        x, stored = self.split.columns["x"], self.stored(positions)
+        # Fetching again for every batch would be too slow, where a folder's shards stay mapped.
+        kept = x.remote and len(self) <= WINDOW_ROWS
+        locate = self.window.open(again=True, prefetch=False) if kept else x.anywhere()
+        return self.operation(transform).read(*locate(stored)), self.label_reader()(stored)
 
     def inspect(self) -> None:
         """Finds missing, cut and rewritten shards before a pass begins."""
         for name in ("x", "y"):
             self.split.columns[name].inspect()
 
-    def release_if_large(self) -> None:
-        """Lets go of the shards in hand, unless one shuffle window holds every row."""
-        if len(self) > WINDOW_ROWS:
-            for name in ("x", "y"):
-                self.split.columns[name].release()
-
-    def release_behind(self, start: int, stop: int) -> None:
-        """While reading straight through, lets go of the shards in hand now and then."""
-        x = self.split.columns["x"]
-        held = max(HELD_BYTES // x.record.row_bytes, 1)
-        if start // held != stop // held:
-            x.release()
-
-    def _stored(self, positions: Indices) -> Indices:
-        return positions if self.rows is None else self.rows.take(positions)
-
-    def _labels(self, stored: Indices) -> Indices:
-        y = self.split.columns["y"].take(stored)
-        y = y if self.label_table is None else self.label_table.take(y)
-        return y if self.classes is None else self.classes.searchsorted(y)
+    def confirm(self) -> None:
+        """After a pass, finds shards that were written over while it ran."""
+        for name in ("x", "y"):
+            self.split.columns[name].files.confirm()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """A stream as one run of batches, with no task ids and no boundaries."""
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 from stream_store._util import seeding
 from stream_store._util.devices import checked_device, to_device
 from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices
-from stream_store.streams.dataloader import declare_iterable, worker_turn
-from stream_store.streams.order import RowOrder
-from stream_store.streams.parts import Pair, Selection
+from stream_store.streams.dataloader import WorkerFlag, declare_iterable, worker_turn
+from stream_store.streams.parts import Pair
 from stream_store.streams.ranks import Batching
+from stream_store.streams.reading import RowReader
 from stream_store.streams.schedule import Schedule
 from stream_store.streams.timeline import Stretch, Timeline
+from stream_store.streams.trainer_checks import REMEDY, check_trainer
 from stream_store.streams.transforms.base import Transform
 
 
@@ -39,12 +42,6 @@ class Truth:
     angles: NDArray[np.float64] | None = None
 
 
-class _OpenTask(NamedTuple):
-    rows: Selection
-    order: RowOrder
-    read: Callable[[Indices], Pair]
-
-
 class _Reader:
     """Makes batch n from n alone. It keeps the tasks around n open, which only saves time."""
 
@@ -55,7 +52,8 @@ class _Reader:
         self._device = device
         self._shape = schedule.shape
         self._has_domains = any(part.features.domain_names for part in schedule.parts)
-        self._open: dict[int, _OpenTask] = {}
+        self._remote = any(part.train.split.columns["x"].remote for part in schedule.parts)
+        self._open: dict[int, RowReader] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": {}}
@@ -76,13 +74,17 @@ class _Reader:
         if not timeline.start <= start < timeline.stop:
             timeline.seek(start)
         if timeline.pure.start <= start and stop <= timeline.pure.stop and not self._schedule.drift:
+            if timeline.task - 1 in self._open:
+                self._open.pop(timeline.task - 1).rows.confirm()
             task = self._open.get(timeline.task) or self._task(timeline.task)
-            return task.read(task.order.rows(start - timeline.start, stop - timeline.start))
+            batch = task.read(start - timeline.start, stop - timeline.start)
+            if self._remote:
+                self._fetch_ahead(timeline.task)
+            return batch
         x = np.empty((stop - start, *self._shape), np.float32)
         y = np.empty(stop - start, np.int64)
         for index, places, positions, transform in self._pieces(start, stop):
-            task = self._task(index)
-            x[places], y[places] = task.rows.reader(transform)(task.order.at(positions))
+            x[places], y[places] = self._task(index).at(positions, transform)
         return to_device(x, self._device), to_device(y, self._device)
 
     def truth(self, start: int, stop: int) -> Truth:
@@ -116,22 +118,32 @@ class _Reader:
                 own, share = given == count, min(count / drifting, 1)
                 yield index, places[own], positions[own], schedule.transform(index, share)
 
-    def _task(self, index: int) -> _OpenTask:
+    def close(self) -> None:
+        """Lets go of the open tasks, once sure that their shards were not written over."""
+        while self._open:
+            self._open.popitem()[1].rows.confirm()
+
+    def _task(self, index: int) -> RowReader:
         if index not in self._open:
-            self._open = {i: task for i, task in self._open.items() if abs(i - index) <= 1}
-            for task in self._open.values():
-                task.rows.release_if_large()
-            rows = self._schedule.part(index).train
+            schedule = self._schedule
+            for other in [other for other in self._open if abs(other - index) > 1]:
+                self._open.pop(other).rows.confirm()
+            rows = schedule.part(index).train
             rows.inspect()
-            read = rows.reader(self._schedule.transform(index), self._device)
-            self._open[index] = _OpenTask(rows, rows.order(self._schedule.shuffle_key(index)), read)
+            key, stop = schedule.shuffle_key(index), schedule.rows(index, self._batching.size)
+            self._open[index] = RowReader(rows, key, schedule.transform(index), self._device, stop)
         return self._open[index]
+
+    def _fetch_ahead(self, index: int) -> None:
+        if index + 1 != self._schedule.length and self._open[index].on_last_window():
+            self._task(index + 1).prefetch()
 
 
 class TaskFreeBatches:
     """An iterator whose whole state is the number of batches it has given.
 
     Batches run on across epochs, so all are full: a short one would give a boundary away.
+    Threads that share it get each batch once.
     """
 
     def __init__(
@@ -148,29 +160,49 @@ class TaskFreeBatches:
         if not self._reader.timeline.seek(batching.world_size - 1):
             batching.check_enough(self._reader.timeline.stop)
         self._turn, self._turns = 0, 1
+        self._read_ahead_by: str | None = None
+        self._workers = WorkerFlag()
+        self._lock = Lock()
 
     def __len__(self) -> int:
         """All of the stream's batches, counting those already given."""
         if self._endless:
             raise TypeError("an endless stream has no number of batches")
-        if self._count is None:
-            self._count = self._batching.count(self._reader.timeline.total())
-        return self._count
+        # With workers, this is all that a DataLoader asks in the trainer's own process.
+        check_trainer(self._batching.world_size, self._position, sized=True)
+        with self._lock:
+            return self._total()
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Self:
-        self._turn, self._turns = worker_turn()
+        self.begin(sized=not self._endless)
         return self
 
     def __next__(self) -> Pair:
-        span = self._reader.span(self._position + self._turn)
-        if span is None:
-            raise StopIteration
-        batch = self._reader.batch(*span)
-        self._position += self._turns
-        return batch
+        with self._lock:
+            span = self._reader.span(self._position + self._turn)
+            if span is None:
+                self._reader.close()
+                raise StopIteration
+            batch = self._reader.batch(*span)
+            self._position += self._turns
+            return batch
+
+    def begin(self, sized: bool) -> None:
+        """What `iter` does, for a loader that holds these batches, and has a length if `sized`."""
+        self._read_ahead_by = check_trainer(self._batching.world_size, self._position, sized)
+        self._turn, self._turns = worker_turn()
+        self._workers.set_in_worker()
+
+    def finished(self) -> bool:
+        """Whether the last batch has been given."""
+        with self._lock:
+            if self._endless or self._position + self._turn < self._total():
+                return False
+            self._reader.close()
+            return True
 
     def truth(self, batch: int | None = None) -> Truth:
         """For the evaluator: what this rank's rows of a `batch` hide. By default, the last."""
@@ -178,18 +210,24 @@ class TaskFreeBatches:
             raise StreamStoreError(
                 "this object has given no batch (workers use copies). Pass a number."
             )
-        number = self._position - 1 if batch is None else whole_number("batch", batch)
-        if batch is None:
-            self._catch_up(self._oracle.timeline)
-        if not (span := self._oracle.span(number)):
-            raise StreamStoreError(f"batch {number} is past the stream's {len(self)} batches.")
-        return self._oracle.truth(*span)
+        if batch is None and self._read_ahead_by:
+            raise StreamStoreError(f"{self._read_ahead_by} reads a batch ahead. Pass a number.")
+        with self._lock:
+            number = self._position - 1 if batch is None else whole_number("batch", batch)
+            if batch is None:
+                self._catch_up(self._oracle.timeline)
+            if not (span := self._oracle.span(number)):
+                raise StreamStoreError(
+                    f"batch {number} is past the stream's {self._total()} batches."
+                )
+            return self._oracle.truth(*span)
 
     def stretches(self) -> list[Stretch]:
         """For the evaluator: where each task lies among the rows of all batches and ranks."""
         if self._endless:
             raise TypeError("an endless stream has no last task")
-        return list(self._oracle.timeline.stretches())
+        with self._lock:
+            return list(self._oracle.timeline.stretches())
 
     def state_dict(self, batch: int | None = None) -> dict[str, Any]:
         """The state after `batch` batches, by default those given.
@@ -197,16 +235,22 @@ class TaskFreeBatches:
         `DataLoader` workers advance copies of this object, so with them pass your own count,
         from the start of the stream.
         """
-        number = self._position if batch is None else whole_number("batch", batch)
-        timeline = self._oracle.timeline
-        self._catch_up(timeline)
-        if not self._oracle.span(number):
-            # At the end, count a remainder as its own batch, as it is with fewer ranks.
-            number = max(number, -(-timeline.stop // self._batching.size))
-        timeline.seek(number * self._batching.size)
-        # Where that task starts saves adding up the lengths of all the tasks before it.
-        landmark = [timeline.task, timeline.start]
-        return self._identity() | {"batch": number, "landmark": [*landmark, self._seal(landmark)]}
+        if batch is None and self._workers.went_on_without_us():
+            raise StreamStoreError(
+                "DataLoader workers have advanced copies of these batches, so this object does "
+                "not know how many were trained on. Use no workers, or a StatefulDataLoader and "
+                "its own state_dict, or pass the count to `stream.batches(...).state_dict`."
+            )
+        with self._lock:
+            state = self._state(self._position if batch is None else whole_number("batch", batch))
+            if batch is None and self._turns > 1 and not self._endless:
+                # A worker counts in strides, so its last one may pass the end.
+                total = self._total()
+                state |= {"batch": min(self._position, total), "of": total, "workers": self._turns}
+        if batch is None and self._read_ahead_by:
+            state["read_ahead_by"] = self._read_ahead_by
+            warnings.warn(_ahead(self._read_ahead_by), stacklevel=2)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on after the last batch that `state` had given, with any number of ranks."""
@@ -218,16 +262,48 @@ class TaskFreeBatches:
                     f"this state is for another {key}: {state[key]}, where these batches have "
                     f"{here}. Resume with the same features, recipe, seed and batch size."
                 )
-        position = whole_number("the state's batch", state["batch"])
+        if trainer := state.get("read_ahead_by"):
+            raise StreamStoreError(
+                f"{_ahead(trainer)} To go on from it, set its `batch` to the number trained and "
+                "delete its `read_ahead_by`."
+            )
+        with self._lock:
+            self._go_to(whole_number("the state's batch", state["batch"]), state)
+
+    def _go_to(self, position: int, state: Mapping[str, Any]) -> None:
+        timeline, size = self._reader.timeline, self._batching.size
         match state.get("landmark"):
             case [int(task), int(start), seal] if seal == self._seal([task, start]):
                 for reader in (self._reader, self._oracle):
                     reader.timeline.stand(task, start)
-        if position and not self._reader.timeline.seek((position - 1) * self._batching.size):
-            raise StreamStoreError(f"the state is at batch {position} of only {len(self)}.")
-        left = 0 if self._reader.span(position) else self._reader.timeline.stop
-        self._batching.check_enough(left - position * self._batching.size)
+        if position and not timeline.seek((position - 1) * size):
+            raise StreamStoreError(f"the state is at batch {position} of only {self._total()}.")
+        if "of" not in state:
+            left = 0 if self._reader.span(position) else timeline.stop
+            self._batching.check_enough(left - position * size)
+        elif state["of"] != self._total() and position + 2 * state["workers"] >= state["of"]:
+            raise StreamStoreError(
+                "workers saved this state among the stream's last batches, which another number "
+                "of ranks divides differently. Finish with the same number."
+            )
         self._position = position
+        self._workers = WorkerFlag()
+
+    def _state(self, number: int) -> dict[str, Any]:
+        timeline = self._oracle.timeline
+        self._catch_up(timeline)
+        if not self._oracle.span(number):
+            # At the end, count a remainder as its own batch, as it is with fewer ranks.
+            number = max(number, -(-timeline.stop // self._batching.size))
+        timeline.seek(number * self._batching.size)
+        # Where that task starts saves adding up the lengths of all the tasks before it.
+        landmark = [timeline.task, timeline.start]
+        return self._identity() | {"batch": number, "landmark": [*landmark, self._seal(landmark)]}
+
+    def _total(self) -> int:
+        if self._count is None:
+            self._count = self._batching.count(self._reader.timeline.total())
+        return self._count
 
     def _identity(self) -> dict[str, Any]:
         return {"stream": self._fingerprint, "batch_size": self._batching.size}
@@ -238,3 +314,7 @@ class TaskFreeBatches:
     def _catch_up(self, timeline: Timeline) -> None:
         if timeline.task < (ahead := self._reader.timeline).task:
             timeline.stand(ahead.task, ahead.start)
+
+
+def _ahead(trainer: str) -> str:
+    return f"{trainer} reads a batch ahead, so resuming from this state would skip one. {REMEDY}"

@@ -1,8 +1,9 @@
 """A task's training, validation or test rows."""
 
+import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from stream_store._util import seeding
 from stream_store._util.devices import checked_device
 from stream_store._util.errors import whole_number
+from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices, Key
 from stream_store.store.reader import Features
 from stream_store.streams.dataloader import Samples
 from stream_store.streams.parts import Pair, Selection
 from stream_store.streams.pooling import pooled, pooled_shape
 from stream_store.streams.ranks import Batching
+from stream_store.streams.reading import RowReader
 from stream_store.streams.transforms.base import Transform
 
 BLOCK_VALUES = 1 << 20
@@ -54,7 +57,7 @@ class TaskSplit:
         outside = (rows < -size) | (rows >= size)
         if outside.any():
             raise IndexError(f"row {rows[outside][0]} is outside a split of {size} rows")
-        return Samples(*self._rows.reader(self._transform)(rows % size))
+        return Samples(*self._rows.read(rows % size, self._transform))
 
     def arrays(self) -> tuple[Features, Indices]:
         """All features and labels, transformed, in stored order or, if `ordered`, in time order."""
@@ -105,24 +108,22 @@ class TaskSplit:
     def blocks(self) -> Iterator[tuple[slice, tuple[Features, Indices]]]:
         """`arrays` in bounded memory: each block's place in them, and its `(x, y)`."""
         self._rows.inspect()
-        read = self._rows.reader(self._transform)
+        reader = RowReader(self._rows, None, self._transform, None, len(self))
         for start in range(0, len(self), self._block_rows):
             stop = min(start + self._block_rows, len(self))
-            self._rows.release_behind(start, stop)
-            yield slice(start, stop), read(np.arange(start, stop))
+            yield slice(start, stop), reader.read(start, stop)
+        self._rows.confirm()
 
     def sample(self, most: int) -> tuple[Features, Indices]:
         """Up to `most` rows, the same every time, for a probe or a picture. Maps become 4x4."""
         self._rows.inspect()
         most = min(most, max(SAMPLE_VALUES // math.prod(pooled_shape(self._shape)), 1))
         rows = np.sort(seeding.permutation(("sample",), len(self))[:most])
-        read = self._rows.reader(self._transform)
         features, labels = [], []
         for chunk in np.split(rows, range(self._block_rows, len(rows), self._block_rows)):
-            x, y = read(chunk)
+            x, y = self._rows.read(chunk, self._transform)
             features.append(pooled(x))
             labels.append(y)
-            self._rows.release_if_large()
         return np.concatenate(features), np.concatenate(labels)
 
     def with_transform(self, transform: Transform) -> "TaskSplit":
@@ -134,7 +135,10 @@ class TaskSplit:
 
 
 class Epoch:
-    """One pass over a split: a sequence of batches. Each `for` starts again."""
+    """One pass over a split: a sequence of batches. Each `for` starts again.
+
+    Any number of threads may index it, or share an iterator over it.
+    """
 
     def __init__(
         self,
@@ -148,47 +152,48 @@ class Epoch:
         self._rows, self._transform, self._device = rows, transform, device
         self._size = len(rows)
         self._batching = batching
-        self._order = None if shuffle_key is None else rows.order(shuffle_key)
-        self._first = epoch * len(rows)
-        self._read: Callable[[Indices], Pair] | None = None
+        self._key = shuffle_key
+        self._first = 0 if shuffle_key is None else epoch * len(rows)
+        self._reader: RowReader | None = None
+        self._lock = Lock()
         self._stepped = 0
-        if self._order:
+        if shuffle_key is not None:
             batching.check_enough(len(rows))
+        self._count = batching.count(self._size)
+        if self._count:
+            start, stop = batching.span(self._count - 1, self._size)
+            self._count = self._count if stop > start else 0  # there may be fewer rows than ranks
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_read": None}
+        return self.__dict__ | {"_reader": None}
 
     def __len__(self) -> int:
-        count = self._batching.count(self._size)
-        if not count:
-            return 0
-        start, stop = self._batching.span(count - 1, self._size)
-        return count if stop > start else 0  # there may be fewer rows than ranks
+        return self._count
 
     def __iter__(self) -> Iterator[Pair]:
-        self._open()
-        return map(self._batch, range(len(self)))
+        return map(functools.partial(self._batch, self._opened()), range(self._count))
 
     def __getitem__(self, index: int) -> Pair:
-        if self._read is None:
-            self._open()
-        return self._batch(range(len(self))[operator.index(index)])
+        if self._reader is None:
+            self._reader = self._opened()
+        return self._batch(self._reader, range(self._count)[operator.index(index)])
 
     def __next__(self) -> Pair:
-        if self._stepped == len(self):
-            raise StopIteration
-        self._stepped += 1
-        return self[self._stepped - 1]
+        with self._lock:
+            if self._stepped == self._count:
+                raise StopIteration
+            batch = self[self._stepped]
+            self._stepped += 1
+            return batch
 
-    def _open(self) -> None:
+    def _opened(self) -> RowReader:
         self._rows.inspect()
-        self._read = self._rows.reader(self._transform, self._device)
+        stop = self._first + self._size
+        return RowReader(self._rows, self._key, self._transform, self._device, stop)
 
-    def _batch(self, index: int) -> Pair:
-        assert self._read
+    def _batch(self, reader: RowReader, index: int) -> Pair:
         start, stop = self._batching.span(index, self._size)
-        if self._order:
-            return self._read(self._order.rows(self._first + start, self._first + stop))
-        size = self._batching.size
-        self._rows.release_behind(index * size, (index + 1) * size)
-        return self._read(np.arange(start, stop))
+        batch = reader.read(self._first + start, self._first + stop)
+        if index + 1 == self._count:
+            self._rows.confirm()
+        return batch

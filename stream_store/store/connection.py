@@ -1,0 +1,233 @@
+"""Requests to a store's server: tried again when that may help, and silent about credentials."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from stream_store._util.errors import StreamStoreError, bad_certificate, causes, first_line
+from stream_store._util.locks import Lock
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 30.0
+DEFAULT_RETRY_SECONDS = 300.0
+LONGEST_PAUSE = 20.0
+FIRST_CONTACT_TRIES = 4  # a host that has never answered is more likely mistyped than busy
+PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+# By name, since each driver is imported only by those who use it.
+_BROKEN_LINK = {
+    *("ConnectionError", "TimeoutError", "gaierror"),  # Python's, and botocore's first
+    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp's
+    *("HTTPClientError", "IncompleteReadError"),  # botocore's
+}
+_USER = re.compile(r"(?<=://)[^/]*@")
+_QUERY = re.compile(r"\?.*?(?=::|$)")
+
+
+class Connection:
+    """One store's URL and options. Paths are relative to it.
+
+    Attributes:
+        shown: The URL without its user, password and query: the only form that leaves this class.
+        refused: Whether the server has answered 403, as S3 does for a key that is absent.
+    """
+
+    def __init__(
+        self, url: str, options: Mapping[str, Any], timeout: float, retry_seconds: float
+    ) -> None:
+        self._url, self._options = url, dict(options)
+        self.timeout, self.retry_seconds = timeout, retry_seconds
+        self.shown = _QUERY.sub("", _USER.sub("", url))
+        self.refused = False
+        self._answered = False
+        self._lock = Lock()
+        self._shared: tuple[int, Any, str] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_shared": None}
+
+    def to(self, url: str) -> "Connection":
+        """The same settings for another URL. Only the same host is given the options."""
+        other = Connection(url, {}, self.timeout, self.retry_seconds)
+        if other.shown.split("/")[:3] != self.shown.split("/")[:3]:
+            return other
+        return Connection(url, self._options, self.timeout, self.retry_seconds)
+
+    def location(self, path: str) -> str:
+        """A path's URL, as messages give it."""
+        first, chained, rest = self.shown.partition("::")
+        return (_joined(first, path) if path else first.rstrip("/")) + chained + rest
+
+    def read(self, path: str) -> bytes:
+        """A file's content."""
+        return self._request(path, lambda files, where: files.cat_file(where))
+
+    def names(self, path: str) -> list[str]:
+        """What a folder holds."""
+        listed = self._request(f"{path}/", lambda files, where: files.ls(where, detail=False))
+        return [entry.partition("?")[0].rstrip("/").rpartition("/")[2] for entry in listed]
+
+    def _request(self, path: str, ask: Callable[[Any, str], T]) -> T:
+        import tenacity
+
+        back_off = tenacity.wait_random_exponential(0.1, LONGEST_PAUSE)
+
+        def pause(state: Any) -> float:
+            return max(back_off(state), _retry_after(state.outcome.exception()))
+
+        def never_answered(state: Any) -> bool:
+            self._answered |= _reply(state.outcome.exception())[0] is not None
+            return not self._answered and state.attempt_number >= FIRST_CONTACT_TRIES
+
+        def attempt() -> T:
+            files, root = self._filesystem()
+            return ask(files, _joined(root, path))
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=pause,
+            stop=tenacity.stop_any(tenacity.stop_before_delay(self.retry_seconds), never_answered),  # type: ignore[arg-type]
+            reraise=True,
+        )
+        started = time.monotonic()
+        try:
+            found = retrying(attempt)
+        except Exception as error:  # every driver has errors of its own
+            tries = retrying.statistics["attempt_number"]
+            failure = self._failure(error, path, tries, time.monotonic() - started)
+        else:
+            self._answered = True
+            return found
+        raise failure  # outside the handler, so that no traceback shows the driver's error
+
+    def _failure(self, error: Exception, path: str, tries: int, seconds: float) -> Exception:
+        where, (status, _) = self.location(path), _reply(error)
+        if isinstance(error, FileNotFoundError | KeyError):
+            self._answered = True
+            return FileNotFoundError(2, "No such file", where)
+        reason = bad_certificate(error) or self._without_secrets(first_line(error)).rstrip(".")
+        if status and type(error).__name__ == "ClientResponseError":
+            reason = f"the server answered {status}"
+        if path.endswith("/") and status in (400, 405, 501):  # it cannot list folders
+            return Refused(f"cannot list {where}: {reason}.")
+        if status == 403:
+            self._answered = self.refused = True
+            return Refused(f"cannot read {where}: {reason}. It is absent, or not yours to read.")
+        advice = ""
+        if status == 401 or "credentials" in reason.lower():
+            advice = ' Give credentials, or {"anon": True} for a public bucket, as storage_options.'
+        elif _may_pass(error):
+            advice = f" Gave up after {seconds:.0f} s, at try {tries}."
+            if wait := _retry_after(error):
+                advice += f" It asks for a wait of {wait:.0f} s; see `retry_seconds`."
+        return StreamStoreError(f"cannot read {where}: {reason}.{advice}")
+
+    def _filesystem(self) -> tuple[Any, str]:
+        """An asynchronous driver serves all threads of a process. fsspec keeps others a thread."""
+        from fsspec.core import url_to_fs
+
+        with self._lock:
+            if self._shared and self._shared[0] == os.getpid():
+                return self._shared[1:]
+            files, root = url_to_fs(self._url, **self._driver_options())
+            if "s3" in files.protocol:
+                files.retries = 1  # its own tries would ignore Retry-After and `retry_seconds`
+            if files.async_impl:
+                self._shared = os.getpid(), files, root
+            return files, root
+
+    def _driver_options(self) -> dict[str, Any]:
+        """The user's options, over those in fsspec's configuration, over ours."""
+        from fsspec.config import conf
+
+        protocol = self._url.rpartition("::")[2].partition("://")[0]
+        ours: dict[str, Any] = {}
+        if protocol in ("http", "https"):
+            from aiohttp import ClientTimeout
+
+            timeout = ClientTimeout(20 * self.timeout, None, self.timeout, self.timeout)
+            ours = {"client_kwargs": {"trust_env": True, "timeout": timeout}}
+        elif protocol in ("s3", "s3a"):
+            limits = {"connect_timeout": self.timeout, "read_timeout": self.timeout}
+            ours = {
+                "config_kwargs": limits | {"retries": {"max_attempts": 0}},
+                "max_concurrency": 1,  # or it asks for each file's size first
+            }
+        ours = _merged(ours, conf.get(protocol, {}))
+        return _merged({protocol: ours} if "::" in self._url else ours, self._options)
+
+    def _without_secrets(self, text: str) -> str:
+        in_url = [*_USER.findall(self._url), *_QUERY.findall(self._url)]
+        parts = [part for each in in_url for part in re.split("[:@?&=]", each)]
+        secrets = {*in_url, *parts, *map(unquote, parts), *_texts(self._options)}
+        text = re.sub(r"\?\S+", "", _USER.sub("", text))  # as in a proxy's URL, or a redirect's
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) > 3:
+                text = text.replace(secret, "***")
+        return text
+
+
+class Refused(StreamStoreError):
+    """The server answered 403, or does not list folders."""
+
+
+def _joined(root: str, path: str) -> str:
+    base, mark, query = root.partition("?")
+    if not path:
+        return root
+    return f"{base}{'/' if base and not base.endswith('/') else ''}{path}{mark}{query}"
+
+
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if both else value
+    return merged
+
+
+def _texts(value: object) -> Iterator[str]:
+    """Every text among the options that may be a credential."""
+    if isinstance(value, str):
+        yield from [] if "://" in value else value.split()
+    elif isinstance(value, Mapping | tuple | list):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(each)
+
+
+def _reply(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
+    """The status and headers behind an error of aiohttp or botocore, if the server gave some."""
+    for cause in causes(error):
+        response = getattr(cause, "response", None)
+        if isinstance(response, dict) and (metadata := response.get("ResponseMetadata")):
+            return metadata.get("HTTPStatusCode"), metadata.get("HTTPHeaders", {})
+        status = getattr(cause, "status", None) or getattr(cause, "code", None)
+        if isinstance(status, int):
+            return status, getattr(cause, "headers", None) or {}
+    return None, {}
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, FileNotFoundError) or bad_certificate(error):
+        return False
+    kinds = {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}
+    garbled = "HttpProcessingError" in kinds  # as is a reply that was cut within its headers
+    return _reply(error)[0] in PASSING_STATUSES or garbled or bool(kinds & _BROKEN_LINK)
+
+
+def _retry_after(error: BaseException) -> float:
+    """The seconds that the server asks for, as a number or as a date."""
+    from email.utils import parsedate_to_datetime
+
+    asked = _reply(error)[1].get("retry-after", "0").strip()
+    try:
+        return (
+            float(asked)
+            if asked.isdecimal()
+            else max(parsedate_to_datetime(asked).timestamp() - time.time(), 0)
+        )
+    except ValueError:
+        return 0

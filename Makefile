@@ -20,7 +20,7 @@ lint: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --editable ".[pipeline,baselines,ray,dev]"
+	.venv/bin/python -m pip install --editable ".[pipeline,baselines,ray,s3,dev]"
 	touch $@
 
 # Needs no network: the models have random weights of the real shapes.

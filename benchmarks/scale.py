@@ -43,19 +43,35 @@ rate = len(task.train) / (time.perf_counter() - started)
 peak = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
 print(json.dumps([rate, peak / 1000, sum(classes) / len(classes)]))
 """
+BY_CLASS = """
+import json, sys, time
+from stream_store import Store
+stream = Store(sys.argv[1]).stream(["mixed"], group_by="class", experiences=10, online=True)
+started = time.perf_counter()
+batches = {
+    "task-wise": (batch for task in stream for batch in task.train.batches(64)),
+    "task-free": stream.batches(64),
+}[sys.argv[2]]
+rate = sum(len(y) for _, y in batches) / (time.perf_counter() - started)
+peak = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
+print(json.dumps([rate, peak / 1000]))
+"""
 
 
-def in_new_process(program, *arguments):
-    command = [sys.executable, "-c", program, *map(str, arguments)]
+def in_new_process(program, *arguments, python=sys.executable):
+    command = [python, "-c", program, *map(str, arguments)]
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def add_sorted(store, name, rows):
-    """Ten classes, one after another: the worst order for a shuffle."""
+def add_sorted(store, name, rows, mixed=False):
+    """Ten classes, one after another: the worst order for a shuffle.
+
+    `mixed` has them take turns: the worst order for a task of one class.
+    """
     values = np.random.default_rng(0).random(rows + WIDTH, np.float32)
     x = np.lib.stride_tricks.sliding_window_view(values, WIDTH)[:rows]
-    y = np.arange(rows) * 10 // rows
-    store.add(name, (x, y), (x[:1], y[:1]))
+    y = np.arange(rows) % 10 if mixed else np.arange(rows) * 10 // rows
+    store.add(name, (x, y), (x[:10], np.arange(10)))
 
 
 def drop_from_page_cache(folder):
@@ -97,6 +113,12 @@ def measurements(store, gigabytes):
         1.3,
     )
     yield "Memory grown from task 1,000 to 10,000 (MB)", sizes[-1] - sizes[0], 5
+
+    add_sorted(store, "mixed", 1_000_000, mixed=True)
+    for way in ("task-wise", "task-free"):
+        rate, peak = in_new_process(BY_CLASS, store.root, way)
+        yield f"3 GB class by class, {way}: peak resident memory (MB)", peak, 1000
+        yield "The same: rows/s", rate, None
 
     add_sorted(store, "large", int(gigabytes * 1e9 / (4 * WIDTH)))
     drop_from_page_cache(store["large"].path)

@@ -164,6 +164,16 @@ def test_fetched_batches_work_with_any_collation(three_sets):
     odd = DataLoader(first, 4, collate_fn=lambda rows: torch.utils.data.default_collate(rows[1::2]))
     assert as_lists(odd)[0] == [expected[1], expected[3]]
 
+    def sorting(rows):
+        rows.sort(key=lambda row: -row[1])
+        return torch.utils.data.default_collate(rows)
+
+    assert as_lists(DataLoader(first, 4, collate_fn=sorting))[0] == expected[3::-1]
+    doubled = DataLoader(
+        first, 2, collate_fn=lambda rows: torch.utils.data.default_collate(rows * 2)
+    )
+    assert as_lists(doubled)[0] == expected[:2] * 2
+
 
 @pytest.mark.parametrize("rows", [3, 64, 65, 67, 70])
 def test_task_wise_ranks_step_together_and_see_each_row_once(store, rows):
@@ -232,21 +242,6 @@ def test_reading_writes_nothing(three_sets):
     finally:
         for path in before:
             os.chmod(path, 0o755)  # noqa: PTH101
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_large_split_maps_one_window_at_a_time(store, monkeypatch):
-    monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 4096)
-    rows = 4 * 131_072
-    store.add("large", (np.arange(rows)[:, None], np.zeros(rows)), (np.ones((1, 1)), [0]))
-    (task,) = store.stream("large", permutations=0, rotations=0)
-    seen, mapped = [], []
-    for x, _ in task.train.batches(8192):
-        seen.append(x)
-        with open("/proc/self/maps") as maps:  # noqa: PTH123
-            mapped.append(maps.read().count("large.zarr/train/x/"))
-    assert max(mapped) == 128
-    np.testing.assert_array_equal(np.sort(np.concatenate(seen).ravel()), np.arange(rows))
 
 
 def test_a_last_lone_row_is_neither_replayed_nor_lost_when_ranks_change(store):

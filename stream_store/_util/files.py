@@ -1,6 +1,7 @@
 """Files that are either whole or absent."""
 
 import csv
+import glob
 import io
 import json
 import re
@@ -10,6 +11,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 
@@ -27,6 +29,28 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def sole_writer(path: Path) -> Iterator[Path]:
+    """`replacing`, for a large file: it first clears away what a killed writer left."""
+    from filelock import FileLock, Timeout
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stem = f".{path.name[:100]}."
+    lock = FileLock(path.with_name(f"{stem}lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StreamStoreError(f"another process is writing {path}.") from None
+    try:
+        for left in path.parent.glob(f"{glob.escape(stem)}{'?' * 12}.partial"):
+            left.unlink()
+        with replacing(path) as partial:
+            yield partial
+    finally:
+        lock.release()
+        Path(lock.lock_file).unlink(missing_ok=True)
+
+
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
     """Writes a file whole, or not at all."""
     with replacing(path) as partial:
@@ -41,6 +65,14 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, value: object) -> None:
     """The same, as indented JSON."""
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def parsed_json(content: str | bytes) -> Any:
+    """`json.loads`, whose every complaint is a ValueError."""
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -7,6 +7,8 @@ from typing import Any, get_type_hints
 
 from stream_store._util.errors import StreamStoreError, unknown
 
+LARGEST_OPTION = 1e30  # products with it stay finite
+
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Method:
@@ -35,6 +37,9 @@ class Method:
 
     def __post_init__(self) -> None:
         for name, value in checked_options(type(self), vars(self)).items():
+            if isinstance(value, float) and abs(value) > LARGEST_OPTION:
+                title = type(self).__name__
+                raise StreamStoreError(f"{title}: {name} is {value}, over {LARGEST_OPTION}.")
             setattr(self, name, value)
         self._start()
 
@@ -53,7 +58,7 @@ def checked_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def takes(factory: Callable[..., Any], parameter: str) -> bool:
     """Whether a class or function has a parameter of that name."""
-    return parameter in inspect.signature(factory).parameters
+    return parameter in signature_of(factory).parameters
 
 
 def build(
@@ -68,7 +73,7 @@ def arguments_for(
 ) -> dict[str, Any]:
     """What `build` calls it with. It refuses options that are unknown or missing."""
     title = getattr(factory, "__name__", "the method")
-    signature = inspect.signature(factory)
+    signature = signature_of(factory)
     parameters = signature.parameters
     open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for key in options:
@@ -93,3 +98,13 @@ def require_methods(value: object, kind: str, *names: str) -> None:
         raise StreamStoreError(
             f"{type(value).__name__} is no {kind}: it has no {' or '.join(missing)} method."
         )
+
+
+def signature_of(factory: Callable[..., Any]) -> inspect.Signature:
+    """Refuses a built-in type, which has none."""
+    try:
+        return inspect.signature(factory)
+    except (ValueError, TypeError):
+        raise StreamStoreError(
+            f"cannot tell what arguments {factory!r} takes. Name a class that is written in Python."
+        ) from None

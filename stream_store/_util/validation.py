@@ -18,6 +18,8 @@ from pydantic import (
 
 from stream_store._util.errors import StreamStoreError, unknown
 
+MAX_YAML_VALUES = 1_000_000
+
 
 def _as_list(value: object) -> object:
     """Lets `a` and `a, b` stand for `[a]` and `[a, b]`."""
@@ -156,8 +158,24 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
     try:
         content = YAML(typ="safe", pure=True).load(path)
-    except YAMLError as error:
-        raise StreamStoreError(f"{path} is not valid YAML: {error}") from None
+        size = _size(content, {})
+    except RecursionError:
+        raise StreamStoreError(f"{path} is nested too deeply, or contains itself.") from None
+    except (YAMLError, ValueError, TypeError) as error:  # such as 2024-13-45, taken for a date
+        advice = "" if isinstance(error, YAMLError) else ". Put the value in quotes."
+        raise StreamStoreError(f"{path} is not valid YAML: {error}{advice}") from None
+    if size > MAX_YAML_VALUES:
+        raise StreamStoreError(f"{path} has over {MAX_YAML_VALUES:,} values, with its aliases.")
     if not isinstance(content, dict | None):
         raise StreamStoreError(f"{path} must hold `key: value` pairs.")
     return content or {}
+
+
+def _size(value: object, known: dict[int, int]) -> int:
+    """How many values there would be with every alias written out."""
+    if not isinstance(value, dict | list):
+        return 1
+    if id(value) not in known:
+        inner = value.values() if isinstance(value, dict) else value
+        known[id(value)] = 1 + sum(_size(each, known) for each in inner)
+    return known[id(value)]

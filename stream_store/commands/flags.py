@@ -6,7 +6,6 @@ Commands import the library only when they run, which keeps `--help` quick.
 import dataclasses
 import functools
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,6 +15,7 @@ import typer
 
 import stream_store
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import parsed_json
 from stream_store.evaluation.options import DESCRIPTIONS, RunOptions
 
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ class StreamFlags:
         stream = self.store.load(name)
         if seed not in (None, stream.seed) or self.overrides():
             raise StreamStoreError(
-                f"{name} fixes its seed ({stream.seed}) and its tasks. Leave those options out, or "
-                "name the recipe instead."
+                f"a lock file fixes its seed ({stream.seed}) and its tasks. Leave those options "
+                "out, or name the recipe instead."
             )
         return stream
 
@@ -120,7 +120,9 @@ class StreamFlags:
         """The same under each seed."""
         first, *others = [None] if seeds is None else parse_seeds(seeds)
         if _is_lock_file(name) and others:
-            raise StreamStoreError(f"{name} fixes its seed. For several seeds, name the recipe.")
+            raise StreamStoreError(
+                "a lock file fixes its seed. For several seeds, name the recipe."
+            )
         stream = self.stream(name, first)
         return [stream, *(stream.with_seed(seed) for seed in others if seed is not None)]
 
@@ -206,12 +208,12 @@ def holds_json(path: Path) -> bool:
 
 def _is_lock_file(name: str) -> bool:
     """A stray file that shares a recipe's name must not hide the recipe."""
-    return name.lower().endswith(".json") or holds_json(Path(name))
+    return "://" in name or name.lower().endswith(".json") or holds_json(Path(name))
 
 
 def typed(text: str) -> Any:
     """A number, a truth value or a list, if the text reads as one."""
-    for parse in (json.loads, float):
+    for parse in (parsed_json, float):
         try:
             return parse(text)
         except ValueError:

@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import csv_text, file_name, write_text
+from stream_store._util.files import csv_text, file_name, parsed_json, write_text
 from stream_store._util.progress import note
 from stream_store._util.seeding import ORDER_VERSION, digest
 from stream_store.evaluation.options import DEFAULTS, RunOptions
@@ -146,7 +146,7 @@ def _read_run(path: Path) -> Filed | None:
 def _read(path: Path) -> Any:
     """A seed's file or a summary. None if it is absent or damaged, which spoils no other."""
     try:
-        content = json.loads(path.read_bytes())
+        content = parsed_json(path.read_bytes())
         if content["format"] > FORMAT:
             raise StreamStoreError(f"{path} has a newer format. Upgrade stream-store.")
         if "checksum" in content:

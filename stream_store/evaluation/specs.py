@@ -157,7 +157,7 @@ def _changed(factory: Any, options: dict[str, Any]) -> dict[str, Any]:
             for field in dataclasses.fields(factory)
         }
     else:
-        defaults = {name: p.default for name, p in inspect.signature(factory).parameters.items()}
+        defaults = {name: p.default for name, p in methods.signature_of(factory).parameters.items()}
     # Compared as JSON, in which 1, 1.0 and true differ: they may to a user's method.
     return {
         name: value

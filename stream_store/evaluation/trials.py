@@ -1,6 +1,5 @@
 """Scores points of a grid on validation rows. Each is filed apart from runs, as one number."""
 
-import json
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
@@ -10,7 +9,7 @@ from typing import Any
 from filelock import FileLock
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import file_name, write_json
+from stream_store._util.files import file_name, parsed_json, write_json
 from stream_store._util.seeding import digest
 from stream_store.evaluation.contender import Options
 from stream_store.evaluation.engines import Failure, attempt
@@ -113,7 +112,7 @@ def filed_score(path: Path | None) -> float | None:
     if path is None:
         return None
     try:
-        content = json.loads(path.read_bytes())
+        content = parsed_json(path.read_bytes())
         intact = content["checksum"] == digest([path.stem, content["score"]])
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -1,40 +1,79 @@
 """Writes a stream's tasks, transformed, to one HDF5 file that h5py alone can read."""
 
+import io
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.files import check_free_space, replacing
+from stream_store._util.files import check_free_space, sole_writer
 from stream_store._util.progress import progress
 from stream_store.streams.stream import Stream, require_end
 from stream_store.streams.task import Task
 from stream_store.streams.task_split import TaskSplit
 
 FORMAT = 1
+SPLIT_BYTES = 3500  # HDF5's own records of a group, its arrays and its share of the task's
 
 
 def export(stream: Stream, path: Path) -> None:
     """Writes the file whole, or not at all, in bounded memory."""
     require_pipeline("h5py")
-    import h5py
-
     if path.is_dir():
         raise StreamStoreError(f"{path} is a folder. Name the file to write.")
     require_end(stream, "export")
-    rows = sum(len(split) for task in stream for split in _splits(task).values())
-    check_free_space(path.parent, rows * (4 * math.prod(stream.shape) + 24), str(path))
-    with (
-        replacing(path) as partial,
-        h5py.File(partial, "w") as file,
-        progress(path.name, rows, "row") as advance,
-    ):
+    sizes = [len(split) for task in stream for split in _splits(task).values()]
+    needed = sum(sizes) * (4 * math.prod(stream.shape) + 24) + len(sizes) * SPLIT_BYTES
+    with sole_writer(path) as partial:
+        check_free_space(path.parent, needed, str(path))
+        with _Output(partial, "w+") as output:
+            try:
+                _write(stream, output, path.name, sum(sizes))
+            finally:
+                if output.failure:
+                    raise StreamStoreError(f"cannot write {path}: {output.failure.strerror}.")
+
+
+class _Output(io.FileIO):
+    """Keeps a full disk from HDF5, which answers a failed write with tracebacks or a crash."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        left = memoryview(content).cast("B")
+        size = len(left)
+        with self._noting_failure():
+            while left:
+                left = left[super().write(left) :]
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting_failure():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = error
+
+
+def _write(stream: Stream, output: _Output, title: str, rows: int) -> None:
+    import h5py
+
+    with h5py.File(output, "w") as file, progress(title, rows, "row") as advance:
         file.attrs.update(format=FORMAT, name=stream.name, fingerprint=stream.fingerprint)
         file.attrs.update(seed=str(stream.seed), num_classes=stream.num_classes)
         file["lock"] = json.dumps(stream.describe())
         digits = max(len(str(len(stream) - 1)), 3)  # so that names sort in task order
         for task in stream:
+            if output.failure:
+                return
             group = file.create_group(f"tasks/{task.index:0{digits}}")
             group.attrs.update(name=task.name, dataset=task.dataset, modality=task.modality)
             group.attrs.update(index=task.index, transform=str(task.transform), gap=task.gap or "")

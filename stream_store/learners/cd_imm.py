@@ -9,7 +9,7 @@ from pydantic import Field
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.validation import Positive, PositiveCount, Real
+from stream_store._util.validation import PositiveCount, Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.dirichlet_mixture import Fit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
@@ -73,8 +73,8 @@ class CDIMM(BuiltInLearner):
     whole_tasks: bool = False
     covariance: Literal["tied", "diagonal", "full"] = "tied"
     truncation: Annotated[PositiveCount, Field(le=10_000)] = 100
-    concentration: Positive = 1.0
-    mean_precision: Positive = 1.0
+    concentration: Annotated[Real, Field(ge=1e-9)] = 1.0
+    mean_precision: Annotated[Real, Field(gt=0, le=1e9)] = 1.0
     scale: Annotated[Real, Field(ge=1e-9)] = 1.0
     step: Annotated[Real, Field(gt=0, le=1)] = 0.8
     passes: PositiveCount = 10

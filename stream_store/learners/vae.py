@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from stream_store._util.seeded_torch import generator
@@ -57,9 +59,9 @@ class GenerativeLearner(TorchLearner):
         learning_rate: Adam's step size.
     """
 
-    hidden: PositiveCount = 85
-    latent: PositiveCount = 10
-    samples: PositiveCount = 10
+    hidden: Annotated[PositiveCount, Field(le=20_000)] = 85
+    latent: Annotated[PositiveCount, Field(le=20_000)] = 10
+    samples: Annotated[PositiveCount, Field(le=20_000)] = 10
     learning_rate: Positive = 0.003
 
     def _start(self) -> None:

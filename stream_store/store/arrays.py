@@ -144,6 +144,7 @@ def check_features(x: Any, title: str) -> None:
 def _numbered(columns: list[NDArray[Any]], title: str) -> tuple[list[Indices], dict[int, str]]:
     """Keeps whole numbers from 0 up as they are, and numbers anything else in sorted order."""
     columns = [np.array(c.tolist()) if c.dtype == object else c for c in columns]
+    columns = [_decoded(c) if c.dtype.kind == "S" else c for c in columns]
     kinds = {"text" if column.dtype.kind in "SUT" else column.dtype.kind for column in columns}
     if kinds != {"text"} and not kinds <= set("biuf"):
         raise StreamStoreError(f"{title} must be all text or all whole numbers, with none missing.")
@@ -154,14 +155,18 @@ def _numbered(columns: list[NDArray[Any]], title: str) -> tuple[list[Indices], d
             raise StreamStoreError(f"{title} must be classes, but one is {values[whole.argmin()]}.")
     distinct, numbers = np.unique(values, return_inverse=True)
     if kinds == {"text"}:
-        texts = np.char.decode(distinct, errors="replace") if values.dtype.kind == "S" else distinct
-        names = dict(enumerate(texts.tolist()))
+        names = dict(enumerate(distinct.tolist()))
     elif distinct[0] >= 0 and distinct[-1] < MAX_CLASSES:
         numbers = values.astype(np.int64)
         names = {int(value): str(int(value)) for value in distinct}
     else:
         names = {number: str(int(value)) for number, value in enumerate(distinct)}
     return np.split(numbers, np.cumsum([len(column) for column in columns[:-1]], dtype=int)), names
+
+
+def _decoded(column: NDArray[Any]) -> NDArray[Any]:
+    """Bytes that are not UTF-8 are spelt out, so that different labels stay different."""
+    return np.char.decode(column, "utf-8", "backslashreplace")
 
 
 def _classes(

@@ -1,13 +1,12 @@
 """Concept tables: a CSV for people to read, and beside it its hash and how it was made."""
 
 import csv
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
-from stream_store._util.files import csv_text, write_json, write_text
+from stream_store._util.files import csv_text, parsed_json, write_json, write_text
 from stream_store._util.seeding import digest
 from stream_store.store.layout import P, checked_name
 from stream_store.store.reader import FeatureSet
@@ -78,7 +77,7 @@ class ConceptTable:
         """Opens it, and refuses one that was edited."""
         table, record = concept_paths(root, name)
         try:
-            metadata = json.loads(record.read_bytes())
+            metadata = parsed_json(record.read_bytes())
             if metadata["format"] > FORMAT:
                 raise StreamStoreError(f"{record} has a newer format. Upgrade stream-store.")
             lines = table.read_bytes().decode("utf-8-sig").splitlines()

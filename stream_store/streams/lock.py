@@ -1,13 +1,12 @@
 """Lock files: a stream's description as JSON, pinned to the hashes of its features."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import write_json
+from stream_store._util.files import parsed_json, write_json
 from stream_store._util.validation import checked
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import Place
@@ -67,7 +66,7 @@ def write(path: Path, description: dict[str, Any]) -> None:
 def read(path: Place) -> LockFile:
     """Opens a lock file, and checks its form."""
     try:
-        content = json.loads(path.read_bytes())
+        content = parsed_json(path.read_bytes())
     except OSError as error:
         raise StreamStoreError(f"cannot read the lock file {path}: {error.strerror}.") from None
     except ValueError as error:

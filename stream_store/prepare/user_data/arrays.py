@@ -50,14 +50,17 @@ def read_hdf5(file: File, collection: Collection, split: Side | None) -> None:
     require_pipeline("h5py")
     import h5py
 
+    keys: list[str] = []
     try:
         opened = h5py.File(file.open(), "r")
-    except OSError as error:
+        opened.visit(keys.append)
+        keys = [key for key in keys if isinstance(opened[key], h5py.Dataset)]
+    except (OSError, RuntimeError, KeyError) as error:
         raise StreamStoreError(f"cannot read {file.where} as HDF5: {first_line(error)}") from None
-    keys: list[str] = []
-    opened.visit(keys.append)
-    keys = [key for key in keys if isinstance(opened[key], h5py.Dataset)]
-    _add_arrays(file.where, keys, opened.__getitem__, collection, split)
+    try:
+        _add_arrays(file.where, keys, opened.__getitem__, collection, split)
+    except OSError as error:  # every row is read once here
+        raise StreamStoreError(f"{file.where} is damaged: {first_line(error)}") from None
 
 
 READERS = {".npz": read_npz, ".h5": read_hdf5, ".hdf5": read_hdf5}

@@ -1,0 +1,140 @@
+"""Lightning, Accelerate, torchrun and torchdata train on every row once, across a resume."""
+
+import itertools
+import json
+import sys
+
+import pytest
+import torch
+import trainer_scripts
+from helpers import run
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+from trainer_scripts import BATCH, lightning_model, lightning_trainer
+
+from stream_store import StreamLoader, StreamStoreError
+
+TRAINERS = ("plain", "stateful", "stateful_workers", "accelerate", "lightning", "lightning_endless")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
+
+
+@pytest.fixture
+def stream(three_sets, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return trainer_scripts.stream
+
+
+def labels(batches):
+    return [y.tolist() for _, y in batches]
+
+
+def launched(folder, processes, stop, stage, *trainers):
+    """What each rank noted."""
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    script = [trainer_scripts.__file__, stop, stage, *trainers]
+    run(folder, "torchrun", "--nproc-per-node", processes, *local, *script, environment=loopback)
+    return [json.loads((folder / f"{stage}-{rank}.json").read_text()) for rank in range(processes)]
+
+
+def steps(ranks, trainer):
+    together = zip(*(rank[trainer] for rank in ranks), strict=True)
+    return [list(itertools.chain(*shares)) for shares in together]
+
+
+def test_a_run_stopped_in_mid_task_on_two_processes_ends_on_three(stream, tmp_path):
+    stop, unbroken = 8, labels(stream().batches(BATCH))
+    assert stop not in stream().boundaries(BATCH)
+    before = launched(tmp_path, 2, stop, "start", *TRAINERS, "wrong_ways")
+    after = launched(tmp_path, 3, 40, "resume", *TRAINERS)
+    endless = labels(itertools.islice(stream(endless=True).batches(BATCH), 40))
+    for trainer in TRAINERS:
+        expected = endless if trainer == "lightning_endless" else unbroken
+        assert len(steps(before, trainer)) == stop
+        assert steps(before, trainer) + steps(after, trainer) == expected, trainer
+
+    *by_accelerate, by_lightning = before[0]["wrong_ways"]
+    assert ["Accelerate reads a prepared" in error for error in by_accelerate] == [True, True]
+    assert "2 processes would train on every row" in by_lightning
+
+
+@pytest.mark.parametrize("left", [0, 1, 2, 3])
+@pytest.mark.parametrize("make", [StreamLoader, lambda stream, size: stream.batches(size)])
+def test_three_workers_resume_in_their_last_round(stream, make, left):
+    unbroken = labels(stream().batches(BATCH))
+    first, second = (
+        StatefulDataLoader(make(stream(), BATCH), batch_size=None, num_workers=3) for _ in range(2)
+    )
+    seen = labels(itertools.islice(first, len(unbroken) - left))
+    second.load_state_dict(first.state_dict())
+    assert seen + labels(second) == unbroken
+
+
+def test_a_state_that_a_trainer_read_ahead_of_is_refused(stream):
+    from accelerate import Accelerator
+
+    batches = stream().batches(BATCH)
+    next(iter(Accelerator(cpu=True).prepare(DataLoader(batches, batch_size=None))))
+    with pytest.warns(UserWarning, match="Accelerate reads a batch ahead"):
+        state = batches.state_dict()
+    with pytest.raises(StreamStoreError, match="would skip one"):
+        stream().batches(BATCH).load_state_dict(state)
+
+    with pytest.warns(UserWarning, match="Lightning reads a batch ahead"):
+        lightning_trainer("out", 3).fit(lightning_model([]), endless_batches(stream))
+    with pytest.raises(StreamStoreError, match="would skip one"):
+        lightning_trainer("out", 6).fit(
+            lightning_model([]), endless_batches(stream), ckpt_path="out/last.ckpt"
+        )
+
+
+def endless_batches(stream):
+    return stream(endless=True).batches(BATCH, device="cpu")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_lightning_may_not_resume_a_plain_dataloader_from_the_start(stream, workers):
+    def fit(steps, state=None, **options):
+        batches = stream().batches(BATCH)
+        if state:
+            batches.load_state_dict(state)
+        loader = DataLoader(batches, batch_size=None, num_workers=workers)
+        lightning_trainer("out", steps).fit(lightning_model(seen), loader, **options)
+
+    seen = []
+    fit(5)
+    with pytest.raises(StreamStoreError, match="replay the stream's start"):
+        fit(-1, ckpt_path="out/last.ckpt")
+    fit(-1, stream().batches(BATCH).state_dict(5), ckpt_path="out/last.ckpt")
+    assert seen == labels(stream().batches(BATCH))
+
+
+def test_a_parent_does_not_give_a_state_that_its_workers_have_left_behind(stream):
+    batches = stream().batches(BATCH)
+    next(iter(DataLoader(batches, batch_size=None, num_workers=1)))
+    with pytest.raises(StreamStoreError, match="workers have advanced"):
+        batches.state_dict()
+    assert batches.state_dict(1)["batch"] == 1
+
+
+def test_the_loader_goes_on_where_it_stopped_and_ends_once(stream):
+    loader = StreamLoader(stream(), BATCH)
+    x, y = next(iter(loader))
+    assert (x.dtype, y.dtype) == (torch.float32, torch.int64)
+    assert loader.truth().task == 0
+    assert [y.tolist(), *labels(loader)] == labels(stream().batches(BATCH))
+    with pytest.raises(StreamStoreError, match="max_epochs=1"):
+        iter(loader)
+    finished = StreamLoader(stream(), BATCH)
+    finished.load_state_dict(loader.state_dict())
+    assert labels(finished) == []
+
+
+def test_processes_without_a_group_are_refused_unless_told_their_place(stream, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(StreamStoreError, match="no process group"):
+        iter(StreamLoader(stream(), BATCH))
+    place = {"rank": 1, "world_size": 2}
+    assert labels(StreamLoader(stream(), BATCH, **place)) == labels(
+        stream().batches(BATCH, **place)
+    )

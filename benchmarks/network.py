@@ -9,6 +9,7 @@ Exits with 1 if a target is missed.
 import argparse
 import functools
 import multiprocessing
+import os
 import shutil
 import statistics
 import subprocess
@@ -26,7 +27,7 @@ from stream_store import Store
 from stream_store.store.copies import LOADERS
 
 DELAY = 0.03  # seconds, added to each request
-ROUNDS = 5
+LINKS = {"1 Gbit/s": (125e6, 1), "unlimited": (0, 5)}  # bytes a second, and rounds
 
 # Each takes a URL, a folder to fetch into and one more argument. Imports are not timed.
 OURS = """
@@ -88,13 +89,19 @@ class Files(SimpleHTTPRequestHandler):
         return super().send_head()
 
     def copyfile(self, source, _):
-        sent = self.connection.sendfile(source)
-        with self.server.sent.get_lock():
-            self.server.sent.value += sent
+        server, size = self.server, os.fstat(source.fileno()).st_size
+        with server.sent.get_lock():
+            server.sent.value += size
+            if server.rate.value:  # replies queue for one link
+                server.free_at = max(server.free_at, time.monotonic()) + size / server.rate.value
+            wait = server.free_at - time.monotonic()
+        time.sleep(max(wait, 0))
+        self.connection.sendfile(source)
 
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
+    free_at = 0.0
 
 
 def add(store, name, rows, width, by_class=False):
@@ -136,12 +143,17 @@ def cold_pass(server, store, scratch, rows, peer):
         shutil.rmtree(scratch)
         return seconds
 
-    pairs = [(timed(DOWNLOAD, "data", shards), timed(OURS, "data", rows)) for _ in range(ROUNDS)]
-    download, ours = map(statistics.median, zip(*pairs, strict=True))
-    header(f"A cold pass over {rows * 3072 / 1e9:.1f} GB", "Seconds")
-    row(f"A download on {LOADERS} threads, which reads no row", f"{download:.2f}")
-    row("Ours, in shuffled batches", f"{ours:.2f}")
-    target("ours over the download", f"{ours / download:.2f}", ours / download <= 1.3)
+    header(f"A cold pass over {rows * 3072 / 1e9:.1f} GB", "Download, s", "Ours, s", "Ratio")
+    ratios = {}
+    for link, (server.rate.value, rounds) in LINKS.items():
+        pairs = [
+            (timed(DOWNLOAD, "data", shards), timed(OURS, "data", rows)) for _ in range(rounds)
+        ]
+        download, ours = map(statistics.median, zip(*pairs, strict=True))
+        ratios[link] = ours / download
+        row(link, f"{download:.1f}", f"{ours:.1f}", f"{ratios[link]:.2f}")
+    for link, ratio in ratios.items():
+        target(f"ours over the download, {link}", f"{ratio:.2f}", ratio <= 1.3)
     written = [peer, "-c", MOSAIC_WRITE, store.root.parent / "mds", str(rows)]
     if subprocess.run(written, capture_output=True).returncode:
         print("mosaicml-streaming did not run.")
@@ -158,7 +170,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         server = Server(("127.0.0.1", 0), functools.partial(Files, directory=folder))
         server.url = f"http://127.0.0.1:{server.server_port}"
-        server.sent = multiprocessing.Value("q")
+        server.sent, server.rate = multiprocessing.Value("q"), multiprocessing.Value("d")
         context = multiprocessing.get_context("fork")
         context.Process(target=server.serve_forever, daemon=True).start()
         store, scratch = Store(Path(folder, "data")), Path(folder, "cache")

@@ -109,6 +109,22 @@ def test_lightning_may_not_resume_a_plain_dataloader_from_the_start(stream, work
     assert seen == labels(stream().batches(BATCH))
 
 
+def test_lightning_resumes_or_says_how_after_a_stop_that_it_takes_for_an_epochs_end(stream):
+    def fit(steps, epochs, checkpoint="stopped.ckpt"):
+        trainer = lightning_trainer("out", steps, epochs)
+        trainer.fit(lightning_model(seen), StreamLoader(stream(), BATCH), ckpt_path=checkpoint)
+        trainer.save_checkpoint("stopped.ckpt")
+
+    seen = []
+    fit(5, 1, None)
+    for steps, epochs, outcome in ((-1, 1, "skip"), (99, 1, "skip"), (-1, 2, "replay")):
+        with pytest.raises(StreamStoreError, match=f"would {outcome}.*max_epochs=2"):
+            fit(steps, epochs)
+    fit(10**9, 2)
+    fit(-1, 2)  # a job that is queued again once it has finished
+    assert seen == labels(stream().batches(BATCH))
+
+
 def test_a_parent_does_not_give_a_state_that_its_workers_have_left_behind(stream):
     batches = stream().batches(BATCH)
     next(iter(DataLoader(batches, batch_size=None, num_workers=1)))

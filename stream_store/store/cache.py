@@ -34,7 +34,7 @@ class ShardCache:
 
     def has(self, key: str) -> bool:
         """Whether that shard is here now."""
-        return self._path(key).exists()
+        return os.path.exists(self._path(key))  # noqa: PTH110 (never raises)
 
     def get(self, key: str) -> io.BufferedReader | None:
         """An open file, or None. It stays readable even if it is evicted."""

@@ -149,7 +149,8 @@ class Connection:
             from aiohttp import ClientTimeout
 
             timeout = ClientTimeout(20 * self.timeout, None, self.timeout, self.timeout)
-            ours = {"client_kwargs": {"trust_env": True, "timeout": timeout}}
+            session = {"trust_env": True, "timeout": timeout, "read_bufsize": 8 << 20}
+            ours = {"client_kwargs": session}
         elif protocol in ("s3", "s3a"):
             limits = {"connect_timeout": self.timeout, "read_timeout": self.timeout}
             ours = {

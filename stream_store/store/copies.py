@@ -5,6 +5,7 @@ import queue
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,14 @@ class Copy:
         """Has the threads start on those shards."""
         wanted = shards[~self._filled[shards]].tolist()
         wanted = [shard for shard in wanted if (os.getpid(), shard) not in self._asked]
-        # Cached ones first, before fetching the others evicts them.
-        for shard in sorted(wanted, key=lambda shard: not self._files.is_near(shard)):
-            self._asked.add((os.getpid(), shard))
-            _loaders().put((weakref.ref(self), shard))
+        self._asked.update((os.getpid(), shard) for shard in wanted)
+        request = _Request(self, wanted)
+        for _ in wanted:
+            _loaders().put(request)
+
+    def nearest_first(self, shards: list[int]) -> list[int]:
+        """Cached shards come first, before fetching the others evicts them."""
+        return sorted(shards, key=lambda shard: not self._files.is_near(shard))
 
     def fill(self, shard: int) -> None:
         """Copies one shard's rows. A failure is kept for whoever needs them."""
@@ -65,7 +70,7 @@ class Copy:
     def _wait_for(self, shards: Indices) -> None:
         if len(shards) > 1:
             self.prefetch(shards)
-        for shard in sorted(shards.tolist(), key=lambda shard: not self._files.is_near(shard)):
+        for shard in self.nearest_first(shards.tolist()):
             while not self._filled[shard]:
                 self.fill(shard)
                 if failure := self._failures.pop(shard, None):
@@ -100,11 +105,27 @@ def _empty(files: ShardFiles, rows: int) -> NDArray[Any]:
         return np.asarray(np.memmap(file, record.dtype, "w+", shape=shape))
 
 
-_QUEUES: dict[int, "queue.SimpleQueue[tuple[weakref.ref[Copy], int]]"] = {}
+class _Request:
+    """Shards to fill in. Their order is chosen when their turn comes, by what is cached then."""
+
+    def __init__(self, copy: Copy, shards: list[int]) -> None:
+        self._copy, self._shards = weakref.ref(copy), shards
+        self._order: Iterator[int] | None = None
+        self._lock = threading.Lock()
+
+    def fill_one(self) -> None:
+        if copy := self._copy():  # one that nobody wants any more is left unfinished
+            with self._lock:
+                self._order = self._order or iter(copy.nearest_first(self._shards))
+                shard = next(self._order)
+            copy.fill(shard)
+
+
+_QUEUES: dict[int, queue.SimpleQueue[_Request]] = {}
 _STARTING = Lock()
 
 
-def _loaders() -> "queue.SimpleQueue[tuple[weakref.ref[Copy], int]]":
+def _loaders() -> queue.SimpleQueue[_Request]:
     """This process's queue. Unlike an executor's, its threads do not hold up the exit."""
     with _STARTING:
         if os.getpid() not in _QUEUES:
@@ -114,9 +135,6 @@ def _loaders() -> "queue.SimpleQueue[tuple[weakref.ref[Copy], int]]":
         return _QUEUES[os.getpid()]
 
 
-def _load(waiting: "queue.SimpleQueue[tuple[weakref.ref[Copy], int]]") -> None:
+def _load(waiting: queue.SimpleQueue[_Request]) -> None:
     while True:
-        reference, shard = waiting.get()
-        if copy := reference():  # a copy that nobody wants any more is left unfinished
-            copy.fill(shard)
-        del copy
+        waiting.get().fill_one()

@@ -169,7 +169,7 @@ class TaskFreeBatches:
         if self._endless:
             raise TypeError("an endless stream has no number of batches")
         # With workers, this is all that a DataLoader asks in the trainer's own process.
-        check_trainer(self._batching.world_size, self._position, sized=True)
+        self._check_trainer(sized=True)
         with self._lock:
             return self._total()
 
@@ -192,7 +192,7 @@ class TaskFreeBatches:
 
     def begin(self, sized: bool) -> None:
         """What `iter` does, for a loader that holds these batches, and has a length if `sized`."""
-        self._read_ahead_by = check_trainer(self._batching.world_size, self._position, sized)
+        self._read_ahead_by = self._check_trainer(sized)
         self._turn, self._turns = worker_turn()
         self._workers.set_in_worker()
 
@@ -269,6 +269,9 @@ class TaskFreeBatches:
             )
         with self._lock:
             self._go_to(whole_number("the state's batch", state["batch"]), state)
+
+    def _check_trainer(self, sized: bool) -> str | None:
+        return check_trainer(self._fingerprint, self._batching.world_size, self._position, sized)
 
     def _go_to(self, position: int, state: Mapping[str, Any]) -> None:
         timeline, size = self._reader.timeline, self._batching.size

@@ -24,7 +24,7 @@ def process_group() -> tuple[int, int] | None:
     return None
 
 
-def check_trainer(world_size: int, position: int, sized: bool) -> str | None:
+def check_trainer(fingerprint: str, world_size: int, position: int, sized: bool) -> str | None:
     """Refuses a wrong way. Returns the name of a trainer that will read a batch ahead, if any."""
     if not any(name in sys.modules for name in (_ACCELERATE, *_FIT_LOOPS)):
         return None
@@ -50,6 +50,8 @@ def check_trainer(world_size: int, position: int, sized: bool) -> str | None:
             f"never reach its end. {REMEDY} To go on from this checkpoint, first load "
             "`stream.batches(batch_size).state_dict(batches_trained)` into it."
         )
+    if fingerprint in str(getattr(loop, "_combined_loader_states_to_load", "")):
+        _check_state_is_used(loop)
     return None if sized else "Lightning"
 
 
@@ -65,4 +67,17 @@ def _callers() -> dict[str, Any]:
 
 def _in_mid_epoch(loop: Any) -> bool:
     progress = loop.epoch_loop.batch_progress
-    return bool(loop.restarting and progress.current.ready and not progress.is_last_batch)
+    return bool(loop.trainer.ckpt_path and progress.current.ready and not progress.is_last_batch)
+
+
+def _check_state_is_used(loop: Any) -> None:
+    """After what it takes for an epoch's end, Lightning ignores a loader's state, or stops."""
+    epochs = loop.epoch_progress.current.processed
+    no_epoch_left = loop.max_epochs is not None and 0 <= loop.max_epochs <= epochs
+    if _in_mid_epoch(loop) if no_epoch_left else not loop.restarting:
+        outcome = "skip the rest of the stream" if no_epoch_left else "replay the stream's start"
+        raise StreamStoreError(
+            f"this checkpoint was saved at what Lightning takes for an epoch's end, so it would "
+            f"{outcome}. To go on where it stopped, give the Trainer max_epochs={epochs + 1} and "
+            "also a max_steps, which may be as large as you like."
+        )

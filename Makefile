@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC's stages call `python`, so the environment has to come first on the path.
 RUN = PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint lowest gpu
 
 demo: .venv/.installed
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(RUN) dvc config --local core.no_scm true
@@ -17,6 +17,15 @@ lint: .venv/.installed
 	$(RUN) ruff format --check .
 	$(RUN) lint-imports --no-cache
 	$(RUN) mypy
+
+# The loader's and the command's tests, with the plain install's lowest versions first on the path.
+PLAIN_TESTS = commands golden groups networks remote scenarios store streams
+lowest: .venv/.installed
+	rm -rf .venv/lowest
+	$(RUN) python .ci/lowest.py > .venv/lowest.txt
+	$(RUN) pip install --quiet --no-warn-conflicts --target .venv/lowest -r .venv/lowest.txt
+	$(RUN) PYTHONPATH="$(CURDIR)/.venv/lowest" OMP_NUM_THREADS=1 pytest --numprocesses 2 \
+		$(PLAIN_TESTS:%=tests/test_%.py)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

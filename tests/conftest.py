@@ -23,7 +23,7 @@ def isolated(monkeypatch):
     resolve = socket.getaddrinfo
 
     def guarded(host, *arguments, **options):
-        if host in dataset_hosts():
+        if host != "127.0.0.1" and host in dataset_hosts():
             pytest.fail(f"a test tried to reach {host}")
         return resolve(host, *arguments, **options)
 

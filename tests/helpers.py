@@ -13,7 +13,6 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from stream_store.commands import app
-from stream_store.prepare.sources.images import ImageFile, as_image
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -98,5 +97,7 @@ def cosines(a, b):
 
 def loaded(rows, row):
     """A row's item, with an image file decoded."""
+    from stream_store.prepare.sources.images import ImageFile, as_image
+
     item = rows.load(row)
     return as_image(item) if isinstance(item, ImageFile) else item

@@ -8,7 +8,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 from helpers import command, command_error, command_json, random_rows
-from torch.utils.data import DataLoader
 
 from stream_store import CorruptStoreError, Store, StreamStoreError
 
@@ -103,9 +102,10 @@ def test_a_damaged_cache_is_mended_and_a_damaged_server_is_named(store, served):
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_forked_workers_fetch_too(store, served):
+    data = pytest.importorskip("torch.utils.data")
     batches = served.open().stream("mine").batches(4)
     next(batches)
-    loader = DataLoader(
+    loader = data.DataLoader(
         pickle.loads(pickle.dumps(batches)), batch_size=None, num_workers=2, timeout=60
     )
     np.testing.assert_array_equal(features(loader), features(store.stream("mine").batches(4))[4:])

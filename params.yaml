@@ -61,6 +61,14 @@ recipes:
     features: [domainnet-real-vit, domainnet-sketch-vit, imdb-gpt2, amazon-gpt2]
     concepts: random
     epochs: 4
+  # S-Modal without its shortcut: no task can be told by its inputs' means or covariance.
+  s-modal-hard:
+    features: [domainnet-real-vit, domainnet-sketch-vit, imdb-gpt2, amazon-gpt2]
+    concepts: clip
+    epochs: 4
+    standardise: whiten
+    permutations: 10
+    rotations: 0  # a grid rotation fills some columns with zeros, which gives it away
   split-cifar100:
     features: [cifar100-conv1]
     group_by: class

@@ -21,6 +21,7 @@ encoders:
 recipes:
   s-modal: &stand-in
     features: [pacs-photo-vit, pacs-sketch-vit, imdb-gpt2, amazon-gpt2]
+  s-modal-hard: *stand-in
   s-modal-paper: *stand-in
   s-modal-random: *stand-in
   pmnist-3k: {features: [mnist3k-pixels]}

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from stream_store import measure_gaps
-from stream_store.streams.pooling import pooled
+from stream_store._util.pooling import pooled
 from stream_store.streams.probe import INVERSE_PENALTY
 
 

@@ -10,11 +10,11 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from stream_store._util.auc import auc
+from stream_store._util.footprint import bytes_held
 from stream_store.detectors.recording import Recording, best_threshold
 from stream_store.evaluation import metrics
 from stream_store.evaluation.detection import detection_scores
 from stream_store.evaluation.domains import domain_accuracy
-from stream_store.evaluation.footprint import bytes_held
 from stream_store.evaluation.heuristics import f1
 
 

@@ -13,7 +13,7 @@ from sklearn.mixture import BayesianGaussianMixture
 from sklearn.neighbors import NearestCentroid
 
 from stream_store import StreamStoreError, evaluate
-from stream_store.evaluation.footprint import bytes_held
+from stream_store._util.footprint import bytes_held
 from stream_store.learners import CDIMM, CNDPM, NCM, SLDA, RanPAC
 
 COVARIANCES = ("tied", "diagonal", "full")

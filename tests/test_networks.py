@@ -210,6 +210,8 @@ def test_a_private_bucket_needs_credentials(local, moto, monkeypatch):
     url, endpoint = uploaded(local, moto), {"endpoint_url": f"http://{moto}"}
     with pytest.raises(StreamStoreError, match=r"403.*credentials"):
         Store(url, storage_options=endpoint | {"anon": True})["s"]
+    with pytest.raises(StreamStoreError, match="lists s, which cannot be read"):
+        Store(url, storage_options=endpoint | {"anon": True}).stream("s")
     store = Store(url, storage_options=endpoint | {"key": "tester", "secret": SECRET})
     assert list(store) == ["s"]
     stream = pickle.loads(pickle.dumps(store.stream("mine")))  # as for a worker
@@ -318,3 +320,8 @@ def test_a_cache_that_cannot_be_written_warns_and_stops_nothing(local, server, t
     with pytest.warns(UserWarning, match="cannot write in the cache"):
         x, _ = server.open(cache=tmp_path / "file/cache")["s"].test.arrays()
     np.testing.assert_array_equal(x, local["s"].test.arrays()[0])
+
+
+@pytest.mark.parametrize("url", ["https://me:a/b@host/data", "https://host/data#a/b"])
+def test_a_badly_typed_secret_is_not_shown(url):
+    assert str(Store(url).root) == "https://host/data"

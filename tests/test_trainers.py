@@ -53,8 +53,9 @@ def test_a_run_stopped_in_mid_task_on_two_processes_ends_on_three(stream, tmp_pa
         assert len(steps(before, trainer)) == stop
         assert steps(before, trainer) + steps(after, trainer) == expected, trainer
 
-    *by_accelerate, by_lightning = before[0]["wrong_ways"]
+    *by_accelerate, by_workers, by_lightning = before[0]["wrong_ways"]
     assert ["Accelerate reads a prepared" in error for error in by_accelerate] == [True, True]
+    assert "workers have advanced" in by_workers
     assert "2 processes would train on every row" in by_lightning
 
 
@@ -123,6 +124,40 @@ def test_lightning_resumes_or_says_how_after_a_stop_that_it_takes_for_an_epochs_
     fit(10**9, 2)
     fit(-1, 2)  # a job that is queued again once it has finished
     assert seen == labels(stream().batches(BATCH))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_lightning_resumes_a_stateful_dataloader(stream, workers):
+    seen = []
+    for steps, checkpoint in ((5, None), (-1, "out/last.ckpt")):
+        ours = StreamLoader(stream(), BATCH)
+        loader = StatefulDataLoader(ours, batch_size=None, num_workers=workers)
+        lightning_trainer("out", steps).fit(lightning_model(seen), loader, ckpt_path=checkpoint)
+    assert seen == labels(stream().batches(BATCH))
+
+
+def test_lightning_goes_on_through_short_epochs_with_one_loader_and_not_with_new_ones(stream):
+    def fit(make):
+        model = lightning_model(seen := [])
+        model.train_dataloader = make
+        options = {"limit_train_batches": 4, "reload_dataloaders_every_n_epochs": 1}
+        lightning_trainer("out", epochs=3, **options).fit(model)
+        return seen
+
+    loader = StreamLoader(stream(), BATCH)
+    assert fit(lambda: loader) == labels(stream().batches(BATCH))[:12]
+    with pytest.raises(StreamStoreError, match="return it every time"):
+        fit(lambda: StreamLoader(stream(), BATCH))
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_second_loop_of_workers_is_refused(stream, kind, persistent):
+    options = {"batch_size": None, "num_workers": 2, "persistent_workers": persistent}
+    loader = kind(StreamLoader(stream(), BATCH), **options)
+    next(iter(loader))
+    with pytest.raises(StreamStoreError, match=r"would repeat|has ended"):
+        next(iter(loader))
 
 
 def test_a_parent_does_not_give_a_state_that_its_workers_have_left_behind(stream):

@@ -131,6 +131,12 @@ def wrong_ways(stop, resume, seen):
                 next(iter(prepared))
         except StreamStoreError as error:
             seen.append(str(error))
+    loader = StreamLoader(stream(), BATCH)
+    next(iter(DataLoader(loader, batch_size=None, num_workers=1)))
+    try:
+        loader.state_dict()
+    except StreamStoreError as error:
+        seen.append(str(error))
     trainer = lightning_trainer("wrong", devices=place["world_size"], strategy="ddp")
     try:
         trainer.fit(lightning_model([]), stream().batches(BATCH, device="cpu"))

@@ -30,6 +30,7 @@ BUILT_IN = {
     "one-shot": f"{__name__}.one_shot:OneShot",
     "energy": f"{__name__}.energy:Energy",
     "metasup": f"{__name__}.metasup:MetaSup",
+    "mean-shift": f"{__name__}.mean_shift:MeanShift",
 }
 REGISTRY = Registry("detector", BUILT_IN)
 

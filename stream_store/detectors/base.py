@@ -70,7 +70,7 @@ class ThresholdDetector(Method):
         """
         if self.threshold is None:
             raise StreamStoreError(f"{type(self).__name__} needs `fit`, or a threshold.")
-        return self._advance(statistics[self.statistic]) > self.threshold
+        return self._advance(self._read(statistics)) > self.threshold
 
     def scores(self, recording: Recording) -> Scores:
         """What `score` would be after each batch, starting afresh. The detector is not changed.
@@ -80,7 +80,8 @@ class ThresholdDetector(Method):
         """
         fresh = copy.copy(self)
         fresh.reset()
-        values = recording.statistics[self.statistic]
+        needed = {name: recording.statistics[name] for name in self.statistics}
+        values = map(self._read, Recording(needed, [], []))
         return np.array([fresh._advance(value) for value in values])  # noqa: SLF001
 
     def fit(self, recordings: Sequence[Recording]) -> Self:
@@ -113,6 +114,10 @@ class ThresholdDetector(Method):
     def _tuned(self, recordings: Sequence[Recording]) -> Self:
         self.tuned_on = [each.fingerprint for each in recordings if each.fingerprint]
         return self
+
+    def _read(self, statistics: Mapping[str, Any]) -> Any:
+        """What `_novelty` is given."""
+        return statistics[self.statistic]
 
     def _advance(self, value: Any) -> float:
         novelty = self._novelty(np.array(value, np.float64, ndmin=1))

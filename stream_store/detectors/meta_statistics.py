@@ -1,4 +1,6 @@
-"""The meta-statistics of the Stream paper's Table 15: their names, and those that scores give."""
+"""The meta-statistics of the Stream paper's Table 15, and three of the input: their names, and
+those that need no network.
+"""
 
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -7,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.pooling import pooled
 
 SCALARS = ("loss", "energy")
 FROM_SCORES = (*SCALARS, "uncertainty")
@@ -25,15 +28,17 @@ NAMES = (
     "penultimate-feature-mean",
     *UNREDUCED,
 )
+FROM_INPUT = ("input-mean", "input-variance", "rows")  # ours; NAMES are the paper's
+KNOWN = (*NAMES, *FROM_INPUT)
 LOWEST_SCORE = -80.0  # below the best; it keeps the loss of a class never seen finite
 
 
 class Statistics(dict[str, Any]):
     """One batch's statistics by name, as a detector's `update` gets them.
 
-    It is a dict, and is made like one. "loss" and "energy" are floats; the others are vectors. Only
-    those in the detector's `statistics` attribute are computed, and looking up another raises a
-    `StreamStoreError` that says so.
+    It is a dict, and is made like one. "loss", "energy" and "rows" are numbers; the others are
+    vectors. Only those in the detector's `statistics` attribute are computed, and looking up
+    another raises a `StreamStoreError` that says so.
     """
 
     def __missing__(self, name: str) -> NoReturn:
@@ -47,8 +52,8 @@ def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
     """One name or several as a tuple. An unknown statistic is refused."""
     listed = (names,) if isinstance(names, str) else tuple(names)
     for name in listed:
-        if name not in NAMES:
-            raise StreamStoreError(unknown("statistic", name, NAMES))
+        if name not in KNOWN:
+            raise StreamStoreError(unknown("statistic", name, KNOWN))
     return listed
 
 
@@ -74,3 +79,12 @@ def from_scores(scores: NDArray[Any], y: NDArray[Any], names: Iterable[str]) -> 
     if "uncertainty" in wanted:
         found["uncertainty"] = -(np.exp(log_p) * log_p).mean(0)
     return found
+
+
+def from_input(x: NDArray[Any], names: Iterable[str]) -> Statistics:
+    """Each column's mean and variance, and the number of rows. Maps are first averaged to 4x4."""
+    if not (wanted := [name for name in names if name in FROM_INPUT]):
+        return Statistics()
+    rows = pooled(x).reshape(len(x), -1)
+    values = rows.mean(0, np.float64), rows.var(0, np.float64), len(rows)
+    return Statistics({name: values[FROM_INPUT.index(name)] for name in wanted})

@@ -59,7 +59,7 @@ def record(
 
     Args:
         stream: A stream that ends.
-        statistics: One name or several, such as "loss". By default, all.
+        statistics: One name or several, such as "loss". By default, all of the Stream paper's.
         batch_size: The rows in a batch.
         device: For the network: cpu, cuda or mps.
         folder: A store in which to keep them, so that the next call need not train.
@@ -76,7 +76,7 @@ def record(
                 _, arrays = tensor_files.read(path, KIND, _Header, names)
                 boundaries, gaps = header["changes"]
                 return Recording(arrays, boundaries, gaps, stream.fingerprint)
-            known = [name for name in header["names"] if name in meta_statistics.NAMES]
+            known = [name for name in header["names"] if name in meta_statistics.KNOWN]
             needed = tuple(dict.fromkeys([*known, *names]))
         except CorruptStoreError as error:
             note(f"{error} Recording it again.")

@@ -14,12 +14,12 @@ import numpy as np
 
 from stream_store._util import methods, seeding
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.footprint import bytes_held
 from stream_store._util.progress import note, progress
 from stream_store.detectors import Detector, meta_statistics
 from stream_store.evaluation.detection import detection_scores
 from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.feeding import Batches, WholeTasks
-from stream_store.evaluation.footprint import bytes_held
 from stream_store.evaluation.online import OnlineScores
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.predictions import predicted
@@ -117,7 +117,8 @@ def run_variants(
                     loaded = time.perf_counter()
                     if witness:
                         witness.batch = number
-                    if onlooker and opens and number:  # many cannot predict before they learn
+                    # Many learners cannot predict before they learn.
+                    if onlooker and opens and (number or not _reads_scores(onlooker)):
                         _show(onlooker, learner, *opens, stream.num_classes)
                     learner.learn(x, y)
                     learning += time.perf_counter() - loaded
@@ -177,7 +178,8 @@ def _attach(learner: Learner, alongside: _Witness | None) -> _Witness | None:
     if watch := getattr(learner, "watch", None):
         watch(alongside)
         return None
-    if inner := [s for s in alongside.statistics if s not in meta_statistics.FROM_SCORES]:
+    outer = (*meta_statistics.FROM_SCORES, *meta_statistics.FROM_INPUT)
+    if inner := [name for name in alongside.statistics if name not in outer]:
         raise StreamStoreError(
             f"the detector reads {inner[0]}, and {type(learner).__name__} shows only its scores. "
             f"Give the detector the option statistic={' or '.join(meta_statistics.FROM_SCORES)}."
@@ -186,8 +188,15 @@ def _attach(learner: Learner, alongside: _Witness | None) -> _Witness | None:
 
 
 def _show(detector: _Witness, learner: Learner, x: Any, y: Any, num_classes: int) -> None:
-    scores = predicted(learner, x, num_classes)
-    detector.update(meta_statistics.from_scores(scores, y, detector.statistics))
+    found = meta_statistics.from_input(x, detector.statistics)
+    if _reads_scores(detector):
+        scores = predicted(learner, x, num_classes)
+        found |= meta_statistics.from_scores(scores, y, detector.statistics)
+    detector.update(found)
+
+
+def _reads_scores(detector: _Witness) -> bool:
+    return any(name in meta_statistics.FROM_SCORES for name in detector.statistics)
 
 
 def _detection(witness: _Witness, changes: Boundaries) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from stream_store._util.errors import StreamStoreError, require_torch, whole_number
-from stream_store.streams.dataloader import declare_iterable
+from stream_store.streams.dataloader import WorkerFlag, declare_iterable, in_worker, worker_turn
 from stream_store.streams.parts import Pair
 from stream_store.streams.stream import Stream
 from stream_store.streams.task_free import TaskFreeBatches, Truth
-from stream_store.streams.trainer_checks import process_group
+from stream_store.streams.trainer_checks import check_not_reloaded, process_group
 
 # Lightning reads a batch ahead of any loader that has no length, and would save that place.
 ENDLESS_LENGTH = 10**12
@@ -60,6 +60,8 @@ class StreamLoader:
         self._place = self._given or (0, 1)
         self._batches = self._made(*self._place)
         self._ended = False
+        self._workers = WorkerFlag()  # set once the first worker has read
+        self._starting = self._loaded = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned DataLoader worker has no process group, so it is told its place."""
@@ -81,12 +83,17 @@ class StreamLoader:
         if self._ended:
             raise StreamStoreError(
                 "the stream has ended, and is passed over only once. In Lightning, set "
-                "max_epochs=1. To go over each task several times, set the stream's `epochs`."
+                "max_epochs=1. To go over each task several times, set the stream's `epochs`. "
+                "For validation, use a task's `test` or `validation` rows."
             )
         batches.begin(sized=True)
+        check_not_reloaded(self, self._stream.fingerprint, fresh=not batches.given)
+        self._starting = True
         return self
 
     def __next__(self) -> Pair:
+        if self._starting:
+            self._check_workers()
         batch = next(self._batches)
         self._ended = self._batches.finished()
         return batch
@@ -97,12 +104,30 @@ class StreamLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few numbers, fit for JSON. `state["batch"]` is how many batches it has given."""
+        if self._workers.went_on_without_us():
+            raise StreamStoreError(
+                "DataLoader workers have advanced copies of this loader, so it does not know how "
+                "many batches were trained on. Use it by itself, or save a StatefulDataLoader."
+            )
         return self._current().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on after the last batch that `state` had given, from this or `Stream.batches`."""
         self._current().load_state_dict(state)
-        self._ended = False
+        self._ended, self._loaded = False, in_worker()
+        if not in_worker():
+            self._workers = WorkerFlag()
+
+    def _check_workers(self) -> None:
+        """Workers start from their parent's place, which the workers before them did not move."""
+        loaded, self._starting, self._loaded = self._loaded, False, False
+        if worker_turn()[0] == 0:
+            if self._workers and not loaded:
+                raise StreamStoreError(
+                    "DataLoader workers have read this loader before, so a new loop would repeat "
+                    "their batches. Use no workers, loop once, or first load a saved state."
+                )
+            self._workers.set_in_worker()
 
     def _current(self) -> TaskFreeBatches:
         """Lightning starts its process group only after the loader has been made."""

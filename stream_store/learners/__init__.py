@@ -35,8 +35,10 @@ BUILT_IN = {
     "ranpac": f"{__name__}.ranpac:RanPAC",
     "fecam": f"{__name__}.fecam:FeCAM",
     "klda": f"{__name__}.klda:KLDA",
+    "routed": f"{__name__}.routed:Routed",
     "joint": f"{__name__}.joint:Joint",
     "isolated": f"{__name__}.isolated:Isolated",
+    "isolated-head": f"{__name__}.routed:IsolatedHead",
 }
 NAMES = tuple(BUILT_IN)
 REGISTRY = Registry("learner", BUILT_IN)

@@ -10,6 +10,7 @@ from pydantic import Field
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import PositiveCount, Real
+from stream_store.learners import pieces
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.dirichlet_mixture import Fit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
@@ -18,6 +19,7 @@ from stream_store.learners.moments import MAX_BYTES, Doubles
 FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
 SETTLED = 0.005  # the share of rows that may still move when the passes stop
 STALE = 0.05  # the share of new rows at which a tied covariance is worked out again
+FULL_VALUES, FEWEST_FULL = 1 << 22, 8  # wide full covariances get fewer pieces: each is a matrix
 
 
 class Mixture(NamedTuple):
@@ -86,6 +88,9 @@ class CDIMM(BuiltInLearner):
                 f"full covariances could take {size >> 30} GB, past the limit of "
                 f"{MAX_BYTES >> 30}. Lower the truncation, or choose tied or diagonal."
             )
+        self._most = self.truncation  # pieces of a class
+        if self.covariance == "full":
+            self._most = min(self._most, max(FULL_VALUES // self._width**2, FEWEST_FULL))
         self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
         self._mixtures: dict[int, Sums] = {}
         self._current: tuple[Gaussians, dict[int, Sums]] | None = None
@@ -127,14 +132,24 @@ class CDIMM(BuiltInLearner):
         self._family.observe(rows)
         z = self._family.coordinates(rows)
         empty = self._family.sums(z[:0], np.zeros((0, 0)))
-        fits = {
-            label: Fit(self._family, self._mixtures.get(label, empty), z[y == label], self._random)
+        by_class = {
+            label: (self._mixtures.get(label, empty), z[y == label])
             for label in np.unique(y).tolist()
         }
+        if self.whole_tasks:
+            self._fit({c: Fit(self._family, *own, self._random) for c, own in by_class.items()})
+            return
+        for label, own in by_class.items():
+            self._mixtures[label] = pieces.with_rows(self._family, *own, self._most, self._random)
+        old = self._family
+        if isinstance(old, Tied) and old.prior.rows >= (1 + STALE) * old.fitted_rows:
+            self._refit({})
+
+    def _fit(self, fits: dict[int, Fit]) -> None:
+        """Variational passes over a whole task."""
         unsettled = list(fits.values())
-        for _ in range(self.passes if self.whole_tasks else 1):
-            if self.whole_tasks:
-                self._refit(fits)
+        for _ in range(self.passes):
+            self._refit(fits)
             unsettled = [fit for fit in unsettled if self._improve(fit)]
             if not unsettled:
                 break
@@ -147,11 +162,9 @@ class CDIMM(BuiltInLearner):
         return fit.merge(self._family, self.concentration, self.truncation) or moved > SETTLED
 
     def _refit(self, fits: dict[int, Fit]) -> None:
-        """Works out a stale tied covariance again, and moves all sums to its coordinates."""
+        """Works out a tied covariance again, and moves all sums to its coordinates."""
         old = self._family
         if not isinstance(old, Tied):
-            return
-        if not self.whole_tasks and old.prior.rows < (1 + STALE) * old.fitted_rows:
             return
         mixtures = self._mixtures | {label: fit.sums(old) for label, fit in fits.items()}
         new = old.refitted(list(mixtures.values()))
@@ -162,13 +175,15 @@ class CDIMM(BuiltInLearner):
             fit.z = new.converted(fit.z, old)
 
     def _up_to_date(self) -> tuple[Gaussians, dict[int, Sums]]:
-        """A copy where need be, so that testing never changes how training goes on."""
-        old = self._family
-        if not isinstance(old, Tied) or old.fitted_rows == old.prior.rows:
-            return old, self._mixtures
+        """The components. Online they are a copy, so that testing never changes training."""
+        if self.whole_tasks:
+            return self._family, self._mixtures
         if not self._current:
-            new = old.refitted(list(self._mixtures.values()))
-            self._current = new, {label: _moved(s, old, new) for label, s in self._mixtures.items()}
+            old, own = self._family, list(self._mixtures.values())
+            new, groups = pieces.grouped(old, own, self.concentration)
+            if isinstance(old, Tied) and isinstance(new, Tied):
+                groups = [_moved(each, old, new) for each in groups]
+            self._current = new, dict(zip(self._mixtures, groups, strict=True))
         return self._current
 
     def _log_joint(self, x: Floats) -> dict[int, Doubles]:

@@ -37,15 +37,15 @@ class Fit:
         """Starts new components by k-means++, which goes on from the old means."""
         self.z = z
         points = z * family.metric
-        columns = list(_distances(points, _centres(old) * family.metric).T)
+        columns = list(distances(points, centres(old) * family.metric).T)
         nearest = np.min(columns, 0) if columns else np.ones(len(z))
         for _ in range(min(math.isqrt(2 * len(z)), MOST_BIRTHS)):
             if not nearest.any():
                 break
             row = nearest.cumsum().searchsorted(random.random() * nearest.sum())
-            distances = ((points - points[min(row, len(z) - 1)]) ** 2).sum(1)
-            nearest = np.minimum(nearest, distances) if columns else distances
-            columns.append(distances)
+            squares = ((points - points[min(row, len(z) - 1)]) ** 2).sum(1)
+            nearest = np.minimum(nearest, squares) if columns else squares
+            columns.append(squares)
         self.shares = np.eye(len(columns))[np.argmin(columns, 0)]
         born = family.sums(z[:0], np.zeros((0, len(columns) - len(old.counts))))
         self.old = Sums(*(np.concatenate(field) for field in zip(old, born, strict=True)))
@@ -99,8 +99,8 @@ def _candidates(
     family: Gaussians, sums: Sums, active: np.ndarray, concentration: float
 ) -> tuple[np.ndarray, Doubles]:
     """Pairs that are near by Ward's measure, and the log odds that each is one component."""
-    centres, counts = _centres(sums) * family.metric, np.maximum(sums.counts, FEWEST_ROWS)
-    costs = _distances(centres[active], centres) / (1 / counts[active, None] + 1 / counts)
+    points, counts = centres(sums) * family.metric, np.maximum(sums.counts, FEWEST_ROWS)
+    costs = distances(points[active], points) / (1 / counts[active, None] + 1 / counts)
     costs[np.arange(len(active)), active] = np.inf
     near = np.argsort(costs, 1, kind="stable")[:, : min(NEIGHBOURS, len(counts) - 1)]
     cheapest = np.argsort(np.take_along_axis(costs, near, 1), None, kind="stable")[:MOST_PAIRS]
@@ -117,11 +117,11 @@ def _candidates(
     return np.stack([first, second], 1), gains
 
 
-def _centres(sums: Sums) -> Doubles:
+def centres(sums: Sums) -> Doubles:
     """The mean of each component's rows."""
     return sums.totals / np.maximum(sums.counts, 1e-300)[:, None]
 
 
-def _distances(a: Doubles, b: Doubles) -> Doubles:
+def distances(a: Doubles, b: Doubles) -> Doubles:
     """Squared Euclidean distances between the rows of two matrices."""
     return np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * (a @ b.T), 0)

@@ -105,11 +105,11 @@ class Gaussians:
         gammas = gammaln(self._halves(degrees)).mean(1) - gammaln(self._halves(prior)).mean()
         volumes = self.degrees * np.log(self.degrees * self.prior.variance).sum()
         volumes -= degrees * self._log_determinants(self._scatter(sums))
-        return self.width * gammas + volumes / 2 - self._occam_penalty(sums)
+        return self.width * gammas + volumes / 2 - self.occam_penalty(sums.counts)
 
-    def _occam_penalty(self, sums: Sums) -> Doubles:
+    def occam_penalty(self, counts: Doubles) -> Doubles:
         """What integrating out each component's mean takes from the evidence."""
-        return self.width / 2 * np.log1p(sums.counts / self.prior.precision)
+        return self.width / 2 * np.log1p(counts / self.prior.precision)
 
     def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
         raise NotImplementedError
@@ -249,7 +249,17 @@ class Tied(Gaussians):
         """The log marginal likelihood of each component's rows, given the covariance."""
         precision, means = self.prior.precision, self.means(sums)
         explained = (precision + sums.counts) * np.vecdot(means, means)
-        return (explained - precision * self.centre @ self.centre) / 2 - self._occam_penalty(sums)
+        return (explained - precision * self.centre @ self.centre) / 2 - self.occam_penalty(
+            sums.counts
+        )
+
+    def joint_evidence(self, counts: Doubles) -> float:
+        """That of all rows, with the covariance integrated out, up to a constant.
+
+        `counts` are those of the components that it was refitted to.
+        """
+        volume = (self.degrees + self.prior.rows) * np.log(self.factor.diagonal()).sum()
+        return float(-volume - self.occam_penalty(counts).sum())
 
     def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
         return np.zeros((shares.shape[1], 0))

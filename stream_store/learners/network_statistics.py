@@ -7,7 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from stream_store.detectors import Detector
-from stream_store.detectors.meta_statistics import Statistics, from_scores, wanted_by
+from stream_store.detectors.meta_statistics import (
+    FROM_INPUT,
+    Statistics,
+    from_input,
+    from_scores,
+    wanted_by,
+)
 
 UNREDUCED_ROWS = 8  # all 64 would be most of a recording's size
 
@@ -47,6 +53,8 @@ class NetworkStatistics:
         """All but the gradients. `scores` are those of the new rows."""
         assert self._outputs is not None
         found = from_scores(scores.detach().cpu().numpy(), y.cpu().numpy(), self._names)
+        if any(name in FROM_INPUT for name in self._names):
+            found |= from_input(self._input[: len(y)].detach().cpu().numpy(), self._names)
         self._by_layer(found, "feature", [output[: len(y)] for output in self._outputs])
         self._by_unit(found, "penultimate-feature", self._penultimate[: len(y)])
         if self._wants("fisher"):

@@ -58,10 +58,12 @@ def find_recipe(root: Place, name: str) -> Recipe:
         return Recipe.parse({"features": name}, f"stream {name!r}")
     sets, locked_streams = (children_if_allowed(root / each) for each in ("features", "streams"))
     stored = [each.stem for each in sets if each.name.endswith(".zarr")]
+    if name in stored:  # listed, yet not to be read: opening it says why
+        return Recipe.parse({"features": [name]}, f"stream {name!r}")
     known = [*own, *(each.name for each in locked_streams), *stored, *built_in]
     hint = " `Store.load` opens lock files." if name.endswith(".json") else ""
     if not stored:
-        hint += f" No feature set was found in {root}."
+        hint += f" No feature set was found in {root}, if that exists."
     raise StreamStoreError(
         unknown("stream", name, dict.fromkeys(known)) + hint + refusal_hint(root)
     )

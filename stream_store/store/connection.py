@@ -23,8 +23,8 @@ _BROKEN_LINK = {
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp's
     *("HTTPClientError", "IncompleteReadError"),  # botocore's
 }
-_USER = re.compile(r"(?<=://)[^/]*@")
-_QUERY = re.compile(r"\?.*?(?=::|$)")
+_USER = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")  # a password may hold a slash
+_QUERY = re.compile(r"[?#].*?(?=::|$)")
 
 
 class Connection:
@@ -109,15 +109,20 @@ class Connection:
             self._answered = True
             return FileNotFoundError(2, "No such file", where)
         reason = bad_certificate(error) or self._without_secrets(first_line(error)).rstrip(".")
-        if status and type(error).__name__ == "ClientResponseError":
-            reason = f"the server answered {status}"
+        if type(error).__name__ == "TooManyRedirects":
+            reason = "the server redirects in a circle"
+        elif type(error).__name__ == "ClientResponseError":
+            answer = "something other than HTTP" if error.__cause__ else status
+            reason = f"the {'proxy' if status == 407 else 'server'} answered {answer}"
         if path.endswith("/") and status in (400, 405, 501):  # it cannot list folders
             return Refused(f"cannot list {where}: {reason}.")
         if status == 403:
             self._answered = self.refused = True
             return Refused(f"cannot read {where}: {reason}. It is absent, or not yours to read.")
         advice = ""
-        if status == 401 or "credentials" in reason.lower():
+        if status == 401:
+            advice = " Give credentials in the URL, or as `headers` in storage_options."
+        elif "credentials" in reason.lower():
             advice = ' Give credentials, or {"anon": True} for a public bucket, as storage_options.'
         elif _may_pass(error):
             advice = f" Gave up after {seconds:.0f} s, at try {tries}."
@@ -162,7 +167,7 @@ class Connection:
 
     def _without_secrets(self, text: str) -> str:
         in_url = [*_USER.findall(self._url), *_QUERY.findall(self._url)]
-        parts = [part for each in in_url for part in re.split("[:@?&=]", each)]
+        parts = [part for each in in_url for part in re.split("[:@?#&=/]", each)]
         secrets = {*in_url, *parts, *map(unquote, parts), *_texts(self._options)}
         text = re.sub(r"\?\S+", "", _USER.sub("", text))  # as in a proxy's URL, or a redirect's
         for secret in sorted(secrets, key=len, reverse=True):

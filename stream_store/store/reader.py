@@ -104,7 +104,12 @@ def open_feature_set(root: Place, name: str) -> FeatureSet:
     """A store's set of that name, or an error that lists the others."""
     if not has_feature_set(root, name):
         listed = children_if_allowed(root / "features")
-        stored = [each.stem for each in listed if each.name.endswith(".zarr") and each.stem != name]
+        stored = [each.stem for each in listed if each.name.endswith(".zarr")]
+        if name in stored and refusal_hint(root):
+            raise StreamStoreError(
+                f"{root} lists {name}, which cannot be read.{refusal_hint(root)}"
+            )
+        stored = [each for each in stored if each != name]
         problem = unknown("feature set", name, stored) if stored else f"no feature set {name!r}."
         raise StreamStoreError(
             f"{root}: {problem} To build it, add its stream to `streams` in params.yaml "

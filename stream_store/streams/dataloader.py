@@ -47,13 +47,16 @@ class WorkerFlag:
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerFlag, ()
 
+    def __bool__(self) -> bool:
+        return bool(self._byte[0])
+
     def set_in_worker(self) -> None:
         """Records whether it is a worker that began to read last."""
-        self._byte[0] = _worker() is not None
+        self._byte[0] = in_worker()
 
     def went_on_without_us(self) -> bool:
         """Whether this is a parent whose workers have done the reading."""
-        return bool(self._byte[0]) and _worker() is None
+        return bool(self) and not in_worker()
 
 
 def declare_iterable(kind: type) -> None:
@@ -66,6 +69,11 @@ def worker_turn() -> tuple[int, int]:
     """Which of how many workers this process is. `DataLoader` takes from them in turn."""
     worker = _worker()
     return (worker.id, worker.num_workers) if worker else (0, 1)
+
+
+def in_worker() -> bool:
+    """Whether this process is a DataLoader's worker."""
+    return _worker() is not None
 
 
 def _worker() -> Any:

@@ -31,6 +31,7 @@ class LockFile(BaseModel, defer_build=True):
     tasks: list[_ListedTask]
     concepts: dict[str, dict[int, Annotated[int, Field(ge=0)]]] = {}
     angles: tuple[Annotated[float, Field(strict=True, ge=-360, le=360)], ...] = ()
+    standardisation: dict[str, str] = {}
 
     def check_features(self, path: Place, sets: list[FeatureSet]) -> None:
         """Refuses sets other than the pinned ones."""
@@ -53,6 +54,11 @@ class LockFile(BaseModel, defer_build=True):
         same_tasks = [task.name for task in self.tasks] == [t["name"] for t in rebuilt["tasks"]]
         if self.fingerprint != rebuilt["fingerprint"] or not same_tasks:
             raise _edited(path)
+        if self.standardisation != rebuilt.get("standardisation", {}):
+            raise StreamStoreError(
+                f"{path} pins other means and scales than `standardise` gives here. If it was not "
+                "edited, this machine's arithmetic is not IEEE 754's."
+            )
 
 
 def write(path: Path, description: dict[str, Any]) -> None:

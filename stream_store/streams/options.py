@@ -33,6 +33,10 @@ class StreamOptions(Settings):
         "of its own. By default they stay as stored."
     )
     pad: bool | None = option("Pads narrower vectors with zeros to the widest.", neutral=False)
+    standardise: Literal["columns", "whiten"] | None = option(
+        '"columns": every set gets zero means and unit variances, by its own training rows, before '
+        'a task\'s transform. "whiten": it also loses its covariance.'
+    )
     validation: HeldShare | None = option(
         "The share of each class that moves from training to `task.validation`.", neutral=0
     )

@@ -17,6 +17,7 @@ from stream_store.store.reader import FeatureSet, Split
 from stream_store.store.shards import Window
 from stream_store.streams.labels import LabelMap
 from stream_store.streams.options import StreamOptions
+from stream_store.streams.standardiser import Standardiser
 from stream_store.streams.transforms.base import Operation, Transform, operation_for
 from stream_store.streams.transforms.padding import Pad
 
@@ -32,6 +33,7 @@ class Selection:
     label_table: Indices | None = None  # what each stored label becomes
     classes: Indices | None = None  # sorted; if given, a label then becomes its place among them
     width: int | None = None  # if given, rows are padded to it
+    standardiser: Standardiser | None = None
 
     def __len__(self) -> int:
         return len(self.split if self.rows is None else self.rows)
@@ -47,7 +49,9 @@ class Selection:
         stored = [array.record.content_hash for array in self.split.columns.values()]
         arrays = (self.rows, self.label_table, self.classes)
         chosen = [array is not None and xxh3_128_hexdigest(array.data) for array in arrays]
-        return seeding.digest([stored, chosen, self.width])
+        return seeding.digest(
+            [stored, chosen, self.width, self.standardiser and self.standardiser.identity]
+        )
 
     def narrowed(self, positions: Indices) -> "Selection":
         """Only the rows at those positions."""
@@ -84,7 +88,7 @@ class Selection:
         operation = operation_for(transform, self.shape)
         if self.width and self.width > self.split.columns["x"].record.shape[1]:
             operation = Pad(self.width).then(operation)
-        return operation
+        return self.standardiser.fitted().then(operation) if self.standardiser else operation
 
     @functools.cached_property
     def window(self) -> Window:
@@ -137,7 +141,7 @@ def whole_set(
     label_map: LabelMap | None,
     width: int | None,
 ) -> Part:
-    """A set's rows under the options that all scenarios share: labels, validation, imbalance."""
+    """A set's rows under the options that all scenarios share, such as labels and validation."""
     table = None
     if label_map:
         table = np.zeros(max(features.class_names) + 1, np.int64)
@@ -157,8 +161,12 @@ def whole_set(
         train = train.narrowed(kept)
     if options.imbalance:
         train = train.narrowed(_long_tail(train.labels(), options.imbalance, seed))
+    splits = {"train": train, **others}
+    if options.standardise:
+        standardiser = Standardiser(options.standardise, features, train.rows)
+        splits = {name: replace(rows, standardiser=standardiser) for name, rows in splits.items()}
     highest = max(label_map.values() if label_map else features.class_names)
-    return Part(features, features.name, {"train": train, **others}, highest + 1)
+    return Part(features, features.name, splits, highest + 1)
 
 
 def _long_tail(labels: Indices, ratio: float, seed: int) -> Indices:

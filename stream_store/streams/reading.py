@@ -45,7 +45,8 @@ class RowReader:
         self._labels = rows.label_reader()
         self._open: _Open | None = None
         self._opened_early: Locate | None = None
-        self._tensor = None if device is None else self._x.on_device(device)
+        on_host = device is None or (rows.standardiser and rows.standardiser.whitens)
+        self._tensor = None if on_host else self._x.on_device(device)
         self._there = None if self._tensor is None else self._operation.on(device)
 
     def read(self, start: int, stop: int) -> Pair:

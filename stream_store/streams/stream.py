@@ -176,7 +176,13 @@ class Stream(Sequence[Task]):
             }
             for task in self[:listed]
         ]
-        heading = {"format": lock.FORMAT, "name": self.name, "fingerprint": self.fingerprint}
+        heading: dict[str, Any] = {
+            "format": lock.FORMAT,
+            "name": self.name,
+            "fingerprint": self.fingerprint,
+        }
+        if fitted := self._standardisation():
+            heading["standardisation"] = fitted
         return heading | self._identity() | {"length": self._schedule.length, "tasks": tasks}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -193,6 +199,11 @@ class Stream(Sequence[Task]):
     def with_seed(self, seed: int) -> "Stream":
         """The same recipe, features and concepts under another `seed`."""
         return Stream(self.name, self.recipe, seed, self.feature_sets, self.concepts)
+
+    def _standardisation(self) -> dict[str, str]:
+        """A hash of what was fitted to each set. It follows from the rest, and proves that."""
+        fitted = {part.features.name: part.train.standardiser for part in self._schedule.parts}
+        return {name: each.fitted().digest() for name, each in sorted(fitted.items()) if each}
 
     def _identity(self) -> dict[str, Any]:
         """All that the batches depend on."""

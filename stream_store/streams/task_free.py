@@ -190,6 +190,11 @@ class TaskFreeBatches:
             self._position += self._turns
             return batch
 
+    @property
+    def given(self) -> int:
+        """How many batches it has given, counted from the start of the stream."""
+        return self._position
+
     def begin(self, sized: bool) -> None:
         """What `iter` does, for a loader that holds these batches, and has a length if `sized`."""
         self._read_ahead_by = self._check_trainer(sized)

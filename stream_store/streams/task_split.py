@@ -12,11 +12,11 @@ from stream_store._util import seeding
 from stream_store._util.devices import checked_device
 from stream_store._util.errors import whole_number
 from stream_store._util.locks import Lock
+from stream_store._util.pooling import pooled, pooled_shape
 from stream_store._util.seeding import Indices, Key
 from stream_store.store.reader import Features
 from stream_store.streams.dataloader import Samples
 from stream_store.streams.parts import Pair, Selection
-from stream_store.streams.pooling import pooled, pooled_shape
 from stream_store.streams.ranks import Batching
 from stream_store.streams.reading import RowReader
 from stream_store.streams.transforms.base import Transform

@@ -5,6 +5,7 @@ Trainers do not tell a dataset about themselves, so they are recognised by the c
 
 import inspect
 import sys
+import weakref
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
@@ -14,6 +15,8 @@ _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_l
 _PLAIN_LOADER = "torch.utils.data.dataloader"
 _STATEFUL_LOADER = "torchdata.stateful_dataloader.stateful_dataloader"
 REMEDY = "Give it `stream_store.StreamLoader(stream, batch_size)` itself, in no DataLoader."
+
+_LOADERS: "weakref.WeakKeyDictionary[Any, dict[str, Any]]" = weakref.WeakKeyDictionary()
 
 
 def process_group() -> tuple[int, int] | None:
@@ -29,7 +32,7 @@ def check_trainer(fingerprint: str, world_size: int, position: int, sized: bool)
     if not any(name in sys.modules for name in (_ACCELERATE, *_FIT_LOOPS)):
         return None
     callers, (_, processes) = _callers(), process_group() or (0, 1)
-    stateful = _STATEFUL_LOADER in callers
+    stateful = _STATEFUL_LOADER in callers or hasattr(callers.get(_PLAIN_LOADER), "state_dict")
     if _ACCELERATE in callers:
         if processes > 1:
             raise StreamStoreError(
@@ -37,7 +40,7 @@ def check_trainer(fingerprint: str, world_size: int, position: int, sized: bool)
                 f"which loses rows or multiplies the batch size. {REMEDY}"
             )
         return None if stateful else "Accelerate"
-    loop = next((callers[name] for name in _FIT_LOOPS if name in callers), None)
+    loop = _fit_loop(callers)
     if loop is None:
         return None
     if processes > 1 and world_size == 1:
@@ -55,12 +58,29 @@ def check_trainer(fingerprint: str, world_size: int, position: int, sized: bool)
     return None if sized else "Lightning"
 
 
+def check_not_reloaded(loader: object, fingerprint: str, fresh: bool) -> None:
+    """Refuses a `fresh` loader for a stream that Lightning has been training on with another."""
+    loop = _fit_loop(_callers()) if any(name in sys.modules for name in _FIT_LOOPS) else None
+    if loop is None:
+        return
+    first = _LOADERS.setdefault(loop, {}).setdefault(fingerprint, weakref.ref(loader))
+    if fresh and first() is not loader and loop.trainer.global_step:
+        raise StreamStoreError(
+            "Lightning has asked for the data loader again, and a new StreamLoader would replay "
+            "the stream's start. Make one, and have `train_dataloader` return it every time."
+        )
+
+
+def _fit_loop(callers: dict[str, Any]) -> Any:
+    return next((callers[name] for name in _FIT_LOOPS if name in callers), None)
+
+
 def _callers() -> dict[str, Any]:
     """Each module that has a call under way, with the object whose method that is."""
     found, frame = {}, inspect.currentframe()
     while frame:
         name = frame.f_globals.get("__name__", "")
-        found[name] = frame.f_locals.get("self") if name in _FIT_LOOPS else None
+        found[name] = frame.f_locals.get("self") if name in (*_FIT_LOOPS, _PLAIN_LOADER) else None
         frame = frame.f_back
     return found
 

@@ -1,8 +1,9 @@
 """Shrinks maps, so that a probe or a picture of them is quick."""
 
-import numpy as np
+from typing import Any
 
-from stream_store.store.reader import Features
+import numpy as np
+from numpy.typing import NDArray
 
 SIDE = 4
 
@@ -12,7 +13,7 @@ def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (shape[0], *(min(size, SIDE) for size in shape[1:]))
 
 
-def pooled(x: Features) -> Features:
+def pooled(x: NDArray[Any]) -> NDArray[Any]:
     """The means of a grid of patches. Vectors stay as they are."""
     for axis in range(2, x.ndim):
         patches = np.array_split(x, min(x.shape[axis], SIDE), axis)

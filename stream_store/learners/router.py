@@ -1,0 +1,115 @@
+"""Tells, without labels, which context rows belong to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_store._util.seeding import Indices
+from stream_store.detectors.contexts import Context, Doubles, Moments, floored
+
+SETTLED_BATCHES = 4  # a context with fewer gives way to an older one that fits as well
+FEWEST_ROWS = 4  # on each side of a batch that holds two tasks
+
+
+class Router:
+    """Keeps a diagonal Gaussian for each context. Rows are (rows, columns)."""
+
+    def __init__(self, threshold: float) -> None:
+        self.contexts: list[Context] = []
+        self._threshold = threshold
+        self._current = 0
+        self._partner: int | None = None  # the context that shared the last batch
+
+    def assign(self, x: NDArray[Any], may_open: Callable[[], bool]) -> Indices:
+        """Each row's context, for a batch of the stream. The contexts learn from it."""
+        batch = Moments.of(x)
+        owners = self._shared(x)
+        if owners is None and (fitting := self._fitting(batch)) is not None:
+            self.contexts[fitting].add(batch)
+            self._current, self._partner = fitting, None
+            return np.full(len(x), fitting)
+        if owners is None:
+            owners = self._changed(x, batch, may_open)
+        numbers, sizes = np.unique(owners, return_counts=True)
+        for number in numbers.tolist():
+            if number == len(self.contexts):
+                self.contexts.append(Context(Moments.of(x[owners == number])))
+            else:
+                self.contexts[number].add(Moments.of(x[owners == number]), fitted=False)
+        by_size = numbers[np.argsort(-sizes, kind="stable")].tolist()
+        self._current, self._partner = by_size[0], by_size[1] if len(by_size) > 1 else None
+        return owners
+
+    def likeliest(self, x: NDArray[Any]) -> Indices:
+        """Each row's context, for rows that come by themselves."""
+        return _log_densities([each.moments for each in self.contexts], x).argmax(1)
+
+    def _fitting(self, batch: Moments) -> int | None:
+        """The context that the whole batch is from: the current one, or one that has returned."""
+        if not self.contexts:
+            return None
+        current = self.contexts[self._current]
+        if current.batches >= SETTLED_BATCHES and current.surprise(batch) <= self._threshold:
+            return self._current
+        surprises = np.array([each.surprise(batch) for each in self.contexts])
+        settled = np.array([each.batches >= SETTLED_BATCHES for each in self.contexts])
+        fits = surprises <= self._threshold
+        if (fits & settled).any():
+            fits &= settled
+        return int(np.where(fits, surprises, np.inf).argmin()) if fits.any() else None
+
+    def _shared(self, x: NDArray[Any]) -> Indices | None:
+        """The rows' contexts, if the two that shared the last batch share this one too."""
+        if self._partner is None:
+            return None
+        pair = np.array([self._current, self._partner])
+        moments = [self.contexts[number].moments for number in pair]
+        sides = _log_densities(moments, x).argmax(1)
+        if sides.all() or not sides.any():
+            return None
+        fits = (
+            self.contexts[number].surprise(Moments.of(x[sides == side])) <= self._threshold
+            for side, number in enumerate(pair)
+        )
+        return pair[sides] if all(fits) else None
+
+    def _changed(self, x: NDArray[Any], batch: Moments, may_open: Callable[[], bool]) -> Indices:
+        """For a batch that fits no context. Near a boundary, only some of its rows are new."""
+        owners = np.full(len(x), len(self.contexts))
+        new = np.ones(len(x), bool)
+        if self.contexts and (old := self._still_current(x, batch)) is not None:
+            owners[old], new[old] = self._current, False
+            batch = Moments.of(x[new])
+            if (returned := self._fitting(batch)) is not None:
+                owners[new] = returned
+                return owners
+        if self.contexts and not may_open():
+            owners[new] = np.argmin([each.distance(batch) for each in self.contexts])
+        return owners
+
+    def _still_current(self, x: NDArray[Any], batch: Moments) -> Indices | None:
+        """The rows on the near side of the best cut across the shift, if those have not moved."""
+        current = self.contexts[self._current]
+        own = current.moments
+        along = (x - own.mean) @ ((batch.mean - own.mean) / floored(own.plus(batch).variance))
+        order, sizes = np.argsort(along), np.arange(1, len(x))
+        # Two-means in one dimension: the cut that leaves the most variance between its sides.
+        between = np.cumsum(along[order] - along.mean())[:-1] ** 2 / (sizes * (len(x) - sizes))
+        near = order[: int(between.argmax()) + 1] if len(between) else order
+        if min(len(near), len(x) - len(near)) < FEWEST_ROWS:
+            return None
+        unmoved = along[near].mean() < along[order[len(near) :]].mean() / 4
+        return (
+            near if unmoved and current.surprise(Moments.of(x[near])) <= self._threshold else None
+        )
+
+
+def _log_densities(moments: list[Moments], x: NDArray[Any]) -> Doubles:
+    """(rows, contexts), up to a constant."""
+    origin = moments[0].mean  # so that a large offset costs no precision
+    means = np.array([each.mean for each in moments]) - origin
+    variances, centred = np.array([floored(each.variance) for each in moments]), x - origin
+    constant = (means**2 / variances + np.log(variances)).sum(1)
+    return centred @ (means / variances).T - (centred**2 @ (1 / variances).T + constant) / 2

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import shapes
 from helpers import blobs
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,10 +109,25 @@ def test_it_is_stable_with_far_fewer_rows_than_columns(covariance):
     assert (scores.argmax(1) == truth).mean() > 0.9
 
 
-def test_it_keeps_no_rows():
-    learner = CDIMM(shape=(16,), num_classes=4)
+def test_its_size_does_not_grow_with_the_rows():
+    learner = CDIMM(shape=(16,), num_classes=4, truncation=20)
     early = bytes_held(fed(learner, *blobs(500)))
     assert bytes_held(fed(learner, *blobs(10_000, seed=1))) < 1.5 * early < 500 * 16 * 4
+
+
+@pytest.mark.parametrize("covariance", COVARIANCES)
+@pytest.mark.parametrize(
+    ("shape", "least"), [(shapes.rings, 99), (shapes.spirals, 99), (shapes.checkerboard, 94)]
+)
+def test_online_defaults_do_not_collapse(shape, least, covariance):
+    assert shapes.accuracy(shape, 5000, 7, covariance=covariance) >= least
+
+
+def test_online_a_gaussian_class_stays_one_component_and_a_late_domain_splits_off():
+    learner, (x, y) = CDIMM(shape=(2,), num_classes=2), blobs(4000, 2, classes=2)
+    assert len(fed(learner, x, y).mixture(0).weights) == 1
+    means = fed(learner, x[:500] + 12, y[:500]).mixture(0).means
+    np.testing.assert_allclose(np.sort(means, 0), x[y == 0].mean(0) + np.c_[[0, 12]], atol=0.3)
 
 
 def test_full_covariances_past_the_limit_are_refused():

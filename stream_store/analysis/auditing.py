@@ -10,6 +10,7 @@ import numpy as np
 from stream_store._util.errors import require_baselines
 from stream_store._util.progress import progress
 from stream_store.analysis.duplicates import Scan, overlapping, sketch_weights
+from stream_store.analysis.task_cue import TaskCue, task_cue
 from stream_store.store.caveats import caveats
 from stream_store.store.label_checks import first_names
 from stream_store.store.reader import FeatureSet
@@ -39,6 +40,7 @@ class Audit(TypedDict):
     fingerprint: str
     leak: bool
     findings: list[Finding]
+    task_cue: TaskCue | None
 
 
 def audit(stream: Stream) -> Audit:
@@ -49,10 +51,11 @@ def audit(stream: Stream) -> Audit:
 
     Returns:
         A plain dict with `leak` and `findings`. A finding has a `level` (leak, warning or note),
-        a `kind`, the `features` that it is about, and a `message`.
+        a `kind`, the `features` that it is about, and a `message`. `task_cue` says how well a
+        task can be told from one row and from one batch, without labels; it is None for one task.
     """
     sets, scans = stream.feature_sets, {}
-    require_baselines("scipy")
+    require_baselines("scipy", "sklearn")
     # A set is compared with itself on its own scale, so that its company changes no count.
     own = {features: sketch_weights([features]) for features in sets}
     shared = {
@@ -77,7 +80,13 @@ def audit(stream: Stream) -> Audit:
             findings.append(_finding("note", caveat, features, message))
     findings.sort(key=lambda finding: LEVELS.index(finding["level"]))
     leak = any(finding["level"] == "leak" for finding in findings)
-    return Audit(stream=stream.name, fingerprint=stream.fingerprint, leak=leak, findings=findings)
+    return Audit(
+        stream=stream.name,
+        fingerprint=stream.fingerprint,
+        leak=leak,
+        findings=findings,
+        task_cue=task_cue(stream),
+    )
 
 
 def _finding(level: str, kind: str, features: FeatureSet, message: str, **details: Any) -> Finding:

@@ -57,6 +57,10 @@ def audit(
     elif found["findings"]:
         keys = ("level", "features", "kind", "message")
         print_table(keys, ([finding[key] for key in keys] for finding in found["findings"]))
+    if found["task_cue"] and not as_json:
+        from stream_store.analysis.task_cue import cue_sentence
+
+        typer.echo(cue_sentence(found["task_cue"]))
     if found["leak"]:
         typer.echo("Leak: test rows are also training rows, so scores will be too high.", err=True)
         raise typer.Exit(1)

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 Doubles = NDArray[np.float64]
 
-FEWEST_ROWS = 32  # in a test; smaller batches are gathered
 FLOOR = 0.05  # of the typical variance, added to each column's: some hardly ever vary
-FIRST_DEGREES, MOST_DEGREES = 8, 32  # how many columns count as independent
+FIRST_DEGREES, MOST_DEGREES = 16, 64  # how many columns count as independent
 FIRST_WEIGHT = 4  # the batches that the first guess counts for
 
 
@@ -37,7 +36,7 @@ class Context:
     """The rows that seem to be of one task."""
 
     def __init__(self, moments: Moments) -> None:
-        self.moments = moments
+        self.moments = self._latest = moments
         self.batches = 1
         self._squares = FIRST_WEIGHT * 2 / min(len(moments.mean), FIRST_DEGREES)
         self._tests = FIRST_WEIGHT
@@ -49,23 +48,26 @@ class Context:
         Wilson and Hilferty's cube root then makes it about normal.
         """
         variance = max(self._squares / self._tests, 2 / min(len(batch.mean), MOST_DEGREES)) / 9
-        return (self.distance(batch) ** (1 / 3) - 1 + variance) / math.sqrt(variance)
-
-    def distance(self, batch: Moments) -> float:
-        """The mean, over columns, of the squared t statistic: about 1 if nothing has changed."""
-        own = self.moments
-        pooled = own.rows * own.variance + batch.rows * batch.variance
-        pooled = floored(pooled / max(own.rows + batch.rows - 2, 1))
-        step = batch.mean - own.mean
-        return float(np.mean(step**2 / pooled) / (1 / own.rows + 1 / batch.rows))
+        return (distance(self.moments, batch) ** (1 / 3) - 1 + variance) / math.sqrt(variance)
 
     def add(self, batch: Moments, fitted: bool = True) -> None:
         """Takes a batch in. Only a whole one that `fitted` says how much `distance` varies."""
-        if fitted:
-            self._squares += max(self.distance(batch) - 1, 0) ** 2 * 2  # the upper half, twice
+        if fitted and self.batches > 1:  # the first batch may hold rows of the task before
+            # Its neighbour is nearer during a slow change, which must not pass for noise.
+            nearer = min(distance(self._latest, batch), distance(self.moments, batch))
+            self._squares += (nearer - 1) ** 2
             self._tests += 1
-        self.moments = self.moments.plus(batch)
+        self.moments, self._latest = self.moments.plus(batch), batch
         self.batches += 1
+
+
+def distance(first: Moments, second: Moments) -> float:
+    """The mean, over columns, of the squared t statistic: about 1 if nothing has changed."""
+    pooled = first.rows * first.variance + second.rows * second.variance
+    pooled /= max(first.rows + second.rows - 2, 1)
+    weights = 1 / floored(pooled)
+    expected = max(float(pooled @ weights), 1) * (1 / first.rows + 1 / second.rows)
+    return float((first.mean - second.mean) ** 2 @ weights / expected)
 
 
 def floored(variance: Doubles) -> Doubles:

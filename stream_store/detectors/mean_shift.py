@@ -9,11 +9,12 @@ import numpy as np
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import Count, Real
 from stream_store.detectors.base import SILENT, ThresholdDetector
-from stream_store.detectors.contexts import FEWEST_ROWS, Context, Moments
+from stream_store.detectors.contexts import Context, Moments
 from stream_store.detectors.meta_statistics import FROM_INPUT
 from stream_store.detectors.recording import Scores
 
 THRESHOLD = 6.0
+FEWEST_ROWS = 32  # in a test; smaller batches are gathered
 
 
 @dataclass(eq=False, kw_only=True)

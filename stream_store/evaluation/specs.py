@@ -69,7 +69,8 @@ class Spec:
 
     def check_code(self) -> None:
         """A worker imports the method anew, and its scores must not pass for other code's."""
-        if self.named and self.process != _PROCESS and code_hash(self.factory) != self.code:
+        elsewhere = self.named and self.process != _PROCESS
+        if elsewhere and _code(self.factory, self.options) != self.code:
             raise StreamStoreError(
                 f"a worker has other code for {self.name} than the process that sent the job. It "
                 "was edited meanwhile, or that machine has another version."
@@ -142,7 +143,16 @@ def _spec(
     name = registry.name_of(factory) or (given if by_name else None)
     named = bool(name) and instance is None
     name = name or getattr(factory, "__name__", type(factory).__name__)
-    return Spec(name, factory, options, code_hash(factory), instance, named, reusable=by_name)
+    return Spec(name, factory, options, _code(factory, options), instance, named, reusable=by_name)
+
+
+def _code(factory: Any, options: Mapping[str, Any]) -> str:
+    """A hash of the method's code, and of the learners that its options name."""
+    inner = [
+        options.get(name, getattr(factory, name)) for name in getattr(factory, "inner_learners", ())
+    ]
+    named = [learners.REGISTRY.load(name) for name in inner if isinstance(name, str)]
+    return "".join(map(code_hash, [factory, *named]))
 
 
 def _changed(factory: Any, options: dict[str, Any]) -> dict[str, Any]:

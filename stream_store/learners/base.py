@@ -31,6 +31,7 @@ class BuiltInLearner(Method):
     # A comparison believes these only of the very class that sets them, not of its subclasses.
     order_independent: ClassVar[bool] = False  # its answer follows from the rows, in any order
     solving_options: ClassVar[tuple[str, ...]] = ()  # those that `set_options` can change
+    inner_learners: ClassVar[tuple[str, ...]] = ()  # the options that name other learners
 
     shape: tuple[PositiveCount, ...]
     num_classes: PositiveCount

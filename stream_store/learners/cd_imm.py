@@ -43,13 +43,14 @@ class Mixture(NamedTuple):
 class CDIMM(BuiltInLearner):
     """A generative classifier with a Dirichlet-process mixture of Gaussians for each class.
 
-    Each batch starts new components by k-means++, takes a variational step, then merges the
-    components that the evidence does not tell apart. It keeps sums, and never a row. The prior is
-    centred on the mean of the rows so far.
+    A whole task starts new components by k-means++, takes variational steps, and merges the
+    components that the evidence does not tell apart. One batch is too little evidence for that. So
+    online, each class keeps up to `truncation` small pieces, and a prediction groups them into the
+    components that all the rows so far favour. It keeps sums, though a piece may be of one row. The
+    prior is centred on the mean of the rows so far.
 
     Args:
-        whole_tasks: Whether each call of `learn` brings a whole task, and so gets up to `passes`
-            steps instead of one.
+        whole_tasks: Whether each call of `learn` brings a whole task.
         covariance: "tied" for one matrix shared by all components of all classes, or "diagonal" or
             "full" for one a component.
         truncation: The most components that a class may have.
@@ -57,7 +58,8 @@ class CDIMM(BuiltInLearner):
         mean_precision: How many rows the prior on a component's mean counts for.
         scale: The prior's variance, as a multiple of the rows' own. Lower it to find more
             components.
-        step: The size of a natural-gradient step. At 1, the responsibilities are replaced outright.
+        step: The size of a natural-gradient step on a whole task. At 1, the responsibilities are
+            replaced outright.
         passes: The most steps on a whole task. They stop sooner once the components settle.
 
     Example:

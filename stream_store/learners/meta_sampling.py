@@ -49,6 +49,7 @@ class MetaSampling(BuiltInLearner):
     """
 
     needs_detector: ClassVar[bool] = True
+    inner_learners: ClassVar[tuple[str, ...]] = ("rehearsal",)
 
     detector: Any
     device: str = "cpu"

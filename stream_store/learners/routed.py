@@ -12,12 +12,12 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.footprint import bytes_held
 from stream_store._util.pooling import pooled, pooled_shape
 from stream_store._util.validation import Positive, PositiveCount
-from stream_store.detectors.contexts import FEWEST_ROWS
 from stream_store.detectors.mean_shift import THRESHOLD
 from stream_store.learners import REGISTRY, Learner
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.router import Router
 
+FEWEST_ROWS = 64  # in a test; smaller batches are gathered
 SLDA_SHRINKAGE = 0.1  # a task may have fewer rows than columns
 
 
@@ -32,6 +32,8 @@ class WithHeads(BuiltInLearner):
         device: For a head that takes one.
         whole_tasks: The same.
     """
+
+    inner_learners: ClassVar[tuple[str, ...]] = ("head",)
 
     head: str = "slda"
     head_options: dict[str, Any] = field(default_factory=dict)
@@ -69,7 +71,7 @@ class Routed(WithHeads):
     batch's mean is compared with the current context's by a z-test, then with the others', so a
     task that returns is recognised. If none fits, a new context opens. A batch that holds two tasks
     is divided between them. A test row goes to the context under whose diagonal Gaussian it is
-    likeliest. Batches of under 32 rows are gathered first, and maps are judged by 4x4 averages.
+    likeliest. Batches of under 64 rows are gathered first, and maps are judged by 4x4 averages.
 
     Args:
         threshold: The z-score above which a batch does not fit a context.

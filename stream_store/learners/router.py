@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_store._util.seeding import Indices
-from stream_store.detectors.contexts import Context, Doubles, Moments, floored
+from stream_store.detectors.contexts import Context, Doubles, Moments, distance, floored
 
 SETTLED_BATCHES = 4  # a context with fewer gives way to an older one that fits as well
-FEWEST_ROWS = 4  # on each side of a batch that holds two tasks
+FEWEST_ROWS = 4  # from which a part of a batch may open a context
+FAR = 3  # times the usual squared distance from the mean, beyond which a row is a stranger
+STRANGERS = 1 / 8  # the share of a batch at which they are looked at by themselves
 
 
 class Router:
@@ -26,12 +28,14 @@ class Router:
         """Each row's context, for a batch of the stream. The contexts learn from it."""
         batch = Moments.of(x)
         owners = self._shared(x)
+        if owners is None and (usual := self._without_strangers(x)) is not None:
+            owners = self._divided(x, usual, may_open)
         if owners is None and (fitting := self._fitting(batch)) is not None:
             self.contexts[fitting].add(batch)
             self._current, self._partner = fitting, None
             return np.full(len(x), fitting)
         if owners is None:
-            owners = self._changed(x, batch, may_open)
+            owners = self._divided(x, self._still_current(x, batch), may_open)
         numbers, sizes = np.unique(owners, return_counts=True)
         for number in numbers.tolist():
             if number == len(self.contexts):
@@ -55,7 +59,9 @@ class Router:
             return self._current
         surprises = np.array([each.surprise(batch) for each in self.contexts])
         settled = np.array([each.batches >= SETTLED_BATCHES for each in self.contexts])
-        fits = surprises <= self._threshold
+        # With many candidates one may fit by chance, so a return has to fit better.
+        fits = surprises <= self._threshold / 2
+        fits[self._current] = surprises[self._current] <= self._threshold
         if (fits & settled).any():
             fits &= settled
         return int(np.where(fits, surprises, np.inf).argmin()) if fits.any() else None
@@ -75,22 +81,32 @@ class Router:
         )
         return pair[sides] if all(fits) else None
 
-    def _changed(self, x: NDArray[Any], batch: Moments, may_open: Callable[[], bool]) -> Indices:
-        """For a batch that fits no context. Near a boundary, only some of its rows are new."""
-        owners = np.full(len(x), len(self.contexts))
-        new = np.ones(len(x), bool)
-        if self.contexts and (old := self._still_current(x, batch)) is not None:
-            owners[old], new[old] = self._current, False
-            batch = Moments.of(x[new])
-            if (returned := self._fitting(batch)) is not None:
-                owners[new] = returned
-                return owners
-        if self.contexts and not may_open():
-            owners[new] = np.argmin([each.distance(batch) for each in self.contexts])
+    def _divided(self, x: NDArray[Any], staying: Indices, may_open: Callable[[], bool]) -> Indices:
+        """Some rows stay in the current context. The rest have returned to another, or are new."""
+        rest = Moments.of(np.delete(x, staying, 0))
+        other = self._fitting(rest)
+        if other is None and self.contexts and not may_open():
+            other = int(np.argmin([distance(each.moments, rest) for each in self.contexts]))
+        owners = np.full(len(x), len(self.contexts) if other is None else other)
+        owners[staying] = self._current
         return owners
 
-    def _still_current(self, x: NDArray[Any], batch: Moments) -> Indices | None:
+    def _without_strangers(self, x: NDArray[Any]) -> Indices | None:
+        """The other rows, if a few lie far out. As a task fades in, those barely move the mean."""
+        if not self.contexts:
+            return None
+        current = self.contexts[self._current]
+        squares = (x - current.moments.mean) ** 2 @ (1 / floored(current.moments.variance))
+        usual = np.flatnonzero(squares < FAR * (x.shape[1] + 4 * x.shape[1] ** 0.5))
+        if not len(x) / 2 <= len(usual) <= len(x) * (1 - STRANGERS) or len(x) < 2 * FEWEST_ROWS:
+            return None
+        return usual if current.surprise(Moments.of(x[usual])) <= self._threshold else None
+
+    def _still_current(self, x: NDArray[Any], batch: Moments) -> Indices:
         """The rows on the near side of the best cut across the shift, if those have not moved."""
+        none = np.zeros(0, np.int64)
+        if not self.contexts:
+            return none
         current = self.contexts[self._current]
         own = current.moments
         along = (x - own.mean) @ ((batch.mean - own.mean) / floored(own.plus(batch).variance))
@@ -98,12 +114,11 @@ class Router:
         # Two-means in one dimension: the cut that leaves the most variance between its sides.
         between = np.cumsum(along[order] - along.mean())[:-1] ** 2 / (sizes * (len(x) - sizes))
         near = order[: int(between.argmax()) + 1] if len(between) else order
-        if min(len(near), len(x) - len(near)) < FEWEST_ROWS:
-            return None
+        if len(x) - len(near) < FEWEST_ROWS:
+            return none
         unmoved = along[near].mean() < along[order[len(near) :]].mean() / 4
-        return (
-            near if unmoved and current.surprise(Moments.of(x[near])) <= self._threshold else None
-        )
+        fits = current.surprise(Moments.of(x[near])) <= self._threshold
+        return near if unmoved and fits else none
 
 
 def _log_densities(moments: list[Moments], x: NDArray[Any]) -> Doubles:

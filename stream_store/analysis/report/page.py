@@ -11,6 +11,7 @@ from stream_store._util.progress import printable
 from stream_store.analysis import drawing
 from stream_store.analysis.auditing import audit
 from stream_store.analysis.report import run_pictures, stream_pictures, tables
+from stream_store.analysis.task_cue import cue_sentence
 from stream_store.api import Store
 from stream_store.evaluation.results import Results, Run
 from stream_store.store.concepts import ConceptTable
@@ -68,6 +69,7 @@ def _section(
         "task_classes": tables.task_classes_table(stream),
         "provenance": tables.provenance_table(stream),
         "leak": found["leak"],
+        "cue": found["task_cue"] and cue_sentence(found["task_cue"]),
         "audit": tables.audit_table(found["findings"]),
         "methods": len(summaries),
         "curves": run_pictures.curves(curved) if curved else None,

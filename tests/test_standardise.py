@@ -40,10 +40,11 @@ def test_columns_is_scikit_learns_scaler_fitted_without_the_validation_rows(stor
     assert ours != raw
 
 
-def test_whiten_is_the_inverse_of_the_cholesky_factor(store):
+def test_whiten_is_the_inverse_root_of_the_correlations(store):
     (task,) = store.stream("s", standardise="whiten", **PLAIN)
     train, test = (np.delete(getattr(store["s"], s).arrays()[0], 1, 1) for s in ("train", "test"))
-    expected = np.linalg.solve(np.linalg.cholesky(np.cov(train.T)), (test - train.mean(0)).T).T
+    values, vectors = np.linalg.eigh(np.corrcoef(train.T))
+    expected = (test - train.mean(0)) / train.std(0) @ (vectors / values**0.5) @ vectors.T
     x = task.test.arrays()[0]
     np.testing.assert_allclose(np.delete(x, 1, 1), expected, atol=0.005)
     assert not x[:, 1].any()
@@ -52,7 +53,8 @@ def test_whiten_is_the_inverse_of_the_cholesky_factor(store):
 def test_whitening_few_rows_does_not_blow_up_test_rows(store):
     store.add("wide", correlated(60, 200), correlated(60, 200, seed=1))
     (task,) = store.stream("wide", standardise="whiten", **PLAIN)
-    assert task.test.arrays()[0].std() < 2 * task.train.arrays()[0].std()
+    np.testing.assert_allclose(np.delete(task.train.arrays()[0], 1, 1).std(0), 1, atol=0.01)
+    assert task.test.arrays()[0].std() < 2
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -88,7 +90,7 @@ for kind in ("columns", "whiten"):
     rows = b"".join(x.tobytes() for x, _ in stream.batches(50))
     print(stream.describe()["standardisation"]["wide"][:12], hashlib.sha256(rows).hexdigest()[:12])
 """
-PINNED = "20fcff1e4a50 5f9987865bb6 e13753e20dec d6df39f2def5"
+PINNED = "20fcff1e4a50 5f9987865bb6 9be4161923cb 71466ec117a3"
 
 
 @pytest.mark.parametrize("kernels", ["", "Nehalem"])  # OpenBLAS's own choice, and one with no FMA
@@ -110,8 +112,8 @@ def test_a_lock_file_checks_what_was_fitted(store, tmp_path):
 
 
 def test_refusals(store):
-    store.add("wide", random_rows(3, (4097,), classes=1), random_rows(1, (4097,), classes=1))
-    with pytest.raises(StreamStoreError, match="up to 4,096 columns"):
+    store.add("wide", random_rows(3, (2049,), classes=1), random_rows(1, (2049,), classes=1))
+    with pytest.raises(StreamStoreError, match="up to 2,048 columns"):
         store.stream("wide", standardise="whiten")
     with pytest.raises(StreamStoreError, match="'columns' or 'whiten'"):
         store.stream("s", standardise=True)

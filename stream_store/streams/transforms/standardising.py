@@ -19,9 +19,10 @@ from stream_store.streams.transforms.base import Batch, Operation
 Doubles = NDArray[np.float64]
 Blocks = Callable[[], Iterable[Features]]  # gives the training rows, in blocks of a fixed size
 
-MAX_WHITENED = 4096  # columns or channels; fitting takes their cube
+MAX_WHITENED = 2048  # columns or channels; fitting takes their cube
 STEP_BITS, RANGE_BITS = 12, 11  # standardised values are rounded to 2**-12, and kept within 2**11
 LEAST_SHRINKAGE = 1e-6
+MOST_ITERATIONS, CONVERGED = 50, 1e-5
 
 
 class Standardise(Operation):
@@ -55,7 +56,7 @@ class Standardise(Operation):
 
 
 class Whiten(Standardise):
-    """Then takes from each column what the columns before it predict. For numpy alone.
+    """Then removes their correlations, changing each column least (ZCA). For numpy alone.
 
     A map's channels are whitened, with each cell as a row.
     """
@@ -66,11 +67,13 @@ class Whiten(Standardise):
         for x in blocks():
             whole = self._whole_numbers(x)
             rows, products = rows + len(whole), products + whole.T @ whole
-        inverse = _inverse_factor(_shrunk(products / (rows * 4.0**STEP_BITS), rows))
-        spare_bits = 53 - STEP_BITS - RANGE_BITS - (len(inverse) - 1).bit_length()
-        unit = math.ldexp(1, math.frexp(np.abs(inverse).max())[1] - spare_bits)
-        # Powers of two change no digit.
-        self.matrix = np.rint(inverse.T / unit) * (unit / 2**STEP_BITS)
+        correlations = products / (rows * 4.0**STEP_BITS)
+        np.fill_diagonal(correlations, 1)  # of a column that never varied, too
+        matrix = _inverse_root(_shrunk(correlations, rows))
+        # Shrinkage leaves variances below 1, by which a permutation could still be told.
+        matrix /= np.sqrt(_row_by_row(matrix * _product(correlations, matrix)))
+        spare_bits = 53 - STEP_BITS - RANGE_BITS - (len(matrix) - 1).bit_length()
+        self.matrix = _rounded(matrix, spare_bits) / 2**STEP_BITS
 
     def apply(self, x: Batch) -> Batch:
         white = (self._whole_numbers(x) @ self.matrix + 0.0).astype(np.float32)  # + 0.0: no -0.0
@@ -98,18 +101,33 @@ def _shrunk(correlations: Doubles, rows: int) -> Doubles:
     rows)² if that is less: nearly nothing, once rows far outnumber columns.
     """
     width = len(correlations)
-    np.fill_diagonal(correlations, 1)  # of a column that never varied, too
     squares = math.fsum(_row_by_row(correlations * correlations))
     oracle = (squares + width * width) / ((rows + 1) * (squares - width) or 1)
     share = max(min(oracle, width * width / (rows * rows), 1), LEAST_SHRINKAGE)
     return (1 - share) * correlations + share * np.eye(width)
 
 
-def _inverse_factor(matrix: Doubles) -> Doubles:
-    """The inverse of its Cholesky factor, by elimination, since LAPACK's last bits vary."""
-    inverse = np.eye(len(matrix))
-    for k in range(len(matrix)):
-        multiples = matrix[k + 1 :, k, None] / matrix[k, k]
-        matrix[k + 1 :, k + 1 :] -= multiples * matrix[k, k + 1 :]
-        inverse[k + 1 :, : k + 1] -= multiples * inverse[k, : k + 1]
-    return inverse / np.sqrt(matrix.diagonal())[:, None]
+def _inverse_root(matrix: Doubles) -> Doubles:
+    """By the Newton-Schulz iteration, which needs only products. LAPACK's last bits vary."""
+    norm, identity = math.sqrt(math.fsum(_row_by_row(matrix * matrix))), np.eye(len(matrix))
+    root, inverse = matrix / norm, identity
+    for _ in range(MOST_ITERATIONS):
+        error = identity - _product(inverse, root)
+        if np.abs(error).max() < CONVERGED:
+            break
+        step = identity + error / 2
+        root, inverse = _product(root, step), _product(step, inverse)
+    return inverse / math.sqrt(norm)
+
+
+def _product(first: Doubles, second: Doubles) -> Doubles:
+    """To about 40 bits, from three exact products of the matrices' upper and lower digits."""
+    bits = (53 - (len(first) - 1).bit_length()) // 2
+    a, b = _rounded(first, bits), _rounded(second, bits)
+    return a @ b + (a @ _rounded(second - b, bits) + _rounded(first - a, bits) @ b)
+
+
+def _rounded(values: Doubles, bits: int) -> Doubles:
+    """Whole numbers of up to so many bits, times one power of two, which changes no digit."""
+    unit = math.ldexp(1, math.frexp(np.abs(values).max())[1] - bits)
+    return np.rint(values / unit) * unit + 0.0

@@ -2,9 +2,9 @@ PYTHON ?= python3
 # DVC's stages call `python`, so the environment has to come first on the path.
 RUN = PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: demo test lint lowest gpu
+.PHONY: demo test lint lowest docs gpu
 
-demo: .venv/.installed
+demo: .venv/.pipeline
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(RUN) dvc config --local core.no_scm true
 	$(RUN) dvc repro
 	$(RUN) stream-store emit demo --seed 0 --root data
@@ -27,10 +27,18 @@ lowest: .venv/.installed
 	$(RUN) PYTHONPATH="$(CURDIR)/.venv/lowest" OMP_NUM_THREADS=1 pytest --numprocesses 2 \
 		$(PLAIN_TESTS:%=tests/test_%.py)
 
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --editable ".[pipeline,baselines,ray,s3,dev]"
+docs: .venv/.installed
+	$(RUN) mkdocs build
+
+INSTALL = $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --editable
+
+.venv/.pipeline: pyproject.toml
+	$(INSTALL) ".[pipeline]"
 	touch $@
+
+.venv/.installed: pyproject.toml
+	$(INSTALL) ".[pipeline,baselines,ray,s3,dev]"
+	touch $@ .venv/.pipeline
 
 # Needs no network: the models have random weights of the real shapes.
 gpu: .venv/.installed

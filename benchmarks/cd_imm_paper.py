@@ -12,7 +12,6 @@ from collections import Counter
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
-from stream_paper import scored
 from tables import cell, header, main, row, seeded, target
 
 from stream_store import evaluate, learners
@@ -31,27 +30,25 @@ GRIDS = {
 }
 
 
-def tuned(store, name, learner, whole_tasks=True, figure="accuracy"):
-    stream = store.stream(name, TUNING_SEED, validation=0.2, online=name in STREAMS)
+def tuned(store, name, learner):
+    stream = store.stream(name, TUNING_SEED, validation=0.2, online=True)
     grid = dict(GRIDS[learner])
     if name == "moons" and learner in ("class-vae", "cn-dpm"):
         grid["passes"] = [1]  # of 20,000 rows each
     choices = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    if name == "s-modal" and learner == "cd-imm":  # a run takes minutes
-        choices = [{"scale": s} | c for s in (0.1, 1) for c in ({}, {"covariance": "diagonal"})]
 
     def score(options):
-        settings = {"whole_tasks": whole_tasks, "checkpoints": 1, "split": "validation"}
+        settings = {"whole_tasks": True, "checkpoints": 1, "split": "validation"}
         found = evaluate(stream, learner, learner_options=options, folder=store.root, **settings)
-        return found["mean"][figure]
+        return found["mean"]["accuracy"]
 
     return max(choices, key=score)
 
 
-def reported(store, name, learner, whole_tasks=True, **settings):
-    options = tuned(store, name, learner, whole_tasks)
+def reported(store, name, learner, **settings):
+    options = tuned(store, name, learner)
     streams = seeded(store, name, 5, online=True)
-    settings = {"folder": store.root, "whole_tasks": whole_tasks} | settings
+    settings = {"folder": store.root, "whole_tasks": True} | settings
     return evaluate(streams, learner, learner_options=options, **settings)
 
 
@@ -63,35 +60,32 @@ def table_1(store, _):
     header("Stream", "Learner", "Final accuracy", "Average", "Domain accuracy", "Options")
     final = {}
     for name in STREAMS:
-        for learner, whole in [*((each, True) for each in GRIDS), ("cd-imm", False)]:
-            summary = reported(store, name, learner, whole)
+        for learner in GRIDS:
+            summary = reported(store, name, learner)
             keys = ("accuracy", "average_accuracy", "domain_accuracy")
             cells = [cell(summary, k, 100, 2) if k in summary["mean"] else "" for k in keys]
-            row(name, learner + ", online" * (not whole), *cells, chosen(summary))
-            final[name[:5], learner, whole] = 100 * summary["mean"]["accuracy"]
+            row(name, learner, *cells, chosen(summary))
+            final[name[:5], learner] = 100 * summary["mean"]["accuracy"]
     for name, learner, lowest, highest in [
         ("moons", "slda", 87.8, 88.8),
         ("moons", "cd-imm", 99.9, 100),
         ("omnig", "cd-imm", 80, 100),
-        ("cifar", "cd-imm", final["cifar", "slda", True], 100),
+        ("cifar", "cd-imm", final["cifar", "slda"], 100),
     ]:
-        value = final[name, learner, True]
+        value = final[name, learner]
         target(f"{learner} on {name}", f"{value:.2f}", lowest <= value <= highest)
 
 
-def s_modal(store, _):
-    header("Learner", "AUC", "Share of the distance", "Bytes", "Options")
-    summaries = {name: scored(store, "s-modal", name) for name in ("er", "isolated")}
-    summaries["meta-sampling, metasup"] = scored(store, "s-modal", "meta-sampling", "metasup")
-    for name in ("ncm", "slda", "ranpac", "cd-imm"):
-        options = tuned(store, "s-modal", name, False, "auc")
-        summaries[name] = scored(store, "s-modal", name, learner_options=options)
-    low, high = (summaries[name]["mean"]["auc"] for name in ("er", "isolated"))
-    shares = {name: (s["mean"]["auc"] - low) / (high - low) for name, s in summaries.items()}
-    for name, each in summaries.items():
-        size = f"{each['mean']['bytes']:,.0f}"
-        row(name, cell(each, "auc"), f"{shares[name]:.0%}", size, chosen(each))
-    target("cd-imm from ER to isolated", f"{shares['cd-imm']:.0%}", shares["cd-imm"] >= 0.8)
+def online(store, _):
+    """In batches of 64, with no boundaries and the default options."""
+    header("Stream", "Final accuracy", "Domain accuracy")
+    found = {}
+    for name in STREAMS:
+        streams = seeded(store, name, 5, online=True)
+        found[name] = evaluate(streams, "cd-imm", folder=store.root, checkpoints=1)
+        row(name, *(cell(found[name], key, 100, 2) for key in ("accuracy", "domain_accuracy")))
+    omniglot = 100 * found["omniglot-alphabets"]["mean"]["accuracy"]
+    target("cd-imm online on Omniglot", f"{omniglot:.2f}", omniglot >= 80)
 
 
 def trained(store, name, learner):
@@ -182,5 +176,5 @@ def figure_7(store, pictures):
 
 
 if __name__ == "__main__":
-    parts = [table_1, s_modal, figure_4, figure_5, figure_6, figure_7]
+    parts = [table_1, online, figure_4, figure_5, figure_6, figure_7]
     main(__doc__, {part.__name__.replace("_", "-"): part for part in parts})

@@ -144,7 +144,7 @@ def table(arguments):
         cells = [f"{100 * a:.1f}" + (f" ({100 * b:.1f})" if b else "") for a, b in scores]
         row(f"`{method}`", *cells)
     joint = last.pop("joint")
-    del last["isolated"]  # it is told each test row's task
+    del last["isolated"], last["isolated-head"]  # they are told each test row's task
     row("The best, less `joint`", *(f"{gap:+.1f}" for gap in np.max([*last.values()], 0) - joint))
 
 

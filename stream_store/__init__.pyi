@@ -3,6 +3,7 @@ from . import learners as learners
 from ._util.errors import CorruptStoreError as CorruptStoreError
 from ._util.errors import StreamStoreError as StreamStoreError
 from .analysis.auditing import audit as audit
+from .analysis.citations import cite as cite
 from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
 from .analysis.gaps import measure_gaps as measure_gaps

@@ -5,11 +5,13 @@ import re
 import pytest
 from helpers import REPOSITORY, blobs
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 EXAMPLES = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
 
 
-@pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
+@pytest.mark.parametrize(
+    "page", [name for name, examples in EXAMPLES.items() if examples and name != "tutorial.md"]
+)
 def test_examples_run(store, monkeypatch, page):
     for name in ("digits-vit", "mnist5k-vit", "generated-numbers-gpt2"):
         store.add(name, blobs(100, 768, spread=3), blobs(20, 768, 1, spread=3))

@@ -53,6 +53,7 @@ COMMANDS: dict[str, Any] = {
     "report": examining.report,
     "run": running.run,
     "compare": comparing.compare,
+    "cite": comparing.cite,
     "record": detecting.record,
     "train-detector": detecting.train_detector,
     "protocols": detecting.protocols,

@@ -148,3 +148,28 @@ def _print(table: Any) -> None:
     if choices := table.choices():
         typer.echo()
         print_table(CHOICE_HEADERS, choices)
+
+
+def cite(
+    used: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RESULT...",
+            help="A folder that `compare --output` wrote, a JSON file of results, or a stream.",
+        ),
+    ],
+    root: flags.Root = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Print the references of the datasets, models and methods that a result used."""
+    from stream_store.analysis import citations
+
+    chosen = flags.StreamFlags(root=root)
+    given = [name if citations.holds_results(name) else chosen.stream(name) for name in used]
+    found = citations.cite(chosen.store, *given)
+    if as_json:
+        print_json(found)
+        return
+    for section, lines in found.items():
+        if lines:
+            typer.echo("\n".join([section.capitalize(), *(f"  {printable(n)}" for n in lines)]))

@@ -27,7 +27,7 @@ class EWMA(ThresholdDetector):
         20
 
     References:
-        Zhu et al., 2022, as "Stream" uses it.
+        Zhu et al., "TAME: Task Agnostic Continual Learning using Multiple Experts", 2022.
     """
 
     smoothing: Share = 0.2

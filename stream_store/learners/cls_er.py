@@ -41,7 +41,8 @@ class CLSER(ER):
         [0, 1]
 
     References:
-        Arani, Sarfraz and Zonooz, "Learning Fast, Learning Slow", 2022.
+        Arani, Sarfraz and Zonooz, "Learning Fast, Learning Slow: A General Continual Learning
+        Method based on Complementary Learning System", 2022.
     """
 
     consistency_weight: NotNegative = 1.0

@@ -30,7 +30,8 @@ class DERPlusPlus(ER):
         [0, 1]
 
     References:
-        Buzzega et al., "Dark Experience for General Continual Learning", 2020.
+        Buzzega et al., "Dark Experience for General Continual Learning: a Strong, Simple
+        Baseline", 2020.
     """
 
     distillation_weight: NotNegative = 1.0

@@ -32,7 +32,8 @@ class ER(SGD):
         [0, 1]
 
     References:
-        Riemer et al., "Learning to Learn without Forgetting", 2018.
+        Riemer et al., "Learning to Learn without Forgetting by Maximizing Transfer and Minimizing
+        Interference", 2018.
     """
 
     memory: PositiveCount = 500

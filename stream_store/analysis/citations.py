@@ -1,0 +1,178 @@
+"""The datasets, models, methods and protocols that a result used, as lines for a bibliography."""
+
+import inspect
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from stream_store import detectors, learners
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.files import parsed_json
+from stream_store._util.registry import Registry
+from stream_store._util.validation import checked
+from stream_store.api import Store
+from stream_store.evaluation.results import MethodDescription
+from stream_store.store.concepts import ConceptTable
+from stream_store.store.reader import FeatureSet
+from stream_store.streams.stream import Stream
+
+STREAM_PAPER = (
+    'Fostiropoulos, Zhu and Itti, "Stream: A Generalized Continual Learning Benchmark and Baseline"'
+)
+CD_IMM_PAPER = (
+    'Castellana, Carta and Bacciu, "CD-IMM: The Benefits of Domain-based Mixture Models in '
+    'Bayesian Continual Learning"'
+)
+# By the start of a model's id. For any other model, its card says what to cite.
+MODEL_PAPERS = {
+    ("google/vit-", "timm/vit_"): (
+        'Dosovitskiy et al., "An Image is Worth 16x16 Words: Transformers for Image Recognition at '
+        'Scale", 2020'
+    ),
+    ("openai-community/gpt2",): (
+        'Radford et al., "Language Models are Unsupervised Multitask Learners", 2019'
+    ),
+    ("openai/clip-",): (
+        'Radford et al., "Learning Transferable Visual Models from Natural Language Supervision", '
+        "2021"
+    ),
+    ("timm/resnet", "microsoft/resnet-"): (
+        'He et al., "Deep Residual Learning for Image Recognition", 2015'
+    ),
+    ("sentence-transformers/",): (
+        'Reimers and Gurevych, "Sentence-BERT: Sentence Embeddings using Siamese BERT-Networks", '
+        "2019"
+    ),
+    ("facebook/wav2vec2-",): (
+        'Baevski et al., "wav2vec 2.0: A Framework for Self-Supervised Learning of Speech '
+        'Representations", 2020'
+    ),
+    ("facebook/dinov2-",): (
+        'Oquab et al., "DINOv2: Learning Robust Visual Features without Supervision", 2023'
+    ),
+}
+SECTIONS = ("datasets", "models", "methods", "protocols", "software")
+Line = tuple[str, str]  # its section, and its text
+
+
+class _Used(TypedDict):
+    """What is read of a result."""
+
+    recipe: dict[str, Any]
+    features: dict[str, str]
+    learner: MethodDescription
+    detector: MethodDescription | None
+
+
+def cite(store: Store, *used: Any) -> dict[str, list[str]]:
+    """What to cite for some results or streams.
+
+    Args:
+        store: The store with their feature sets, whose manifests name the datasets and models.
+        used: Each is what `evaluate` or `compare` gave, a JSON file of that, a folder that
+            `compare` saved, or a stream.
+
+    Returns:
+        Lines of text under `datasets`, `models`, `methods`, `protocols` and `software`. Where
+        no reference is known, the line says so.
+    """
+    lines: list[Line] = []
+    for each in used:
+        if isinstance(each, Stream):
+            lines += _of_stream(store, each.feature_sets, each.recipe.as_json())
+            continue
+        for result in _results(each):
+            lines += _of_stream(store, _feature_sets(store, result), result["recipe"])
+            lines += _of_method(learners.REGISTRY, result["learner"])
+            if result["detector"]:
+                lines += _of_method(detectors.REGISTRY, result["detector"])
+    lines.append(("software", f"stream-store {metadata.version('stream-store')}."))
+    return {name: [text for own, text in dict.fromkeys(lines) if own == name] for name in SECTIONS}
+
+
+def holds_results(name: str) -> bool:
+    """Whether what was typed is a file or folder of results, and not a stream or its lock file."""
+    if not os.path.isfile(name):  # noqa: PTH113 (it never raises)
+        return os.path.isfile(f"{name}/comparison.json")  # noqa: PTH113
+    with suppress(ValueError, TypeError):
+        return "fingerprint" not in parsed_json(Path(name).read_bytes())
+    return True
+
+
+def _results(given: Any) -> list[_Used]:
+    where = "the result"
+    if not isinstance(given, Mapping):
+        path = Path(given) / "comparison.json" if Path(given).is_dir() else Path(given)
+        where = str(path)
+        try:
+            given = parsed_json(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise StreamStoreError(f"cannot read results from {path}: {error}") from None
+    listed = given.get("results", [given]) if isinstance(given, Mapping) else None
+    return checked(listed, list[_Used], f"{where} is not what `run` or `compare` gives")
+
+
+def _feature_sets(store: Store, result: _Used) -> list[FeatureSet]:
+    sets = [store[name] for name in result["features"]]
+    for features in sets:
+        if features.fingerprint != result["features"][features.name]:
+            raise StreamStoreError(
+                f"{features.name} has been built again since that result, perhaps from other data "
+                "or weights. Give the store that the result used."
+            )
+    return sets
+
+
+def _of_stream(store: Store, sets: Sequence[FeatureSet], recipe: dict[str, Any]) -> Iterator[Line]:
+    for features in sets:
+        source = features.provenance.get("source", {})
+        credit = source.get("credit") or "no reference is recorded; cite where you got it"
+        yield "datasets", f"{source.get('dataset', features.name)}: {credit.rstrip('.')}."
+        yield from _of_model(features.provenance.get("encoder", {}))
+    if recipe.get("concepts"):
+        yield from _of_model(ConceptTable.read(store.root, recipe["concepts"]).model)
+    if recipe.get("permutations") or recipe.get("rotations") or recipe.get("concepts"):
+        yield "protocols", f"Tasks by transforms and concepts: {STREAM_PAPER}."
+    if recipe.get("group_by") == "domain":
+        yield "protocols", f"Tasks of hidden domains: {CD_IMM_PAPER}."
+    if isinstance(recipe.get("class_order"), int):
+        pycil = 'Zhou et al., "PyCIL: A Python Toolbox for Class-Incremental Learning", 2023'
+        yield "protocols", f"Class order {recipe['class_order']}: {pycil}."
+    if recipe.get("si_blurry"):
+        title = "Online Class Incremental Learning on Stochastic Blurry Task Boundary"
+        yield (
+            "protocols",
+            f'Si-Blurry: Moon et al., "{title} via Mask and Visual Prompt Tuning", 2023.',
+        )
+
+
+def _of_model(made_by: Mapping[str, Any]) -> Iterator[Line]:
+    if model := made_by.get("model"):
+        papers = (paper for starts, paper in MODEL_PAPERS.items() if model.startswith(starts))
+        revision = f" (revision {made_by['revision'][:8]})" if made_by.get("revision") else ""
+        yield "models", f"{model}{revision}: {next(papers, 'see its model card')}."
+    elif made_by.get("kind") == "convnet":
+        yield "models", f"convnet, trained here: after {CD_IMM_PAPER}."
+
+
+def _of_method(registry: Registry, method: MethodDescription) -> Iterator[Line]:
+    name = method["name"]
+    if name not in list(registry):  # never imported: a result file must not choose code to run
+        yield "methods", f"{name}: your own; cite what it builds on."
+        return
+    kind = registry.load(name)
+    section = inspect.cleandoc(kind.__doc__ or "").partition("References:\n")[2]
+    references = " ".join(section.partition("\n\n")[0].split())
+    references = references.replace('Fostiropoulos, Zhu and Itti, "Stream"', STREAM_PAPER)
+    references = references.replace('Castellana, Carta and Bacciu, "CD-IMM"', CD_IMM_PAPER)
+    own = "stream-store's own." if name in registry.built_in else "its class names no reference."
+    yield "methods", f"{name}: {references or own}"
+    for option in getattr(kind, "inner_learners", ()):
+        inner = str(method["options"].get(option, getattr(kind, option)))
+        if inner != name:
+            yield from _of_method(learners.REGISTRY, {"name": inner, "options": {}})

@@ -34,6 +34,8 @@ def test_the_command_reads_a_comparison_a_run_and_a_stream(store, tmp_path):
     run = command_json("run", "small", "--tasks", 1, "--learner", "slda", *root)
     (tmp_path / "run.json").write_text(json.dumps(run))
     assert "Hayes and Kanan" in command("cite", tmp_path / "run.json", *root).stdout
+    (folder,) = store.root.glob("runs/small/slda-*")
+    assert "Hayes and Kanan" in command("cite", folder, *root).stdout
     command("emit", "small", "--output", tmp_path / "lock.json", *root)
     for stream in ("small", tmp_path / "lock.json"):
         assert "Alpaydin" in command("cite", stream, *root).stdout

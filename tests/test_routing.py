@@ -121,6 +121,36 @@ def test_predicting_sees_the_gathered_rows_and_changes_nothing(store):
     assert few.predict([[0], [5]]).argmax(1).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_false_alarm_on_heavy_tails_takes_no_test_rows(store, seed):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=6000)
+    x = np.c_[np.exp(1.5 * random.standard_normal((6000, 6))), y + random.normal(0, 0.5, 6000)]
+    store.add("tails", (x, y))
+    stream = store.stream("tails", seed, epochs=5, permutations=0, rotations=0)
+    assert accuracy(fed(stream), stream) > accuracy(fed(stream, contexts=1), stream) - 0.02
+
+
+def test_a_head_that_needs_the_ends_of_tasks_is_told_or_refused(store):
+    stream, own = permuted(store, permutations=1), {"ridge": "per-task", "projections": 50}
+    options = {"learner_options": {"head": "ranpac", "head_options": own}}
+    assert (
+        evaluate(stream, "isolated-head", **options)["runs"][0]["chosen"]
+        == (evaluate(stream, "ranpac", learner_options=own)["runs"][0]["chosen"])
+    )
+    with pytest.raises(StreamStoreError, match="never told when a task ends"):
+        evaluate(stream, "routed", **options)
+
+
+def test_compare_takes_a_heads_options(store):
+    method = 'routed(head=ranpac, head_options={"projections": 20, "ridge": 1})'
+    found = command_json("compare", "s", "--tasks", 1, "--learner", method, "--root", store.root)
+    assert found["results"][0]["learner"]["options"]["head_options"] == {
+        "projections": 20,
+        "ridge": 1,
+    }
+
+
 HEAD = """
 import numpy as np
 class Constant:

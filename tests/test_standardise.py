@@ -40,6 +40,13 @@ def test_columns_is_scikit_learns_scaler_fitted_without_the_validation_rows(stor
     assert ours != raw
 
 
+def test_a_large_offset_leaves_no_mean_behind(store):
+    x, y = correlated(500, 3)
+    store.add("far", (x.round() + 1e7, y), (x, y))
+    standard = store.stream("far", standardise="columns", **PLAIN)[0].train.arrays()[0]
+    np.testing.assert_allclose(standard.mean(0), 0, atol=1e-5)
+
+
 def test_whiten_is_the_inverse_root_of_the_correlations(store):
     (task,) = store.stream("s", standardise="whiten", **PLAIN)
     train, test = (np.delete(getattr(store["s"], s).arrays()[0], 1, 1) for s in ("train", "test"))
@@ -90,7 +97,7 @@ for kind in ("columns", "whiten"):
     rows = b"".join(x.tobytes() for x, _ in stream.batches(50))
     print(stream.describe()["standardisation"]["wide"][:12], hashlib.sha256(rows).hexdigest()[:12])
 """
-PINNED = "20fcff1e4a50 5f9987865bb6 9be4161923cb 71466ec117a3"
+PINNED = "c2b8afa1fcf6 5d776f0380dc 18f9406ecd81 1daa8996e493"
 
 
 @pytest.mark.parametrize("kernels", ["", "Nehalem"])  # OpenBLAS's own choice, and one with no FMA

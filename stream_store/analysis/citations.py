@@ -56,6 +56,7 @@ MODEL_PAPERS = {
         'Oquab et al., "DINOv2: Learning Robust Visual Features without Supervision", 2023'
     ),
 }
+RESULT_FILES = ("comparison.json", "results.json")
 SECTIONS = ("datasets", "models", "methods", "protocols", "software")
 Line = tuple[str, str]  # its section, and its text
 
@@ -98,7 +99,7 @@ def cite(store: Store, *used: Any) -> dict[str, list[str]]:
 def holds_results(name: str) -> bool:
     """Whether what was typed is a file or folder of results, and not a stream or its lock file."""
     if not os.path.isfile(name):  # noqa: PTH113 (it never raises)
-        return os.path.isfile(f"{name}/comparison.json")  # noqa: PTH113
+        return any(os.path.isfile(f"{name}/{each}") for each in RESULT_FILES)  # noqa: PTH113
     with suppress(ValueError, TypeError):
         return "fingerprint" not in parsed_json(Path(name).read_bytes())
     return True
@@ -107,7 +108,8 @@ def holds_results(name: str) -> bool:
 def _results(given: Any) -> list[_Used]:
     where = "the result"
     if not isinstance(given, Mapping):
-        path = Path(given) / "comparison.json" if Path(given).is_dir() else Path(given)
+        inside = (Path(given, name) for name in RESULT_FILES)
+        path = next((each for each in inside if each.is_file()), Path(given))
         where = str(path)
         try:
             given = parsed_json(path.read_bytes())

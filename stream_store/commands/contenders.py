@@ -12,7 +12,7 @@ Grid = dict[str, list[Any]]
 _TITLE = r"(?:(?P<title>(?:[^=()]|\([^()]*\))+)=)?"  # ends at an = outside brackets
 _METHOD = re.compile(_TITLE + r"(?P<name>[^=()]+)(?:\((?P<options>.*)\))?", re.S)
 _OPTION = re.compile(r"(?:^|[,;\s]+)([A-Za-z_][\w.-]*)\s*=\s*")
-_VALUE = re.compile(r'(?:\[[^\]]*\]|"[^"]*"|[^,;])+')  # a list or a quoted text is one value
+_VALUE = re.compile(r'(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|[^,;])+')  # [a, b] and {a, b} are one each
 
 
 def methods_from(

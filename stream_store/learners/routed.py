@@ -94,6 +94,10 @@ class Routed(WithHeads):
     def _start(self) -> None:
         self._router = Router(self.threshold)
         self._heads = [self._new_head()]
+        if callable(getattr(self._heads[0], "end_task", None)):
+            raise StreamStoreError(
+                f"the head {self.head} has `end_task`, and routed is never told when a task ends."
+            )
         self._full = self.contexts == 1
         self._gathered: list[tuple[Floats, Labels]] = []
         self._caught_up: dict[int, Learner] = {}
@@ -159,6 +163,11 @@ class IsolatedHead(WithHeads):
 
     def _start(self) -> None:
         self._head = self._new_head()
+        self.end_task = getattr(self._head, "end_task", None)
+
+    def chosen(self) -> dict[str, Any]:
+        """What its head has chosen for itself."""
+        return self._head.chosen() if isinstance(self._head, BuiltInLearner) else {}
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(self._for_head(x), y)

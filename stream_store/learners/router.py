@@ -23,6 +23,8 @@ class Router:
         self._threshold = threshold
         self._current = 0
         self._partner: int | None = None  # the context that shared the last batch
+        self._before: int | None = None  # the one that was current before this one
+        self._established = {0}
 
     def assign(self, x: NDArray[Any], may_open: Callable[[], bool]) -> Indices:
         """Each row's context, for a batch of the stream. The contexts learn from it."""
@@ -32,7 +34,7 @@ class Router:
             owners = self._divided(x, usual, may_open)
         if owners is None and (fitting := self._fitting(batch)) is not None:
             self.contexts[fitting].add(batch)
-            self._current, self._partner = fitting, None
+            self._move_to(fitting, None)
             return np.full(len(x), fitting)
         if owners is None:
             owners = self._divided(x, self._still_current(x, batch), may_open)
@@ -43,12 +45,25 @@ class Router:
             else:
                 self.contexts[number].add(Moments.of(x[owners == number]), fitted=False)
         by_size = numbers[np.argsort(-sizes, kind="stable")].tolist()
-        self._current, self._partner = by_size[0], by_size[1] if len(by_size) > 1 else None
+        self._move_to(by_size[0], by_size[1] if len(by_size) > 1 else None)
         return owners
 
     def likeliest(self, x: NDArray[Any]) -> Indices:
         """Each row's context, for rows that come by themselves."""
-        return _log_densities([each.moments for each in self.contexts], x).argmax(1)
+        numbers = np.array(sorted({*self._established, self._current}))
+        moments = [self.contexts[number].moments for number in numbers]
+        priors = np.log([each.rows for each in moments])
+        return numbers[(_log_densities(moments, x) + priors).argmax(1)]
+
+    def _move_to(self, current: int, partner: int | None) -> None:
+        """A context that only ever interrupts another for one batch is a false alarm.
+
+        Its head has hardly learnt anything, so it is given no test row.
+        """
+        if current != self._before:
+            self._established.add(self._current)
+        self._before = None if current == self._current else self._current
+        self._current, self._partner = current, partner
 
     def _fitting(self, batch: Moments) -> int | None:
         """The context that the whole batch is from: the current one, or one that has returned."""

@@ -40,10 +40,12 @@ class Standardise(Operation):
         mean = total / rows
         deviation = np.sqrt(np.maximum(squares / rows - mean * mean, 0)).astype(np.float32)
         self.mean = (origin + mean).astype(np.float32)
+        self.rest = ((origin - self.mean) + mean).astype(np.float32)  # what rounding left of it
         self.deviation = np.where(deviation > 0, deviation, np.float32(1))
 
     def apply(self, x: Batch) -> Batch:
         x -= self.mean
+        x -= self.rest
         x /= self.deviation
         return x
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from trainer_scripts import BATCH, lightning_model, lightning_trainer
 from stream_store import StreamLoader, StreamStoreError
 
 TRAINERS = ("plain", "stateful", "stateful_workers", "accelerate", "lightning", "lightning_endless")
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
 
 
@@ -30,10 +32,9 @@ def labels(batches):
 
 def launched(folder, processes, stop, stage, *trainers):
     """What each rank noted."""
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     script = [trainer_scripts.__file__, stop, stage, *trainers]
-    run(folder, "torchrun", "--nproc-per-node", processes, *local, *script, environment=loopback)
+    run(folder, "torchrun", "--nproc-per-node", processes, *local, *script, environment=LOOPBACK)
     return [json.loads((folder / f"{stage}-{rank}.json").read_text()) for rank in range(processes)]
 
 
@@ -55,7 +56,7 @@ def test_a_run_stopped_in_mid_task_on_two_processes_ends_on_three(stream, tmp_pa
 
     *by_accelerate, by_workers, by_lightning = before[0]["wrong_ways"]
     assert ["Accelerate reads a prepared" in error for error in by_accelerate] == [True, True]
-    assert "workers have advanced" in by_workers
+    assert "have advanced copies" in by_workers
     assert "2 processes would train on every row" in by_lightning
 
 
@@ -146,8 +147,32 @@ def test_lightning_goes_on_through_short_epochs_with_one_loader_and_not_with_new
 
     loader = StreamLoader(stream(), BATCH)
     assert fit(lambda: loader) == labels(stream().batches(BATCH))[:12]
-    with pytest.raises(StreamStoreError, match="return it every time"):
-        fit(lambda: StreamLoader(stream(), BATCH))
+    for wrap in (
+        lambda loader: loader,
+        lambda loader: StatefulDataLoader(loader, batch_size=None),
+        lambda loader: DataLoader(loader, batch_size=None, num_workers=2),
+    ):
+        with pytest.raises(StreamStoreError, match="the same one every time"):
+            fit(lambda wrap=wrap: wrap(StreamLoader(stream(), BATCH)))
+
+
+def test_spawned_workers_leave_the_loader_behind_too(stream):
+    loader = StreamLoader(stream(), BATCH)
+    start = loader.state_dict()
+    next(iter(DataLoader(loader, batch_size=None, num_workers=1, multiprocessing_context="spawn")))
+    for again in (loader.state_dict, lambda: next(iter(loader))):
+        with pytest.raises(StreamStoreError, match=r"advanced copies|would repeat"):
+            again()
+    loader.load_state_dict(start)
+    assert labels(loader) == labels(stream().batches(BATCH))
+
+
+def test_forked_ranks_each_have_their_workers_and_a_second_fit_is_refused(stream, tmp_path):
+    script = [sys.executable, "-c", "import trainer_scripts; trainer_scripts.forked()"]
+    environment = {"PYTHONPATH": str(Path(__file__).parent), "MASTER_ADDR": "127.0.0.1"} | LOOPBACK
+    said = run(tmp_path, *script, ok=False, environment=environment)
+    assert said.count("one fit is done") == 1
+    assert "would repeat its batches" in said
 
 
 @pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])

@@ -119,6 +119,18 @@ def lightning_endless(stop, resume, seen):
     lightning(stop, resume, seen, endless=True)
 
 
+def forked():
+    """Two fits, whose processes Lightning forks after the loader has been made."""
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    loader = StatefulDataLoader(StreamLoader(stream(), BATCH), batch_size=None, num_workers=1)
+    for _ in range(2):
+        lightning_trainer("forked", 3, devices=2, strategy="ddp_fork").fit(
+            lightning_model([]), loader
+        )
+        print("one fit is done", flush=True)
+
+
 def wrong_ways(stop, resume, seen):
     """Notes the errors in place of rows."""
     from accelerate import Accelerator

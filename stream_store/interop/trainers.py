@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from stream_store._util.errors import StreamStoreError, require_torch, whole_number
-from stream_store.streams.dataloader import WorkerFlag, declare_iterable, in_worker, worker_turn
+from stream_store.interop.claims import Claims
+from stream_store.streams.dataloader import declare_iterable, in_worker, worker_turn
 from stream_store.streams.parts import Pair
 from stream_store.streams.stream import Stream
 from stream_store.streams.task_free import TaskFreeBatches, Truth
-from stream_store.streams.trainer_checks import check_not_reloaded, process_group
+from stream_store.streams.trainer_checks import is_reloaded, process_group
 
 # Lightning reads a batch ahead of any loader that has no length, and would save that place.
 ENDLESS_LENGTH = 10**12
@@ -60,8 +61,8 @@ class StreamLoader:
         self._place = self._given or (0, 1)
         self._batches = self._made(*self._place)
         self._ended = False
-        self._workers = WorkerFlag()  # set once the first worker has read
-        self._starting = self._loaded = False
+        self._claims = Claims()
+        self._starting = self._loaded = self._reloaded = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned DataLoader worker has no process group, so it is told its place."""
@@ -69,6 +70,7 @@ class StreamLoader:
         return self.__dict__ | {"_given": self._given or process_group()}
 
     def __len__(self) -> int:
+        self._note_reloading()  # with workers, this is all that the trainer's process asks
         return ENDLESS_LENGTH if self._stream.endless else len(self._current())
 
     def __iter__(self) -> Self:
@@ -87,13 +89,13 @@ class StreamLoader:
                 "For validation, use a task's `test` or `validation` rows."
             )
         batches.begin(sized=True)
-        check_not_reloaded(self, self._stream.fingerprint, fresh=not batches.given)
+        self._note_reloading()
         self._starting = True
         return self
 
     def __next__(self) -> Pair:
         if self._starting:
-            self._check_workers()
+            self._start()
         batch = next(self._batches)
         self._ended = self._batches.finished()
         return batch
@@ -104,30 +106,45 @@ class StreamLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few numbers, fit for JSON. `state["batch"]` is how many batches it has given."""
-        if self._workers.went_on_without_us():
+        batches = self._current()
+        if not in_worker() and self._claims.taken(self._place[0]):
             raise StreamStoreError(
-                "DataLoader workers have advanced copies of this loader, so it does not know how "
-                "many batches were trained on. Use it by itself, or save a StatefulDataLoader."
+                "other processes, such as DataLoader workers, have advanced copies of this loader, "
+                "so it does not know how many batches were trained on. Use it by itself, or save "
+                "a StatefulDataLoader."
             )
-        return self._current().state_dict()
+        return batches.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on after the last batch that `state` had given, from this or `Stream.batches`."""
         self._current().load_state_dict(state)
-        self._ended, self._loaded = False, in_worker()
+        self._ended, self._loaded, self._reloaded = False, in_worker(), False
         if not in_worker():
-            self._workers = WorkerFlag()
+            self._claims.renew()
 
-    def _check_workers(self) -> None:
-        """Workers start from their parent's place, which the workers before them did not move."""
-        loaded, self._starting, self._loaded = self._loaded, False, False
+    def _note_reloading(self) -> None:
+        """Only noted here: Lightning hides an error from this point behind one of its own."""
+        if is_reloaded(self, self._stream.fingerprint) and not self._current().given:
+            self._reloaded = True
+
+    def _start(self) -> None:
+        """Before a loop's first batch, refuses to give what has been given already."""
+        if self._reloaded:
+            raise StreamStoreError(
+                "Lightning has asked for the data loader again, and a new StreamLoader would "
+                "replay the stream's start. Have `train_dataloader` return the same one every time."
+            )
         if worker_turn()[0] == 0:
-            if self._workers and not loaded:
+            if self._claims.taken(self._place[0]) and not self._loaded:
                 raise StreamStoreError(
-                    "DataLoader workers have read this loader before, so a new loop would repeat "
-                    "their batches. Use no workers, loop once, or first load a saved state."
+                    "a copy of this loader has been read in another process, such as a DataLoader "
+                    "worker or an earlier fit's, so a new loop would repeat its batches. Loop "
+                    "once, or first load a saved state (in Lightning, with `ckpt_path`)."
                 )
-            self._workers.set_in_worker()
+            self._claims.take(self._place[0])
+        if not in_worker():
+            self._claims.renew()
+        self._starting = self._loaded = False
 
     def _current(self) -> TaskFreeBatches:
         """Lightning starts its process group only after the loader has been made."""

@@ -47,16 +47,13 @@ class WorkerFlag:
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerFlag, ()
 
-    def __bool__(self) -> bool:
-        return bool(self._byte[0])
-
     def set_in_worker(self) -> None:
         """Records whether it is a worker that began to read last."""
         self._byte[0] = in_worker()
 
     def went_on_without_us(self) -> bool:
         """Whether this is a parent whose workers have done the reading."""
-        return bool(self) and not in_worker()
+        return bool(self._byte[0]) and not in_worker()
 
 
 def declare_iterable(kind: type) -> None:

@@ -58,17 +58,13 @@ def check_trainer(fingerprint: str, world_size: int, position: int, sized: bool)
     return None if sized else "Lightning"
 
 
-def check_not_reloaded(loader: object, fingerprint: str, fresh: bool) -> None:
-    """Refuses a `fresh` loader for a stream that Lightning has been training on with another."""
+def is_reloaded(loader: object, fingerprint: str) -> bool:
+    """Whether Lightning is asking, and has been training on this stream with another loader."""
     loop = _fit_loop(_callers()) if any(name in sys.modules for name in _FIT_LOOPS) else None
     if loop is None:
-        return
+        return False
     first = _LOADERS.setdefault(loop, {}).setdefault(fingerprint, weakref.ref(loader))
-    if fresh and first() is not loader and loop.trainer.global_step:
-        raise StreamStoreError(
-            "Lightning has asked for the data loader again, and a new StreamLoader would replay "
-            "the stream's start. Make one, and have `train_dataloader` return it every time."
-        )
+    return first() is not loader and loop.trainer.global_step > 0
 
 
 def _fit_loop(callers: dict[str, Any]) -> Any:

@@ -9,7 +9,6 @@ Finished runs are kept in the store, so a second call only prints.
 
 import functools
 
-import numpy as np
 from tables import cell, header, main, row, seeded, target
 
 from stream_store import audit, detectors, evaluate
@@ -83,9 +82,9 @@ def cues(store, _):
         "columns, no rotations": {"standardise": "columns"} | permuted,
         "whiten, no rotations": {"standardise": "whiten"} | permuted,
     }.items():
-        found = [audit(each)["task_cue"] for each in seeded(store, "s-modal", SEEDS, **options)]
+        cue = audit(store.stream("s-modal", **options))["task_cue"]
         keys = [(by, of) for by in ("by_columns", "by_correlations") for of in ("row", "batch")]
-        shares = (f"{np.mean([cue[by][of] for cue in found]):.0%}" for by, of in keys)
+        shares = (f"{cue[by][of]:.0%}" for by, of in keys)
         value = shrinkage(store, "s-modal", "routed", **options)
         summary = scored(store, "s-modal", "routed", value=value, online=True, **options)
         row(title, *shares, cell(summary, "auc"))

@@ -28,7 +28,8 @@ from stream_store import Store, learners
 PUBLISHED = {"klda-banking": (71.10, 92.60), "klda-hwu": (73.33, 88.29)}  # cosine ncm, klda
 PROBES = {"banking77-minilm": (8, 10, 80.04), "cifar100-dino": (16, 5, 77.02)}  # shots, draws
 STREAMS = ["banking77-inc11", "clinc150-inc10", "cifar100-b0-inc10", "cifar100-si-blurry"]
-METHODS = {name: ["--learner", name] for name in learners.NAMES} | {
+ROUTED = ("routed", "isolated-head")  # routing.py has these
+METHODS = {name: ["--learner", name] for name in learners.NAMES if name not in ROUTED} | {
     "meta-sampling": ["--learner", "meta-sampling", "--detector", "z"],
     "ncm, cosine": ["--learner", "ncm", "-L", "distance=cosine"],
     "ranpac, as published": [
@@ -144,7 +145,7 @@ def table(arguments):
         cells = [f"{100 * a:.1f}" + (f" ({100 * b:.1f})" if b else "") for a, b in scores]
         row(f"`{method}`", *cells)
     joint = last.pop("joint")
-    del last["isolated"], last["isolated-head"]  # they are told each test row's task
+    del last["isolated"]  # it is told each test row's task
     row("The best, less `joint`", *(f"{gap:+.1f}" for gap in np.max([*last.values()], 0) - joint))
 
 

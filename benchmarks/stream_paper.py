@@ -15,6 +15,7 @@ from stream_store.evaluation.metrics import relative_time
 from stream_store.evaluation.recordings import dummy_streams, record_each
 
 STREAMS = ("pmnist-3k", "s-num-3k", "s-modal")
+DIGITS = STREAMS[:2]
 HEURISTICS = ("z", "similarity", "bayes", "peak", "ewma", "one-shot", "energy")
 TABLE_9 = ("loss", "gradient-norm", "fisher-norm", "energy", "uncertainty", "feature-mean-norm")
 
@@ -37,17 +38,17 @@ def mnist(store, _):
 
 
 def table_5(store, _):
-    header("Learner", *(f"{name} {figure}" for name in STREAMS for figure in ("AUC", "F1")))
+    header("Learner", *(f"{name} {figure}" for name in DIGITS for figure in ("AUC", "F1")))
     methods = [(each, None, {}) for each in ("sgd", "er", "der++", "cls-er")]
     methods += [("meta-sampling", each, {}) for each in (*HEURISTICS, "metasup")]
     methods += [("meta-sampling", "metasup", {"network": "lstm"}), ("isolated", None, {})]
     for learner, detector, options in methods:
         cells = []
-        for name in STREAMS:
+        for name in DIGITS:
             summary = scored(store, name, learner, detector, detector_options=options)
             cells += [cell(summary, "auc"), cell(summary, "f1", digits=2) if detector else ""]
         row(" ".join([learner, detector or "", *options.values()]), *cells)
-    raw = (scored(store, name, "er", learner_options={"squash": False}) for name in STREAMS)
+    raw = (scored(store, name, "er", learner_options={"squash": False}) for name in DIGITS)
     row("er, squash=false", *(text for each in raw for text in (cell(each, "auc"), "")))
 
 

@@ -100,7 +100,7 @@ def by_ratio(store, pictures):
     figure = Figure((9, 3.2), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
     for axes, switch, title in zip(
-        panels, (0.01, 1), ("100 extra batches a task", "None"), strict=True
+        panels, (0.01, 1), ("100 extra batches a task", "No extra batches"), strict=True
     ):
         own = np.array([each[1] == switch for each in SETTINGS])
         for number, (means, halves) in enumerate(np.transpose(np.array(gains)[own], (1, 2, 0))):

@@ -25,5 +25,8 @@ def test_links_lead_somewhere(page):
         path = page.parent / (target or page.name)
         assert path.exists()
         text = path.read_text() if anchor else ""
-        headings = [line.lower().replace(" ", "-") for line in re.findall(r"(?m)^#+ (.*)", text)]
+        headings = [
+            re.sub(r"[^\w -]", "", line.lower()).replace(" ", "-")
+            for line in re.findall(r"(?m)^#+ (.*)", text)
+        ]
         assert not anchor or anchor in headings

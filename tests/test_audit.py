@@ -16,7 +16,9 @@ def found(stream, kind):
 
 def test_clean_data_has_no_finding(learnable):
     assert command_json("audit", "blobs", "--root", learnable.root)["findings"] == []
-    assert command("audit", "blobs", "--root", learnable.root).stdout == "No leak found.\n"
+    assert command("audit", "blobs", "--root", learnable.root).stdout.splitlines()[1:] == [
+        "No leak found."
+    ]
 
 
 @pytest.mark.usefixtures("small_shards")

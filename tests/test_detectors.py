@@ -13,7 +13,8 @@ from stream_store.detectors.recording import Recording
 from stream_store.evaluation.heuristics import f1, protocols
 
 WITHOUT_CHECKSUM = Path(__file__).parent / "release/format1/store/metasup.safetensors"
-CASES = [(name, {}) for name in detectors.BUILT_IN if name != "metasup"]
+# mean-shift reads three statistics and needs no fitting. test_routing.py tunes and saves it.
+CASES = [(name, {}) for name in detectors.BUILT_IN if name not in ("metasup", "mean-shift")]
 CASES += [("metasup", {"network": n, "hidden": 16, "epochs": 40}) for n in ("transformer", "lstm")]
 
 

@@ -131,6 +131,16 @@ def test_a_false_alarm_on_heavy_tails_takes_no_test_rows(store, seed):
     assert accuracy(fed(stream), stream) > accuracy(fed(stream, contexts=1), stream) - 0.02
 
 
+def test_a_task_that_only_ever_comes_a_batch_at_a_time_is_still_tested(store):
+    stream = permuted(store, permutations=2)
+    learner = Routed(shape=stream.shape, num_classes=4)
+    usual, rare = (task.train.batches(64) for task in stream)
+    for number in range(10):
+        for batch in (usual[number], usual[number - 1], rare[number], usual[number - 2]):
+            learner.learn(*batch)
+    assert accuracy(learner, stream) > accuracy(fed(stream), stream) - 0.02
+
+
 def test_a_head_that_needs_the_ends_of_tasks_is_told_or_refused(store):
     stream, own = permuted(store, permutations=1), {"ridge": "per-task", "projections": 50}
     options = {"learner_options": {"head": "ranpac", "head_options": own}}

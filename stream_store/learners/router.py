@@ -11,6 +11,7 @@ from stream_store.detectors.contexts import Context, Doubles, Moments, distance,
 
 SETTLED_BATCHES = 4  # a context with fewer gives way to an older one that fits as well
 FEWEST_ROWS = 4  # from which a part of a batch may open a context
+TRUSTED_ROWS = 256  # a context with so many is no false alarm, however they came
 FAR = 3  # times the usual squared distance from the mean, beyond which a row is a stranger
 STRANGERS = 1 / 8  # the share of a batch at which they are looked at by themselves
 
@@ -50,7 +51,8 @@ class Router:
 
     def likeliest(self, x: NDArray[Any]) -> Indices:
         """Each row's context, for rows that come by themselves."""
-        numbers = np.array(sorted({*self._established, self._current}))
+        large = (n for n, each in enumerate(self.contexts) if each.moments.rows >= TRUSTED_ROWS)
+        numbers = np.array(sorted({*self._established, self._current, *large}))
         moments = [self.contexts[number].moments for number in numbers]
         priors = np.log([each.rows for each in moments])
         return numbers[(_log_densities(moments, x) + priors).argmax(1)]
@@ -58,7 +60,7 @@ class Router:
     def _move_to(self, current: int, partner: int | None) -> None:
         """A context that only ever interrupts another for one batch is a false alarm.
 
-        Its head has hardly learnt anything, so it is given no test row.
+        Its head has hardly learnt anything, so it is given no test row until it has more.
         """
         if current != self._before:
             self._established.add(self._current)

@@ -30,7 +30,7 @@ plugins:
             show_bases: false
             separate_signature: true
             merge_init_into_class: true
-            filters: ["!^_"]
+            filters: ["!^_", "!^(begin|finished|given)$"]  # those three are internal
             docstring_options: {warnings: false}
 
 nav:

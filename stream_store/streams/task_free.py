@@ -192,17 +192,17 @@ class TaskFreeBatches:
 
     @property
     def given(self) -> int:
-        """How many batches it has given, counted from the start of the stream."""
+        """Internal, for `StreamLoader`: the batches given since the start of the stream."""
         return self._position
 
     def begin(self, sized: bool) -> None:
-        """What `iter` does, for a loader that holds these batches, and has a length if `sized`."""
+        """Internal, for `StreamLoader`: what `iter` does, for a holder that may be `sized`."""
         self._read_ahead_by = self._check_trainer(sized)
         self._turn, self._turns = worker_turn()
         self._workers.set_in_worker()
 
     def finished(self) -> bool:
-        """Whether the last batch has been given."""
+        """Internal, for `StreamLoader`: whether the last batch has been given."""
         with self._lock:
             if self._endless or self._position + self._turn < self._total():
                 return False

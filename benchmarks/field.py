@@ -57,7 +57,7 @@ def build(arguments):
                 settings["path"] = str((mirror / settings["path"]).resolve())
             known = params[section].get(name)
             params[section][name] = known | settings if isinstance(known, dict) else settings
-    streams = [*PUBLISHED, *STREAMS, "cifar100-b50-inc10"]
+    streams = [*PUBLISHED, *arguments.streams]
     params |= {"streams": streams, "mirror": str(mirror), "report": False}
     yaml.dump(params, project / "params.yaml")
     subprocess.run(["dvc", "repro"], cwd=project, check=True, stdout=sys.stderr)
@@ -117,6 +117,9 @@ def probes(arguments):
     warnings.simplefilter("ignore", ConvergenceWarning)
     store, random = Store(arguments.project / "data"), np.random.default_rng(0)
     for name, (shots, draws, wanted) in PROBES.items():
+        if name not in store:
+            print(f"{name} is not built, so it has no probe.")
+            continue
         (x, y), scores = store[name].train.arrays(), []
         for _ in range(draws):
             rows = [random.choice(np.flatnonzero(y == c), shots, False) for c in np.unique(y)]
@@ -158,7 +161,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--mirror", type=Path)
     parser.add_argument("--authors", type=Path)
-    parser.add_argument("--streams", nargs="+", default=STREAMS, help="the table's columns")
+    parser.add_argument("--streams", nargs="+", default=STREAMS, help="to build and to run")
     arguments = parser.parse_intermixed_args()
     chosen = arguments.parts or [*parts]
     for part, flag in (("build", "mirror"), ("speed", "authors")):

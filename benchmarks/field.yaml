@@ -4,7 +4,6 @@ recipes:
   klda-hwu: {features: [klda-hwu-bart], increments: 64}
   # DINOv2 in place of RanPAC's ViT, since MTEB has a figure for it and two cores can run it.
   cifar100-b0-inc10: {features: [cifar100-dino]}
-  cifar100-b50-inc10: {features: [cifar100-dino]}
   cifar100-si-blurry: {features: [cifar100-dino]}
 datasets:
   klda-banking: {path: klda_splits/banking}  # within the mirror

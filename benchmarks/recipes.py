@@ -32,7 +32,7 @@ def build(project, mirror):
     for section, entries in yaml.load(Path(__file__).with_name("samples.yaml")).items():
         for name, settings in entries.items():
             params[section][name] = params[section].get(name, {}) | settings
-    params |= {"streams": list(params["recipes"]), "mirror": str(mirror.resolve())}
+    params |= {"streams": list(params["recipes"]), "mirror": str(mirror.resolve()), "report": False}
     yaml.dump(params, project / "params.yaml")
     subprocess.run(["dvc", "repro"], cwd=project, check=True, stdout=sys.stderr)
     return params["streams"]

@@ -5,6 +5,7 @@ datasets:
   svhn: {unofficial: true}
   cifar10: {unofficial: true}
   cifar100: {unofficial: true}
+  cifar100-few: {source: cifar100, unofficial: true, limit: 200}
   cifar100-coarse: {unofficial: true, limit: 2000}
   cinic10: {unofficial: true}
   omniglot: {unofficial: true}
@@ -13,17 +14,15 @@ datasets:
   pacs-photo: {source: domainnet-real, folder: domainnet_standin_pacs, unofficial: true, limit: 300}
   pacs-sketch: {source: domainnet-sketch, folder: domainnet_standin_pacs, unofficial: true, limit: 300}
 
-encoders:
-  conv1: {model: timm/resnet18.a1_in1k}
-  resnet18: {model: timm/resnet18.a1_in1k}
-  vit-in21k: {model: timm/resnet18.a1_in1k}
-
 recipes:
   s-modal: &stand-in
     features: [pacs-photo-vit, pacs-sketch-vit, imdb-gpt2, amazon-gpt2]
   s-modal-hard: *stand-in
   s-modal-paper: *stand-in
   s-modal-random: *stand-in
+  cifar100-b0-inc10: &few {features: [cifar100-few-vit-in21k]}
+  cifar100-b50-inc10: *few
+  cifar100-si-blurry: *few
   pmnist-3k: {features: [mnist3k-pixels]}
   s-num-3k: {features: [mnist3k-pixels, svhn-pixels]}
 

@@ -23,14 +23,15 @@ PLAIN_TESTS = commands golden groups networks remote scenarios store streams
 lowest: .venv/.installed
 	rm -rf .venv/lowest
 	$(RUN) python .ci/lowest.py > .venv/lowest.txt
-	$(RUN) pip install --quiet --no-warn-conflicts --target .venv/lowest -r .venv/lowest.txt
+	$(RUN) pip install --quiet --no-compile --no-warn-conflicts --target .venv/lowest -r .venv/lowest.txt
 	$(RUN) PYTHONPATH="$(CURDIR)/.venv/lowest" OMP_NUM_THREADS=1 pytest --numprocesses 2 \
 		$(PLAIN_TESTS:%=tests/test_%.py)
 
 docs: .venv/.installed
 	$(RUN) mkdocs build
 
-INSTALL = $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --editable
+# Compiling every module of every package would take most of the time; Python compiles those it uses.
+INSTALL = $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --no-compile --editable
 
 .venv/.pipeline: pyproject.toml
 	$(INSTALL) ".[pipeline]"

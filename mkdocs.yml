@@ -3,7 +3,7 @@ site_description: Seeded task streams for continual learning, from frozen featur
 strict: true
 hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 validation:
   anchors: warn
@@ -24,6 +24,7 @@ plugins:
         python:
           options:
             force_inspection: true  # some signatures and docstrings are put together on import
+            extensions: [docs/docstrings.py]
             show_root_heading: true
             show_root_full_path: false
             show_source: false
@@ -41,7 +42,9 @@ nav:
   - Findings: [results.md, shortcut.md, benchmarks.md]
   - Reference:
       - reference/commands.md
+      - reference/options.md
       - reference/python.md
+      - reference/returned.md
       - reference/learners.md
       - reference/detectors.md
       - store-format.md

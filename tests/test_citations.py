@@ -36,6 +36,9 @@ def test_the_command_reads_a_comparison_a_run_and_a_stream(store, tmp_path):
     assert "Hayes and Kanan" in command("cite", tmp_path / "run.json", *root).stdout
     (folder,) = store.root.glob("runs/small/slda-*")
     assert "Hayes and Kanan" in command("cite", folder, *root).stdout
+    command("run", "small", "--tasks", 1, "--learner", "ncm", *root)
+    methods = command_json("cite", folder.parent, *root)["methods"]
+    assert [line.split(":")[0] for line in methods] == ["ncm", "slda"]
     command("emit", "small", "--output", tmp_path / "lock.json", *root)
     for stream in ("small", tmp_path / "lock.json"):
         assert "Alpaydin" in command("cite", stream, *root).stdout

@@ -30,3 +30,10 @@ def test_links_lead_somewhere(page):
             for line in re.findall(r"(?m)^#+ (.*)", text)
         ]
         assert not anchor or anchor in headings
+
+
+def test_help_gives_the_defaults_that_a_stream_has(store):
+    store.add("a", blobs(40))
+    recipe, text = store.stream("a").recipe, " ".join(store.stream.__doc__.split())
+    assert f"in `Stream.batches`. By default {recipe.epochs}." in text
+    assert f"the task's last. By default {recipe.switch_probability}." in text

@@ -186,6 +186,7 @@ def test_built_in_recipes_need_no_project(store):
         (lambda s: s.stream(["a", "a"]), "listed twice"),
         (lambda s: s.stream(["a", "wide"]), "a is 24, wide is 30"),
         (lambda s: s.stream("grey"), "one channel"),
+        (lambda s: s.stream("narrow"), "one column.*permutations=0"),
         (lambda s: s.stream("a", seed=-1), "seed must be"),
         (lambda s: s.stream("a", seed=1.5), "seed must be"),
         (lambda s: s.stream("a", permutations=-1), "permutations"),
@@ -200,6 +201,7 @@ def test_built_in_recipes_need_no_project(store):
 )
 def test_mistakes_are_named(three_sets, make, message):
     three_sets.add("wide", random_rows(4, (30,)), random_rows(4, (30,)))
+    three_sets.add("narrow", random_rows(4, (1,)), random_rows(4, (1,)))
     three_sets.add("grey", random_rows(4, (1, 3, 3)), random_rows(4, (1, 3, 3)))
     with pytest.raises(StreamStoreError, match=message):
         make(three_sets)

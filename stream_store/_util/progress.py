@@ -53,3 +53,8 @@ def note(message: str) -> None:
 def printable(value: object) -> str:
     """Control characters in users' text must not reach the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def counted(count: int, one: str, several: str) -> str:
+    """Such as "1 class" and "1,000 classes"."""
+    return f"{count:,} {one if count == 1 else several}"

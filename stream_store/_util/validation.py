@@ -74,6 +74,10 @@ def option(description: str, default: Any = None, *, neutral: Any = None) -> Any
     return Field(default, description=description, json_schema_extra={"neutral": neutral})
 
 
+def _neutral(field: object) -> Any:
+    return (getattr(field, "json_schema_extra", None) or {}).get("neutral")
+
+
 class Settings(BaseModel):
     """Frozen options that refuse unknown keys. A field's description is its documentation."""
 
@@ -97,8 +101,14 @@ class Settings(BaseModel):
 
     @classmethod
     def descriptions(cls) -> dict[str, str]:
-        """Each option that has a description, with it."""
-        return {name: f.description for name, f in cls.model_fields.items() if f.description}
+        """Each option that has a description, with it and with the value that it has if unset."""
+        found = {}
+        for name, field in cls.model_fields.items():
+            default = _neutral(field) if field.default is None else field.default
+            if field.description:
+                stated = "" if default is None else f" By default {default}."
+                found[name] = field.description + stated
+        return found
 
     @classmethod
     def parse(cls, given: object, where: str) -> Self:
@@ -117,8 +127,7 @@ class Settings(BaseModel):
         """The options that are set, and not to their neutral value."""
         found = {}
         for name, value in self:
-            extra = getattr(type(self).model_fields.get(name), "json_schema_extra", None) or {}
-            if value is not None and value != extra.get("neutral"):
+            if value is not None and value != _neutral(type(self).model_fields.get(name)):
                 found[name] = value
         return found
 

@@ -76,7 +76,7 @@ def cite(store: Store, *used: Any) -> dict[str, list[str]]:
     Args:
         store: The store with their feature sets, whose manifests name the datasets and models.
         used: Each is what `evaluate` or `compare` gave, a JSON file of that, a folder that
-            `compare` saved, or a stream.
+            `compare` saved, a folder of stored runs, or a stream.
 
     Returns:
         Lines of text under `datasets`, `models`, `methods`, `protocols` and `software`. Where
@@ -99,22 +99,30 @@ def cite(store: Store, *used: Any) -> dict[str, list[str]]:
 def holds_results(name: str) -> bool:
     """Whether what was typed is a file or folder of results, and not a stream or its lock file."""
     if not os.path.isfile(name):  # noqa: PTH113 (it never raises)
-        return any(os.path.isfile(f"{name}/{each}") for each in RESULT_FILES)  # noqa: PTH113
+        return bool(_result_files(name))
     with suppress(ValueError, TypeError):
         return "fingerprint" not in parsed_json(Path(name).read_bytes())
     return True
 
 
+def _result_files(folder: str | os.PathLike[str]) -> list[Path]:
+    """A comparison's or a method's own file, or those of all the methods run on one stream."""
+    if not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
+        return []
+    own = [path for name in RESULT_FILES if (path := Path(folder, name)).is_file()]
+    return own[:1] or sorted(Path(folder).glob("*/results.json"))
+
+
 def _results(given: Any) -> list[_Used]:
     where = "the result"
     if not isinstance(given, Mapping):
-        inside = (Path(given, name) for name in RESULT_FILES)
-        path = next((each for each in inside if each.is_file()), Path(given))
-        where = str(path)
+        if inside := _result_files(given):
+            return [result for path in inside for result in _results(path)]
+        where = str(given)
         try:
-            given = parsed_json(path.read_bytes())
+            given = parsed_json(Path(given).read_bytes())
         except (OSError, ValueError) as error:
-            raise StreamStoreError(f"cannot read results from {path}: {error}") from None
+            raise StreamStoreError(f"cannot read results from {where}: {error}") from None
     listed = given.get("results", [given]) if isinstance(given, Mapping) else None
     return checked(listed, list[_Used], f"{where} is not what `run` or `compare` gives")
 

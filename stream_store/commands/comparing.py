@@ -155,7 +155,7 @@ def cite(
         list[str],
         typer.Argument(
             metavar="RESULT...",
-            help="A folder that `compare --output` wrote, a JSON file of results, or a stream.",
+            help="A folder from `compare --output` or in runs/, a file of results, or a stream.",
         ),
     ],
     root: flags.Root = None,

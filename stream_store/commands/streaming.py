@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stream_store._util.progress import printable
+from stream_store._util.progress import counted, printable
 from stream_store.commands import flags
 from stream_store.commands.printing import print_json, print_table
 
@@ -38,8 +38,8 @@ def emit(
         print_json(described)
         return
     length, listed = described["length"], described["tasks"]
-    title = f"{stream.name}, seed {stream.seed}: {length or 'endless'} tasks"
-    typer.echo(f"{title} ({stream.fingerprint[:12]})")
+    tasks = counted(length, "task", "tasks") if length else "endless tasks"
+    typer.echo(f"{stream.name}, seed {stream.seed}: {tasks} ({stream.fingerprint[:12]})")
     rows = [
         [t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]] for t in listed
     ]
@@ -75,4 +75,4 @@ def export(
         written = {"tasks": len(stream), "bytes": size, "fingerprint": stream.fingerprint}
         print_json({"output": str(output)} | written)
     else:
-        typer.echo(f"{output}: {len(stream)} tasks, {size / 1e6:,.1f} MB")
+        typer.echo(f"{output}: {counted(len(stream), 'task', 'tasks')}, {size / 1e6:,.1f} MB")

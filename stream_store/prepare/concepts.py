@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.validation import Count, OneOrMore, PositiveCount, Settings
+from stream_store._util.validation import Count, OneOrMore, PositiveCount, Settings, option
 from stream_store.store.concepts import Concept, ConceptTable, class_key, concept_paths
 from stream_store.store.reader import FeatureSet
 
@@ -21,11 +21,11 @@ class ConceptSettings(Settings):
     """An entry of `concepts` in params.yaml."""
 
     features: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
-    method: Literal["kmeans", "random", "paper"] = "kmeans"
-    k: PositiveCount = 10
-    seed: Annotated[Count, Field(lt=2**32)] = 0
-    model: str | None = None
-    revision: str | None = None
+    method: Literal["kmeans", "random", "paper"] = option("kmeans, random or paper.", "kmeans")
+    k: PositiveCount = option("The number of concepts.", 10)
+    seed: Annotated[Count, Field(lt=2**32)] = option("That of k-means, or of the random groups.", 0)
+    model: str | None = option(f"The text model that embeds class names. By default {CLIP}.")
+    revision: str | None = option("Pins that model to a commit.")
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

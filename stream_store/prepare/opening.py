@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.progress import note, printable, progress
+from stream_store._util.progress import counted, note, printable, progress
 from stream_store._util.registry import search_in
 from stream_store._util.sampling import stratified_sample
 from stream_store.prepare.settings import DatasetSettings
@@ -71,13 +71,14 @@ class Opened:
         sizes = f"{len(dataset.train.ids):,} training and {len(dataset.test.ids):,} test rows"
         if metadata["limit"]:
             sizes = f"a sample of {sizes}"
+        classes = dataset.class_names.values()
         lines = [
             f"Read {name} as {metadata.get('read_as') or 'the built-in dataset'}.",
             f"split: {metadata.get('split', 'the official one')}; {sizes}",
-            f"{len(dataset.class_names):,} classes: {first_names(dataset.class_names.values())}",
+            f"{counted(len(classes), 'class', 'classes')}: {first_names(classes)}",
         ]
-        if domains := dataset.domain_names:
-            lines.append(f"{len(domains):,} domains: {first_names(domains.values())}")
+        if domains := list((dataset.domain_names or {}).values()):
+            lines.append(f"{counted(len(domains), 'domain', 'domains')}: {first_names(domains)}")
         if times := metadata.get("times"):
             lines.append(times)
         lines += [f"left out: {what}" for what in dict.fromkeys(metadata.get("left_out", ()))]

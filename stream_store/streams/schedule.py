@@ -130,9 +130,12 @@ def _draw(options: StreamOptions, seed: int, shape: Shape, round_number: int) ->
             f"angles ({angles[0]} to {angles[-1]} degrees). Ask for more tasks instead."
         )
     if (permutations or round_number) and shape[0] == 1:
+        part, remedy = "column", "Set permutations=0 and rotations=0, for one round."
+        if len(shape) > 1:
+            part, remedy = "channel", "Store them flattened, or use one round of rotations alone."
         raise StreamStoreError(
-            f"features of shape {shape} have one channel, so a permutation would change nothing. "
-            "Store them flattened, or use one round of rotations alone."
+            f"features of shape {shape} have one {part}, so a permutation would change nothing. "
+            + remedy
         )
     key = (seed, "round", round_number) if round_number else (seed,)
     seeds = [seeding.integer((*key, "permutation", index), 48) for index in range(permutations)]

@@ -1,6 +1,6 @@
 """Builds every recipe with `dvc repro` from a mirror of samples, then probes each feature set.
 
-    python benchmarks/recipes.py PROJECT --mirror DIR
+    python benchmarks/recipes.py PROJECT --mirror DIR [--streams NAME...]
 
 The probe is logistic regression with fixed settings, fitted on the training split.
 Exits with 1 if its AUC on a set of `pmnist` or `s-modal` is not clearly above chance.
@@ -24,7 +24,7 @@ CLEARLY_ABOVE_CHANCE = 0.6
 MAP_ROWS = 5000  # of 16,384 features each
 
 
-def build(project, mirror):
+def build(project, mirror, streams):
     if not (project / "dvc.yaml").exists():
         subprocess.run(["stream-store", "init", project], check=True)
     yaml = YAML(typ="safe")
@@ -32,10 +32,11 @@ def build(project, mirror):
     for section, entries in yaml.load(Path(__file__).with_name("samples.yaml")).items():
         for name, settings in entries.items():
             params[section][name] = params[section].get(name, {}) | settings
-    params |= {"streams": list(params["recipes"]), "mirror": str(mirror.resolve()), "report": False}
+    streams = streams or list(params["recipes"])
+    params |= {"streams": streams, "mirror": str(mirror.resolve()), "report": False}
     yaml.dump(params, project / "params.yaml")
     subprocess.run(["dvc", "repro"], cwd=project, check=True, stdout=sys.stderr)
-    return params["streams"]
+    return streams
 
 
 def flat(split):
@@ -57,8 +58,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path)
     parser.add_argument("--mirror", type=Path, required=True)
+    parser.add_argument("--streams", nargs="+", help="only these recipes")
     arguments = parser.parse_args()
-    streams = build(arguments.project, arguments.mirror)
+    streams = build(arguments.project, arguments.mirror, arguments.streams)
     store = Store(arguments.project / "data")
 
     print("| Stream | Tasks | Classes | Task-free batches of 64 |\n" + "| --- " * 4 + "|")
@@ -68,7 +70,8 @@ def main():
 
     print("\n| Feature set | Train | Test | Accuracy | Commonest class | AUC |")
     print("| --- " * 6 + "|")
-    weak, required = [], {task.dataset for s in ("pmnist", "s-modal") for task in store.stream(s)}
+    checked = [store.stream(name) for name in ("pmnist", "s-modal") if name in streams]
+    weak, required = [], {task.dataset for stream in checked for task in stream}
     for name in store:
         features = store[name]
         accuracy, commonest, auc = probe(features)

@@ -5,8 +5,11 @@ import pytest
 import timm
 import torch
 from helpers import command_error, command_json, cosines, write_tar
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from PIL import Image
-from torchvision import transforms
+from safetensors.torch import load_file
+from torchvision import models, transforms
 from transformers import AutoImageProcessor, AutoTokenizer, GPT2Model, ViTModel
 
 from stream_store.prepare.encoders import encoder_settings
@@ -101,6 +104,37 @@ def test_conv1_matches_timm_and_torchvision(images):
     assert expected.shape[1:] == (64, 16, 16)
     np.testing.assert_allclose(encoded(images, kind="conv1", model=RESNET), expected, atol=1e-4)
     assert (encoder.metadata["model"], encoder.metadata["substitute"]) == (RESNET, True)
+
+
+def weights_of(model):
+    try:
+        return load_file(hf_hub_download(model, "model.safetensors"))
+    except (HfHubHTTPError, LocalEntryNotFoundError):
+        pytest.skip(f"this Hub does not serve {model}")
+
+
+@torch.inference_mode()
+def test_the_default_resnet_is_torchvisions(images):
+    model = models.resnet18().eval()
+    model.load_state_dict(weights_of("timm/resnet18.tv_in1k"))
+    model.fc, prepare = torch.nn.Identity(), models.ResNet18_Weights.IMAGENET1K_V1.transforms()
+    expected = model(torch.stack([prepare(image.convert("RGB")) for image in images]))
+    np.testing.assert_allclose(encoded(images, kind="resnet18"), expected, atol=1e-3)
+    small = images[0].resize((32, 32))
+    pixels = transforms.Normalize(prepare.mean, prepare.std)(transforms.ToTensor()(small))
+    np.testing.assert_allclose(encoded([small], kind="conv1")[0], model.conv1(pixels), atol=1e-4)
+
+
+@torch.inference_mode()
+def test_the_imagenet_21k_vit_has_ranpacs_preprocessing(images):
+    model = timm.create_model("vit_base_patch16_224", num_classes=0).eval()
+    weights = weights_of("timm/vit_base_patch16_224.augreg_in21k")
+    model.load_state_dict({k: v for k, v in weights.items() if not k.startswith("head.")})
+    resize = transforms.Resize(224, transforms.InterpolationMode.BICUBIC)
+    prepare = transforms.Compose([resize, transforms.CenterCrop(224), transforms.ToTensor()])
+    photos = [images[0], images[1].resize((32, 32))]
+    expected = model(torch.stack([prepare(photo) for photo in photos]))
+    np.testing.assert_allclose(encoded(photos, kind="vit-in21k"), expected, atol=1e-3)
 
 
 def test_pixels_match_torchvision(images):

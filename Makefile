@@ -30,7 +30,9 @@ lowest: .venv/.installed
 docs: .venv/.installed
 	$(RUN) mkdocs build
 
-# Compiling every module of every package would take most of the time; Python compiles those it uses.
+# Compiling every module of every package would take most of the time. Python compiles those it
+# uses, once, unless a variable that many containers set forbids it to keep them.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL = $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --no-compile --editable
 
 .venv/.pipeline: pyproject.toml

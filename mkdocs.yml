@@ -15,6 +15,7 @@ theme:
   font: false  # so that the site fetches nothing
   features: [content.code.copy, navigation.sections, navigation.footer]
 
+extra_css: [style.css]
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
 
 plugins:

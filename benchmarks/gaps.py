@@ -111,7 +111,7 @@ def control(store, _):
 
 
 def curve(store, pictures):
-    """The README's picture: what the paper's rotation and a turn do to transfer."""
+    """What the paper's rotation and a turn do to transfer."""
     figure = Figure((8, 2.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), SETS[::2], strict=False):
         stream = store.stream(name, permutations=0, rotations=0)

@@ -63,6 +63,8 @@ def options():
     sections = [
         "# Options and their defaults",
         "## Of a stream\n\nKeys of a recipe, keywords of `Store.stream`, and `--set KEY=VALUE`.",
+        "[Incremental protocols](../streams.md#incremental-protocols) depart from these defaults: "
+        "they keep their tasks in order, and give each row once.",
         table("Option", "Meaning", Recipe.descriptions()),
         "## Of a run\n\nKeywords of `evaluate` and `compare`, flags, and keys of an experiment.",
         table("Option", "Meaning", runs),

@@ -151,6 +151,9 @@ class Store:
     def stream(self, features: str | Sequence[str], seed: int = 0, **options: Any) -> Stream:
         """Makes a stream from a recipe, or from feature sets. Keywords override the recipe.
 
+        The incremental protocols (`class_order`, `increments`, `domain_order` and `si_blurry`)
+        depart from the defaults below: they keep their tasks in order, and give each row once.
+
         Args:
             features: A recipe's name, a feature set's name, or a list of feature sets.
             seed: Fixes the tasks' order and transforms, and the order of their rows.

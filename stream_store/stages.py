@@ -194,6 +194,7 @@ def experiments(root: Path) -> None:
         raise StreamStoreError(f"experiments.{error}") from None
     write_metric_files(folder, found)
     found.save(folder / "paper")
+    note(f"Wrote the table to {folder / 'paper'}")
     if failures := found["failures"]:
         raise StreamStoreError(f"experiments.{failure_text(failures[0])}")
 

@@ -31,6 +31,7 @@ def test_the_command_reads_a_comparison_a_run_and_a_stream(store, tmp_path):
     compare(store.stream("small", tasks=2), ["ncm", "slda"], seeds=[0]).save(tmp_path / "paper")
     methods = command_json("cite", tmp_path / "paper", *root)["methods"]
     assert [line.split(":")[0] for line in methods] == ["ncm", "slda"]
+    assert command_json("cite", tmp_path, *root)["methods"] == methods
     run = command_json("run", "small", "--tasks", 1, "--learner", "slda", *root)
     (tmp_path / "run.json").write_text(json.dumps(run))
     assert "Hayes and Kanan" in command("cite", tmp_path / "run.json", *root).stdout

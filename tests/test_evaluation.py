@@ -9,7 +9,7 @@ import pytest
 from helpers import blobs, command, command_error, command_json
 from scipy.special import softmax
 
-from stream_store import StreamStoreError, evaluate, record
+from stream_store import StreamStoreError, compare, evaluate, record
 from stream_store.detectors import Z
 from stream_store.learners import NCM, SGD
 
@@ -230,3 +230,27 @@ def test_stored_statistics_serve_detectors_without_training_again(learnable, tmp
 def test_a_mistake_is_one_message(learnable, flags, message):
     assert message in command_error("run", "blobs", "--root", learnable.root, *flags.split())
     assert not (learnable.root / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "same"),
+    [
+        ({"class_order": 1993, "increments": 2}, True),
+        ({"class_order": 1993, "increments": 2, "validation": 0.2}, True),
+        ({"tasks": 3, "permutations": 3, "rotations": 0, "online": True}, False),
+    ],
+)
+def test_a_dummy_with_the_scored_tasks_is_named(learnable, capsys, options, same):
+    stream, said = learnable.stream("blobs", **options), "tuned on the very tasks that score it"
+    evaluate(stream, "ncm", "z", batch_size=16)
+    assert (said in capsys.readouterr().err) == same
+    table = compare(stream, {"Mine": {"learner": "ncm", "detector": "z"}}, batch_size=16).table()
+    assert (said in table) == same
+    assert "With the detector z: Mine." in table
+
+
+@pytest.mark.parametrize(("batch_size", "short"), [(64, True), (8, False)])
+def test_tasks_too_short_to_judge_a_detector_are_named(learnable, capsys, batch_size, short):
+    stream = learnable.stream("blobs", class_order=1993, increments=2)
+    evaluate(stream, "ncm", "mean-shift", batch_size=batch_size)
+    assert ("too few to judge a detector" in capsys.readouterr().err) == short

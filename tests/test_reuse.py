@@ -189,3 +189,15 @@ def test_more_images_under_dvc(folder):
     fresh = Store(folder / "other").build("fresh", "photos", encoder="counting:Counting")
     assert store["photos-mine"].fingerprint == fresh.fingerprint
     assert not list((store.root / "features/.staging").glob("*/"))
+
+
+def test_a_build_counts_the_rows_that_changed_sides(folder, capsys):
+    def tested(rows):
+        return {rows[row] for row in build(folder, rows).test.columns["row_id"].read().tolist()}
+
+    few, more = texts(range(60)), texts(range(66))
+    before = tested(few)
+    assert tested(few) == before
+    assert "changed sides" not in capsys.readouterr().err
+    moved = (before ^ tested(more)) & set(few)
+    assert f"changed sides between training and test: {len(moved)}." in capsys.readouterr().err

@@ -271,3 +271,12 @@ def test_a_built_in_learners_code_includes_its_parts(monkeypatch):
     for part, learner in (("heads", SLDA), ("sgd", MetaSampling)):
         monkeypatch.setattr(Path, "read_bytes", lambda f, p=part: read(f) + b"#" * (f.stem == p))
         assert code_hash(learner) not in before
+
+
+def test_seeds_that_are_being_run_again_are_not_called_left_out(learnable, stream, capsys):
+    evaluate([stream.with_seed(seed) for seed in range(3)], "ncm", folder=learnable.root)
+    learnable.add("blobs", blobs(300), blobs(100, seed=1))
+    again = [learnable.stream("blobs", seed, **SHORT) for seed in range(3)]
+    evaluate(again, "ncm", folder=learnable.root)
+    assert seeds(stored(learnable.root)["ncm"]) == [0, 1, 2]
+    assert "left out" not in capsys.readouterr().err

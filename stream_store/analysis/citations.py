@@ -106,11 +106,11 @@ def holds_results(name: str) -> bool:
 
 
 def _result_files(folder: str | os.PathLike[str]) -> list[Path]:
-    """A comparison's or a method's own file, or those of all the methods run on one stream."""
+    """A comparison's or a method's own file, or else those of the folders just inside."""
     if not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
         return []
     own = [path for name in RESULT_FILES if (path := Path(folder, name)).is_file()]
-    return own[:1] or sorted(Path(folder).glob("*/results.json"))
+    return own[:1] or sorted(p for name in RESULT_FILES for p in Path(folder).glob(f"*/{name}"))
 
 
 def _results(given: Any) -> list[_Used]:

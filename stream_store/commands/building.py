@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from stream_store import FeatureSet
 
 _ENCODERS = (
-    "pixels, conv1, vit, gpt2, wav2vec2, resnet18, convnet, raw, timm:ID, hf:ID, st:ID, an "
-    "installed one, one in params.yaml, or module:Class."
+    "pixels, conv1, vit, vit-in21k, resnet18, convnet, gpt2, minilm, wav2vec2, raw, timm:ID, "
+    "hf:ID, st:ID, an installed one, one in params.yaml, or module:Class."
 )
 EncoderOptions = Annotated[
     list[str] | None,

@@ -127,6 +127,15 @@ def dummy_streams(stream: Stream) -> list[Stream]:
     return [Stream(stream.name, recipe, seed, sets, concepts) for seed in DUMMY_SEEDS]
 
 
+def same_tasks(stream: Stream, other: Stream) -> bool:
+    """Whether they have the same tasks in the same order, as under a fixed `class_order`."""
+    # Test rows tell, where there are some, since the seed draws validation rows from the others.
+    return len(stream) == len(other) and all(
+        a.test == b.test if len(a.test) else a.train == b.train
+        for a, b in zip(stream, other, strict=True)
+    )
+
+
 def check_apart(streams: list[Stream], tuned_on: Collection[str]) -> None:
     """Refuses to score a detector on a stream that it was tuned on."""
     for stream in streams:

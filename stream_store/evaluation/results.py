@@ -1,10 +1,13 @@
 """What `evaluate` gives: plain dicts, with their types, and their means over seeds."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from statistics import median_low
 from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from stream_store.detectors.recording import WINDOW
 from stream_store.evaluation import metrics
 from stream_store.evaluation.options import DEFAULTS
 from stream_store.evaluation.scores import SCORES, Scores, Value
@@ -131,6 +134,7 @@ class Heading(TypedDict):
     learner: MethodDescription
     detector: MethodDescription | None
     dummy: Dummy | None
+    tuned_on_same_tasks: NotRequired[bool]  # the dummy's tasks are the scored stream's
     protocol: dict[str, Any]
 
 
@@ -199,6 +203,25 @@ def remarks(results: Results) -> list[str]:
             "Incremental accuracy and its forgetting need a test after every task. Set "
             f"checkpoints to {len(first['tasks'])} for them."
         )
+    return found + _detection_remarks(results)
+
+
+def _detection_remarks(results: Results) -> list[str]:
+    found, first = [], results["runs"][0]
+    if results.get("tuned_on_same_tasks"):
+        found.append(
+            "The detector was tuned on the very tasks that score it, so its scores may be too "
+            "high. The seed does not change this stream's tasks; give a dummy stream of other "
+            "data, or a threshold."
+        )
+    if boundaries := "detection" in first and first["detection"]["boundaries"]:
+        lengths = [end - start for start, end in pairwise([0, *boundaries, first["batches"]])]
+        if median_low(lengths) < 2 * WINDOW:
+            found.append(
+                f"Half the tasks or more lasted under {2 * WINDOW} batches, too few to judge a "
+                f"detector. Any alarm in a task's first {WINDOW} counts as right, and most "
+                "detectors begin with a silent warm-up. A smaller batch size gives more batches."
+            )
     return found
 
 

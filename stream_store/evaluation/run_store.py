@@ -5,6 +5,7 @@ out when it is read. `results.json` and `results.csv` are copies of that, for ot
 """
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -69,12 +70,15 @@ class RunStore:
         text = json.dumps(record | {"checksum": digest(record)})
         write_text(self.folder(heading) / f"seed-{run['seed']}.json", text + "\n")
 
-    def write_summary(self, heading: Heading, runs: list[Run]) -> int:
-        """Summarises these runs with all filed ones like them. Gives the number of seeds."""
+    def write_summary(self, heading: Heading, runs: list[Run], coming: Collection[int] = ()) -> int:
+        """Summarises these runs with all filed ones like them. Gives the number of seeds.
+
+        The old runs of the seeds that are `coming` are left out without a word.
+        """
         folder = self.folder(heading)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):  # or a slow process could write an older list last
-            results = _gathered(folder, heading, runs, _filed_runs(folder))
+            results = _gathered(folder, heading, runs, _filed_runs(folder), coming)
             write_text(folder / "results.json", json.dumps(results) + "\n")
             write_text(folder / "results.csv", _csv(results))
         return len(results["runs"])
@@ -105,7 +109,13 @@ def _read_experiment(folder: Path) -> Results | None:
     return None
 
 
-def _gathered(folder: Path, heading: Heading, runs: list[Run], filed: list[Filed]) -> Results:
+def _gathered(
+    folder: Path,
+    heading: Heading,
+    runs: list[Run],
+    filed: list[Filed],
+    coming: Collection[int] = (),
+) -> Results:
     """Seeds that were run on other features or other code are never averaged with these."""
     by_seed = {run["seed"]: run for run in runs}
     listed = {run["fingerprint"] for run in runs}
@@ -115,7 +125,7 @@ def _gathered(folder: Path, heading: Heading, runs: list[Run], filed: list[Filed
         if same_stream and all(run.get(key) == runs[0].get(key) for key in ("code", "scoring")):
             if own or run["seed"] not in by_seed:  # only one with a checksum overrides
                 by_seed[run["seed"]] = run
-        else:
+        elif run["seed"] not in coming:
             others.append(run["seed"])
     if others:
         note(

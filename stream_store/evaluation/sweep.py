@@ -15,7 +15,7 @@ from stream_store._util.signatures import keyword_options
 from stream_store.evaluation import specs
 from stream_store.evaluation.job import Fitting, Job
 from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
-from stream_store.evaluation.recordings import check_apart, dummy_streams
+from stream_store.evaluation.recordings import check_apart, dummy_streams, same_tasks
 from stream_store.evaluation.results import FORMAT, Heading, Results, Run, remarks, summarised
 from stream_store.evaluation.run_store import RunStore
 from stream_store.evaluation.runner import context_for
@@ -127,6 +127,8 @@ class Sweep:
         self.store = None if folder is None else RunStore(Path(folder))
         filed = bool(self.store)
         self.heading = _heading(streams[0], self.learner, detecting, self._dummies, protocol, filed)
+        if any(same_tasks(each, other) for each in streams for other in self._dummies):
+            self.heading["tuned_on_same_tasks"] = True
         self.methods = [self.learner, detecting] if detecting else [self.learner]
         self.code = "".join(method.code for method in self.methods)
         self.reusable = filed and all(method.reusable for method in self.methods)
@@ -169,8 +171,8 @@ class Sweep:
         try:
             self.store.add(self.heading, run)
             # So that a sweep which is killed no longer shows earlier code's runs.
-            if self.pending() and not self._summarised:
-                self.store.write_summary(self.heading, [run])
+            if (pending := self.pending()) and not self._summarised:
+                self.store.write_summary(self.heading, [run], {each.seed for each in pending})
                 self._summarised = True
         except OSError as error:
             note(f"seed {run['seed']} could not be saved in {self.store.root}: {error.strerror}.")

@@ -66,6 +66,11 @@ def extract(
         earlier = known = None
         if hashes is not None and (earlier := Earlier.at(replaces or path)):
             known = earlier.known_rows(dataset, hashes)
+            if moved := earlier.changed_sides(dataset, hashes):
+                note(
+                    f"{name}: rows that changed sides between training and test: {moved:,}. Do not "
+                    "compare its scores with earlier ones. A split in the data itself stays put."
+                )
         job = Job(name, request, opened.content, settings, execution)
         with closing(start_engine(job)) as engine:
             trial = engine.try_out(known or dataset.train)

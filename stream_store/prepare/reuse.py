@@ -68,6 +68,13 @@ class Earlier:
                 return rows.pick(np.flatnonzero(found))
         return None
 
+    def changed_sides(self, dataset: Dataset, hashes: Hashes) -> int:
+        """How many of the inputs that it has too have joined or left the test split."""
+        inputs = self.features.test.inputs
+        tested = inputs.read().view(HASH).ravel() if inputs else hashes[:0]
+        moved = np.setxor1d(tested, hashes[len(dataset.train.ids) :])
+        return int((np.isin(moved, hashes) & (self.find(moved) >= 0)).sum())
+
     def objection(self, encoder: dict[str, Any], trial: Trial) -> str | None:
         """Why its features cannot stand for this encoder's, if they cannot."""
         stored = self.features.provenance["encoder"]

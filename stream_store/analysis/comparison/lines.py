@@ -37,11 +37,14 @@ class Line:
         protocol = self.results["protocol"] if self.results else DEFAULTS
         batched = protocol["batch_size"] != DEFAULTS["batch_size"] or self.values("online_accuracy")
         batched = batched and not protocol["whole_tasks"]
+        detector = self.results and self.results["detector"]
+        name = detector["name"] if detector else ""
         applies = {
             "Upper bounds, which are not ranked": self.upper_bound,
             "Not ranked, since some seeds failed": 0 < len(self.runs) < len(self.seeds),
             "Given whole tasks, and so their boundaries": protocol["whole_tasks"],
             "Told when each task ends": any(run.get("end_task") for run in self.runs),
+            f"With the detector {name}": name and f"+ {name}" not in self.method,
             f"In batches of {protocol['batch_size']}": batched,
             "Run once for seeds that must agree": any("same_as_seed" in run for run in self.runs),
         }
@@ -87,7 +90,12 @@ def _what_stream_is(title: str, results: Results) -> str:
     stated = Recipe.parse(results["recipe"], title).stated()
     caveats = {name: f" ({', '.join(notes)})" for name, notes in results["caveats"].items()}
     sets = ", ".join(name + caveats.get(name, "") for name in stated.pop("features"))
+    stated = {key: _unquoted(value) for key, value in stated.items()}
     return f"{title}: features {sets}{f' with {spelt(stated)}' if stated else ''}."
+
+
+def _unquoted(value: Any) -> Any:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, list | tuple) else value
 
 
 def _titles(lines: Iterable[Line]) -> str:

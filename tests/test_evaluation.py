@@ -254,3 +254,51 @@ def test_tasks_too_short_to_judge_a_detector_are_named(learnable, capsys, batch_
     stream = learnable.stream("blobs", class_order=1993, increments=2)
     evaluate(stream, "ncm", "mean-shift", batch_size=batch_size)
     assert ("too few to judge a detector" in capsys.readouterr().err) == short
+
+
+def test_a_saved_detector_with_the_scored_tasks_is_named(learnable, tmp_path):
+    ordered = ("blobs", "--root", learnable.root, "--set", "increments=2", "--set")
+    same, other = tmp_path / "same.safetensors", tmp_path / "other.safetensors"
+    command("train-detector", *ordered, "class_order=1993", "--detector=z", "--output", same)
+    command("train-detector", *ordered, "class_order=7", "--detector=z", "--output", other)
+    stream = learnable.stream("blobs", class_order=1993, increments=2)
+    assert evaluate(stream, "ncm", same)["tuned_on_same_tasks"]
+    assert "tuned_on_same_tasks" not in evaluate(stream, "ncm", other)
+
+
+def test_a_comparison_tunes_on_the_dummy_that_it_is_given(learnable):
+    learnable.add("other", blobs(400, seed=5), blobs(100, seed=6))
+    flags = ("blobs", "--root", learnable.root, "--set=increments=2", "--dummy=other")
+    methods = ("--learner=ncm", "--learner=ncm(detector=z)", "--learner=sgd(detector=mean-shift)")
+    found = command_json("compare", *flags, *methods)
+    alone = command_json("run", *flags, "--learner=ncm", "--detector=z", "--fresh")
+    assert found["entries"][1]["method"] == "ncm + z from other"
+    assert found["results"][1]["runs"][0]["detection"] == alone["runs"][0]["detection"]
+    assert [each["dummy"] for each in found["results"]] == [None, alone["dummy"], None]
+    assert "none takes a dummy" in command_error("compare", *flags, "--learner=ncm")
+
+
+@pytest.mark.parametrize(("seed", "same"), [(0, True), (9, False)])
+def test_a_threshold_chosen_on_the_scored_tasks_is_named(learnable, seed, same):
+    stream = learnable.stream("blobs", tasks=3, permutations=3, rotations=0, online=True)
+    method = {"learner": "ncm", "detector": "z", "grid": {"detector.threshold": [1, 3]}}
+    table = compare(stream, [method], validation_seeds=[seed], batch_size=16).table()
+    assert ("alarms on the very tasks that are scored" in table) == same
+
+
+def test_a_silent_detector_changes_no_score_if_all_get_whole_batches(learnable):
+    stream = learnable.stream("blobs", increments=2)
+    silent = {"learner": "er", "detector": "z", "detector_options": {"threshold": 1e9}}
+    unlike = compare(stream, {"Plain": "er", "Silent": silent}, batch_size=17)
+    alike = compare(stream, {"Plain": "er", "Silent": silent}, batch_size=17, whole_batches=True)
+    assert "not fed alike, which can move every score: only Silent had" in unlike.table()
+    assert "not fed alike" not in alike.table()
+    plain, watched = (each["runs"][0] for each in alike["results"])
+    assert plain["late_rows"] > 0
+    assert plain["auc_matrix"] == watched["auc_matrix"]
+    assert plain["auc_matrix"] != unlike["results"][0]["runs"][0]["auc_matrix"]
+
+
+def test_alarms_on_an_ordered_stream_are_said_to_mean_little(learnable, capsys):
+    evaluate(learnable.stream("blobs", ordered=True, experiences=3), "ncm", "mean-shift")
+    assert "against the cuts between periods" in capsys.readouterr().err

@@ -43,6 +43,7 @@ def compare(
     ] = None,
     detector: Annotated[str | None, _option("D", "Watches every learner that it can.")] = None,
     detector_options: flags.DetectorOptions = None,
+    dummy: flags.Dummy = None,
     choose_by: Annotated[
         str | None, _option("SCORE", "Picks a point of a grid. [default: accuracy]")
     ] = None,
@@ -93,6 +94,7 @@ def compare(
             methods_from(learners, learner_options, detector, detector_options),
             choose_by=choose_by,
             validation_seeds=flags.parse_seeds(validation_seeds),
+            dummy=chosen.dummies(dummy),
             folder=chosen.work_folder(folder),
             fresh=fresh,
             **workers,

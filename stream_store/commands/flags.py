@@ -126,6 +126,12 @@ class StreamFlags:
         stream = self.stream(name, first)
         return [stream, *(stream.with_seed(seed) for seed in others if seed is not None)]
 
+    def dummies(self, name: str | None) -> list["Stream"] | None:
+        """What `--dummy` names, under the dummy seeds. The other flags do not change it."""
+        from stream_store.evaluation.recordings import dummy_streams
+
+        return dummy_streams(StreamFlags(root=self.root).stream(name)) if name else None
+
     def work_folder(self, given: Path | None) -> Path:
         """Where results go."""
         if given and given.is_file():

@@ -38,7 +38,6 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Train a learner on a stream, and score it."""
-    from stream_store.evaluation.recordings import dummy_streams
     from stream_store.evaluation.results import title
     from stream_store.evaluation.run_store import RunStore
 
@@ -49,7 +48,7 @@ def run(
         detector,
         learner_options=flags.typed_pairs("--learner-option", learner_options),
         detector_options=flags.typed_pairs("--detector-option", detector_options),
-        dummy=dummy_streams(flags.StreamFlags(root=chosen.root).stream(dummy)) if dummy else None,
+        dummy=chosen.dummies(dummy),
         folder=runs.root,
         fresh=fresh,
         **asdict(options),

@@ -28,6 +28,7 @@ def emit(
     if output:
         flags.check_replaceable(output, flags.holds_json(output), "a lock file")
         stream.save(output)
+        typer.echo(f"The lock file is {output}", err=True)
     for warning in stream.warnings():
         typer.echo(printable(warning), err=True)
     described = stream.describe(TASKS_SHOWN)

@@ -18,7 +18,7 @@ from stream_store._util.validation import Count, checked
 from stream_store.evaluation.contender import Contender
 from stream_store.evaluation.engines import Engine, Failure, Workers
 from stream_store.evaluation.entry import Entry, Step, failure_text
-from stream_store.evaluation.sweep import Sweep, all_but_the_seed, listed, warn_of
+from stream_store.evaluation.sweep import Streams, Sweep, all_but_the_seed, listed, warn_of
 from stream_store.evaluation.trials import with_validation
 from stream_store.streams.stream import Stream
 
@@ -61,6 +61,7 @@ def planned(
     validation_seeds: Sequence[int],
     folder: str | os.PathLike[str] | None,
     fresh: bool,
+    dummy: Streams | None,
 ) -> dict[Cell, Entry]:
     """An entry for each stream and method. Whatever can be refused is refused here."""
 
@@ -83,7 +84,7 @@ def planned(
                     raise StreamStoreError(f"that is past the limit of {MAX_JOBS:,} jobs.")
                 where = f"{name or _short_name(given)}, on {stream}"
                 seeds = functools.partial(validating, stream)
-                entry = Entry(contender, streams[stream], seeds, folder, fresh)
+                entry = Entry(contender, streams[stream], seeds, folder, fresh, dummy)
                 if (cell := (stream, name or entry.title)) in entries:
                     raise StreamStoreError(
                         f"{cell[1]} is listed twice; an option at its default makes no other "
@@ -92,6 +93,8 @@ def planned(
                 entries[cell] = entry
         except StreamStoreError as error:
             raise MethodError(f"{where}: {error}") from None
+    if dummy is not None and not any(entry.trains_detector for entry in entries.values()):
+        raise StreamStoreError("no method has a detector to train, so none takes a dummy stream.")
     order = list(streams)
     return dict(sorted(entries.items(), key=lambda item: order.index(item[0][0])))
 

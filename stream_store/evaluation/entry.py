@@ -13,11 +13,12 @@ from stream_store.evaluation import metrics
 from stream_store.evaluation.contender import DETECTOR, Contender, Options, spelt
 from stream_store.evaluation.engines import Failure, Runnable
 from stream_store.evaluation.feeding import Batches
+from stream_store.evaluation.recordings import same_tasks
 from stream_store.evaluation.results import Heading, Run, title
 from stream_store.evaluation.scores import DETECTION, SCORES
 from stream_store.evaluation.seen import anytime_interval
 from stream_store.evaluation.specs import TOLD
-from stream_store.evaluation.sweep import Sweep
+from stream_store.evaluation.sweep import Streams, Sweep
 from stream_store.evaluation.trials import Trials, filed_score, score_path, solving_options
 from stream_store.streams.stream import Stream
 
@@ -40,6 +41,7 @@ class Entry:
         validating: Gives the seeds on whose validation rows a grid's points are tried.
         folder: Where finished work is filed, if anywhere.
         fresh: Whether filed work is done again.
+        dummy: The streams on which its detector is tuned, if that needs training.
     """
 
     def __init__(
@@ -49,11 +51,12 @@ class Entry:
         validating: Callable[[], list[Stream]],
         folder: str | os.PathLike[str] | None,
         fresh: bool,
+        dummy: Streams | None,
     ) -> None:
         self.contender, self.streams = contender, streams
         self.failures: list[dict[str, Any]] = []
         self.sweep: Sweep | None = None  # of the chosen point
-        self._folder, self._fresh = folder, fresh
+        self._folder, self._fresh, self._dummy = folder, fresh, dummy
         self._points = contender.points()
         self._chosen = 0
         self._scores: dict[tuple[int, int], float] = {}  # by point and seed
@@ -62,6 +65,7 @@ class Entry:
         self.title = _title(first.heading, contender)
         # Where the past misleads, keeping all of it is no bound.
         self.upper_bound = bool(first.learner.declares("upper_bound")) and not streams[0].ordered
+        self.trains_detector = first.fitting() is not None
         self._choose_by = _choosing_score(contender, first)
         if len(self._points) > 1 and contender.protocol.split == "validation":
             raise StreamStoreError(
@@ -126,6 +130,12 @@ class Entry:
         ]
         chosen = tried[self._chosen] if self.sweep else {"options": None, "score": None}
         validated = self._trying[0].streams
+        # Alarms are scored on the training batches, so holding out rows keeps nothing apart.
+        tried_on = (self.streams[0].with_seed(each.seed) for each in validated)
+        if self._choose_by in DETECTION and any(
+            same_tasks(each, scored) for each in tried_on for scored in self.streams
+        ):
+            chosen = chosen | {"on_same_tasks": True}
         return chosen | {
             "by": self._choose_by,
             "seeds": [each.seed for each in validated],
@@ -138,7 +148,10 @@ class Entry:
         given = self.contender
         protocol = dataclasses.replace(given.protocol, split=split)  # type: ignore[arg-type]
         options = given.options(point)
-        sweep = Sweep(streams, given.learner, given.detector, *options, protocol, self._folder)
+        arguments = (streams, given.learner, given.detector, *options, protocol, self._folder)
+        sweep = Sweep(*arguments)
+        if self._dummy is not None and sweep.fitting():
+            sweep = Sweep(*arguments, self._dummy)
         if sweep.learner.instance is None:  # so that a mistyped option is found before any job
             methods.arguments_for(sweep.learner.factory, options[0], dict.fromkeys(TOLD))
         return sweep
@@ -245,12 +258,13 @@ def _answer_follows_from(sweep: Sweep, stream: Stream) -> Hashable:
     """Equal for two seeds only if every test follows the same rows, each learnt equally often."""
     protocol = sweep.protocol
     mixes = stream.recipe.blur or getattr(stream.recipe, "drift", None)
-    if not sweep.learner.declares("order_independent") or sweep.detector or mixes:
+    late = sweep.detector or protocol.whole_batches  # the seed draws the rows that a test misses
+    if not sweep.learner.declares("order_independent") or late or mixes:
         return stream.seed
     tasks = tuple(stream)
     if protocol.whole_tasks:
         return tasks
-    rows = Batches(stream, protocol.batch_size, watched=False).task_rows
+    rows = Batches(stream, protocol.batch_size, whole=False).task_rows
     whole_passes = all(n % len(task.train) == 0 for n, task in zip(rows, tasks, strict=True))
     if not whole_passes or protocol.test_every or anytime_interval(stream, sum(rows), protocol):
         return stream.seed

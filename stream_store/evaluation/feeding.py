@@ -36,21 +36,21 @@ class Batches:
     """The task-free batches. A task is scored before any row of the next one is learnt.
 
     A batch that spans two tasks is cut in two for that. But a blurred boundary has no one place,
-    and a short batch would give a boundary away to a detector that has `watched` the learner's own
-    steps. Then batches stay whole, and the task is scored before the first that may hold a later
+    and a short batch would give a boundary away to a detector that watches the learner's own
+    steps. Then batches stay `whole`, and the task is scored before the first that may hold a later
     row.
     """
 
-    def __init__(self, stream: Stream, size: int, watched: bool) -> None:
+    def __init__(self, stream: Stream, size: int, whole: bool) -> None:
         self._batches, self._size = stream.batches(size), size
         stretches = self._batches.stretches()
         self.count = len(self._batches)
         self.task_rows = [each.stop - each.start for each in stretches]
         self._stops = [0]
         for each in stretches[:-1]:
-            whole = each.mixed - each.mixed % size
-            keep_whole = (watched or stream.recipe.blur) and whole > self._stops[-1]
-            self._stops.append(whole if keep_whole else each.mixed)
+            batch_start = each.mixed - each.mixed % size
+            keep_whole = (whole or stream.recipe.blur) and batch_start > self._stops[-1]
+            self._stops.append(batch_start if keep_whole else each.mixed)
         self._stops.append(stretches[-1].stop)
         tests = zip(stretches, self._stops[1:], strict=True)
         self.late_rows = max(each.stop - stop for each, stop in tests)  # learnt after their test

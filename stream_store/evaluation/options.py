@@ -37,10 +37,16 @@ class RunOptions:
         "The training rows between the tests of anytime accuracy; 0 for none. By default 1,000 in "
         "a class-incremental stream.",
     )
+    whole_batches: bool = _option(
+        False,
+        "Do not cut a batch at a task's end, so that all methods get the batches of a network "
+        "with a detector.",
+    )
 
     def as_json(self) -> dict[str, Any]:
         """Leaves out unset options, so that new ones never rename an old run's folder."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        options = asdict(self) | {"whole_batches": self.whole_batches or None}
+        return {name: value for name, value in options.items() if value is not None}
 
     @classmethod
     def parse(cls, given: dict[str, Any], where: str) -> Self:

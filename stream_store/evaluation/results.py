@@ -194,8 +194,8 @@ def remarks(results: Results) -> list[str]:
     if late := max(run.get("late_rows", 0) for run in results["runs"]):
         found.append(
             f"Tasks were scored up to {late:,} rows before their end, to keep the next task's rows "
-            "out. That comes with blur, or a detector that reads the learner's steps; it lowers "
-            "the scores taken along the way."
+            "out. That comes with blur, whole_batches, or a detector that reads the learner's "
+            "steps; it lowers the scores taken along the way."
         )
     undefined = first.get("seen_accuracy") and first.get("incremental_accuracy") is None
     if undefined and first["curve"] and len(first["curve"]) < len(first["tasks"]):
@@ -215,6 +215,11 @@ def _detection_remarks(results: Results) -> list[str]:
             "data, or a threshold."
         )
     if boundaries := "detection" in first and first["detection"]["boundaries"]:
+        if results["recipe"].get("ordered"):
+            found.append(
+                "Alarms were scored against the cuts between periods, where the data need not "
+                "change. So F1 and delay say little about the detector."
+            )
         lengths = [end - start for start, end in pairwise([0, *boundaries, first["batches"]])]
         if median_low(lengths) < 2 * WINDOW:
             found.append(
@@ -233,6 +238,8 @@ def title(heading: Heading) -> str:
     protocol = heading["protocol"]
     if protocol["whole_tasks"]:
         text += ", whole tasks"
+    if protocol.get("whole_batches"):
+        text += ", whole batches"
     if any(run.get("end_task") for run in cast(Results, heading).get("runs", ())):
         text += ", told when tasks end"
     if protocol.get("test_every") is not None:

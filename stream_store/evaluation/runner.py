@@ -99,7 +99,8 @@ def run_variants(
         if options.whole_tasks:
             feed: Batches | WholeTasks = WholeTasks(stream)
         else:
-            feed = Batches(stream, options.batch_size, watched=bool(witness and not onlooker))
+            watched = bool(witness and not onlooker)
+            feed = Batches(stream, options.batch_size, whole=watched or options.whole_batches)
         for board in boards:
             board.start(sum(feed.task_rows))
         end_task = _end_task_of(learner)

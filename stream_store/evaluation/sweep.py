@@ -127,7 +127,11 @@ class Sweep:
         self.store = None if folder is None else RunStore(Path(folder))
         filed = bool(self.store)
         self.heading = _heading(streams[0], self.learner, detecting, self._dummies, protocol, filed)
-        if any(same_tasks(each, other) for each in streams for other in self._dummies):
+        # A saved detector has only fingerprints, which tell if it had this recipe's own dummies.
+        dummies = self._dummies
+        if tuned_on and not dummies and len(streams[0]) > 1:
+            dummies = [each for each in dummy_streams(streams[0]) if each.fingerprint in tuned_on]
+        if any(same_tasks(each, other) for each in streams for other in dummies):
             self.heading["tuned_on_same_tasks"] = True
         self.methods = [self.learner, detecting] if detecting else [self.learner]
         self.code = "".join(method.code for method in self.methods)
@@ -269,6 +273,8 @@ def _check(
         )
     if protocol.test_every and protocol.whole_tasks:
         raise StreamStoreError("whole_tasks leaves no moment within a task, so omit test_every.")
+    if protocol.whole_batches and protocol.whole_tasks:
+        raise StreamStoreError("whole_tasks gives no batches, so omit whole_batches.")
     if restarts and learner.instance is not None:
         raise StreamStoreError(f"{learner.name} is made anew for each task, so give its class.")
     if detector and (restarts or protocol.whole_tasks):

@@ -105,6 +105,7 @@ def compare(
     seeds: Sequence[int] | None = None,
     choose_by: str | None = None,
     validation_seeds: Sequence[int] = (0,),
+    dummy: Stream | Sequence[Stream] | None = None,
     jobs: int | None = None,
     threads: int = 1,
     engine: str = "local",
@@ -129,6 +130,8 @@ def compare(
         choose_by: The validation score that picks a point of each grid. By default accuracy; for
             the options of a detector that only watches, F1.
         validation_seeds: The seeds under which each point is tried.
+        dummy: The streams on which untrained detectors are tuned first. By default, each scored
+            recipe under other seeds.
         jobs: How many jobs run at once, each in a process of its own. By default they run in turn
             in this process, or as many at once as Ray can hold.
         threads: The threads of each job.
@@ -147,7 +150,7 @@ def compare(
     workers = Workers.parse(where, "compare")
     titled = comparing.titled_streams(streams, seeds)
     shared = options | {"choose_by": choose_by}
-    entries = comparing.planned(titled, methods, shared, validation_seeds, folder, fresh)
+    entries = comparing.planned(titled, methods, shared, validation_seeds, folder, fresh, dummy)
     comparing.carry_out(entries, workers, folder)
     return _gathered(entries)
 

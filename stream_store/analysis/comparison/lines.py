@@ -46,6 +46,9 @@ class Line:
             "Told when each task ends": any(run.get("end_task") for run in self.runs),
             f"With the detector {name}": name and f"+ {name}" not in self.method,
             f"In batches of {protocol['batch_size']}": batched,
+            "Options chosen by alarms on the very tasks that are scored, which may flatter them": (
+                self.choice and self.choice.get("on_same_tasks")
+            ),
             "Run once for seeds that must agree": any("same_as_seed" in run for run in self.runs),
         }
         return [condition for condition, holds in applies.items() if holds]
@@ -82,7 +85,21 @@ def conditions_of(lines: list[Line]) -> list[str]:
     notes = [f"{condition}: {_titles(own)}." for condition, own in under.items()]
     notes += [_what_stream_is(line.stream, line.results) for line in lines if line.results]
     notes += [f"{_titles(own)}, on {s}: {remark}." for (s, remark), own in remarked.items()]
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys(notes + _unlike_batches(lines)))
+
+
+def _unlike_batches(lines: list[Line]) -> list[str]:
+    """A detector that only watches would seem to be the cause of what the batches change."""
+    by_stream = defaultdict(list)
+    for line in lines:
+        if line.results and not line.results["protocol"]["whole_tasks"]:
+            by_stream[line.stream, line.results["protocol"]["batch_size"]].append(line)
+    return [
+        f"On {stream}, the methods were not fed alike, which can move every score: only "
+        f"{_titles(whole)} had no batch cut at a task's end. whole_batches feeds all of them so."
+        for (stream, _), own in by_stream.items()
+        if 0 < len(whole := [x for x in own if any(x.values("late_rows").values())]) < len(own)
+    ]
 
 
 def _what_stream_is(title: str, results: Results) -> str:

@@ -128,14 +128,14 @@ class Entry:
             {"options": self._as_json(place), "score": mean}
             for place, mean in enumerate(self._means())
         ]
-        chosen = tried[self._chosen] if self.sweep else {"options": None, "score": None}
+        chosen: Options = {"options": None, "score": None}
+        if self.sweep:
+            chosen |= tried[self._chosen]
         validated = self._trying[0].streams
         # Alarms are scored on the training batches, so holding out rows keeps nothing apart.
-        tried_on = (self.streams[0].with_seed(each.seed) for each in validated)
-        if self._choose_by in DETECTION and any(
-            same_tasks(each, scored) for each in tried_on for scored in self.streams
-        ):
-            chosen = chosen | {"on_same_tasks": True}
+        if self._choose_by in DETECTION:
+            tried_on = [self.streams[0].with_seed(each.seed) for each in validated]
+            chosen["on_same_tasks"] = any(same_tasks(a, b) for a in tried_on for b in self.streams)
         return chosen | {
             "by": self._choose_by,
             "seeds": [each.seed for each in validated],

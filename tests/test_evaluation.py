@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from stream_store import StreamStoreError, compare, evaluate, record
 from stream_store.detectors import Z
-from stream_store.learners import NCM, SGD
+from stream_store.learners import ER, NCM, SGD, MetaSampling
 
 SHORT = {"permutations": 3, "rotations": 0, "epochs": 4, "switch_probability": 0.5}
 FLAGS = [part for key, value in SHORT.items() for part in ("--set", f"{key}={value}")]
@@ -302,3 +302,28 @@ def test_a_silent_detector_changes_no_score_if_all_get_whole_batches(learnable):
 def test_alarms_on_an_ordered_stream_are_said_to_mean_little(learnable, capsys):
     evaluate(learnable.stream("blobs", ordered=True, experiences=3), "ncm", "mean-shift")
     assert "against the cuts between periods" in capsys.readouterr().err
+
+
+def test_what_a_comparisons_flags_do_not_reach_is_named(learnable):
+    learnable.add("other", blobs(400, seed=5), blobs(100, seed=6))
+    flags = ("blobs", "--root", learnable.root, "--set=increments=2", "--dummy=other")
+    methods = ("--learner=er", "--learner=Mine=ncm(detector=z)", "-L", "memory=20")
+    result = command("compare", *flags, *methods, "--format=markdown")
+    assert "The dummy other keeps its own recipe" in result.stderr
+    assert "memory is no option of Mine" in result.stderr
+    assert "With a detector tuned on other: Mine." in result.stdout
+
+
+def test_a_sample_past_the_short_term_memory_is_named(capsys):
+    MetaSampling(shape=(2,), num_classes=2, detector=Z(threshold=5), sample=125)
+    assert "at most short_term=100 rows" in capsys.readouterr().err
+
+
+def test_watching_gradients_changes_a_step_only_by_rounding():
+    plain, watched = (ER(shape=(16,), num_classes=4, seed=0) for _ in range(2))
+    watched.watch(Z(threshold=1e9, statistic="gradient-norm"))
+    for seed in range(3):
+        for learner in (plain, watched):
+            learner.learn(*blobs(32, seed=seed))
+    x, _ = blobs(32, seed=9)
+    np.testing.assert_allclose(watched.predict(x), plain.predict(x), atol=1e-4)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.progress import note
 from stream_store.commands.flags import typed
 from stream_store.evaluation.options import DEFAULTS
 
@@ -27,10 +28,13 @@ def methods_from(
 
     shared, for_detectors = _options(learner_options or ()), _options(detector_options or ())
     methods, unused = [], set(shared)
+    without: dict[str, list[str]] = {}  # the learners that lack each shared option
     for text in (part for given in learners for part in _separated(given)):
         title, name, own = _parts(text)
         factory = learner_spec(name).factory
         fitting = {key: values for key, values in shared.items() if takes(factory, key)}
+        for key in shared.keys() - fitting.keys():
+            without.setdefault(key, []).append(title or name)
         unused -= fitting.keys() - own.keys()
         method: dict[str, Any] = {"title": title, "learner": name}
         if not getattr(factory, "restarts_each_task", False):
@@ -47,6 +51,8 @@ def methods_from(
         )
     if for_detectors and not any(each.get("detector") for each in methods):
         raise StreamStoreError("detector options need a detector.")
+    for key, names in without.items():
+        note(f"{key} is no option of {', '.join(names)}, so it is set only for the others.")
     return methods
 
 

@@ -16,6 +16,7 @@ import typer
 import stream_store
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import parsed_json
+from stream_store._util.progress import note
 from stream_store.evaluation.options import DESCRIPTIONS, RunOptions
 
 if TYPE_CHECKING:
@@ -130,6 +131,8 @@ class StreamFlags:
         """What `--dummy` names, under the dummy seeds. The other flags do not change it."""
         from stream_store.evaluation.recordings import dummy_streams
 
+        if name and (changed := ", ".join(self.overrides())):
+            note(f"The dummy {name} keeps its own recipe: only what is scored gets {changed}.")
         return dummy_streams(StreamFlags(root=self.root).stream(name)) if name else None
 
     def work_folder(self, given: Path | None) -> Path:

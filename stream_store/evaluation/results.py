@@ -230,11 +230,17 @@ def _detection_remarks(results: Results) -> list[str]:
     return found
 
 
+def dummy_name(heading: Heading) -> str | None:
+    """The stream that the detector was tuned on, if that is not the scored one's recipe."""
+    dummy = heading["dummy"]
+    return dummy["stream"] if dummy and dummy["stream"] != heading["stream"] else None
+
+
 def title(heading: Heading) -> str:
     """The learner and detector, with whatever was changed from the defaults."""
     text = " + ".join(map(_method_title, methods_of(heading)))
-    if heading["dummy"] and heading["dummy"]["stream"] != heading["stream"]:
-        text += f" from {heading['dummy']['stream']}"
+    if tuned_on := dummy_name(heading):
+        text += f" from {tuned_on}"
     protocol = heading["protocol"]
     if protocol["whole_tasks"]:
         text += ", whole tasks"

@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_store.evaluation.contender import spelt
 from stream_store.evaluation.options import DEFAULTS
-from stream_store.evaluation.results import Results, Run, remarks
+from stream_store.evaluation.results import Results, Run, dummy_name, remarks
 from stream_store.streams.recipe import Recipe
 
 
@@ -39,12 +39,15 @@ class Line:
         batched = batched and not protocol["whole_tasks"]
         detector = self.results and self.results["detector"]
         name = detector["name"] if detector else ""
+        tuned_on = dummy_name(self.results) if self.results else None
         applies = {
             "Upper bounds, which are not ranked": self.upper_bound,
             "Not ranked, since some seeds failed": 0 < len(self.runs) < len(self.seeds),
             "Given whole tasks, and so their boundaries": protocol["whole_tasks"],
             "Told when each task ends": any(run.get("end_task") for run in self.runs),
             f"With the detector {name}": name and f"+ {name}" not in self.method,
+            f"With a detector tuned on {tuned_on}": tuned_on
+            and f"from {tuned_on}" not in self.method,
             f"In batches of {protocol['batch_size']}": batched,
             "Options chosen by alarms on the very tasks that are scored, which may flatter them": (
                 self.choice and self.choice.get("on_same_tasks")
@@ -82,7 +85,9 @@ def conditions_of(lines: list[Line]) -> list[str]:
             under[condition].append(line)
         for remark in remarks(line.results) if line.results else ():
             remarked[line.stream, remark.partition(". ")[0].rstrip(".")].append(line)
-    notes = [f"{condition}: {_titles(own)}." for condition, own in under.items()]
+    everyone = len({line.method for line in lines}) > 2 and _titles(lines)
+    listed = {condition: _titles(own) for condition, own in under.items()}
+    notes = [f"{c}: {'all methods' if own == everyone else own}." for c, own in listed.items()]
     notes += [_what_stream_is(line.stream, line.results) for line in lines if line.results]
     notes += [f"{_titles(own)}, on {s}: {remark}." for (s, remark), own in remarked.items()]
     return list(dict.fromkeys(notes + _unlike_batches(lines)))

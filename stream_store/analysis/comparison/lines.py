@@ -85,11 +85,15 @@ def conditions_of(lines: list[Line]) -> list[str]:
             under[condition].append(line)
         for remark in remarks(line.results) if line.results else ():
             remarked[line.stream, remark.partition(". ")[0].rstrip(".")].append(line)
-    everyone = len({line.method for line in lines}) > 2 and _titles(lines)
-    listed = {condition: _titles(own) for condition, own in under.items()}
-    notes = [f"{c}: {'all methods' if own == everyone else own}." for c, own in listed.items()]
+
+    def who(own: list[Line], everyone: str = "all methods") -> str:
+        several = len({line.method for line in own}) > 1
+        return everyone if several and _titles(own) == _titles(lines) else _titles(own)
+
+    notes = [f"{condition}: {who(own)}." for condition, own in under.items()]
     notes += [_what_stream_is(line.stream, line.results) for line in lines if line.results]
-    notes += [f"{_titles(own)}, on {s}: {remark}." for (s, remark), own in remarked.items()]
+    for (stream, remark), own in remarked.items():
+        notes.append(f"{who(own, 'All methods')}, on {stream}: {remark}.")
     return list(dict.fromkeys(notes + _unlike_batches(lines)))
 
 

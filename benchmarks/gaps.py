@@ -128,9 +128,10 @@ def curve(store, pictures):
 
 
 def detection(store, pictures):
-    """Each detector is tuned once, on dummy streams with gaps of all sizes."""
+    """Each detector without a threshold is tuned once, on dummy streams with gaps of all sizes."""
     kinds = {name: detectors.REGISTRY.load(name) for name in detectors.BUILT_IN}
-    names, source = {kind().statistic for kind in kinds.values()}, "mnist3k-pixels"
+    names = {name for kind in kinds.values() for name in kind().statistics}
+    source = "mnist3k-pixels"
 
     def recorded(streams):
         return record_each(streams, sorted(names), 64, "cpu", store.root)
@@ -142,7 +143,7 @@ def detection(store, pictures):
     axes = figure.subplots()
     header("Detector", *LEVELS)
     for name, kind in kinds.items():
-        detector = kind().fit(dummies)
+        detector = kind() if kind().ready else kind().fit(dummies)
         scores = [replayed_f1(detector, each) for each in tests]
         row(name, *(f"{score:.2f}" for score in scores))
         axes.plot(LEVELS, scores, ".-", label=name)

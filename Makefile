@@ -43,7 +43,7 @@ INSTALL = $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --no-compil
 	$(INSTALL) ".[pipeline,baselines,ray,s3,dev]"
 	touch $@ .venv/.pipeline
 
-# Needs no network: the models have random weights of the real shapes.
+# Needs a real GPU, but no network: the models have random weights of the real shapes.
 gpu: .venv/.installed
-	$(RUN) HF_HUB_OFFLINE=1 pytest -m gpu
+	$(RUN) HF_HUB_OFFLINE=1 pytest -m gpu --real-gpu
 	$(RUN) HF_HUB_OFFLINE=1 python benchmarks/gpu.py

@@ -1,5 +1,6 @@
 import os
 import socket
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -75,9 +76,42 @@ def learnable(store):
     return store
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+@pytest.fixture
+def simulated_cuda(request, monkeypatch):
+    """Simulated GPUs, even on a machine with real ones. `simulated_cuda.py` describes them."""
+    from simulated_cuda import SimulatedCuda
 
-        if not torch.cuda.is_available():
-            pytest.skip("there is no CUDA device")
+    request.node.user_properties.append(("cuda", "a simulated CUDA device, not on a GPU"))
+    with SimulatedCuda() as simulation:
+        yield simulation
+        monkeypatch.undo()  # If the test patched torch, undoing it later would restore our patch.
+
+
+@pytest.fixture(autouse=True)
+def cuda_for_gpu_tests(request):
+    """Gives a test that is marked `gpu` the real GPU, or the simulation if there is none."""
+    if not request.node.get_closest_marker("gpu") or "simulated_cuda" in request.fixturenames:
+        return
+    import torch
+
+    if torch.cuda.is_available():
+        request.node.user_properties.append(("cuda", f"a real {torch.cuda.get_device_name()}"))
+    elif request.config.getoption("--real-gpu"):
+        pytest.fail("--real-gpu was given, but torch finds no CUDA device.", pytrace=False)
+    else:
+        request.getfixturevalue("simulated_cuda")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--real-gpu", action="store_true", help="Fail the gpu tests instead of simulating a GPU."
+    )
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says how many tests ran on a real GPU, and how many on the simulation."""
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    devices = Counter(dict(report.user_properties).get("cuda") for report in reports)
+    for device, count in devices.items():
+        if device:
+            terminalreporter.write_line(f"CUDA: {count} of the tests ran on {device}.")

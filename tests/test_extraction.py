@@ -131,16 +131,17 @@ def test_compiled_models_are_entered_by_one_thread_at_a_time(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_real_shortage_on_the_gpu_halves_the_batch(tmp_path):
-    encoder, items = encoder_and_items({"vit": save_vit(tmp_path)}, "vit", "cuda")
+def test_a_real_shortage_on_the_gpu_halves_the_batch(models):
+    encoder, items = encoder_and_items(models, "vit", "cuda")
+    encoder.encode(items[:1])  # cuBLAS allocates its workspace on the first call.
     torch.cuda.empty_cache()
-    allowed = torch.cuda.memory_reserved() + (300 << 20)
+    allowed = torch.cuda.memory_reserved() + (60 << 20)
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        assert len(encoder.encode(items * 15)) == 300
+        assert len(encoder.encode(items * 5)) == 100
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert encoder._budget < 256
+    assert encoder._budget < 100
 
 
 @pytest.mark.parametrize("devices", [["cpu"], ["cpu", "cpu"], on_gpu(None)])

@@ -1,17 +1,18 @@
-"""Nothing that commit a7577d6 offered may go. More may be added."""
+"""Nothing that commit a7577d6 or commit a29e766 offered may go. More may be added."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
-import surface
+import second_surface
 from ruamel.yaml import YAML
 
 from stream_store import stages
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "surface.json").read_text())
+SECOND_RELEASE = json.loads((HERE / "second/surface.json").read_text())
 
 
 def broken_calls(where, released, now):
@@ -47,7 +48,9 @@ def losses(released, now):
 
 
 def test_names_signatures_flags_and_result_keys(tmp_path):
-    assert losses(RELEASED, surface.listed(tmp_path)) == []
+    now = second_surface.listed(tmp_path)
+    assert losses(RELEASED, now) == []
+    assert losses(SECOND_RELEASE, now) == []
 
 
 @pytest.mark.parametrize(
@@ -68,13 +71,15 @@ def test_a_loss_is_noticed(change, loss):
     assert loss in found
 
 
-def test_every_key_of_params_yaml_is_taken(tmp_path, monkeypatch):
-    shutil.copy(HERE / "every_key.yaml", tmp_path / "params.yaml")
+@pytest.mark.parametrize("folder", [HERE, HERE / "second"], ids=["a7577d6", "a29e766"])
+def test_every_key_of_params_yaml_is_taken(tmp_path, monkeypatch, folder):
+    shutil.copy(folder / "every_key.yaml", tmp_path / "params.yaml")
     (tmp_path / "photos").mkdir()
     monkeypatch.chdir(tmp_path)
     stages.plan(Path("data"))
     # DVC extracts a set again when its settings in the plan change, so those are pinned too.
     plan = YAML(typ="safe").load(Path("pipeline/plan.yaml"))["plan"]
-    released = YAML(typ="safe").load(HERE / "every_key_plan.yaml")["plan"]
+    released = YAML(typ="safe").load(folder / "every_key_plan.yaml")["plan"]
     for group in ("download", "scan", "train", "extract", "concepts", "sequences"):
         assert plan[group] == released[group]
+    assert plan["hash-code"] == released.get("hash-code", {})

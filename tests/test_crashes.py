@@ -157,8 +157,9 @@ def test_amazon_streams_through(store, tmp_path, monkeypatch):
     """Memory grows by a few numbers a row, not by its text or features."""
 
     class Cheap(Raw):
-        def prepare(self, items):
-            return [np.full(768, len(text), np.float32) for text in items]
+        def __init__(self):
+            self.metadata = {}
+            self.prepare = lambda texts: [np.full(768, len(text), np.float32) for text in texts]
 
     monkeypatch.setattr("stream_store.prepare.engines.base.Job.encoder", lambda *_: Cheap())
     monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 64 * 768 * 4)

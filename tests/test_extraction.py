@@ -15,7 +15,8 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 from stream_store import StreamStoreError
 from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import EncoderSettings, Target
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.sources.images import ImageFile, as_image
 
@@ -74,8 +75,8 @@ def on_gpu(*values):
         ("cpu", "auto", "float32", False, 0.9999),
         ("cpu", "float16", "float16", False, 0.999),
         on_gpu("cuda", "float32", "float32", False, 0.9999),
-        on_gpu("cuda", "auto", "float16", False, 0.999),
-        on_gpu("cuda", "auto", "float16", True, 0.999),
+        on_gpu("cuda", "float16", "float16", False, 0.999),
+        on_gpu("cuda", "float16", "float16", True, 0.999),
     ],
 )
 def test_precision_is_used_and_recorded(models, kind, device, asked, used, compiled, least):

@@ -17,7 +17,7 @@ from stream_store.store.reader import Features, FeatureSet
 
 Hashes = np.ndarray[Any, Any]  # of the type `HASH`, for the training rows and then the test rows
 # These change features by rounding alone.
-_WHERE_IT_RAN = ("device", "compiled", "torch")
+_WHERE_IT_RAN = ("device", "compiled", "torch", "matmul")
 
 
 def input_hashes(dataset: Dataset, name: str) -> Hashes:

@@ -1,14 +1,15 @@
 """What an encoder declares, and what it does once it is loaded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.validation import Settings
+from stream_store.prepare.encoders.options import OutputOptions
 from stream_store.prepare.encoders.preprocessing import Preprocessing
 from stream_store.prepare.sources.base import Content, Rows
 from stream_store.store.reader import Features
@@ -25,18 +26,48 @@ DEFAULT_ENCODERS: dict[Content, str] = {
 }
 
 
-class Encoder(Protocol):
-    """A loaded encoder."""
+Advance = Callable[[int], object]
+Preprocessor = Callable[[Sequence[Any]], Sequence[Any]]
 
-    # It goes in the manifest, and decides whether unfinished shards may be reused.
+
+class DeviceFull(StreamStoreError):
+    """A device has too little free memory for the model."""
+
+
+class Encoder:
+    """A loaded encoder. Its features for some items are `encode(prepare(items))`.
+
+    Attributes:
+        metadata: What the manifest records. It also decides whether stored rows may be reused.
+        notes: Messages that the user sees before a build.
+        prepare: Decodes, resizes or tokenises items, and returns one input for each. It is pickled
+            and called in worker processes, so it must hold no weights. Inputs should be numpy
+            arrays, or tuples or dictionaries of them, which come back through shared memory.
+        chunk_rows: How many items a worker prepares at a time. A few chunks for each worker are
+            held in memory, so a chunk of inputs should take about 10 MB or less.
+    """
+
     metadata: dict[str, Any]
-    notes: Sequence[str]  # what the user is told before a build
+    notes: Sequence[str] = ()
+    prepare: Preprocessor
+    chunk_rows: int = 64
 
-    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
-        """Decodes, shrinks or tokenises each item. Several threads call it at once."""
+    def encode(self, inputs: Iterable[Any], advance: Advance = int) -> Features:
+        """Returns the features of prepared inputs, in their order.
 
-    def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = ...) -> Features:
-        """Features in the inputs' order. It tells `advance` of each batch's rows."""
+        Args:
+            inputs: What `prepare` returned. It is read lazily, so it need not fit in memory.
+            advance: Is called with the number of rows in each batch.
+        """
+        raise NotImplementedError
+
+    def submit(self, inputs: Iterable[Any], advance: Advance = int) -> Callable[[], Features]:
+        """Starts `encode`, and returns a function that waits for the features.
+
+        On a GPU this returns once the work is queued, so that the caller can queue more.
+        """
+        features = self.encode(inputs, advance)
+        return lambda: features
 
 
 @dataclass(frozen=True)
@@ -117,8 +148,6 @@ class EncoderSettings(Settings):
 class TorchSettings(EncoderSettings):
     """An encoder that runs a network."""
 
-    tolerates_half: ClassVar[bool] = False  # known to keep its features in half precision
-
     precision: Literal["auto", "float32", "float16", "bfloat16"] | None = None  # type: ignore[assignment]
 
     def uses_device(self) -> bool:
@@ -129,10 +158,10 @@ class TorchSettings(EncoderSettings):
         require_pipeline("torch", "torchvision", "timm", "transformers")
         from stream_store.prepare.encoders.models.compute import Compute
 
-        return Compute.choose(target.device, self.precision, self.tolerates_half, target.compiled)
+        return Compute.choose(target.device, self.precision, target.compiled)
 
 
-class PretrainedSettings(TorchSettings):
+class PretrainedSettings(OutputOptions, TorchSettings):
     """An encoder whose weights are on the Hugging Face Hub, or in a folder."""
 
     default_model: ClassVar[str] = ""

@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 from stream_store._util.errors import require_pipeline
 from stream_store.prepare.encoders.base import Encoder, PretrainedSettings
+from stream_store.prepare.encoders.options import TextOptions
 from stream_store.prepare.sources.base import Content
 
 
-class SentenceSettings(PretrainedSettings):
+class SentenceSettings(TextOptions, PretrainedSettings):
     """The embedding that `SentenceTransformer(ID).encode` gives."""
 
     reads: ClassVar[tuple[Content, ...]] = ("texts",)

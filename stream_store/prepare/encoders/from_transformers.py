@@ -2,7 +2,9 @@
 
 from typing import Any, ClassVar
 
+from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.base import Encoder, ImageSettings, PretrainedSettings
+from stream_store.prepare.encoders.options import TextOptions
 from stream_store.prepare.sources.base import Content
 
 
@@ -21,15 +23,13 @@ class VitSettings(_Backbone):
     """ViT's first token."""
 
     default_model: ClassVar[str] = "google/vit-base-patch16-224"
-    tolerates_half: ClassVar[bool] = True
 
 
-class Gpt2Settings(PretrainedSettings):
+class Gpt2Settings(TextOptions, PretrainedSettings):
     """The mean of GPT-2's last hidden states."""
 
     reads: ClassVar[tuple[Content, ...]] = ("texts",)
     default_model: ClassVar[str] = "openai-community/gpt2"
-    tolerates_half: ClassVar[bool] = True
 
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         return _text_encoder(pretrained, compute)
@@ -45,11 +45,20 @@ class Wav2Vec2Settings(PretrainedSettings):
         return _audio_encoder(pretrained, compute)
 
 
-class HubSettings(_Backbone):
+class HubSettings(TextOptions, _Backbone):
     """Any image, text or audio backbone."""
 
     reads: ClassVar[tuple[Content, ...]] = ("images", "texts", "audio")
     needs_model: ClassVar[bool] = True
+
+    def check_reads(self, content: Content, dataset: str) -> None:
+        super().check_reads(content, dataset)
+        text_options = [name for name in TextOptions.model_fields if name in self.as_json()]
+        if content != "texts" and text_options:
+            raise StreamStoreError(
+                f"{dataset} holds {content}, and these options are for texts: "
+                f"{', '.join(text_options)}. Leave them out."
+            )
 
 
 def _text_encoder(pretrained: Any, compute: Any) -> Encoder:

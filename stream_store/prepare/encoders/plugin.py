@@ -1,9 +1,11 @@
 """The user's own encoder: a class with `encode(items)`, from images or texts to an array."""
 
 import contextlib
+import itertools
+import operator
 import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, get_args
 
 import numpy as np
@@ -12,13 +14,15 @@ from pydantic import ConfigDict
 from stream_store._util import methods
 from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
+from stream_store.prepare.encoders.base import Advance, Encoder, EncoderSettings, Target
 from stream_store.prepare.encoders.registry import ENCODERS
 from stream_store.prepare.sources.base import Content
-from stream_store.prepare.sources.images import as_image
+from stream_store.prepare.sources.images import as_image, full_size_pixels
+from stream_store.prepare.sources.items import EachItem
 from stream_store.store.reader import Features
 
 BATCH_ROWS = 32
+FULL_SIZE_CHUNK_ROWS = 4  # One decoded photograph can take 50 MB.
 SAMPLE_RATE = 16_000
 
 
@@ -55,31 +59,29 @@ class PluginSettings(EncoderSettings):
         return [declared] if isinstance(declared, str) else declared
 
 
-class _Plugin:
+class _Plugin(Encoder):
     """Hands the user's object batches of PIL images, texts, clips or arrays, from one thread."""
-
-    notes: Sequence[str] = ()
 
     def __init__(self, encoder: Any, target: Target, metadata: dict[str, Any]) -> None:
         self.metadata = metadata
         self._encoder, self._content = encoder, target.content
         self._batch_rows = getattr(encoder, "batch_size", BATCH_ROWS)
         self._shape: tuple[int, ...] | None = None
+        self.prepare = list
+        if target.content == "images":
+            self.prepare, self.chunk_rows = EachItem(full_size_pixels), FULL_SIZE_CHUNK_ROWS
+        elif target.content == "audio":
+            rate = getattr(encoder, "sample_rate", SAMPLE_RATE)
+            self.prepare = EachItem(operator.methodcaller("samples", rate))
+            self.chunk_rows = FULL_SIZE_CHUNK_ROWS
 
-    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
-        return items  # a whole shard of full-size photographs would not fit in memory
-
-    def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = int) -> Features:
-        features = []
-        for start in range(0, len(inputs), self._batch_rows):
-            items = list(inputs[start : start + self._batch_rows])
+    def encode(self, inputs: Iterable[Any], advance: Advance = int) -> Features:
+        remaining, features = iter(inputs), []
+        while items := list(itertools.islice(remaining, self._batch_rows)):
             if self._content == "images":
-                items = [as_image(item) for item in items]
-            elif self._content == "audio":
-                rate = getattr(self._encoder, "sample_rate", SAMPLE_RATE)
-                items = [item.samples(rate) for item in items]
+                items = [as_image(pixels) for pixels in items]
             features.append(self._encoded(items))
-            advance(len(features[-1]))
+            advance(len(items))
         return np.concatenate(features)
 
     def _encoded(self, items: list[Any]) -> Features:

@@ -1,32 +1,29 @@
 """Encoders that have no model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
+from stream_store.prepare.encoders.base import Advance, Encoder, EncoderSettings, Target
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import small_grey
 from stream_store.store.reader import Features
 
 
-class Raw:
+class Raw(Encoder):
     """Features that are ready as they come."""
 
-    notes: Sequence[str] = ()
+    chunk_rows = 256
 
     def __init__(self) -> None:
-        self.metadata: dict[str, Any] = {}
+        self.metadata = {}
+        self.prepare = list
 
-    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
-        """The items as they are."""
-        return items
-
-    def encode(self, inputs: Sequence[Any], advance: Callable[[int], object] = int) -> Features:
-        """The inputs as one array."""
-        advance(len(inputs))
-        return np.stack(inputs)
+    def encode(self, inputs: Iterable[Any], advance: Advance = int) -> Features:
+        features = np.stack(list(inputs))
+        advance(len(features))
+        return features
 
 
 class Pixels(Raw):
@@ -36,10 +33,12 @@ class Pixels(Raw):
         self.metadata = {
             "preprocessing": "bilinear to 28x28, greyscale, mean 0.1307, deviation 0.3081"
         }
+        self.prepare = _normalised_pixels
 
-    def prepare(self, items: Sequence[Any]) -> Sequence[Any]:
-        grey = np.stack([small_grey(item).ravel() for item in items]).astype(np.float32)
-        return list((grey / 255 - 0.1307) / 0.3081)
+
+def _normalised_pixels(items: Sequence[Any]) -> list[Any]:
+    grey = np.stack([small_grey(item).ravel() for item in items]).astype(np.float32)
+    return list((grey / 255 - 0.1307) / 0.3081)
 
 
 class RawSettings(EncoderSettings):

@@ -75,6 +75,11 @@ def as_image(item: ImageFile | NDArray[Any], final_side: int | None = None) -> "
     return Image.fromarray(item).convert("RGB")
 
 
+def full_size_pixels(item: ImageFile | NDArray[Any]) -> NDArray[Any]:
+    """Returns an image's (height, width, 3) bytes at its own size."""
+    return np.asarray(as_image(item))
+
+
 def resized(
     item: ImageFile | NDArray[Any], size: tuple[int, int], resample: int = 2
 ) -> NDArray[Any]:

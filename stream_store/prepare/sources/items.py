@@ -1,7 +1,7 @@
 """What an encoder is given: a text, an array, or a file that is yet to be decoded."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -25,6 +25,16 @@ class MediaFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).of, (self.name, self.read())  # an open archive cannot travel
+
+
+@dataclass(frozen=True)
+class EachItem:
+    """Applies a function to each of some items. It can be pickled if the function can."""
+
+    function: Callable[[Any], Any]
+
+    def __call__(self, items: Sequence[Any]) -> list[Any]:
+        return [self.function(item) for item in items]
 
 
 def hash_of(item: Any) -> bytes:

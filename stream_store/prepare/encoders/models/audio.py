@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.sources.audio import RESAMPLING, AudioFile
 from stream_store.store.reader import Features
@@ -51,6 +52,10 @@ class AudioTransformer(BatchedEncoder):
 
     Models that cannot ignore padding are given only inputs of one shape together.
     """
+
+    chunk_rows = 8
+    sorted_batches = 32
+    varied_shapes = True
 
     def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         config = pretrained.from_transformers(AutoConfig)

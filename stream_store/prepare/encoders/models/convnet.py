@@ -1,7 +1,6 @@
 """The CD-IMM paper's small network for Omniglot: 64 features, trained on the spot."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,11 @@ from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import write_bytes
 from stream_store._util.progress import progress
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.sources.base import Rows
 from stream_store.prepare.sources.images import small_grey
+from stream_store.prepare.sources.items import EachItem
 
 WIDTH = 64
 MEAN, DEVIATION = 0.9221, 0.2681
@@ -94,9 +95,7 @@ class Convnet(BatchedEncoder):
             weights_hash=xxh3_128_hexdigest(path.read_bytes()),
             preprocessing=f"bilinear to 28x28, greyscale, mean {MEAN}, deviation {DEVIATION}",
         )
-
-    def prepare(self, items: Sequence[Any]) -> list[Any]:
-        return [small_grey(item) for item in items]
+        self.prepare = EachItem(small_grey)
 
     def forward(self, *tensors: Any) -> torch.Tensor:
         return self._network(_normalised(*tensors).to(self.compute.dtype))

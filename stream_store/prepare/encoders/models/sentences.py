@@ -1,6 +1,7 @@
 """Embeddings from sentence-transformers. It makes each one; only the batching is ours."""
 
 import copy
+import math
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.util.misc import ORIGINAL_TRANSFORMER_MODELS
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.positions import token_limit
 from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.encoders.models.text import check_vocabulary, encodable
@@ -34,6 +36,10 @@ class _Text(NamedTuple):
 
 class Sentences(BatchedEncoder):
     """Batches texts by their tokens, where the library goes by characters, and so pads less."""
+
+    chunk_rows = 256
+    sorted_batches = math.inf
+    varied_shapes = True
 
     def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         with pretrained.loading():

@@ -1,5 +1,6 @@
 """Text backbones from transformers."""
 
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.positions import token_limit
 from stream_store.prepare.encoders.models.pretrained import Pretrained
 
@@ -41,6 +43,10 @@ def _model_class(pretrained: Pretrained) -> Any:
 
 class TextTransformer(BatchedEncoder):
     """The mean of the last hidden states over a text's real tokens."""
+
+    chunk_rows = 256
+    sorted_batches = math.inf
+    varied_shapes = True
 
     def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         model = pretrained.backbone(_model_class(pretrained))

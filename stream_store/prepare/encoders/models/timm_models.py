@@ -12,7 +12,8 @@ from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.framing import Framing, resample
 from stream_store.prepare.encoders.models.pixel_input import Normalise
 from stream_store.prepare.encoders.models.pretrained import Pretrained

@@ -9,7 +9,8 @@ import torch
 from transformers import AutoImageProcessor, AutoModel
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.models.compute import BatchedEncoder, Compute
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.framing import Framing, resample
 from stream_store.prepare.encoders.models.pixel_input import Normalise
 from stream_store.prepare.encoders.models.pretrained import Pretrained

@@ -1,0 +1,88 @@
+"""The options that choose what a transformer reads and which of its outputs are stored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, StrictStr, field_validator
+
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.validation import Numbers, PositiveCount, Settings, checked, option
+
+Pooling = Literal["cls", "mean", "last"]
+
+
+def _block_number(given: object) -> object:
+    if isinstance(given, bool):
+        raise ValueError(f"{str(given).lower()} is not a block number.")
+    return given
+
+
+_BlockNumbers = Annotated[tuple[Annotated[int, BeforeValidator(_block_number)], ...], Numbers]
+
+
+class OutputOptions(Settings):
+    """Which blocks' outputs are stored, and how a block's tokens become one vector."""
+
+    layers: Literal["all"] | tuple[int, ...] | None = option(
+        "The transformer blocks to store side by side: all, or a list of blocks counted from 0, "
+        "or from -1 at the end. By default only the model's final output is stored."
+    )
+    pooling: Pooling | None = option(
+        "The first token (cls), the mean of the tokens (mean) or the last token (last)."
+    )
+
+    @field_validator("layers", mode="before")
+    @classmethod
+    def _all_or_numbers(cls, given: object) -> object:
+        if given is None:
+            return None
+        if isinstance(given, str) and given.strip().lower() == "all":
+            return "all"
+        numbers = checked(given, _BlockNumbers, "give all or a list of block numbers", ValueError)
+        if not numbers:
+            raise ValueError("the list is empty. Give all or a list of block numbers.")
+        return numbers
+
+    @field_validator("pooling", mode="before")
+    @classmethod
+    def _lower_case(cls, given: object) -> object:
+        return given.lower() if isinstance(given, str) else given
+
+    def block_numbers(self, block_count: int, model: str) -> list[int]:
+        """Returns the blocks to store, counted from 0 and in ascending order.
+
+        Args:
+            block_count: How many blocks the model has.
+            model: The model's name, for messages.
+        """
+        if self.layers is None:
+            return [block_count - 1]
+        if self.layers == "all":
+            return list(range(block_count))
+        for number in self.layers:
+            if not -block_count <= number < block_count:
+                raise StreamStoreError(
+                    f"layers: {model} has no block {number}. Its {block_count} blocks are "
+                    f"numbered from 0 to {block_count - 1}, or from {-block_count} to -1."
+                )
+        numbers = sorted(number % block_count for number in self.layers)
+        if len(set(numbers)) < len(numbers):
+            raise StreamStoreError(
+                f"layers: {list(self.layers)} names a block twice, because {model} has "
+                f"{block_count} blocks."
+            )
+        return numbers
+
+    def layer_metadata(self, block_count: int, model: str) -> dict[str, Any]:
+        """Returns the manifest entries from which a stream learns which layers are stored."""
+        if self.layers is None:
+            return {}
+        return {"layers": self.block_numbers(block_count, model), "blocks": block_count}
+
+
+class TextOptions(Settings):
+    """How a text is turned into a model's input."""
+
+    prompt: StrictStr | None = option('Text that is put before each input, such as "query: ".')
+    max_length: PositiveCount | None = option(
+        "The largest number of tokens that the model reads, with the prompt and special tokens."
+    )

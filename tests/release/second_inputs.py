@@ -59,8 +59,9 @@ def image_modes():
     exif = Image.Exif()
     exif[ORIENTATION_TAG] = 6
     deep = np.random.default_rng(0).integers(65536, size=(6, 7), dtype=np.uint16)
-    # A JPEG of this size is decoded at half its resolution.
-    large = noise(50, "L").resize((2688, 2688), Image.Resampling.NEAREST)
+    # A JPEG of this size is decoded at half its resolution. It has enough detail for that to show.
+    detail = np.random.default_rng(1).integers(256, size=(21, 21), dtype=np.uint8)
+    large = Image.fromarray(detail).resize((2688, 2688), Image.Resampling.BICUBIC)
     return {
         "a/grey.png": encoded(noise(51, "L"), "PNG"),
         "a/transparent.png": encoded(noise(52, "RGBA"), "PNG"),

@@ -1,6 +1,7 @@
 """Encoders from timm: a ResNet's first convolution, or any model's pooled output."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
 from stream_store._util.errors import StreamStoreError
+from stream_store.prepare.encoders.base import ImageSettings
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.blocks import BlockReader, no_blocks
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.framing import Framing, resample
 from stream_store.prepare.encoders.models.pixel_input import Normalise
 from stream_store.prepare.encoders.models.pretrained import Pretrained
-from stream_store.prepare.encoders.preprocessing import IMAGENET, Preprocessing, height_and_width
+from stream_store.prepare.encoders.preprocessing import IMAGENET, height_and_width
 from stream_store.prepare.sources.images import as_image, resized
 
 MEAN, DEVIATION = IMAGENET
@@ -41,7 +44,10 @@ def hub_id(model: str) -> str:
 class Conv1(BatchedEncoder):
     """The first convolution alone, with no batch norm or ReLU: 64x16x16 maps."""
 
-    def __init__(self, pretrained: Pretrained, compute: Compute, options: Preprocessing) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageSettings) -> None:
+        for option in ("layers", "pooling"):
+            if getattr(options, option) is not None:
+                raise no_blocks("conv1", option)
         layer = getattr(pretrained.from_timm(), "conv1", None)
         if not isinstance(layer, torch.nn.Conv2d):
             raise StreamStoreError(f"{pretrained.model} has no plain `conv1` layer; use a ResNet.")
@@ -74,7 +80,7 @@ class Conv1(BatchedEncoder):
 class Pooled(BatchedEncoder):
     """What the model's classifier would see, after the model's own preprocessing."""
 
-    def __init__(self, pretrained: Pretrained, compute: Compute, options: Preprocessing) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageSettings) -> None:
         model = pretrained.frozen(pretrained.from_timm(num_classes=0))
         steps = resolve_model_data_config(model)
         super().__init__(
@@ -92,6 +98,20 @@ class Pooled(BatchedEncoder):
         mean, deviation = options.statistics(steps["mean"], steps["std"])
         self._normalise = Normalise(mean, deviation).to(compute.device)
         self._model = model.to(compute.device, compute.dtype)
+        example = self.prepare(
+            [np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="u1")]
+        )
+        pixels = compute.upload(compute.stack(example))
+        reads_class_token = getattr(model, "global_pool", None) == "token"
+        self._blocks = BlockReader(
+            model,
+            options,
+            pretrained.model,
+            lambda: self._final(pixels),
+            self._pool,
+            getattr(model, "num_prefix_tokens", None) if reads_class_token else None,
+        )
+        self.metadata |= self._blocks.metadata
 
     def prepare(self, items: Sequence[Any]) -> list[Any]:
         if self._framing:
@@ -103,5 +123,11 @@ class Pooled(BatchedEncoder):
         return (np.stack(inputs),) if alike else tuple(pixels[None] for pixels in inputs)
 
     def forward(self, *tensors: Any) -> torch.Tensor:
-        dtype = self.compute.dtype
-        return torch.cat([self._model(self._normalise(pixels).to(dtype)) for pixels in tensors])
+        runs = (partial(self._final, pixels) for pixels in tensors)
+        return torch.cat([self._blocks.read(run, self._pool) for run in runs])
+
+    def _final(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self._model(self._normalise(pixels).to(self.compute.dtype))
+
+    def _pool(self, states: torch.Tensor) -> torch.Tensor:
+        return self._model.forward_head(states)

@@ -1,6 +1,7 @@
 """Cores and torch devices, for code that does not import torch until it is given one."""
 
 import os
+import sys
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line, require_torch
@@ -34,6 +35,21 @@ def to_device(values: Any, device: Any) -> Any:
     import torch
 
     return torch.from_numpy(values).to(device)
+
+
+def is_tensor(values: Any) -> bool:
+    """Whether the value is a torch tensor. The check does not import torch."""
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor_type is not None and isinstance(values, tensor_type)
+
+
+def to_host(values: Any) -> Any:
+    """Converts a tensor on any device to a numpy array. Other values are returned unchanged."""
+    if not is_tensor(values):
+        return values
+    if values.dtype == sys.modules["torch"].bfloat16:  # numpy has no such type.
+        values = values.float()
+    return values.numpy(force=True)
 
 
 def room_on(device: Any) -> float:

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from stream_store._util import tensor_files
+from stream_store._util.devices import to_host
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.methods import Method
 from stream_store._util.validation import Count, Real
@@ -63,7 +64,8 @@ class ThresholdDetector(Method):
         """Scores the next batch, and says whether a new task has begun.
 
         Args:
-            statistics: The batch's statistics by name. It reads the one named by `statistic`.
+            statistics: The batch's statistics by name. It reads the one named by `statistic`, which
+                may be a number, an array, or a tensor on any device.
 
         Raises:
             StreamStoreError: If the detector is not `ready`.
@@ -117,7 +119,7 @@ class ThresholdDetector(Method):
 
     def _read(self, statistics: Mapping[str, Any]) -> Any:
         """What `_novelty` is given."""
-        return statistics[self.statistic]
+        return to_host(statistics[self.statistic])
 
     def _advance(self, value: Any) -> float:
         novelty = self._novelty(np.array(value, np.float64, ndmin=1))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_store._util.devices import to_host
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import Count, Real
 from stream_store.detectors.base import SILENT, ThresholdDetector
@@ -52,7 +53,7 @@ class MeanShift(ThresholdDetector):
         self._gathered: Moments | None = None
 
     def _read(self, statistics: Mapping[str, Any]) -> Any:
-        return np.hstack([np.ravel(statistics[name]) for name in FROM_INPUT])
+        return np.hstack([np.ravel(to_host(statistics[name])) for name in FROM_INPUT])
 
     def _novelty(self, value: Scores) -> float:
         batch = Moments(int(value[-1]), *np.split(value[:-1], 2))

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from stream_store._util.devices import to_host
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeded_torch import Dropout, generator, initialising
 from stream_store._util.tensor_files import Arrays
@@ -120,7 +121,7 @@ class MetaSup(ThresholdDetector):
 
     def _windows(self, recording: Recording) -> Tensor:
         """(batches, window, width), with zeros before the first batch."""
-        values = recording.statistics[self.statistic].reshape(len(recording), -1)
+        values = to_host(recording.statistics[self.statistic]).reshape(len(recording), -1)
         moments = RunningMoments(MOMENTUM)
         rows = [_squashed(moments, value) for value in values.astype(np.float64)]
         padded = np.pad(np.array(rows, np.float32), [(self.window - 1, 0), (0, 0)])

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stream_store._util.devices import to_host
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.methods import Method, checked_options
 from stream_store._util.validation import Count, PositiveCount
@@ -41,13 +42,13 @@ class BuiltInLearner(Method):
         """Trains on one batch. An empty batch is ignored.
 
         Args:
-            x: Rows, as an array of (rows, *shape).
+            x: Rows, as an array of (rows, *shape), or as a tensor on any device.
             y: Each row's label, a whole number from 0 to `num_classes` - 1.
 
         Raises:
             StreamStoreError: If the rows have another shape, or the labels do not fit.
         """
-        rows, labels = self._rows(x), np.asarray(y)
+        rows, labels = self._rows(x), np.asarray(to_host(y))
         if labels.shape != (len(rows),):
             raise StreamStoreError(f"there are {len(rows)} rows, but labels of {labels.shape}.")
         if not len(rows):
@@ -60,11 +61,11 @@ class BuiltInLearner(Method):
         """Scores rows without learning from them.
 
         Args:
-            x: Rows, as an array of (rows, *shape).
+            x: Rows, as an array of (rows, *shape), or as a tensor on any device.
 
         Returns:
-            An array of (rows, num_classes). Higher is likelier. Some learners give minus infinity
-            to a class that they have not seen.
+            A numpy array of (rows, num_classes). Higher is likelier. Some learners give minus
+            infinity to a class that they have not seen.
         """
         rows = self._rows(x)
         return self._predict(rows) if len(rows) else np.zeros((0, self.num_classes))
@@ -102,7 +103,7 @@ class BuiltInLearner(Method):
         return math.prod(self.shape)
 
     def _rows(self, x: ArrayLike) -> Floats:
-        rows = np.require(x, np.float32, ["C", "W"])
+        rows = np.require(to_host(x), np.float32, ["C", "W"])
         if rows.shape[1:] != self.shape:
             raise StreamStoreError(f"expected rows of shape {self.shape}; got {rows.shape[1:]}.")
         return rows

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 from scipy.linalg import eigh
 
+from stream_store._util.devices import to_host
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import PositiveCount, Real, checked
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
@@ -72,9 +73,9 @@ class RanPAC(BuiltInLearner):
         """The random features that the regression reads, as (rows, projections).
 
         Args:
-            x: Rows, as a numpy array of (rows, *shape).
+            x: Rows, as a numpy array of (rows, *shape), or as a tensor on any device.
         """
-        return self._head.projection(x.reshape(len(x), -1))
+        return self._head.projection(to_host(x).reshape(len(x), -1))
 
     def _start(self) -> None:
         check_matrices(1, self.projections)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_store._util.devices import to_device
+from stream_store._util.devices import is_tensor, to_device, to_host
 from stream_store._util.errors import StreamStoreError
-from stream_store.store.reader import Features
 
 Shape = tuple[int, ...]
 Batch = Any  # a numpy array or a torch tensor, with a row for each example
@@ -82,12 +81,25 @@ class Transform:
     def __str__(self) -> str:
         return self.kind
 
-    def __call__(self, x: ArrayLike) -> Features:
-        """Transforms a batch `x`: (rows, width) or (rows, channels, height, width)."""
-        batch = np.ascontiguousarray(x, np.float32)
-        if batch.ndim not in (2, 4):
-            raise StreamStoreError(f"a transform takes a batch of rows; got shape {batch.shape}.")
-        return operation_for(self, batch.shape[1:]).read(batch, np.arange(len(batch)))
+    def __call__(self, x: ArrayLike) -> Batch:
+        """Returns a transformed float32 copy of a batch.
+
+        Args:
+            x: An array or a tensor of (rows, width) or (rows, channels, height, width).
+
+        Returns:
+            A tensor on the same device if `x` is on a GPU, and otherwise a numpy array.
+        """
+        given: Batch = x
+        on_gpu = is_tensor(given) and not given.is_cpu
+        batch = given.detach().float() if on_gpu else np.ascontiguousarray(to_host(x), np.float32)
+        shape = tuple(batch.shape)
+        if len(shape) not in (2, 4):
+            raise StreamStoreError(f"a transform takes a batch of rows; got shape {shape}.")
+        operation, rows = operation_for(self, shape[1:]), np.arange(shape[0])
+        if on_gpu:
+            operation, rows = operation.on(batch.device), to_device(rows, batch.device)
+        return operation.read(batch, rows)
 
     def output_shape(self, shape: Shape) -> Shape:
         """What becomes of a row of that `shape`."""

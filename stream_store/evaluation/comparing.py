@@ -140,7 +140,6 @@ class _Waves:
         self, entries: dict[Cell, Entry], engine: Engine, advance: Callable[[int], object]
     ) -> None:
         self._entries, self._engine, self._advance = entries, engine, advance
-        self._gpu = any("cuda" in e.contender.protocol.device for e in entries.values())
 
     def run(self, by_cell: dict[Cell, list[Step]]) -> None:
         steps = [(cell, step) for cell, own in by_cell.items() for step in own]
@@ -154,7 +153,7 @@ class _Waves:
                 self._take(cell, step, Failure(f"training its detector: {failure.message}"))
             else:
                 ready.append((cell, step))
-        for place, outcome in self._engine.outcomes([step.job() for _, step in ready], self._gpu):
+        for place, outcome in self._engine.outcomes([step.job() for _, step in ready]):
             self._take(*ready[place], outcome)
 
     def _fit(self, sweeps: list[Sweep]) -> dict[Sweep, Failure]:
@@ -169,7 +168,7 @@ class _Waves:
         fittings: list[Any] = [group[0].fitting() for group in groups]
         if groups:
             note(f"Training detectors on dummy streams: {len(groups)}.")
-        for place, outcome in self._engine.outcomes(fittings, self._gpu):
+        for place, outcome in self._engine.outcomes(fittings):
             for sweep in groups[place]:
                 if isinstance(outcome, Failure):
                     failures[sweep] = outcome

@@ -30,6 +30,9 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 class Runnable(Protocol):
     """A job of any kind."""
 
+    def needs_gpu(self) -> bool:
+        """Whether a cluster must reserve a GPU for it."""
+
     def run(self) -> Any:
         """Does the work."""
 
@@ -57,7 +60,7 @@ class Engine:
         self._workers = workers
         self._pool: _Processes | _Cluster | None = None
 
-    def outcomes(self, jobs: Sequence[Runnable], gpu: bool) -> Iterator[tuple[int, Any]]:
+    def outcomes(self, jobs: Sequence[Runnable]) -> Iterator[tuple[int, Any]]:
         """Each job's place in the list, and what it gave, in the order in which they finish."""
         workers = self._workers
         if not jobs or (workers.engine == "local" and not workers.jobs):
@@ -67,7 +70,7 @@ class Engine:
         self._pool = self._pool or (_Cluster if workers.engine == "ray" else _Processes)(workers)
         waiters = ThreadPoolExecutor(self._pool.slots)
         try:
-            places = {waiters.submit(self._send, job, gpu): n for n, job in enumerate(jobs)}
+            places = {waiters.submit(self._send, job): n for n, job in enumerate(jobs)}
             for future in as_completed(places):
                 yield places.pop(future), future.result()
         finally:
@@ -78,7 +81,7 @@ class Engine:
         if self._pool:
             self._pool.close()
 
-    def _send(self, job: Runnable, gpu: bool) -> Any:
+    def _send(self, job: Runnable) -> Any:
         import cloudpickle  # which also takes classes from a script or a notebook
 
         assert self._pool
@@ -87,6 +90,8 @@ class Engine:
         except Exception as error:
             return Failure(f"it cannot be sent to another process: {explanation(error)}")
         folders = [str(Path(each).absolute()) for each in sys.path]
+        # A job whose options are wrong fails in its worker, with the usual message.
+        gpu = attempt(job.needs_gpu) is True
         return self._pool.call(gpu, pickled, folders, self._workers.threads)
 
 
@@ -153,7 +158,11 @@ class _Cluster:
         import ray
 
         self.slots, self._threads = workers.jobs or MOST_SENT, workers.threads
-        self._task = ray.remote(_in_worker)
+        # A process keeps the first GPU that it uses, so each GPU job needs a new one. Ray accepts
+        # `max_calls` only here, and not through `.options()`.
+        shared: dict[str, Any] = {"num_cpus": workers.threads, "max_retries": RETRIES}
+        self._cpu_task = ray.remote(**shared)(_in_worker)
+        self._gpu_task = ray.remote(**shared, num_gpus=1, max_calls=1)(_in_gpu_worker)
         self._sent: set[Any] = set()
         self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._may_grow = (
@@ -166,7 +175,7 @@ class _Cluster:
         needs = {"CPU": self._threads, "GPU": int(gpu)}
         if not self._may_grow and self._fits_nowhere(needs):  # Ray would wait for ever
             return Failure(f"no node of the Ray cluster has {needs}.")
-        task = self._task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_retries=RETRIES)
+        task = self._gpu_task if gpu else self._cpu_task
         self._sent.add(sent := task.remote(*arguments))
         try:
             return ray.get(sent)
@@ -194,6 +203,11 @@ def _in_worker(pickled: bytes, folders: list[str], threads: int) -> Any:
         search_in(Path(folder))
     with redirect_stdout(sys.stderr):
         return attempt(lambda: _on_threads(cloudpickle.loads(pickled), threads))
+
+
+def _in_gpu_worker(*arguments: Any) -> Any:
+    """Calls `_in_worker`. Ray stores `max_calls` by function, so GPU jobs need their own."""
+    return _in_worker(*arguments)
 
 
 def _on_threads(job: Runnable, threads: int) -> Any:

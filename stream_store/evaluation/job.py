@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+from stream_store import detectors
 from stream_store.detectors import meta_statistics
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.recordings import record_each
@@ -32,6 +33,16 @@ class Job:
     detector: Any
     options: RunOptions
     code: str = ""
+
+    def needs_gpu(self) -> bool:
+        """Whether the device is CUDA, and the learner or the detector could use it."""
+        if "cuda" not in self.options.device:
+            return False
+        if self.learner.may_use_gpu():
+            return True
+        # The built-in detectors compute on the CPU.
+        detector = detectors.REGISTRY.name_of(type(self.detector))
+        return self.detector is not None and detector not in detectors.BUILT_IN
 
     def run(self) -> Run:
         """Trains and scores."""
@@ -62,6 +73,10 @@ class Fitting:
     dummies: list[Stream]
     options: RunOptions
     folder: Path | None
+
+    def needs_gpu(self) -> bool:
+        """Whether the network that gives the statistics is trained on CUDA."""
+        return "cuda" in self.options.device
 
     def run(self) -> Any:
         """A trained copy of the detector."""

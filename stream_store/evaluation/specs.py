@@ -67,6 +67,10 @@ class Spec:
         """Whether `make` hands that part of its context on."""
         return self.instance is None and methods.takes(self.factory, parameter)
 
+    def may_use_gpu(self) -> bool:
+        """Whether a learner could compute on a GPU. Only built-in ones are known not to."""
+        return _may_use_gpu(self.factory, self.options)
+
     def check_code(self) -> None:
         """A worker imports the method anew, and its scores must not pass for other code's."""
         elsewhere = self.named and self.process != _PROCESS
@@ -153,6 +157,18 @@ def _code(factory: Any, options: Mapping[str, Any]) -> str:
     ]
     named = [learners.REGISTRY.load(name) for name in inner if isinstance(name, str)]
     return "".join(map(code_hash, [factory, *named]))
+
+
+def _may_use_gpu(factory: Any, options: Mapping[str, Any]) -> bool:
+    if learners.REGISTRY.name_of(factory) not in learners.BUILT_IN:
+        return True  # A user's class may call `.cuda()` without taking a `device`.
+    if not factory.inner_learners:
+        return methods.takes(factory, "device")
+    for option in factory.inner_learners:  # It only passes its `device` on to these.
+        name = options.get(option, getattr(factory, option))
+        if _may_use_gpu(learners.REGISTRY.load(name), options.get(f"{option}_options", {})):
+            return True
+    return False
 
 
 def _changed(factory: Any, options: dict[str, Any]) -> dict[str, Any]:

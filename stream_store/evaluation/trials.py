@@ -41,6 +41,10 @@ class Trials:
     paths: list[Path | None]
     fresh: bool
 
+    def needs_gpu(self) -> bool:
+        """Whether any of the points needs a CUDA GPU."""
+        return any(job.needs_gpu() for job in self.jobs)
+
     def run(self) -> list[float | Failure]:
         """Each point's score."""
         first = self.paths[0]

@@ -12,7 +12,7 @@ from stream_store._util.ray_cluster import connect
 from stream_store._util.seeding import Indices
 from stream_store.prepare.encoders.trial import Trial
 from stream_store.prepare.engines.base import Advance, Job, items_to_try
-from stream_store.prepare.engines.ray_layout import lay_out
+from stream_store.prepare.engines.ray_layout import choose_device, lay_out
 from stream_store.prepare.engines.worker import Worker
 from stream_store.prepare.opening import open_dataset
 from stream_store.prepare.sources.base import Rows
@@ -31,8 +31,10 @@ class RayEngine:
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        wants_gpu = job.execution.device not in ("cpu", "mps") and job.settings.uses_device()
+        asked = job.execution.device if job.settings.uses_device() else "cpu"
         try:
+            self._device = choose_device(nodes, asked, sys.platform)
+            wants_gpu = self._device == "cuda"
             self._actors, cpus, gpus = lay_out(nodes, wants_gpu, job.execution.ray_actors)
         except StreamStoreError:
             self.close()
@@ -40,8 +42,6 @@ class RayEngine:
         self._threads = max(cpus, 1)
         self._resources: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus}
         self._trial: Trial | None = None
-        # Ray shows an actor only the GPU that it was given.
-        self._device = "cuda" if gpus else job.execution.device.replace("auto", "cpu")
 
     def try_out(self, rows: Rows) -> Trial:
         import ray

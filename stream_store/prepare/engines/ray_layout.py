@@ -1,4 +1,4 @@
-"""How many actors a Ray cluster gets, and what each reserves."""
+"""How many actors a Ray cluster gets, what each reserves, and which device it uses."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +12,37 @@ class Layout(NamedTuple):
     actors: int
     cpus: int
     gpus: int
+
+
+def choose_device(nodes: Sequence[Mapping[str, float]], asked: str, platform: str) -> str:
+    """Returns the device that every actor uses: "cuda", "mps" or "cpu".
+
+    Ray shows an actor only the GPU that it was given, so "cuda" needs no index.
+
+    Args:
+        nodes: The resources of each node of the cluster.
+        asked: The user's `device` setting.
+        platform: The value of `sys.platform`. Ray counts Apple's GPU too, which has no CUDA.
+
+    Raises:
+        StreamStoreError: If the cluster cannot provide the device that was asked for.
+    """
+    if asked in ("cpu", "mps"):
+        return asked
+    gpus = sum(int(node.get("GPU", 0)) for node in nodes)
+    available = "cpu" if not gpus else "mps" if platform == "darwin" else "cuda"
+    if asked == "auto":
+        return available
+    if available != "cuda":
+        raise StreamStoreError(
+            f"device is {asked!r}, but the Ray cluster has no CUDA GPU. Use 'auto' or 'cpu'."
+        )
+    if asked != "cuda" and (asked, gpus) != ("cuda:0", 1):
+        raise StreamStoreError(
+            f"device is {asked!r}, but Ray chooses the GPU of each actor itself. Use 'cuda', and "
+            "set CUDA_VISIBLE_DEVICES where the cluster starts to limit which GPUs it has."
+        )
+    return "cuda"
 
 
 def lay_out(nodes: Sequence[Mapping[str, float]], wants_gpu: bool, asked: int | None) -> Layout:

@@ -33,11 +33,12 @@ def connect(address: str | None) -> bool:
         return True
     # Unless its home has this file, a new cluster queries cloud metadata services, even with
     # usage statistics off. Workers get the real home back, where the models are cached.
-    home, environment = tempfile.mkdtemp(prefix="ray-home-"), {"HOME": str(Path.home())}
+    variable = "USERPROFILE" if sys.platform == "win32" else "HOME"  # What Python expands ~ to.
+    home, environment = tempfile.mkdtemp(prefix="ray-home-"), {variable: str(Path.home())}
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or it would go in that home
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ["HOME"] = home
+    os.environ[variable] = home
     try:
         ray.init("local", include_dashboard=False, runtime_env={"env_vars": environment}, **quiet)
     finally:

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stream_store._util.validation import read_yaml
@@ -14,7 +14,7 @@ from stream_store.project.template import DVC
 
 @contextmanager
 def last_recorded(output: Path) -> Iterator[Path]:
-    """A folder of links to the files of an output, as `dvc.lock` has it. Empty if it has none.
+    """Yields a folder with the files of an output as `dvc.lock` records it, or an empty folder.
 
     The lock changes only once a stage has succeeded, so a killed one finds the same files again.
     """
@@ -22,10 +22,22 @@ def last_recorded(output: Path) -> Iterator[Path]:
     try:
         for name, cached in _cached_files(output).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).symlink_to(cached)
+            _link_or_copy(cached, folder / name)
         yield folder
     finally:
         shutil.rmtree(folder)
+
+
+def _link_or_copy(cached: Path, path: Path) -> None:
+    """Makes a symbolic link, or a copy for a Windows user who has no right to make links.
+
+    A hard link would share the cached file's read-only flag, and Windows could not delete it.
+    """
+    try:
+        path.symlink_to(cached)
+    except OSError:
+        with suppress(FileNotFoundError):  # An incomplete cache only prevents the reuse of rows.
+            shutil.copyfile(cached, path)
 
 
 def _cached_files(output: Path) -> dict[str, Path]:

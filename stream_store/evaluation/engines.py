@@ -2,10 +2,7 @@
 
 import os
 import queue
-import signal
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -13,10 +10,9 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from tqdm import tqdm
-
 from stream_store._util.devices import usable_cores
 from stream_store._util.errors import StreamStoreError, explanation, first_line, require_baselines
+from stream_store._util.processes import start_process_pool
 from stream_store._util.progress import note, without_bars
 from stream_store._util.ray_cluster import connect
 from stream_store._util.registry import search_in
@@ -24,7 +20,6 @@ from stream_store._util.validation import PositiveCount, Settings
 
 RETRIES = 5  # of a job whose Ray worker died
 MOST_SENT = 500  # to a cluster at once, unless `jobs` says otherwise
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Runnable(Protocol):
@@ -56,7 +51,7 @@ class Engine:
     """Starts its workers with the first job, and keeps them until it is closed."""
 
     def __init__(self, workers: Workers) -> None:
-        require_baselines("cloudpickle", "loky", "threadpoolctl")
+        require_baselines("cloudpickle", "loky", "psutil", "threadpoolctl")
         self._workers = workers
         self._pool: _Processes | _Cluster | None = None
 
@@ -116,8 +111,7 @@ class _Processes:
         self.slots = min(workers.jobs, max(cores // workers.threads, 1))
         if self.slots < workers.jobs:
             note(f"There are {cores} cores, so jobs run {self.slots} at a time.")
-        self._environment = dict.fromkeys(_THREAD_VARIABLES, str(workers.threads))
-        self._environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"  # importing torch looks like one
+        self._threads = workers.threads
         self._all: list[Any] = []
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(self.slots):
@@ -141,11 +135,7 @@ class _Processes:
             process.shutdown(wait=busy, kill_workers=busy)  # idle ones take a second to exit
 
     def _new(self) -> Any:
-        import loky
-
-        process = loky.ProcessPoolExecutor(
-            1, initializer=_follow, initargs=(os.getpid(),), env=self._environment
-        )
+        process = start_process_pool(1, self._threads)
         self._all.append(process)
         return process
 
@@ -162,7 +152,7 @@ class _Cluster:
         # `max_calls` only here, and not through `.options()`.
         shared: dict[str, Any] = {"num_cpus": workers.threads, "max_retries": RETRIES}
         self._cpu_task = ray.remote(**shared)(_in_worker)
-        self._gpu_task = ray.remote(**shared, num_gpus=1, max_calls=1)(_in_gpu_worker)
+        self._gpu_task = ray.remote(**shared, num_gpus=1, max_calls=1)(_in_worker)
         self._sent: set[Any] = set()
         self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._may_grow = (
@@ -205,11 +195,6 @@ def _in_worker(pickled: bytes, folders: list[str], threads: int) -> Any:
         return attempt(lambda: _on_threads(cloudpickle.loads(pickled), threads))
 
 
-def _in_gpu_worker(*arguments: Any) -> Any:
-    """Calls `_in_worker`. Ray stores `max_calls` by function, so GPU jobs need their own."""
-    return _in_worker(*arguments)
-
-
 def _on_threads(job: Runnable, threads: int) -> Any:
     with _limited_to(threads), without_bars():
         return attempt(job.run)
@@ -226,16 +211,3 @@ def _limited_to(threads: int) -> Iterator[None]:
             torch.set_num_threads(threads)
         undo.enter_context(threadpool_limits(threads))
         yield
-
-
-def _follow(parent: int) -> None:
-    """Leaves Ctrl-C to the parent, and ends this worker if the parent is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

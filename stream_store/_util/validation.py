@@ -19,6 +19,8 @@ from pydantic import (
 from stream_store._util.errors import StreamStoreError, unknown
 
 MAX_YAML_VALUES = 1_000_000
+# These keep their spelling even if they look like numbers, as the commit 1234e56 does.
+TEXT_OPTIONS = ("revision", "prompt", "subset")
 
 
 def _as_list(value: object) -> object:
@@ -161,12 +163,24 @@ def _first_problem(error: ValidationError) -> str:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """Uses DVC's own parser, so that both read the same values."""
+    """Reads a file with DVC's own parser. The values of `TEXT_OPTIONS` keep their spelling."""
     from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import YAMLError
 
+    class KeepingText(SafeConstructor):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            mapping = super().construct_mapping(node, deep)
+            for key, value in node.value:
+                number = mapping.get(key.value) if key.value in TEXT_OPTIONS else None
+                if type(number) in (int, float) and str(number) != value.value:
+                    mapping[key.value] = value.value
+            return mapping
+
+    parser = YAML(typ="safe", pure=True)
+    parser.Constructor = KeepingText
     try:
-        content = YAML(typ="safe", pure=True).load(path)
+        content = parser.load(path)
         size = _size(content, {})
     except RecursionError:
         raise StreamStoreError(f"{path} is nested too deeply, or contains itself.") from None

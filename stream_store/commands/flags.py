@@ -192,13 +192,21 @@ def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str
         key, equals, value = pair.partition("=")
         if not equals:
             raise StreamStoreError(f"{flag} takes KEY=VALUE, such as {example}; got {pair!r}.")
-        found[key.strip().replace("-", "_")] = value.strip()
+        key = key.strip().replace("-", "_")
+        found[key] = value if key == "prompt" else value.strip()  # A prompt often ends in a space.
     return found
 
 
 def typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
-    """As `pairs`, with a number, a truth value or a list wherever a value reads as one."""
-    return {key: typed(text) for key, text in pairs(flag, given, "size=8").items()}
+    """Reads a repeated KEY=VALUE flag, whose values may be numbers, truth values or lists."""
+    from stream_store._util.validation import TEXT_OPTIONS
+
+    found = {}
+    for key, text in pairs(flag, given, "size=8").items():
+        value = typed(text)
+        is_same_number = type(value) in (int, float) and str(value) == text
+        found[key] = text if key in TEXT_OPTIONS and not is_same_number else value
+    return found
 
 
 def check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
@@ -221,7 +229,12 @@ def _is_lock_file(name: str) -> bool:
 
 
 def typed(text: str) -> Any:
-    """A number, a truth value or a list, if the text reads as one."""
+    """Returns a number, a truth value or a list if the text reads as one, and else the text.
+
+    Digits after a leading zero, and numbers too large for a float, are identifiers and stay text.
+    """
+    if re.fullmatch(r"0\d[\de]*|\d+e\d{3,}", text):
+        return text
     for parse in (parsed_json, float):
         try:
             return parse(text)

@@ -115,6 +115,7 @@ class Store:
         encoder_options: Mapping[str, Any] | None = None,
         mirror: str | os.PathLike[str] | None = None,
         device: str | None = None,
+        workers: int | None = None,
         **options: Any,
     ) -> FeatureSet:
         """Encodes a dataset into a feature set, as the `add` and `extract` commands do.
@@ -138,13 +139,16 @@ class Store:
                 own class.
             mirror: A folder that is searched for a built-in dataset's files before any host.
             device: auto, cpu, cuda, cuda:N or mps.
+            workers: The number of processes that decode and tokenise, for each device. By default
+                there are as many as the device needs. With 0, one thread does that work.
             **options: Those of `DatasetSettings`.
         """
         from stream_store.project.building import build_feature_set
 
         changes = {"model": model, "precision": precision, **(encoder_options or {})}
+        where = {"device": device, "workers": workers}
         return build_feature_set(
-            writable(self.root), name, data, dataset, encoder, changes, mirror, device, options
+            writable(self.root), name, data, dataset, encoder, changes, mirror, where, options
         )
 
     @keyword_options(Recipe.descriptions())

@@ -17,7 +17,6 @@ from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import EncoderSettings, Target
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.compute import Compute
-from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.sources.images import ImageFile, as_image
 
 TEXTS = [f"{'word ' * (7 * row % 40)}{row}" for row in range(60)]
@@ -154,10 +153,13 @@ def test_each_distinct_text_is_encoded_once_by_one_of_the_devices(
         f"{text},{row % 3},{'train' if row < 170 else 'test'}" for row, text in enumerate(texts)
     ]
     (path := tmp_path / "t.csv").write_text("\n".join(["text,label,split", *lines]))
-    calls, encode = [], TextTransformer.encode
-    monkeypatch.setattr(
-        TextTransformer, "encode", lambda *given: calls.append(given[:2]) or encode(*given)
-    )
+    calls, submit = [], BatchedEncoder.submit
+
+    def recording(encoder, inputs, *advance):
+        calls.append((encoder, inputs := list(inputs)))
+        return submit(encoder, inputs, *advance)
+
+    monkeypatch.setattr(BatchedEncoder, "submit", recording)
     if devices:
         monkeypatch.setattr(EncoderSettings, "devices", lambda *_: devices)
     options = ("--model", models["gpt2"], "--precision", "float32", "--root", store.root)
@@ -166,9 +168,7 @@ def test_each_distinct_text_is_encoded_once_by_one_of_the_devices(
     copies = len({id(encoder) for encoder, _ in calls})
     tried = 9 + 3 * (copies - 1)  # three rows three times, then once by each other copy
     assert sum(len(inputs) for _, inputs in calls) == tried + len(TEXTS)
-    assert not devices or len({id(encoder) for encoder, _ in calls[5 + copies - 1 :]}) == len(
-        devices
-    )
+    assert not devices or copies == len(devices)
     found = np.concatenate([store["t"].train.arrays()[0], store["t"].test.arrays()[0]])
     np.testing.assert_allclose(found, one_at_a_time(models, "gpt2", texts), atol=1e-4)
 

@@ -36,9 +36,17 @@ Model = Annotated[
 ]
 Precision = Annotated[
     str | None,
-    typer.Option(help="auto (float16 for vit and gpt2 on CUDA), float32, float16, bfloat16."),
+    typer.Option(
+        help="auto (on CUDA, float16 if it agrees with float32), float32, float16, bfloat16."
+    ),
 ]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Processes that decode and tokenise. [default: what the device needs]"
+    ),
+]
 
 
 def init(
@@ -86,6 +94,7 @@ def extract(
     source_options: SourceOptions = None,
     name: Annotated[str | None, typer.Option(help="[default: <dataset>-<encoder>]")] = None,
     device: Device = None,
+    workers: Workers = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
@@ -102,6 +111,7 @@ def extract(
         source_options=typed_pairs("--source-option", source_options) or None,
         mirror=mirror,
         device=device,
+        workers=workers,
         limit=limit,
         unofficial=unofficial or None,
         skip_unreadable=skip_unreadable or None,
@@ -172,6 +182,7 @@ def add(
     encoder_options: EncoderOptions = None,
     source_options: SourceOptions = None,
     device: Device = None,
+    workers: Workers = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
@@ -185,6 +196,7 @@ def add(
         encoder_options=typed_pairs("--encoder-option", encoder_options),
         source_options=typed_pairs("--source-option", source_options) or None,
         device=device,
+        workers=workers,
         text_column=text_column,
         label_column=label_column,
         domain_column=domain_column,

@@ -1,5 +1,6 @@
 """Runs an encoder over a dataset and stores the result."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -13,6 +14,7 @@ from stream_store._util.seeding import digest
 from stream_store.prepare.encoders.base import DEFAULT_ENCODERS, EncoderSettings
 from stream_store.prepare.engines import start_engine
 from stream_store.prepare.engines.base import Engine, Job
+from stream_store.prepare.engines.throughput import describe_throughput
 from stream_store.prepare.opening import Request, open_dataset
 from stream_store.prepare.reuse import Earlier, Hashes, input_hashes, origins_of
 from stream_store.prepare.settings import Execution
@@ -55,14 +57,14 @@ def extract(
     if not callable(settings) and request.published:
         settings.check_reads(request.published.content, request.name)  # before any download
     with sole_builder(path):
-        opened = open_dataset(request)
+        opened = open_dataset(request, execution.workers)
         if callable(settings):
             settings = settings(DEFAULT_ENCODERS[opened.content])
         settings.check_reads(opened.content, request.name)
         if execution.engine == "local":
             settings.devices(execution.device)  # so that a wrong one is named before the long read
         dataset = opened.dataset
-        hashes = input_hashes(dataset, name) if settings.worth_reusing else None
+        hashes = input_hashes(dataset, name, execution.workers) if settings.worth_reusing else None
         earlier = known = None
         if hashes is not None and (earlier := Earlier.at(replaces or path)):
             known = earlier.known_rows(dataset, hashes)
@@ -85,8 +87,10 @@ def extract(
                 earlier = None
             rows = len(dataset.train.ids) + len(dataset.test.ids)
             origins = np.arange(rows) if hashes is None else origins_of(hashes, earlier)
-            work = Work(path, opened, trial.metadata, trial.features.shape[1:], origins)
-            _encode(engine, work, path.parent)
+            work = Work(path, opened, trial, origins)
+            # A plug-in does not state its precision.
+            precision = "the encoder's own precision" if settings.code() else encoder["precision"]
+            _encode(engine, work, path.parent, precision)
         with replacing_set(path) as folder:
             write_group(
                 folder,
@@ -102,18 +106,22 @@ def extract(
     return FeatureSet(path)
 
 
-def _encode(engine: Engine, work: Work, folder: Path) -> None:
+def _encode(engine: Engine, work: Work, folder: Path, precision: str) -> None:
     pending, rows = work.pending(), len(work.origins)
-    total, left = (sum(map(work.count, pieces)) for pieces in (work.pieces, pending))
+    total, left = work.count_all(), sum(map(work.count, pending))
     # Rows that are not encoded are written too, when the set is put together.
     check_free_space(folder, (rows - total + left) * work.row_bytes + rows * 48, work.name)
     if reused := int((work.origins < 0).sum()):
         note(f"{work.name}: {reused:,} of {rows:,} rows reused, {total:,} to encode")
     if left < total:
         note(f"{work.name}: resuming, with {total - left} of {total} rows already done")
-    if pending:
-        with progress(work.name, total, "row", done=total - left) as advance:
-            engine.run(work, pending, advance)
+    if not pending:
+        return
+    note(f"{work.name}: encoding on {engine.start(len(pending))}, in {precision}.")
+    start = time.perf_counter()
+    with progress(work.name, total, "row", done=total - left) as advance:
+        usages = engine.run(work, pending, advance)
+    note(f"{work.name}: {describe_throughput(left, time.perf_counter() - start, usages)}")
 
 
 def _contents(

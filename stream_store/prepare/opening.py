@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.progress import counted, note, printable, progress
+from stream_store._util.progress import counted, note, printable
 from stream_store._util.registry import search_in
 from stream_store._util.sampling import stratified_sample
+from stream_store.prepare.file_scan import FileHashes, FileScanner
+from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import published
 from stream_store.prepare.sources.base import Content, Dataset, Rows, Source
-from stream_store.prepare.sources.images import ImageFile, as_image
+from stream_store.prepare.sources.images import ImageFile
+from stream_store.prepare.sources.items import UnreadableFile
 from stream_store.prepare.user_data.location import on_disk
 from stream_store.store.label_checks import check_classes, first_names
 
@@ -91,18 +94,33 @@ class Opened:
         note("\n  ".join(map(printable, lines)))
 
 
-def open_dataset(request: Request) -> Opened:
-    """Reads the labels. Items are loaded when they are encoded."""
+def open_dataset(request: Request, workers: int | None = None, check_files: bool = True) -> Opened:
+    """Reads a dataset's labels. Its items are loaded later, when they are encoded.
+
+    Args:
+        request: The dataset.
+        workers: The number of processes that read the user's images or clips.
+        check_files: Whether to decode those files now, so that a damaged one is named before any
+            time is spent on encoding. With `limit` they are not, because most will be dropped.
+            With `skip_unreadable` they always are, because the result decides which rows exist.
+    """
     require_pipeline("PIL", "requests")
+    settings = request.settings
+    decode = bool(settings.skip_unreadable or (check_files and not settings.limit))
+    with WorkerPool(workers) as pool:
+        return _open(request, FileScanner(pool, decode))
+
+
+def _open(request: Request, scanner: FileScanner) -> Opened:
     from stream_store.prepare.user_data.plugin import read_plugin
     from stream_store.prepare.user_data.reading import read_own
 
     if request.published:
         dataset, content = _built_in(request, request.published), request.published.content
     elif source := request.settings.source_of(request.name):
-        dataset, content = read_plugin(source, request.settings)
+        dataset, content = read_plugin(source, request.settings, scanner)
     else:
-        dataset, content = read_own(request.settings, request.reads)
+        dataset, content = read_own(request.settings, request.reads, scanner)
     limit = request.settings.limit
     sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
     for split, size in sizes.items():
@@ -118,7 +136,7 @@ def open_dataset(request: Request) -> Opened:
         metadata={"dataset": request.name, **dataset.metadata, "rows": sizes, "limit": limit},
     )
     if request.published and request.settings.skip_unreadable and content == "images":
-        dataset = _readable(dataset)
+        dataset = _readable(dataset, scanner)
     modality = (request.settings.modality or _MODALITIES[content]).strip().lower()
     return Opened(dataset, content, modality)
 
@@ -142,22 +160,16 @@ def _built_in(request: Request, source: Source) -> Dataset:
     return replace(dataset, metadata=origin | fetched.receipt | dataset.metadata)
 
 
-def _readable(dataset: Dataset) -> Dataset:
-    """Without the image files that cannot be decoded, which are listed."""
+def _readable(dataset: Dataset, scanner: FileScanner) -> Dataset:
+    """Returns the dataset without the image files that cannot be decoded, which it lists."""
     skipped, splits = [], []
     for rows in (dataset.train, dataset.test):
-        kept = []
-        with progress("checking", len(rows.ids), "image") as advance:
-            for position, row in enumerate(rows.ids.tolist()):
-                try:
-                    if isinstance(item := rows.load(row), ImageFile):
-                        as_image(item, 1)
-                    kept.append(position)
-                except StreamStoreError as error:
-                    skipped.append(
-                        {"row": item.name, "reason": getattr(error, "reason", str(error))}
-                    )
-                advance(1)
+        kept = list(range(len(rows.ids)))
+        if isinstance(rows.load(int(rows.ids[0])), ImageFile):
+            results = list(scanner.scan(map(rows.load, rows.ids.tolist()), len(rows.ids)))
+            errors = [result for result in results if isinstance(result, UnreadableFile)]
+            skipped += [{"row": error.name, "reason": error.reason} for error in errors]
+            kept = [position for position in kept if isinstance(results[position], FileHashes)]
         if not kept:
             raise StreamStoreError(f"a whole split is unreadable: {skipped[-1]['reason']}")
         splits.append(rows.pick(np.array(kept)))

@@ -1,6 +1,8 @@
 """Encodes an input once: finds the rows that a set has already, and those that repeat another."""
 
+import itertools
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,8 +13,10 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
 from stream_store._util.seeding import Indices
 from stream_store.prepare.encoders.trial import Trial
+from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.sources.base import Dataset, Rows
-from stream_store.prepare.sources.items import HASH, hash_of
+from stream_store.prepare.sources.file_references import FileReference
+from stream_store.prepare.sources.items import HASH, EachItem, hash_of
 from stream_store.store.reader import Features, FeatureSet
 
 Hashes = np.ndarray[Any, Any]  # of the type `HASH`, for the training rows and then the test rows
@@ -20,14 +24,20 @@ Hashes = np.ndarray[Any, Any]  # of the type `HASH`, for the training rows and t
 _WHERE_IT_RAN = ("device", "compiled", "torch", "matmul")
 
 
-def input_hashes(dataset: Dataset, name: str) -> Hashes:
-    """Reads every item, and decodes none."""
+def input_hashes(dataset: Dataset, name: str, workers: int | None) -> Hashes:
+    """Returns the hash of every training item and then every test item. It decodes none."""
     splits = dataset.train, dataset.test
     hashes = np.empty(sum(len(rows.ids) for rows in splits), HASH)
     items = (rows.load(row) for rows in splits for row in rows.ids.tolist())
-    with progress(f"reading {name}", len(hashes), "row") as advance:
-        for position, item in enumerate(items):
-            hashes[position] = hash_of(item)
+    first = next(items)
+    all_items = itertools.chain([first], items)
+    with WorkerPool(workers) as pool, progress(f"reading {name}", len(hashes), "row") as advance:
+        results: Iterable[bytes] = map(hash_of, all_items)
+        # Any other item is quicker to hash here than to send to a worker.
+        if isinstance(getattr(first, "reader", None), FileReference) and not first.known_hash:
+            results = pool.map_items(EachItem(hash_of), all_items, len(hashes))
+        for position, result in enumerate(results):
+            hashes[position] = result
             advance(1)
     return hashes
 

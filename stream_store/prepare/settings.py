@@ -10,7 +10,14 @@ from pydantic import Field, field_validator
 
 from stream_store._util.errors import unknown
 from stream_store._util.split_names import split_named
-from stream_store._util.validation import HeldShare, OneOrMore, PositiveCount, Settings, option
+from stream_store._util.validation import (
+    Count,
+    HeldShare,
+    OneOrMore,
+    PositiveCount,
+    Settings,
+    option,
+)
 from stream_store.prepare.sources import SOURCES, published
 
 _PUBLISHED_ONLY = ("folder", "unofficial", "use")
@@ -154,6 +161,7 @@ class Execution(Settings):
     """Where and how extraction runs. Changing these extracts nothing again."""
 
     device: str = "auto"
+    workers: Count | None = None
     compile: bool = False
     engine: Literal["local", "ray"] = "local"
     ray_address: str | None = None

@@ -1,8 +1,9 @@
 """An extraction cut into shards. Each is made whole by one worker, from its own rows alone."""
 
+import io
 import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from stream_store._util.errors import CorruptStoreError
+from stream_store._util.errors import CorruptStoreError, StreamStoreError
 from stream_store._util.files import write_bytes
+from stream_store._util.progress import note
 from stream_store._util.seeding import Indices, digest
+from stream_store.prepare.encoders.trial import Trial
 from stream_store.prepare.opening import Opened
 from stream_store.prepare.reuse import Earlier
 from stream_store.store.reader import Features
@@ -21,6 +24,8 @@ from stream_store.store.writer import Shard, finite_float32, padded, rows_per_sh
 
 FEWEST_SHARDS = 8  # so that even a small job loses little when it is stopped
 FEWEST_ROWS = 32  # in a shard, so that texts of like length can still meet
+MAX_GROUP_BYTES = 256 << 20  # The limit for the features of one group of shards.
+_SELF_CHECK_FILE = ".self-check.npy"
 
 
 class Piece(NamedTuple):
@@ -31,6 +36,20 @@ class Piece(NamedTuple):
     stop: int
 
 
+class ShardGroup(NamedTuple):
+    """Consecutive shards whose rows are encoded together, so that batches can be large.
+
+    Groups depend only on position, so a resumed build has the same batches as an unbroken one.
+
+    Attributes:
+        pieces: The shards that have rows to encode.
+        missing: Those of them that have not been written yet.
+    """
+
+    pieces: tuple[Piece, ...]
+    missing: frozenset[Piece]
+
+
 class Work:
     """Finished shards lie in a folder named after everything that shapes them.
 
@@ -38,17 +57,11 @@ class Work:
     The others are filled in when the set is written.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        opened: Opened,
-        encoder_metadata: dict[str, Any],
-        shape: tuple[int, ...],
-        origins: Indices,
-    ) -> None:
+    def __init__(self, path: Path, opened: Opened, trial: Trial, origins: Indices) -> None:
         self.name = path.stem
         self.origins = origins
-        self._shape = shape
+        self._trial = trial
+        self._shape = shape = trial.features.shape[1:]
         self._rows = {"train": opened.dataset.train, "test": opened.dataset.test}
         self._offsets = {"train": 0, "test": len(opened.dataset.train.ids)}
         self.row_bytes = 4 * math.prod(shape)
@@ -60,37 +73,60 @@ class Work:
         ]
         arrays = [*(rows.ids for rows in self._rows.values()), origins]
         hashes = [xxh3_128_hexdigest(np.ascontiguousarray(each).data) for each in arrays]
-        key = digest([opened.dataset.metadata, encoder_metadata, hashes, self._sizes, shape])
+        # The choice of library comes from a timing, so it could change when a build is resumed.
+        encoder = {key: value for key, value in trial.metadata.items() if key != "matmul"}
+        key = digest([opened.dataset.metadata, encoder, hashes, self._sizes, shape])
         self.folder = staging_folder(path) / f"shards-{key[:24]}"
 
-    def pending(self) -> list[Piece]:
-        """Clears away what other parameters left, and says which shards remain to be made."""
+    def pending(self) -> list[ShardGroup]:
+        """Clears away the shards that cannot be used, and returns the groups that remain to do."""
         for other in self.folder.parent.glob("shards-*"):
             if other != self.folder:
                 shutil.rmtree(other)
+        if self._files() and not self._encoder_is_unchanged():
+            note(f"{self.name}: starting again, since the encoder now gives other features.")
+            shutil.rmtree(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         for file in self.folder.iterdir():
-            if file.suffix != f".{xxh3_128_hexdigest(file.read_bytes())}":
+            is_whole = file.suffix == f".{xxh3_128_hexdigest(file.read_bytes())}"
+            if not is_whole and file.name != _SELF_CHECK_FILE:
                 file.unlink()  # cut short by a kill or a power cut
         done = self._files()
-        return [piece for piece in self.pieces if _stem(piece) not in done and self.count(piece)]
+        if not done:
+            np.save(content := io.BytesIO(), self._trial.features)
+            write_bytes(self.folder / _SELF_CHECK_FILE, content.getvalue())
+        groups = []
+        for pieces in self._grouped_pieces():
+            if missing := frozenset(piece for piece in pieces if _stem(piece) not in done):
+                groups.append(ShardGroup(pieces, missing))
+        return groups
 
-    def count(self, piece: Piece) -> int:
-        """How many items the piece has to encode."""
-        return int(self._own(piece).sum())
+    def count(self, group: ShardGroup) -> int:
+        """Returns how many items a group has to encode."""
+        return sum(map(self._count, group.pieces))
 
-    def items(self, piece: Piece) -> list[Any]:
-        """Those items. Call it in order: some sources only read forwards."""
-        return [self._rows[piece.split].load(row) for row in self._own_ids(piece).tolist()]
+    def count_all(self) -> int:
+        """Returns how many items the whole build has to encode."""
+        return int((self.origins == np.arange(len(self.origins))).sum())
 
-    def make(self, piece: Piece, items: list[Any], encode: Callable[[list[Any]], Features]) -> None:
-        """The one shard function, for every engine. Repeating it does no harm."""
-        ids = self._own_ids(piece)
-        x = finite_float32(encode(items), ids, f"{self.name}, {piece.split} split")
-        if x.shape != (len(ids), *self._shape):
-            raise ValueError(f"{len(ids)} items gave features of shape {x.shape}")
-        content = (padded(x, self._sizes[piece.split]) if self._own(piece).all() else x).data
-        write_bytes(self.folder / f"{_stem(piece)}.{xxh3_128_hexdigest(content)}", content)
+    def items(self, group: ShardGroup) -> Iterator[Any]:
+        """Yields the items that a group has to encode. Some sources can only be read forwards."""
+        for piece in group.pieces:
+            yield from map(self._rows[piece.split].load, self._own_ids(piece).tolist())
+
+    def write(self, group: ShardGroup, features: Features) -> None:
+        """Writes a group's missing shards, given its items' features. It can be repeated."""
+        if features.shape != (self.count(group), *self._shape):
+            raise ValueError(f"{self.count(group)} items gave features of shape {features.shape}")
+        stop = 0
+        for piece in group.pieces:
+            start, stop = stop, stop + self._count(piece)
+            if piece in group.missing:
+                x = self._finite(piece, features[start:stop])
+                content = (
+                    padded(x, self._sizes[piece.split]) if self._own(piece).all() else x
+                ).data
+                write_bytes(self.folder / f"{_stem(piece)}.{xxh3_128_hexdigest(content)}", content)
 
     def shards(self, split: str, earlier: Earlier | None) -> Iterator[Shard]:
         """A split's finished shards, checked, for the writer."""
@@ -109,6 +145,42 @@ class Work:
                 x[row] = self._original(int(origins[row]), files)
             yield Shard(x)
 
+    def _encoder_is_unchanged(self) -> bool:
+        """Whether the self-check gives the features that it gave before the staged shards.
+
+        The folder's name cannot show this: a plug-in may load weights that no metadata describes.
+        """
+        try:
+            earlier = np.load(self.folder / _SELF_CHECK_FILE)
+        except (OSError, ValueError, EOFError):  # Earlier releases did not write this file.
+            return "code" not in self._trial.metadata
+        return self._trial.repeats(earlier)
+
+    def _grouped_pieces(self) -> Iterator[tuple[Piece, ...]]:
+        for split, rows in self._rows.items():
+            wanted = min(
+                self._trial.group_rows,
+                len(rows.ids) // FEWEST_SHARDS,
+                MAX_GROUP_BYTES // self.row_bytes,
+            )
+            pieces = [piece for piece in self.pieces if piece.split == split]
+            size = max(wanted // self._sizes[split], 1)
+            for start in range(0, len(pieces), size):
+                yield tuple(filter(self._count, pieces[start : start + size]))
+
+    def _finite(self, piece: Piece, features: Features) -> Features:
+        title = f"{self.name}, {piece.split} split"
+        try:
+            return finite_float32(features, self._own_ids(piece), title)
+        except StreamStoreError as error:
+            if self._trial.metadata.get("precision") != "float16":
+                raise
+            advice = "The model may have overflowed in float16. Set the precision to float32."
+            raise StreamStoreError(f"{error} {advice}") from None
+
+    def _count(self, piece: Piece) -> int:
+        return int(self._own(piece).sum())
+
     def _made(self, piece: Piece, files: dict[str, Path]) -> Features:
         file = files.get(_stem(piece))
         x = np.fromfile(file, "<f4") if file else np.empty(0, "<f4")
@@ -124,7 +196,7 @@ class Work:
         split = "train" if position < self._offsets["test"] else "test"
         row = position - self._offsets[split]
         before = Piece(split, row - row % self._sizes[split], row)
-        offset = self.count(before) * self.row_bytes
+        offset = self._count(before) * self.row_bytes
         x = np.fromfile(files[_stem(before)], "<f4", self.row_bytes // 4, offset=offset)
         return x.reshape(self._shape)
 

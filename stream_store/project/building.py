@@ -35,12 +35,12 @@ def build_feature_set(
     encoder: Any,
     encoder_options: Mapping[str, Any],
     mirror: str | os.PathLike[str] | None,
-    device: str | None,
+    execution_options: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> FeatureSet:
     """`Store.build`, which explains the arguments."""
     params = Params.beside(root)
-    execution = params.execution(device)
+    execution = params.execution(**execution_options)
     options, encoder_options = _as_json(options), _as_json(encoder_options)
     dataset = dataset and _named(dataset, "source")
     path = options.pop("path", None)

@@ -108,10 +108,12 @@ class Params(Execution):
         """The built-in encoders, the installed ones and the project's."""
         return list(dict.fromkeys([*plain_names(), *self.encoders]))
 
-    def execution(self, device: str | None = None) -> Execution:
-        """Where extraction runs, with a device that overrides the project's."""
+    def execution(self, device: str | None = None, workers: int | None = None) -> Execution:
+        """Returns where extraction runs. Arguments that are given override the project's."""
         own = {key: getattr(self, key) for key in Execution.model_fields}
-        return Execution.parse(own, "params.yaml").changed("options", device=device)
+        return Execution.parse(own, "params.yaml").changed(
+            "options", device=device, workers=workers
+        )
 
     def dataset(self, name: str) -> DatasetSettings:
         """From a dataset's name, or `module:Class`."""

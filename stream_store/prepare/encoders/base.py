@@ -1,6 +1,6 @@
-"""What an encoder declares, and what it does once it is loaded."""
+"""The settings that name an encoder, declare its options and load it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -9,10 +9,9 @@ from pydantic import model_validator
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.validation import Settings
-from stream_store.prepare.encoders.options import OutputOptions
-from stream_store.prepare.encoders.preprocessing import Preprocessing
+from stream_store.prepare.encoders.interface import Encoder
+from stream_store.prepare.encoders.options import ImageOptions, OutputOptions
 from stream_store.prepare.sources.base import Content, Rows
-from stream_store.store.reader import Features
 
 if TYPE_CHECKING:
     from stream_store.prepare.encoders.models.compute import Compute
@@ -24,50 +23,6 @@ DEFAULT_ENCODERS: dict[Content, str] = {
     "audio": "wav2vec2",
     "features": "raw",
 }
-
-
-Advance = Callable[[int], object]
-Preprocessor = Callable[[Sequence[Any]], Sequence[Any]]
-
-
-class DeviceFull(StreamStoreError):
-    """A device has too little free memory for the model."""
-
-
-class Encoder:
-    """A loaded encoder. Its features for some items are `encode(prepare(items))`.
-
-    Attributes:
-        metadata: What the manifest records. It also decides whether stored rows may be reused.
-        notes: Messages that the user sees before a build.
-        prepare: Decodes, resizes or tokenises items, and returns one input for each. It is pickled
-            and called in worker processes, so it must hold no weights. Inputs should be numpy
-            arrays, or tuples or dictionaries of them, which come back through shared memory.
-        chunk_rows: How many items a worker prepares at a time. A few chunks for each worker are
-            held in memory, so a chunk of inputs should take about 10 MB or less.
-    """
-
-    metadata: dict[str, Any]
-    notes: Sequence[str] = ()
-    prepare: Preprocessor
-    chunk_rows: int = 64
-
-    def encode(self, inputs: Iterable[Any], advance: Advance = int) -> Features:
-        """Returns the features of prepared inputs, in their order.
-
-        Args:
-            inputs: What `prepare` returned. It is read lazily, so it need not fit in memory.
-            advance: Is called with the number of rows in each batch.
-        """
-        raise NotImplementedError
-
-    def submit(self, inputs: Iterable[Any], advance: Advance = int) -> Callable[[], Features]:
-        """Starts `encode`, and returns a function that waits for the features.
-
-        On a GPU this returns once the work is queued, so that the caller can queue more.
-        """
-        features = self.encode(inputs, advance)
-        return lambda: features
 
 
 @dataclass(frozen=True)
@@ -116,6 +71,10 @@ class EncoderSettings(Settings):
         """Whether it can run on a GPU."""
         return False
 
+    def chooses_precision(self) -> bool:
+        """Whether its precision is `auto`, and it can compute in float16."""
+        return False
+
     def devices(self, asked: str) -> list[str]:
         """The devices that should each get a copy of it."""
         if not self.uses_device():
@@ -153,12 +112,21 @@ class TorchSettings(EncoderSettings):
     def uses_device(self) -> bool:
         return True
 
-    def compute(self, target: Target) -> "Compute":
-        """The device and the precision."""
+    def chooses_precision(self) -> bool:
+        return self.precision in (None, "auto")
+
+    def load(self, target: Target) -> Encoder:
         require_pipeline("torch", "torchvision", "timm", "transformers")
+        from stream_store.prepare.encoders.models.backends import reporting_full_device
         from stream_store.prepare.encoders.models.compute import Compute
 
-        return Compute.choose(target.device, self.precision, target.compiled)
+        compute = Compute.choose(target.device, self.precision, target.compiled)
+        with reporting_full_device(compute):
+            return self.load_on(compute, target)
+
+    def load_on(self, compute: "Compute", target: Target) -> Encoder:
+        """Makes the encoder on a device, in a precision."""
+        raise NotImplementedError
 
 
 class PretrainedSettings(OutputOptions, TorchSettings):
@@ -187,8 +155,7 @@ class PretrainedSettings(OutputOptions, TorchSettings):
         """The encoder around those weights."""
         raise NotImplementedError
 
-    def load(self, target: Target) -> Encoder:
-        compute = self.compute(target)
+    def load_on(self, compute: "Compute", target: Target) -> Encoder:
         from stream_store.prepare.encoders.models.pretrained import Pretrained
 
         pretrained = Pretrained(self.model_id(), self.revision, self.model_files)
@@ -201,7 +168,7 @@ class PretrainedSettings(OutputOptions, TorchSettings):
         return self.as_json() | {"model": self.model or self.default_model}
 
 
-class ImageSettings(Preprocessing, PretrainedSettings):
+class ImageSettings(ImageOptions, PretrainedSettings):
     """A pretrained encoder that can read images."""
 
     def changed(self, where: str, /, **overrides: object) -> Self:

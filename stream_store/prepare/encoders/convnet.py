@@ -1,11 +1,12 @@
 """The encoder that is trained on its own dataset."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from stream_store._util.errors import require_pipeline
 from stream_store._util.validation import Count, PositiveCount
-from stream_store.prepare.encoders.base import Encoder, Target, TorchSettings
+from stream_store.prepare.encoders.base import Target, TorchSettings
+from stream_store.prepare.encoders.interface import Encoder
 from stream_store.prepare.sources.base import Rows
 
 
@@ -23,8 +24,7 @@ class ConvnetSettings(TorchSettings):
 
         train(rows, origin, path, self.epochs, self.seed)
 
-    def load(self, target: Target) -> Encoder:
-        compute = self.compute(target)
+    def load_on(self, compute: Any, target: Target) -> Encoder:
         from stream_store.prepare.encoders.models.convnet import Convnet
 
         assert target.network is not None

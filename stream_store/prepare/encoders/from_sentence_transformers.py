@@ -3,7 +3,8 @@
 from typing import Any, ClassVar
 
 from stream_store._util.errors import require_pipeline
-from stream_store.prepare.encoders.base import Encoder, PretrainedSettings
+from stream_store.prepare.encoders.base import PretrainedSettings
+from stream_store.prepare.encoders.interface import Encoder
 from stream_store.prepare.encoders.options import TextOptions
 from stream_store.prepare.sources.base import Content
 

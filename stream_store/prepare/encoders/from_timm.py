@@ -4,7 +4,8 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from stream_store.prepare.encoders.base import Encoder, ImageSettings
+from stream_store.prepare.encoders.base import ImageSettings
+from stream_store.prepare.encoders.interface import Encoder
 from stream_store.prepare.sources.base import Content
 
 

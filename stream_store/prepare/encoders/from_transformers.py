@@ -3,7 +3,8 @@
 from typing import Any, ClassVar
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.base import Encoder, ImageSettings, PretrainedSettings
+from stream_store.prepare.encoders.base import ImageSettings, PretrainedSettings
+from stream_store.prepare.encoders.interface import Encoder
 from stream_store.prepare.encoders.options import TextOptions
 from stream_store.prepare.sources.base import Content
 

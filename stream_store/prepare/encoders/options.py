@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, StrictStr, field_validator
+from pydantic import BeforeValidator, field_validator
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import Numbers, PositiveCount, Settings, checked, option
+from stream_store.prepare.encoders.preprocessing import Preprocessing
 
 Pooling = Literal["cls", "mean", "last"]
 
@@ -79,10 +80,14 @@ class OutputOptions(Settings):
         return {"layers": self.block_numbers(block_count, model), "blocks": block_count}
 
 
+class ImageOptions(Preprocessing, OutputOptions):
+    """Every option of a pretrained image encoder."""
+
+
 class TextOptions(Settings):
     """How a text is turned into a model's input."""
 
-    prompt: StrictStr | None = option('Text that is put before each input, such as "query: ".')
+    prompt: str | None = option('Text that is put before each input, such as "query: ".')
     max_length: PositiveCount | None = option(
         "The largest number of tokens that the model reads, with the prompt and special tokens."
     )

@@ -14,7 +14,8 @@ from pydantic import ConfigDict
 from stream_store._util import methods
 from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.base import Advance, Encoder, EncoderSettings, Target
+from stream_store.prepare.encoders.base import EncoderSettings, Target
+from stream_store.prepare.encoders.interface import Advance, Encoder
 from stream_store.prepare.encoders.registry import ENCODERS
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import as_image, full_size_pixels

@@ -1,6 +1,7 @@
 """Tries an encoder on a few rows, to refuse one whose features are not a function of the row."""
 
 import copy
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, explanation
-from stream_store.prepare.encoders.base import Encoder
+from stream_store.prepare.encoders.interface import Encoder
 from stream_store.prepare.sources.items import hash_of
 from stream_store.store.reader import Features
 
@@ -64,6 +65,8 @@ class Trial:
     features: Features
     metadata: dict[str, Any]
     notes: Sequence[str]
+    group_rows: int  # The encoder's attribute of that name.
+    prepare_ratio: float  # The time to prepare the items, divided by the time to encode them.
 
     @classmethod
     def of(cls, encoder: Encoder, name: str, items: Sequence[Any]) -> Self:
@@ -71,7 +74,8 @@ class Trial:
         together = _encoded(encoder, name, items)
         # The same batch takes the same kernels, so even half precision has little excuse here.
         halved = encoder.metadata.get("precision", "float32") != "float32"
-        again = difference(together, _encoded(encoder, name, items))
+        seconds: list[float] = []
+        again = difference(together, _encoded(encoder, name, items, seconds))
         if again > ROUNDING["float16" if halved else "float32"]:
             raise StreamStoreError(
                 f"{name} does not repeat itself: the same rows, encoded twice, differ "
@@ -84,7 +88,7 @@ class Trial:
         if apart > _tolerance(encoder):
             raise StreamStoreError(
                 f"{name} depends on its batch: {found}. The usual causes are batch statistics "
-                "(call `.eval()`) and padding that is not masked. Mend it, or use another encoder."
+                "(call `.eval()`) and padding that is not masked. Fix it, or use another encoder."
             )
         notes = list(encoder.notes)
         if "precision" not in encoder.metadata and apart > ROUNDING["float32"]:
@@ -92,7 +96,8 @@ class Trial:
                 f"{name}: {found}. That is rounding if it computes in less than float32. "
                 "Otherwise look for batch statistics, or padding that is not masked."
             )
-        return cls(name, items, together, encoder.metadata, notes)
+        ratio = seconds[0] / max(seconds[1], 1e-9)
+        return cls(name, items, together, encoder.metadata, notes, encoder.group_rows, ratio)
 
     def repeats(self, stored: Features) -> bool:
         """Whether stored features of the same items differ from these by rounding alone."""
@@ -120,11 +125,17 @@ def _amount(share: float) -> str:
     return f"by {share:.2%}" if np.isfinite(share) else "altogether"
 
 
-def _encoded(encoder: Encoder, name: str, items: Sequence[Any]) -> Features:
+def _encoded(
+    encoder: Encoder, name: str, items: Sequence[Any], seconds: list[float] | None = None
+) -> Features:
+    """Encodes items. It appends to `seconds` the time to prepare them and to encode them."""
     # An encoder that works in place must not change the source's rows.
     copies = [copy.copy(item) if isinstance(item, np.ndarray) else item for item in items]
     try:
-        return encoder.encode(encoder.prepare(copies))
+        start = time.perf_counter()
+        inputs = encoder.prepare(copies)
+        prepared = time.perf_counter()
+        features = encoder.encode(inputs)
     except StreamStoreError:
         raise
     except Exception as error:  # a model may raise anything
@@ -132,3 +143,6 @@ def _encoded(encoder: Encoder, name: str, items: Sequence[Any]) -> Features:
         raise StreamStoreError(
             f"{name} failed when tried on {rows} ({type(error).__name__}): {explanation(error)}"
         ) from error
+    if seconds is not None:
+        seconds += [prepared - start, time.perf_counter() - prepared]
+    return features

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stream_store.prepare.encoders.base import Advance, Encoder, EncoderSettings, Target
+from stream_store.prepare.encoders.base import EncoderSettings, Target
+from stream_store.prepare.encoders.interface import Advance, Encoder
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import small_grey
 from stream_store.store.reader import Features

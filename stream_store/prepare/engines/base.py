@@ -1,23 +1,29 @@
 """What an engine is given, and what it must do."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
-from stream_store.prepare.encoders.base import Encoder, EncoderSettings, Target
-from stream_store.prepare.encoders.trial import Trial, trial_items
+from stream_store._util.errors import StreamStoreError
+from stream_store.prepare.encoders.base import EncoderSettings, Target
+from stream_store.prepare.encoders.interface import Advance, DeviceFull, Encoder
+from stream_store.prepare.encoders.trial import ROUNDING, Trial, difference, trial_items
+from stream_store.prepare.engines.throughput import DeviceUsage
 from stream_store.prepare.opening import Request
+from stream_store.prepare.parallel.pool import MAX_DEFAULT_WORKERS, WorkerPool
 from stream_store.prepare.settings import Execution
 from stream_store.prepare.sources.base import Content, Rows
-from stream_store.prepare.work import Piece, Work
+from stream_store.prepare.sources.items import MediaFile
+from stream_store.prepare.work import ShardGroup, Work
 from stream_store.store.layout import network_path
 
-Advance = Callable[[int], object]
+SPARE_WORKERS = 2  # On the CPU, this many times more workers start than the self-check suggests.
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs to be told."""
+    """Everything that a process needs in order to load the encoder and read the dataset."""
 
     name: str
     request: Request
@@ -31,10 +37,54 @@ class Job:
         network = network_path(self.request.root, self.name)
         return self.settings.load(Target(self.content, device, self.execution.compile, network))
 
+    def checked_encoder(self, device: str, items: Sequence[Any]) -> tuple[Encoder, Trial]:
+        """Loads the encoder and runs its self-check on some items.
+
+        On CUDA, the precision `auto` is float16 if that gives the features of float32 to within
+        rounding. The self-check's metadata says which precision was chosen.
+        """
+        if not (device.startswith("cuda") and self.settings.chooses_precision()):
+            encoder = self.encoder(device)
+            return encoder, Trial.of(encoder, self.settings.title(), items)
+        in_float32 = self.at_precision("float32")
+        uncompiled = self.execution.model_copy(update={"compile": False})
+        # Only the features are kept, so that two copies are never on the device together.
+        reference = replace(in_float32, execution=uncompiled).checked_encoder(device, items)[1]
+        try:
+            encoder, trial = self.at_precision("float16").checked_encoder(device, items)
+            if difference(reference.features, trial.features) <= ROUNDING["float16"]:
+                return encoder, trial
+            del encoder
+        except DeviceFull:
+            raise
+        except StreamStoreError:
+            pass  # The model fails its self-check in float16 alone.
+        encoder, trial = in_float32.checked_encoder(device, items)
+        reason = f"{trial.name} gives other features in float16, so it runs in float32."
+        return encoder, replace(trial, notes=[*trial.notes, reason])
+
+    def at_precision(self, precision: str | None) -> Self:
+        """Returns this job with the precision `auto` replaced by the given one."""
+        if not self.settings.chooses_precision():
+            return self
+        return replace(self, settings=self.settings.model_copy(update={"precision": precision}))
+
+    def worker_pool(self, encoder: Encoder, trial: Trial, device: str, cores: int) -> WorkerPool:
+        """Returns the workers for one copy of the encoder, which may use `cores` cores."""
+        if encoder.prepare is list:  # There is nothing to prepare.
+            return WorkerPool(0)
+        needed = cores - 1  # One core drives the GPU.
+        if device == "cpu":
+            needed = min(math.ceil(SPARE_WORKERS * trial.prepare_ratio), cores)
+        default = min(max(needed, 1), MAX_DEFAULT_WORKERS)
+        # A tokenizer is not thread-safe.
+        return WorkerPool(self.execution.workers, default, thread_safe=self.content != "texts")
+
 
 def items_to_try(rows: Rows) -> list[Any]:
-    """From the first rows, since some sources only read forwards."""
-    return trial_items(rows.load(int(row)) for row in rows.ids)
+    """Returns items for the self-check. They are the first, as some sources only read forwards."""
+    items = trial_items(rows.load(int(row)) for row in rows.ids)
+    return [item.portable() if isinstance(item, MediaFile) else item for item in items]
 
 
 class Engine(Protocol):
@@ -43,8 +93,11 @@ class Engine(Protocol):
     def try_out(self, rows: Rows) -> Trial:
         """Tries the encoder on a few rows, where it will run, and refuses it if it is unsound."""
 
-    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
-        """Makes those shards, and tells `advance` of the rows that it encodes."""
+    def start(self, groups: int) -> str:
+        """Gets ready to encode that many groups of shards, and says where it will run."""
+
+    def run(self, work: Work, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
+        """Makes the groups' shards, and calls `advance` with each number of rows encoded."""
 
     def close(self) -> None:
         """Stops whatever it started."""

@@ -1,71 +1,79 @@
 """Makes shards in this process, on every GPU that the machine has."""
 
-import queue
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from stream_store._util.devices import usable_cores
+from stream_store._util.progress import note
+from stream_store.prepare.encoders.interface import Advance, DeviceFull, Encoder
 from stream_store.prepare.encoders.trial import Trial
-from stream_store.prepare.engines.base import Advance, Job, items_to_try
-from stream_store.prepare.engines.worker import SHARDS_IN_FLIGHT, Worker
+from stream_store.prepare.engines.base import Job, items_to_try
+from stream_store.prepare.engines.device_loop import DeviceLoop, GroupQueue
+from stream_store.prepare.engines.throughput import DeviceUsage
 from stream_store.prepare.sources.base import Rows
-from stream_store.prepare.work import Piece, Work
+from stream_store.prepare.work import ShardGroup, Work
 
 
 class LocalEngine:
-    """An `Engine` with a worker for each device."""
+    """An `Engine` with a thread for each device. A GPU that has no room is left out."""
+
+    _trial: Trial
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._workers: list[Worker] = []
+        self._unused_devices = job.settings.devices(job.execution.device)[:]
+        self._copies: list[tuple[str, Encoder]] = []
 
     def try_out(self, rows: Rows) -> Trial:
-        job = self._job
-        devices = job.settings.devices(job.execution.device)
-        threads = max(usable_cores() // len(devices), 1)
-        tried = [job.encoder(devices[0])]
-        trial = Trial.of(tried[0], job.settings.title(), items_to_try(rows))
-        if job.settings.code():
-            tried.clear()  # the user's class is made again, in case it draws new weights each time
-        for device in devices[len(tried) :]:
-            tried.append(job.encoder(device))
-            trial.check_copy(tried[-1])
-        self._workers = [Worker(encoder, threads) for encoder in tried]
-        return trial
-
-    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
-        free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        for worker in self._workers * SHARDS_IN_FLIGHT:
-            free.put(worker)
-
-        def make(piece: Piece, items: list[Any]) -> None:
-            worker = free.get()
+        items = items_to_try(rows)
+        while not self._copies:
+            device = self._unused_devices.pop(0)
             try:
-                worker.make(work, piece, items, advance)
+                encoder, self._trial = self._job.checked_encoder(device, items)
+            except DeviceFull:
+                if not self._unused_devices:
+                    raise
+                self._note_full(device)
+                continue
+            self._job = self._job.at_precision(self._trial.metadata.get("precision"))
+            if self._job.settings.code():
+                # The user's class is made again, in case it draws new weights each time.
+                del encoder
+                encoder = self._another_copy(device)
+            self._copies.append((device, encoder))
+        return self._trial
+
+    def start(self, groups: int) -> str:
+        while self._unused_devices and len(self._copies) < groups:
+            device = self._unused_devices.pop(0)
+            try:
+                self._copies.append((device, self._another_copy(device)))
+            except DeviceFull:
+                self._note_full(device)
+        return ", ".join(device for device, _ in self._copies)
+
+    def run(self, work: Work, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
+        queue = GroupQueue(work, groups, in_order=self._job.content == "texts")
+        rows = sum(map(work.count, groups))
+        cores = usable_cores() // len(self._copies)
+
+        def run_on(device: str, encoder: Encoder) -> DeviceUsage:
+            with self._job.worker_pool(encoder, self._trial, device, cores) as pool:
+                return DeviceLoop(encoder, pool, rows).run(queue, advance)
+
+        with ThreadPoolExecutor(len(self._copies)) as threads:
+            try:
+                futures = [threads.submit(run_on, *copy) for copy in self._copies]
+                return [future.result() for future in as_completed(futures)]
             finally:
-                free.put(worker)
-
-        slots = free.qsize()
-        running: set[Future[None]] = set()
-        with ThreadPoolExecutor(slots) as pool:
-            try:
-                for piece in pieces:
-                    items = work.items(piece)
-                    running = _at_most(running, slots - 1)  # which is what bounds memory
-                    running.add(pool.submit(make, piece, items))
-                _at_most(running, 0)
-            except BaseException:
-                self.close()
-                raise
+                queue.stopped.set()
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.stop()
+        self._copies.clear()
 
+    def _another_copy(self, device: str) -> Encoder:
+        encoder = self._job.encoder(device)
+        self._trial.check_copy(encoder)
+        return encoder
 
-def _at_most(running: set[Future[None]], count: int) -> set[Future[None]]:
-    while len(running) > count:
-        done, running = wait(running, return_when=FIRST_COMPLETED)
-        for future in done:
-            future.result()
-    return running
+    def _note_full(self, device: str) -> None:
+        note(f"{self._job.name}: {device} has too little free memory, so it is not used.")

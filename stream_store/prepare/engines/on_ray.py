@@ -4,22 +4,29 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.progress import counted
 from stream_store._util.ray_cluster import connect
 from stream_store._util.seeding import Indices
+from stream_store.prepare.encoders.interface import Advance
 from stream_store.prepare.encoders.trial import Trial
-from stream_store.prepare.engines.base import Advance, Job, items_to_try
+from stream_store.prepare.engines.base import Job, items_to_try
+from stream_store.prepare.engines.device_loop import DeviceLoop, GroupQueue
 from stream_store.prepare.engines.ray_layout import choose_device, lay_out
-from stream_store.prepare.engines.worker import Worker
+from stream_store.prepare.engines.throughput import DeviceUsage
 from stream_store.prepare.opening import open_dataset
+from stream_store.prepare.parallel.pool import chunked
 from stream_store.prepare.sources.base import Rows
-from stream_store.prepare.work import Piece, Work
+from stream_store.prepare.work import ShardGroup, Work
 from stream_store.store.layout import feature_set_path
 
 RESTARTS = 5  # of one actor
+TASKS_PER_GPU = 4  # Each GPU gets at least this many tasks, so that all finish together.
+MAX_GROUPS_PER_TASK = 16
 
 
 class RayEngine:
@@ -48,41 +55,56 @@ class RayEngine:
 
         task = ray.remote(**self._resources)(_try_out)
         items = items_to_try(rows)
-        self._trial = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
-        return self._trial
+        trial: Trial = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
+        self._trial, self._job = trial, self._job.at_precision(trial.metadata.get("precision"))
+        return trial
 
-    def run(self, work: Work, pieces: list[Piece], advance: Advance) -> None:
+    def start(self, groups: int) -> str:
+        self._actors = min(self._actors, groups)
+        return f"{self._device}, with {counted(self._actors, 'Ray actor', 'Ray actors')}"
+
+    def run(self, work: Work, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
         import ray.data
 
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        shards = ray.data.from_items([p._asdict() for p in pieces], override_num_blocks=len(pieces))
-        made = shards.map_batches(
+        # An actor overlaps its work only within one task, so a GPU gets several groups at a time.
+        size = 1 if self._device == "cpu" else len(groups) // (TASKS_PER_GPU * self._actors)
+        tasks = list(chunked(groups, min(max(size, 1), MAX_GROUPS_PER_TASK)))
+        rows = sum(map(work.count, groups))
+        assert self._trial
+        setup = _Setup(
+            self._job,
+            self._device,
+            self._threads,
+            self._trial,
+            work.folder,
+            work.origins,
+            tasks,
+            rows,
+        )
+        made = ray.data.range(len(tasks), override_num_blocks=len(tasks)).map_batches(
             _ShardActor,
-            fn_constructor_args=(
-                self._job,
-                self._device,
-                self._threads,
-                work.folder,
-                work.origins,
-                self._trial,
-            ),
+            fn_constructor_args=(setup,),
             batch_size=1,
-            compute=ray.data.ActorPoolStrategy(size=min(self._actors, len(pieces))),
+            compute=ray.data.ActorPoolStrategy(size=self._actors),
             max_restarts=RESTARTS,
             max_task_retries=RESTARTS,
             **self._resources,
         )
 
-        def consume() -> None:
+        def consume() -> list[DeviceUsage]:
+            usages: list[DeviceUsage] = []
             with redirect_stdout(sys.stderr):
                 for batch in made.iter_batches(batch_size=None, prefetch_batches=0):
                     for error in filter(None, batch["error"]):
                         raise StreamStoreError(str(error))
                     advance(int(batch["rows"].sum()))
+                    usages += map(DeviceUsage, *(batch[key] for key in DeviceUsage._fields))
+            return usages
 
-        _reported(consume)
+        return _reported(consume)
 
     def close(self) -> None:
         import ray
@@ -91,43 +113,59 @@ class RayEngine:
             ray.shutdown()
 
 
+@dataclass(frozen=True)
+class _Setup:
+    """What every actor is given when it starts. A task is then only an index into `tasks`."""
+
+    job: Job
+    device: str
+    cores: int
+    trial: Trial
+    folder: Path
+    origins: Indices
+    tasks: list[list[ShardGroup]]
+    rows: int
+
+
 class _ShardActor:
-    def __init__(
-        self, job: Job, device: str, threads: int, folder: Path, origins: Indices, trial: Trial
-    ) -> None:
-        self._job, self._device, self._threads, self._folder = job, device, threads, folder
-        self._origins, self._trial = origins, trial
-        self._ready: tuple[Work, Worker] | None = None
+    """Holds one copy of the encoder. Its worker processes end when it does."""
+
+    def __init__(self, setup: _Setup) -> None:
+        self._setup = setup
+        self._ready: tuple[Work, DeviceLoop] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        piece = Piece(str(batch["split"][0]), int(batch["start"][0]), int(batch["stop"][0]))
+        groups = self._setup.tasks[int(batch["id"][0])]
         try:
-            work, worker = self._ready = self._ready or self._set_up()
-            worker.make(work, piece, work.items(piece), lambda _: None)
+            work, loop = self._ready = self._ready or self._load()
+            queue = GroupQueue(work, groups, in_order=False)  # One thread reads in order anyway.
+            usage, rows, message = loop.run(queue, int), sum(map(work.count, groups)), ""
         except (StreamStoreError, OSError) as error:  # as data, so that it stays one message
-            return {"rows": [0], "error": [str(error)]}
-        return {"rows": [work.count(piece)], "error": [""]}
+            usage, rows, message, self._ready = DeviceUsage(0.0, 0.0, 0), 0, str(error), None
+        result = {"rows": rows, "error": message, **usage._asdict()}
+        return {key: [value] for key, value in result.items()}
 
-    def _set_up(self) -> tuple[Work, Worker]:
-        job = self._job
-        if not self._folder.is_dir():
+    def _load(self) -> tuple[Work, DeviceLoop]:
+        setup, job = self._setup, self._setup.job
+        if not setup.folder.is_dir():
             raise StreamStoreError(
-                f"a Ray worker cannot see {self._folder}. Share the store's folder."
+                f"a Ray worker cannot see {setup.folder}. Share the store's folder."
             )
-        encoder = job.encoder(self._device)
-        opened = open_dataset(job.request)
+        encoder = job.encoder(setup.device)
+        opened = open_dataset(job.request, job.execution.workers, check_files=False)
         path = feature_set_path(job.request.root, job.name)
-        work = Work(path, opened, encoder.metadata, self._trial.features.shape[1:], self._origins)
-        if work.folder != self._folder:
+        work = Work(path, opened, replace(setup.trial, metadata=encoder.metadata), setup.origins)
+        if work.folder != setup.folder:
             raise StreamStoreError(
                 "a Ray worker has other data, code, weights or libraries than this machine."
             )
-        self._trial.check_copy(encoder)
-        return work, Worker(encoder, self._threads)
+        setup.trial.check_copy(encoder)
+        pool = job.worker_pool(encoder, setup.trial, setup.device, setup.cores)
+        return work, DeviceLoop(encoder, pool, setup.rows)
 
 
 def _try_out(job: Job, device: str, items: list[Any]) -> Trial:
-    return Trial.of(job.encoder(device), job.settings.title(), items)
+    return job.checked_encoder(device, items)[1]
 
 
 def _reported(call: Callable[[], Any]) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store.prepare.sources.items import MediaFile
+from stream_store._util.errors import require_pipeline
+from stream_store.prepare.sources.items import MediaFile, UnreadableFile
 
 MAX_SECONDS = 120  # the longest clips of the usual datasets are about 35
 MAX_RATE = 768_000
@@ -20,19 +20,20 @@ AUDIO_NAME = re.compile(r"(?i)\.(wave?|flac|mp3|ogg|oga|opus|aiff?|au|m4a|aac|wm
 RESAMPLING = "the mean of the channels, resampled by scipy's resample_poly"
 
 
-class UnreadableAudio(StreamStoreError):
-    """A clip that cannot be decoded, and why."""
+class UnreadableAudio(UnreadableFile):
+    """A clip that cannot be read or decoded, and the reason."""
 
-    def __init__(self, name: str, reason: str) -> None:
-        super().__init__(f"cannot read the clip {name}: {reason}. --skip-unreadable leaves it out.")
-        self.name, self.reason = name, reason
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return UnreadableAudio, (self.name, self.reason)
+    noun = "clip"
 
 
 class AudioFile(MediaFile):
-    """A clip."""
+    """A clip, which is decoded by the worker that resamples it."""
+
+    __slots__ = ()
+    error = UnreadableAudio
+
+    def check(self) -> None:
+        self.samples()
 
     def seconds(self) -> float:
         """Its length, from its header."""

@@ -3,11 +3,11 @@
 import functools
 import re
 import zipfile
-import zlib
 from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.file_references import ZipMember
 from stream_store.prepare.sources.images import ImageFile
 
 _LINE = re.compile(r"([^/]+/([^/]+)/.+?)\s+(\d+)")
@@ -41,15 +41,7 @@ def _read(domain: str, files: dict[str, Path]) -> Dataset:
 
 
 def _image(archive: zipfile.ZipFile, path: str) -> ImageFile:
-    name = f"{path} in {archive.filename}"
-
-    def read() -> bytes:
-        try:
-            return archive.read(path)
-        except (zipfile.BadZipFile, zlib.error) as error:
-            raise StreamStoreError(f"cannot read {name}: {error}") from None
-
-    return ImageFile(name, read)
+    return ImageFile(f"{path} in {archive.filename}", ZipMember(archive, path))
 
 
 def _source(domain: str, images: str, train: str, test: str) -> Source:

@@ -3,15 +3,15 @@
 import io
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.base import Rows
-from stream_store.prepare.sources.items import MediaFile
+from stream_store.prepare.sources.items import MediaFile, UnreadableFile
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,21 +38,23 @@ _TURNS = {
 }
 
 
-class UnreadableImage(StreamStoreError):
-    """An image that cannot be decoded, and why."""
+class UnreadableImage(UnreadableFile):
+    """An image that cannot be read or decoded, and the reason."""
 
-    def __init__(self, name: str, reason: str) -> None:
-        super().__init__(
-            f"cannot read the image {name}: {reason}. --skip-unreadable leaves it out."
-        )
-        self.name, self.reason = name, reason
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return UnreadableImage, (self.name, self.reason)
+    noun = "image"
 
 
 class ImageFile(MediaFile):
-    """An image, which is decoded by the thread that shrinks it."""
+    """An image, which is decoded by the worker that resizes it."""
+
+    __slots__ = ()
+    error = UnreadableImage
+
+    def check(self) -> None:
+        with _opened(self.read(), self.name) as image:
+            image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
+            image.load()
+            as_rgb(image)
 
 
 def pixel_rows(
@@ -100,12 +102,9 @@ def small_grey(item: ImageFile | NDArray[Any]) -> NDArray[np.uint8]:
 
 def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
     """An upright RGB image. With `at_least`, a JPEG may shrink to that many pixels a side."""
-    from PIL import Image, UnidentifiedImageError
+    from PIL import Image
 
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this, before it decodes
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # on large images and on broken EXIF
-    try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    with _opened(content, name) as image:
         for scale in (8, 4, 2) if at_least else ():
             # A side that the scale does not divide would be padded, which shifts the picture.
             if all(side % scale == 0 and side // scale >= (at_least or 0) for side in image.size):
@@ -114,13 +113,24 @@ def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
         image.load()
         turn = _turn(image)
         rgb = as_rgb(image)
+    return rgb.transpose(Image.Transpose[turn]) if turn else rgb
+
+
+@contextmanager
+def _opened(content: bytes, name: str) -> Iterator["Image"]:
+    """Opens an image. Any error while it is opened or decoded becomes an `UnreadableImage`."""
+    from PIL import Image, UnidentifiedImageError
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this, before it decodes
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # on large images and on broken EXIF
+    try:
+        yield Image.open(io.BytesIO(content), formats=FORMATS)
     except Image.DecompressionBombError:
         raise UnreadableImage(name, f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         raise UnreadableImage(name, f"it is not a valid {'/'.join(FORMATS)} file") from None
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged bytes
         raise UnreadableImage(name, str(error)) from None
-    return rgb.transpose(Image.Transpose[turn]) if turn else rgb
 
 
 def _turn(image: "Image") -> str | None:

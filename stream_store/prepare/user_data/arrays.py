@@ -11,8 +11,9 @@ import numpy as np
 from stream_store._util.errors import StreamStoreError, first_line, require_pipeline
 from stream_store._util.split_names import split_named
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.collection import Collection, Side
-from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File
+from stream_store.prepare.user_data.tree import File
 from stream_store.store.arrays import check_features
 from stream_store.store.label_checks import first_names
 

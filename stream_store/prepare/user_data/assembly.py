@@ -21,6 +21,7 @@ SUSPICIOUS_ROWS = 20  # a test split as large as this does not have one class by
 def assemble(collection: Collection) -> Dataset:
     """The dataset, with what was understood and left out in its metadata."""
     title, settings = collection.title, collection.settings
+    collection.scan_files()
     _drop_hidden_splits(collection)
     _drop_unlabelled_rows(collection)
     sizes = Counter(row.split for row in collection.rows.values())

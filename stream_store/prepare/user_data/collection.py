@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -13,10 +13,11 @@ from xxhash import xxh3_64_intdigest
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import printable
 from stream_store._util.split_names import split_named, splits_among
+from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources.audio import AudioFile, UnreadableAudio
+from stream_store.prepare.sources.audio import AudioFile
 from stream_store.prepare.sources.base import Content
-from stream_store.prepare.sources.images import ImageFile, UnreadableImage, decode
+from stream_store.prepare.sources.items import MediaFile, UnreadableFile
 from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.times import has_value
 from stream_store.prepare.user_data.tree import File
@@ -43,7 +44,9 @@ class Collection:
     Each `add` method takes a row's label, its split as the data spells it, its domain and its time.
     """
 
-    def __init__(self, settings: DatasetSettings, title: str, reads: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: DatasetSettings, title: str, scanner: FileScanner, reads: Sequence[str] = ()
+    ) -> None:
         self.settings, self.title = settings, title
         self.numeric = tuple(reads) == ("features",)  # a table's columns are wanted as features
         self.wants_audio = not reads or "audio" in reads  # where data has other things too
@@ -56,10 +59,13 @@ class Collection:
         self.read_as: list[str] = []  # what the reader understood
         self.split_from = ""
         self.left_out: list[str] = []
-        self.skipped: list[dict[str, str]] = []
         self.unused_splits: dict[str, int] = {}
         self.spelt: dict[str, str] = {}  # the splits that were understood one name at a time
         self.rows: dict[int, Row] = {}  # by position, in which the rows left out count too
+        self.checksums: dict[str, str] = {}  # The SHA-256 of each scanned file, by its name.
+        self._scanner = scanner
+        self._unscanned: dict[int, MediaFile] = {}  # Files that `scan_files` has yet to read.
+        self._skipped: list[tuple[int, dict[str, str]]] = []  # Each has its position.
         self._next = 0
         self._in_earlier_files: set[tuple[str, int]] = set()
 
@@ -74,16 +80,24 @@ class Collection:
             name: chosen[name.casefold()] for name in names if name.casefold() in chosen
         }
 
-    def refuse(self, where: str, reason: str, advice: str = "Mend it") -> None:
+    @property
+    def skipped(self) -> list[dict[str, str]]:
+        """The rows that were left out as unreadable, each with the reason."""
+        return [entry for _, entry in sorted(self._skipped, key=lambda pair: pair[0])]
+
+    def refuse(self, where: str, reason: str, advice: str = "Fix it") -> None:
         """Stops the build at an unreadable row or, on request, lists it and goes on."""
+        self._skip(self._next, where, reason, advice)
+        self.pass_over()
+
+    def _skip(self, position: int, where: str, reason: str, advice: str = "Fix it") -> None:
         where = os.fsencode(where).decode(errors="replace")
         if not self.settings.skip_unreadable:
             raise StreamStoreError(
                 f"{printable(where)}: {reason}. {advice}, or pass --skip-unreadable (in "
                 "params.yaml, `skip_unreadable: true`) to leave such rows out."
             )
-        self.skipped.append({"row": where, "reason": reason})
-        self.pass_over()
+        self._skipped.append((position, {"row": where, "reason": reason}))
 
     def pass_over(self) -> None:
         """Counts a row that is left out, so that the others keep their positions."""
@@ -94,6 +108,7 @@ class Collection:
         """Drops the rows added meanwhile, if an earlier file had every one of them."""
         start = self._next
         yield
+        self.scan_files()
         added = [position for position in range(start, self._next) if position in self.rows]
         keys = {(self.rows[position].split, self.rows[position].content_hash) for position in added}
         if keys and keys <= self._in_earlier_files:
@@ -112,25 +127,28 @@ class Collection:
             return self.refuse(where, f"its text is over {MAX_TEXT_LENGTH:,} characters")
         self.add("texts", where, plain.strip().encode(errors="replace"), lambda: plain, *labels)
 
-    def add_image(self, where: str, read: Callable[[], bytes], *labels: Any) -> None:
-        """Decodes it small now, so that a bad file stops the build before hours are spent."""
-        try:
-            decode(content := read(), where, at_least=1)
-        except UnreadableImage as error:
-            return self.refuse(where, error.reason)
-        except OSError as error:
-            return self.refuse(where, error.strerror or str(error))
-        self.add("images", where, content, lambda: ImageFile(where, read), *labels)
+    def add_file(self, file: MediaFile, *labels: Any) -> None:
+        """Adds an image or a clip. It is not read until `scan_files` is called."""
+        position, kind = self._next, "audio" if isinstance(file, AudioFile) else "images"
+        self.add(cast(Content, kind), file.name, b"", lambda: file, *labels)
+        if position in self.rows:
+            self._unscanned[position] = file
 
-    def add_audio(self, where: str, read: Callable[[], bytes], *labels: Any) -> None:
-        """Decodes it now, for the same reason."""
-        try:
-            AudioFile.of(where, content := read()).samples()
-        except UnreadableAudio as error:
-            return self.refuse(where, error.reason)
-        except OSError as error:
-            return self.refuse(where, error.strerror or str(error))
-        self.add("audio", where, content, lambda: AudioFile(where, read), *labels)
+    def scan_files(self) -> None:
+        """Hashes and checks the files added so far, so that a bad one stops the build early."""
+        files, self._unscanned = self._unscanned, {}
+        if not files:
+            return
+        results = self._scanner.scan(files.values(), len(files))
+        with closing(results):
+            for (position, file), result in zip(files.items(), results, strict=True):
+                if isinstance(result, UnreadableFile):
+                    del self.rows[position]
+                    self._skip(position, file.name, result.reason)
+                    continue
+                self.rows[position].content_hash = result.content_hash
+                file.known_hash = result.input_hash
+                self.checksums[file.name] = result.sha256
 
     def add_features(self, where: str, values: Any, load: Callable[[], Any], *labels: Any) -> None:
         """Ready features. `load` gives them again."""

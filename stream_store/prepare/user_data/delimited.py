@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from stream_store._util.errors import StreamStoreError, first_line
 from stream_store._util.progress import note
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.collection import MAX_TEXT_LENGTH
 from stream_store.prepare.user_data.table import TITLE_LINES, Record, Table, plain, roles_found
-from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File
+from stream_store.prepare.user_data.tree import File
 
 DELIMITERS = "\t;|,"  # the rarer in prose first
 Parsed = tuple[int, list[str] | str]

@@ -8,10 +8,11 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, explanation, first_line, require_pipeline
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.collection import Collection
 from stream_store.prepare.user_data.labels import distinct_names
 from stream_store.prepare.user_data.table import Record, Table
-from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File
+from stream_store.prepare.user_data.tree import File
 
 
 def is_saved(folder: Path) -> bool:

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note, progress
+from stream_store._util.progress import note
 from stream_store._util.split_names import split_mentioned, split_named
-from stream_store.prepare.sources.audio import AUDIO_NAME
-from stream_store.prepare.sources.images import IMAGE_NAME
+from stream_store.prepare.sources.audio import AUDIO_NAME, AudioFile
+from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
+from stream_store.prepare.sources.images import IMAGE_NAME, ImageFile
 from stream_store.prepare.user_data.collection import Collection, Side
 from stream_store.prepare.user_data.image_index import ImageIndex
 from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.layout import Layout, Place, find_layout
 from stream_store.prepare.user_data.listings import Entry, Listings, read_listings
 from stream_store.prepare.user_data.media import CLIPS, IMAGES, Medium
-from stream_store.prepare.user_data.tree import UNPACKING_ERRORS, File, named
+from stream_store.prepare.user_data.tree import File, named
 
 _MASK = re.compile(r"(?i)(.+?)[ _.-](mask|seg|segmentation|superpixels|gt|label)s?([ _-]?\d+)?")
 
@@ -118,18 +119,16 @@ def _by_file_name(places: dict[File, Place]) -> dict[File, Place]:
 def _add_rows(
     images: list[File], rows: dict[File, Any], medium: Medium, collection: Collection
 ) -> None:
-    add = collection.add_audio if medium is CLIPS else collection.add_image
-    with progress("checking", len(images), medium.noun) as advance:
-        for image in images:
-            if image not in rows:
-                collection.pass_over()
-            elif rows[image][0] is not None:
-                add(image.where, image.read, *rows[image])
-            elif rows[image][1] in (None, "train"):
-                collection.refuse(image.where, "it is in no class folder")
-            else:  # it is dropped or refused with its split's other unlabelled rows
-                collection.add(medium.content, image.where, b"", bytes, *rows[image])
-            advance(1)
+    kind = AudioFile if medium is CLIPS else ImageFile
+    for image in images:
+        if image not in rows:
+            collection.pass_over()
+        elif rows[image][0] is not None:
+            collection.add_file(kind(image.where, image.reader()), *rows[image])
+        elif rows[image][1] in (None, "train"):
+            collection.refuse(image.where, "it is in no class folder")
+        else:  # it is dropped or refused with its split's other unlabelled rows
+            collection.add(medium.content, image.where, b"", bytes, *rows[image])
 
 
 def _label_source(

@@ -8,7 +8,7 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.seeding import digest
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.user_data.tree import folder_files, is_archive
+from stream_store.prepare.user_data.tree import File, folder_files, is_archive
 
 _HUB_PREFIX = re.compile(r"hf://(datasets/)?|https://(huggingface|hf)\.co/datasets/|hf:")
 
@@ -36,8 +36,16 @@ def hub_id(location: str) -> str | None:
     )
 
 
-def receipt(settings: DatasetSettings) -> dict[str, Any]:
-    """Changes when the data does, but not when it moves."""
+def receipt(
+    settings: DatasetSettings, files: list[File] | None = None, known: dict[str, str] | None = None
+) -> dict[str, Any]:
+    """Returns a record that changes when the data does, but not when it is moved.
+
+    Args:
+        settings: The dataset.
+        files: The files in its folder, if they have been listed already.
+        known: The checksums that have been computed already, by the files' paths.
+    """
     require_pipeline("requests")
     from stream_store.prepare.download import sha256_of
 
@@ -46,6 +54,10 @@ def receipt(settings: DatasetSettings) -> dict[str, Any]:
         return {"origin": hub_id(settings.path), "subset": settings.subset}
     if path.is_file():
         return {"origin": "the user's file", "sha256": sha256_of(path)}
-    readable = [file for file in folder_files(path) if os.access(file.where, os.R_OK)]
-    checksums = {str(file): sha256_of(Path(file.where)) for file in readable}
+    known, checksums = known or {}, {}
+    for file in files or folder_files(path):
+        if file.where in known and not file.compression:
+            checksums[str(file)] = known[file.where]
+        elif os.access(file.where, os.R_OK):
+            checksums[str(file)] = sha256_of(Path(file.where))
     return {"origin": "the user's folder", "sha256": digest(checksums)}

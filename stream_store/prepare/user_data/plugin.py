@@ -14,17 +14,21 @@ from stream_store._util import methods
 from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
+from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES
-from stream_store.prepare.sources.audio import AUDIO_NAME
+from stream_store.prepare.sources.audio import AUDIO_NAME, AudioFile
 from stream_store.prepare.sources.base import Content, Dataset
-from stream_store.prepare.sources.images import as_rgb
+from stream_store.prepare.sources.file_references import DiskFile
+from stream_store.prepare.sources.images import ImageFile, as_rgb
 from stream_store.prepare.user_data.assembly import assemble
 from stream_store.prepare.user_data.collection import Collection
 from stream_store.prepare.user_data.labels import distinct_names, label_text
 
 
-def read_plugin(name: str, settings: DatasetSettings) -> tuple[Dataset, Content]:
+def read_plugin(
+    name: str, settings: DatasetSettings, scanner: FileScanner
+) -> tuple[Dataset, Content]:
     """Reads it through a `Collection`, so that its rows are checked as a file's would be."""
     found = SOURCES.load(name)
     options = dict(settings.source_options or {})
@@ -41,7 +45,7 @@ def read_plugin(name: str, settings: DatasetSettings) -> tuple[Dataset, Content]
     else:
         splits = {"train": source}
 
-    collection = Collection(settings, name)
+    collection = Collection(settings, name, scanner)
     declared = getattr(source, "class_names", None)
     if isinstance(declared, Mapping) and all(isinstance(key, str) for key in declared):
         declared = dict(sorted((label, text) for text, label in declared.items()))  # as torchvision
@@ -111,8 +115,8 @@ def _add(
     if isinstance(item, str):
         collection.add_text(where, item, *labels)
     elif isinstance(item, os.PathLike):
-        add = collection.add_audio if AUDIO_NAME.search(os.fspath(item)) else collection.add_image
-        add(f"{where}, {item}", Path(item).read_bytes, *labels)
+        kind = AudioFile if AUDIO_NAME.search(os.fspath(item)) else ImageFile
+        collection.add_file(kind(f"{where}, {item}", DiskFile(os.fspath(item))), *labels)
     elif isinstance(item, Image):
         content = f"{item.size}".encode() + as_rgb(item).tobytes()
         collection.add("images", where, content, lambda: np.asarray(as_rgb(again())), *labels)

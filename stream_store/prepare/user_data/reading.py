@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.split_names import split_mentioned
+from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.base import Content, Dataset
 from stream_store.prepare.user_data import arrays, huggingface, tables, tree
@@ -28,22 +29,26 @@ MANY_FILES = 20
 _SUFFIXES = (*tables.READERS, *arrays.READERS)
 
 
-def read_own(settings: DatasetSettings, reads: Sequence[str]) -> tuple[Dataset, Content]:
+def read_own(
+    settings: DatasetSettings, reads: Sequence[str], scanner: FileScanner
+) -> tuple[Dataset, Content]:
     """Reads whatever the `path` holds, as far as it can for an encoder that `reads` those kinds."""
     assert settings.path
-    collection, origin = Collection(settings, settings.path, reads), {}
+    collection, origin = Collection(settings, settings.path, scanner, reads), {}
+    listed = None
     if not (path := on_disk(settings.path)):
         found, origin["revision"] = huggingface.read_hub(str(hub_id(settings.path)), collection)
         tables.add_tables(found, collection)
     elif path.is_dir() and huggingface.is_saved(path):
         tables.add_tables(huggingface.read_saved(path), collection)
     elif path.is_dir():
-        _read_files(tree.folder_files(path), collection)
+        listed = tree.folder_files(path)
+        _read_files(listed, collection)
     elif tree.is_archive(path.name):
         _read_files(_in_archive(path, settings), collection)
     elif lists_images(File.at(path), settings):
         own = settings.model_copy(update={"label_files": (str(path),), "text_column": None})
-        collection = Collection(own, str(path.parent))
+        collection = Collection(own, str(path.parent), scanner)
         files = [file for file in tree.folder_files(path.parent) if file.parts != (path.name,)]
         if not _items(files, collection):
             raise StreamStoreError(
@@ -59,7 +64,7 @@ def read_own(settings: DatasetSettings, reads: Sequence[str]) -> tuple[Dataset, 
         )
     dataset = assemble(collection)
     assert collection.content
-    metadata = receipt(settings) | origin | dataset.metadata
+    metadata = receipt(settings, listed, collection.checksums) | origin | dataset.metadata
     return replace(dataset, metadata=metadata), collection.content
 
 
@@ -93,7 +98,8 @@ def lists_images(file: File, settings: DatasetSettings) -> bool:
 
 def _read_files(files: list[File], collection: Collection) -> None:
     settings = collection.settings
-    if not _items(files, collection):
+    images = _items(files, collection)
+    if not images:
         opened = tree.with_archives_opened(files, settings.encoding)
         has_splits = any(_named_as_split(file, collection) for file in files)
         files = opened if _items(opened, collection) or not has_splits else files
@@ -102,7 +108,8 @@ def _read_files(files: list[File], collection: Collection) -> None:
             raise StreamStoreError(f"no file in {collection.title} matches --exclude {pattern}.")
         collection.left_out.append(f"the files that match {pattern}: {named(excluded)}")
         files = [file for file in files if not file.matches(pattern)]
-    images = _items(files, collection)
+    if not images or settings.exclude:
+        images = _items(files, collection)
     taken = set(images)
     others = [file for file in files if file not in taken]
     if images and not settings.text_column:

@@ -9,6 +9,8 @@ import numpy as np
 
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources.audio import AudioFile
+from stream_store.prepare.sources.images import ImageFile
 from stream_store.prepare.user_data import delimited, documents, huggingface, sheets
 from stream_store.prepare.user_data.collection import Collection, Side
 from stream_store.prepare.user_data.labels import label_text
@@ -120,9 +122,9 @@ def _add_table(table: Table, collection: Collection, split: Side | None) -> None
             if item is None:
                 _add_numbers(collection, where, [cells[c] for c in numbers], table, labels)
             elif item in table.images:
-                collection.add_image(where, cast(Any, cells[item]), *labels)
+                collection.add_file(ImageFile(where, cast(Any, cells[item])), *labels)
             elif item in table.clips:
-                collection.add_audio(where, cast(Any, cells[item]), *labels)
+                collection.add_file(AudioFile(where, cast(Any, cells[item])), *labels)
             else:
                 collection.add_text(where, cells[item], *labels)
 

@@ -13,89 +13,90 @@ import tarfile
 import tempfile
 import threading
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
 from stream_store._util.errors import StreamStoreError, first_line
+from stream_store.prepare.sources.file_references import (
+    MAX_FILE_BYTES,
+    UNPACKING_ERRORS,
+    DiskFile,
+    FileReference,
+    ZipMember,
+    read_whole,
+)
 from stream_store.store.label_checks import NAMES_SHOWN, first_names
 
-MAX_MEMBER_BYTES = 4 << 30  # of one file that is read whole
-# What a damaged or cut compressed file raises, and an encrypted or oddly compressed zip.
-UNPACKING_ERRORS = (
-    *(OSError, EOFError, zlib.error, lzma.LZMAError),
-    *(zipfile.BadZipFile, tarfile.TarError, RuntimeError),
-)
 _ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$")
 _DECOMPRESS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 
 
-@dataclass(frozen=True, eq=False)
-class File:
-    """A file on disk or in an archive."""
+Opener = FileReference | Callable[[], IO[bytes]]
 
-    parts: tuple[str, ...]  # its path below the dataset's top
-    where: str  # for messages
-    opener: Callable[[], IO[bytes]]
+
+@dataclass(eq=False, slots=True)
+class File:
+    """A file on disk or in an archive.
+
+    Attributes:
+        parts: Its path below the dataset's top folder.
+        where: What messages call it. For a file on disk, this is its path.
+        source: A reference to the file, or else a function that opens it.
+        stem: `train`, for train.csv.gz.
+        suffix: `.csv`, for train.CSV.gz.
+        compression: `.gz`, for train.csv.gz. It is empty for most files.
+    """
+
+    parts: tuple[str, ...]
+    where: str
+    source: Opener
+    stem: str = field(init=False)
+    suffix: str = field(init=False)
+    compression: str = field(init=False, default="")
+
+    def __post_init__(self) -> None:
+        stem, ending = os.path.splitext(self.parts[-1])  # noqa: PTH122 (a tenth of Path's time)
+        if ending.lower() in _DECOMPRESS:
+            self.compression = ending.lower()
+            stem, ending = Path(stem).stem, Path(stem).suffix
+        self.stem, self.suffix = stem, ending.lower()
 
     @classmethod
-    def at(cls, path: Path, parts: tuple[str, ...] | None = None) -> "File":
-        """One on disk."""
-        return cls(parts or (path.name,), str(path), lambda: path.open("rb"))
+    def at(cls, path: Path) -> "File":
+        """Returns a file on disk."""
+        return cls((path.name,), str(path), DiskFile(str(path)))
 
     def __str__(self) -> str:
         return "/".join(self.parts)
-
-    @functools.cached_property
-    def _endings(self) -> tuple[str, str, str]:
-        stem, ending = os.path.splitext(self.parts[-1])  # noqa: PTH122 (a tenth of Path's time)
-        if ending.lower() not in _DECOMPRESS:
-            return stem, ending.lower(), ""
-        return Path(stem).stem, Path(stem).suffix.lower(), ending.lower()
-
-    @property
-    def stem(self) -> str:
-        """`train`, for train.csv.gz."""
-        return self._endings[0]
-
-    @property
-    def suffix(self) -> str:
-        """`.csv`, for train.CSV.gz."""
-        return self._endings[1]
 
     def matches(self, pattern: str) -> bool:
         """Whether a pattern fits the end of its path, or of the path of a folder that holds it."""
         pattern = pattern.strip("/")
         return any(fnmatch.fnmatch(f"/{self}", each) for each in (f"*/{pattern}", f"*/{pattern}/*"))
 
+    def open_raw(self) -> IO[bytes]:
+        """Opens the file without decompressing it."""
+        return self.source.open() if isinstance(self.source, FileReference) else self.source()
+
     def open(self) -> IO[bytes]:
-        """Its content, decompressed."""
-        if compression := self._endings[2]:
-            return _DECOMPRESS[compression](io.BytesIO(self._read(self.opener)))
-        return self.opener()
+        """Opens the file's content, decompressed."""
+        if self.compression:
+            return _DECOMPRESS[self.compression](io.BytesIO(read_whole(self.open_raw)))
+        return self.open_raw()
 
     def read(self) -> bytes:
-        """All of that. Any failure is an `OSError`."""
-        return self._read(self.open)
+        """Returns the file's content, decompressed. Any failure is an `OSError`."""
+        return read_whole(self.open)
 
-    def _read(self, opener: Callable[[], IO[bytes]]) -> bytes:
-        try:
-            with opener() as file:
-                shutil.copyfileobj(file, content := _Bounded())
-        except UNPACKING_ERRORS as error:
-            raise error if isinstance(error, OSError) else OSError(first_line(error)) from None
-        return content.getvalue()
-
-
-class _Bounded(io.BytesIO):
-    def write(self, content: Any) -> int:
-        if self.tell() > MAX_MEMBER_BYTES:
-            raise OSError(f"it is over {MAX_MEMBER_BYTES >> 30} GB")
-        return super().write(content)
+    def reader(self) -> Callable[[], bytes]:
+        """Returns a function like `read`, which a worker process can call if that is possible."""
+        if isinstance(self.source, FileReference) and not self.compression:
+            return self.source
+        return self.read
 
 
 def is_archive(name: str) -> bool:
@@ -105,8 +106,7 @@ def is_archive(name: str) -> bool:
 
 def folder_files(folder: Path) -> list[File]:
     """In a fixed order, less what operating systems leave there."""
-    start = len(folder.parts)
-    return [File.at(path, path.parts[start:]) for path in _paths_under(folder, frozenset())]
+    return list(_files_under(folder, (), frozenset()))
 
 
 def archive_files(archive: File, encoding: str | None) -> list[File]:
@@ -161,29 +161,35 @@ def _order(name: str) -> tuple[str, str]:
     return name.casefold(), name
 
 
-def _paths_under(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+def _files_under(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[File]:
     if (real := folder.resolve()) in above:
         return  # a link back to where we came from
+    prefix = str(folder / "x")[:-1]  # Joining strings is much faster than making a Path.
     for entry in sorted(os.scandir(folder), key=lambda entry: _order(entry.name)):
-        if _is_visible(entry.name) and entry.is_dir():
-            yield from _paths_under(folder / entry.name, above | {real})
-        elif _is_visible(entry.name) and (entry.is_file() or entry.is_symlink()):
-            yield folder / entry.name
+        if not _is_visible(name := entry.name):
+            continue
+        if entry.is_dir():
+            yield from _files_under(folder / name, (*parts, name), above | {real})
+        elif entry.is_file() or entry.is_symlink():
+            path = prefix + name
+            yield File((*parts, name), path, DiskFile(path))
 
 
-Members = Iterable[tuple[str, Callable[[], IO[bytes]]]]
+Members = Iterable[tuple[str, Opener]]
 
 
 def _zip_members(archive: File, encoding: str | None) -> Members:
     # UTF-16 is meant for the tables inside: no zip spells its names so.
     names = encoding if encoding and not encoding.startswith("utf") else "utf-8"
-    opened = zipfile.ZipFile(archive.opener(), metadata_encoding=names)
-    files = [member for member in opened.infolist() if not member.filename.endswith(("/", "\\"))]
-    return [(member.filename, functools.partial(opened.open, member)) for member in files]
+    opened = zipfile.ZipFile(archive.open_raw(), metadata_encoding=names)
+    files = [name for name in opened.namelist() if not name.endswith(("/", "\\"))]
+    if isinstance(archive.source, DiskFile):
+        return [(name, ZipMember(opened, name)) for name in files]
+    return [(name, functools.partial(opened.open, name)) for name in files]
 
 
 def _tar_members(archive: File) -> Members:
-    opened = tarfile.open(fileobj=archive.opener())  # noqa: SIM115 (rows are read later)
+    opened = tarfile.open(fileobj=archive.open_raw())  # noqa: SIM115 (rows are read later)
     if isinstance(opened.fileobj, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):
         # Going backwards in a compressed stream starts it again, so it is decompressed just once.
         plain = tempfile.TemporaryFile()  # noqa: SIM115
@@ -194,8 +200,8 @@ def _tar_members(archive: File) -> Members:
     one_at_a_time = threading.Lock()
 
     def read(member: tarfile.TarInfo) -> IO[bytes]:
-        if member.size > MAX_MEMBER_BYTES:
-            raise OSError(f"it is over {MAX_MEMBER_BYTES >> 30} GB")
+        if member.size > MAX_FILE_BYTES:
+            raise OSError(f"it is over {MAX_FILE_BYTES >> 30} GB")
         with one_at_a_time:
             try:
                 content = opened.extractfile(member)

@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import torch
 
+from stream_store._util.errors import causes
+from stream_store.prepare.encoders.interface import DeviceFull
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.onednn import OneDnnProducts
 
@@ -27,6 +30,20 @@ def is_out_of_memory(error: BaseException) -> bool:
         isinstance(error, RuntimeError)
         and any(message in str(error) for message in _OUT_OF_MEMORY_MESSAGES)
     )
+
+
+@contextmanager
+def reporting_full_device(compute: Compute) -> Iterator[None]:
+    """Turns running out of memory while a model is loaded into a `DeviceFull` error."""
+    try:
+        yield
+    except Exception as error:
+        if not any(map(is_out_of_memory, causes(error))):
+            raise
+        raise DeviceFull(
+            f"{compute.device} has too little free memory to load the model. Free some, or use "
+            "another device."
+        ) from None
 
 
 @contextmanager
@@ -95,9 +112,10 @@ def _full_float32() -> Iterator[None]:
     Since version 2.9, torch has a switch for each operation beside its two older switches. It
     refuses to read the older ones while they disagree with the newer ones, so all are set.
     """
-    cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    backends: Any = torch.backends  # Its type stubs lack the newer switches.
+    cuda, cudnn, mkldnn = backends.cuda, backends.cudnn, backends.mkldnn
     switches = []
-    if hasattr(torch.backends, "fp32_precision"):
+    if hasattr(backends, "fp32_precision"):
         switches = [cudnn.conv, cudnn.rnn, cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
     saved = [switch.fp32_precision for switch in switches]
     cudnn_allowed_tf32 = saved[0] == "tf32" if saved else cudnn.allow_tf32

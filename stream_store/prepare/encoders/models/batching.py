@@ -7,10 +7,14 @@ import numpy as np
 import torch
 
 from stream_store._util.progress import note
-from stream_store.prepare.encoders.base import Advance, DeviceFull, Encoder
+from stream_store.prepare.encoders.interface import Advance, DeviceFull, Encoder
 from stream_store.prepare.encoders.models import backends
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.store.reader import Features
+
+# The host waits for a GPU once for each group of this many rows, which an H100 encodes in 0.4 s.
+GPU_GROUP_ROWS = 4096
+CPU_SORTED_ROWS = 1024  # Among this many texts, enough have similar lengths to fill batches.
 
 
 class BatchedEncoder(Encoder):
@@ -32,6 +36,10 @@ class BatchedEncoder(Encoder):
         """The budgets are the largest total `size` of a batch, and `metadata` is recorded."""
         self.compute = compute
         self._budget = cpu_budget if compute.device.type == "cpu" else gpu_budget
+        if compute.device.type != "cpu":
+            self.group_rows = GPU_GROUP_ROWS
+        elif self.varied_shapes:
+            self.group_rows = CPU_SORTED_ROWS
         self._forward = torch.compile(self.forward) if compute.compiled else self.forward
         self.metadata = metadata | {
             "device": compute.device.type,

@@ -71,5 +71,15 @@ class Compute:
 
     def download(self, tensor: torch.Tensor) -> Callable[[], Features]:
         """Starts copying a tensor to the host, and returns a function that waits for the array."""
-        on_host = tensor.cpu()
-        return on_host.numpy
+        if self.device.type != "cuda":
+            return tensor.cpu().numpy
+        on_host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+        on_host.copy_(tensor, non_blocking=True)
+        copied = torch.cuda.Event(blocking=True)  # The waiting thread then sleeps.
+        copied.record(torch.cuda.current_stream(self.device))
+
+        def wait() -> Features:
+            copied.synchronize()
+            return on_host.numpy()
+
+        return wait

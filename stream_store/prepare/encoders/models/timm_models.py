@@ -13,13 +13,13 @@ from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.base import ImageSettings
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.blocks import BlockReader, no_blocks
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.framing import Framing, resample
 from stream_store.prepare.encoders.models.pixel_input import Normalise
 from stream_store.prepare.encoders.models.pretrained import Pretrained
+from stream_store.prepare.encoders.options import ImageOptions
 from stream_store.prepare.encoders.preprocessing import IMAGENET, height_and_width
 from stream_store.prepare.sources.images import as_image, resized
 
@@ -44,7 +44,7 @@ def hub_id(model: str) -> str:
 class Conv1(BatchedEncoder):
     """The first convolution alone, with no batch norm or ReLU: 64x16x16 maps."""
 
-    def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageSettings) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageOptions) -> None:
         for option in ("layers", "pooling"):
             if getattr(options, option) is not None:
                 raise no_blocks("conv1", option)
@@ -80,7 +80,7 @@ class Conv1(BatchedEncoder):
 class Pooled(BatchedEncoder):
     """What the model's classifier would see, after the model's own preprocessing."""
 
-    def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageSettings) -> None:
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageOptions) -> None:
         model = pretrained.frozen(pretrained.from_timm(num_classes=0))
         steps = resolve_model_data_config(model)
         super().__init__(

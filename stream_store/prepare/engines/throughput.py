@@ -1,0 +1,36 @@
+"""Reports how fast a build was, and whether the host or the model limited it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stream_store._util.progress import counted
+
+MAX_IDLE_SHARE = 0.2  # If the model is idle for longer than this, the host is the limit.
+
+
+class DeviceUsage(NamedTuple):
+    """How one copy of an encoder spent its time.
+
+    Attributes:
+        seconds: The whole time.
+        idle_seconds: The time in which the model waited for its inputs or for the disk.
+        workers: The number of processes that prepared its inputs. It is 0 if threads did.
+    """
+
+    seconds: float
+    idle_seconds: float
+    workers: int
+
+
+def describe_throughput(rows: int, seconds: float, usages: Sequence[DeviceUsage]) -> str:
+    """Returns the sentences that end a build that encoded `rows` rows in `seconds` seconds."""
+    idle = sum(usage.idle_seconds for usage in usages) / sum(usage.seconds for usage in usages)
+    workers = max(usage.workers for usage in usages)
+    rate = rows / seconds
+    text = f"encoded {counted(rows, 'row', 'rows')} in {seconds:,.1f} s, at "
+    text += f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}"
+    text += " rows a second"
+    if workers:
+        text += f", with {counted(workers, 'worker process', 'worker processes')} for each device"
+    limit = "host" if idle > MAX_IDLE_SHARE else "model"
+    return f"{text}. The {limit} was the limit: the model was idle for {idle:.0%} of that time."

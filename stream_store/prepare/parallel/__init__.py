@@ -1,0 +1,1 @@
+"""Spreads the host's share of extraction, such as decoding and tokenising, over processes."""

@@ -25,7 +25,7 @@ class SentenceSettings(TextOptions, PretrainedSettings):
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         from stream_store.prepare.encoders.models.sentences import Sentences
 
-        return Sentences(pretrained, compute)
+        return Sentences(pretrained, compute, output=self, text=self)
 
 
 class MiniLmSettings(SentenceSettings):

@@ -5,16 +5,12 @@ from typing import Any, ClassVar
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.base import ImageSettings, PretrainedSettings
 from stream_store.prepare.encoders.interface import Encoder
-from stream_store.prepare.encoders.options import TextOptions
+from stream_store.prepare.encoders.options import OutputOptions, TextOptions
 from stream_store.prepare.sources.base import Content
 
 
 class _Backbone(ImageSettings):
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
-        if content == "texts":
-            return _text_encoder(pretrained, compute)
-        if content == "audio":
-            return _audio_encoder(pretrained, compute)
         from stream_store.prepare.encoders.models.vision import image_encoder
 
         return image_encoder(pretrained, compute, self)
@@ -33,7 +29,7 @@ class Gpt2Settings(TextOptions, PretrainedSettings):
     default_model: ClassVar[str] = "openai-community/gpt2"
 
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
-        return _text_encoder(pretrained, compute)
+        return _text_encoder(pretrained, compute, self, self)
 
 
 class Wav2Vec2Settings(PretrainedSettings):
@@ -43,7 +39,7 @@ class Wav2Vec2Settings(PretrainedSettings):
     default_model: ClassVar[str] = "facebook/wav2vec2-base-960h"
 
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
-        return _audio_encoder(pretrained, compute)
+        return _audio_encoder(pretrained, compute, self)
 
 
 class HubSettings(TextOptions, _Backbone):
@@ -51,6 +47,13 @@ class HubSettings(TextOptions, _Backbone):
 
     reads: ClassVar[tuple[Content, ...]] = ("images", "texts", "audio")
     needs_model: ClassVar[bool] = True
+
+    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+        if content == "texts":
+            return _text_encoder(pretrained, compute, self, self)
+        if content == "audio":
+            return _audio_encoder(pretrained, compute, self)
+        return super().wrap(pretrained, compute, content)
 
     def check_reads(self, content: Content, dataset: str) -> None:
         super().check_reads(content, dataset)
@@ -62,13 +65,15 @@ class HubSettings(TextOptions, _Backbone):
             )
 
 
-def _text_encoder(pretrained: Any, compute: Any) -> Encoder:
+def _text_encoder(
+    pretrained: Any, compute: Any, output: OutputOptions, text: TextOptions
+) -> Encoder:
     from stream_store.prepare.encoders.models.text import TextTransformer
 
-    return TextTransformer(pretrained, compute)
+    return TextTransformer(pretrained, compute, output, text)
 
 
-def _audio_encoder(pretrained: Any, compute: Any) -> Encoder:
+def _audio_encoder(pretrained: Any, compute: Any, options: OutputOptions) -> Encoder:
     from stream_store.prepare.encoders.models.audio import AudioTransformer
 
-    return AudioTransformer(pretrained, compute)
+    return AudioTransformer(pretrained, compute, options)

@@ -1,135 +1,209 @@
 """Audio backbones from transformers."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch.nn.functional import pad
+import transformers
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
 
 from stream_store._util.errors import StreamStoreError
+from stream_store.prepare.encoders.models import padding, waveforms
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.blocks import BlockReader
+from stream_store.prepare.encoders.models.clips import Clip, ClipInput
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.pretrained import Pretrained
-from stream_store.prepare.sources.audio import RESAMPLING, AudioFile
-from stream_store.store.reader import Features
+from stream_store.prepare.encoders.options import OutputOptions
+from stream_store.prepare.sources.audio import RESAMPLING
+from stream_store.prepare.sources.items import EachItem
 
-# Once their first convolutions have seen each clip alone, a mask hides all padding from these.
-MASKABLE = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
-SHORTEST_SECONDS = 0.025  # one frame's worth; a shorter clip is padded with silence
-FRAMES_A_SECOND = 50  # in Whisper, and in the budget of a batch
+SHORTEST_SECONDS = 0.025  # This makes one frame. A shorter clip is padded with silence.
+FRAMES_A_SECOND = 50  # In Whisper, in wav2vec 2.0, and in the budget of a batch.
 _INPUTS = ("input_values", "input_features")
+_AST = "audio-spectrogram-transformer"
+_WHISPER_CLASSIFIER = "WhisperForAudioClassification"
 
-
-class Clip(NamedTuple):
-    """It is decoded with its batch: a shard of decoded clips might not fit in memory."""
-
-    file: AudioFile
-    seconds: float
-
-
-class _EachAlone(torch.nn.Module):
-    """Runs wav2vec2's convolutions clip by clip, since their norm over time would see padding."""
-
-    def __init__(self, convolutions: torch.nn.Module) -> None:
-        super().__init__()
-        self.convolutions = convolutions
-        self.lengths: list[int] = []  # of the next batch's clips
-        self.frames: list[int] = []  # that the last batch's clips became
-
-    def forward(self, samples: torch.Tensor) -> torch.Tensor:
-        """The clips' frames, padded."""
-        clips = zip(samples, self.lengths, strict=True)
-        frames = [self.convolutions(clip[None, :length])[0] for clip, length in clips]
-        self.frames = [each.shape[1] for each in frames]
-        return torch.stack([pad(each, (0, max(self.frames) - each.shape[1])) for each in frames])
+Output = Literal["cls", "mean", "last", "two tokens", "weighted sum", "x-vector"]
+_OUTPUTS: dict[Output, str] = {
+    "cls": "last hidden state of the first token",
+    "mean": "mean of the last hidden states over the clip's frames",
+    "last": "last hidden state of the clip's last frame",
+    "two tokens": "mean of the last hidden states of the class and distillation tokens",
+    "weighted sum": "mean over the clip's frames of the classifier's weighted sum of hidden states",
+    "x-vector": "x-vector embedding",
+}
 
 
 class AudioTransformer(BatchedEncoder):
-    """The mean of the last hidden states over a clip's frames.
+    """Gives what a checkpoint's classifier reads, or else the mean of its last hidden states.
 
-    Models that cannot ignore padding are given only inputs of one shape together.
+    A linear projector that comes before a classifier's mean counts as part of the classifier,
+    because the two steps can be swapped. Models that cannot ignore padding are given only inputs
+    of one shape together.
     """
 
-    chunk_rows = 8
-    sorted_batches = 32
     varied_shapes = True
 
-    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
-        config = pretrained.from_transformers(AutoConfig)
-        model = pretrained.backbone(AutoModel)
-        if model.main_input_name not in _INPUTS:
-            raise StreamStoreError(f"{pretrained.model} is not an audio model.")
-        self._extractor = pretrained.from_transformers(AutoFeatureExtractor)
-        self._rate = self._extractor.sampling_rate
-        self._input = model.main_input_name
-        self._model = (model.get_encoder() if config.is_encoder_decoder else model).to(
-            compute.device
-        )
-        self._alone = None
-        altered = getattr(config, "add_adapter", False) or getattr(
-            config, "conv_pos_batch_norm", False
-        )
-        if config.model_type in MASKABLE and not altered:
-            self._alone = model.feature_extractor = _EachAlone(model.feature_extractor)
-        self._window = _window_seconds(config, self._extractor)
+    def __init__(self, pretrained: Pretrained, compute: Compute, options: OutputOptions) -> None:
+        config, name = pretrained.from_transformers(AutoConfig), pretrained.model
+        saved_as = (config.architectures or [""])[0]
+        self._output: Output = options.pooling or _classifier_input(config, saved_as)
+        if options.layers and self._output in ("weighted sum", "x-vector"):
+            raise StreamStoreError(
+                f"the features of {name} are not pooled from its last block: they are the "
+                f"{_OUTPUTS[self._output]}. To use `layers`, also set `pooling`, such as mean."
+            )
+        self._load_model(pretrained, compute, config, saved_as)
+        extractor = pretrained.from_transformers(AutoFeatureExtractor)
+        clip_input = self._clip_input(extractor, config, saved_as)
+        self.prepare = EachItem(clip_input)
+        self._window = _window_seconds(config, extractor)
         self._is_whisper = config.model_type == "whisper"
+        # A clip of 120 s takes 8 MB at 16 kHz. An input of a fixed length takes about 1 MB.
+        self.chunk_rows = 8 if self._window else 2
+        # The clips that are sorted together take about 40 MB on the CPU, and 300 MB on a GPU.
+        self.sorted_batches = 32 if compute.device.type == "cpu" else 8
         heard = f"the first {self._window:g} s" if self._window else "the whole clip"
+        rate = extractor.sampling_rate
+        unpadded = ", without the extractor's padding" if clip_input.drops_padding else ""
         super().__init__(
             compute,
             cpu_budget=20 * FRAMES_A_SECOND,
             gpu_budget=600 * FRAMES_A_SECOND,
-            preprocessing=f"{RESAMPLING} to {self._rate} Hz; {heard}; its feature extractor",
-            output="mean of the last hidden states over the clip's frames",
+            preprocessing=f"{RESAMPLING} to {rate} Hz; {heard}; its feature extractor",
+            output=_OUTPUTS[self._output] + unpadded,
+            **({"pooling": options.pooling} if options.pooling else {}),
         )
+        self._blocks = self._block_reader(options, clip_input, name)
+        self.metadata |= self._blocks.metadata
         if self._window:
-            self.notes = [f"{pretrained.model} hears only {heard} of a clip."]
+            self.notes = [f"{name} hears only {heard} of a clip."]
 
-    def prepare(self, items: Sequence[AudioFile]) -> list[Clip]:
-        return [Clip(item, item.seconds()) for item in items]
+    def _load_model(
+        self, pretrained: Pretrained, compute: Compute, config: Any, saved_as: str
+    ) -> None:
+        # A Whisper classifier has no decoder, and AutoModel would want one.
+        with_head = self._output in ("weighted sum", "x-vector") or saved_as == _WHISPER_CLASSIFIER
+        model = pretrained.backbone(getattr(transformers, saved_as) if with_head else AutoModel)
+        if model.main_input_name not in _INPUTS:
+            raise StreamStoreError(f"{pretrained.model} is not an audio model.")
+        self._input_name = model.main_input_name
+        if self._output == "weighted sum":
+            self._layer_weights = model.layer_weights.softmax(-1).to(compute.device)
+        if saved_as == _WHISPER_CLASSIFIER:
+            model = model.encoder
+        elif self._output == "weighted sum":
+            model = model.base_model
+        elif config.is_encoder_decoder:
+            model = model.get_encoder()
+        self._model = model.to(compute.device)
+        self._convolutions = None
+        if waveforms.is_maskable(config) and self._output != "x-vector":
+            self._convolutions = model.feature_extractor
+            model.feature_extractor = torch.nn.Identity()  # From now on, the model takes frames.
+
+    def _clip_input(self, extractor: Any, config: Any, saved_as: str) -> ClipInput:
+        # This extractor may add a frame of padding, which a classifier does not read.
+        drops_padding = config.model_type == "wav2vec2-bert" and _has_classifier(saved_as)
+        min_frames = 2 if drops_padding else 1
+        if self._output == "x-vector":
+            # The head's convolutions must leave two frames, or they have no standard deviation.
+            spans = zip(config.tdnn_kernel, config.tdnn_dilation, strict=True)
+            min_frames += 1 + sum((kernel - 1) * dilation for kernel, dilation in spans)
+        min_seconds = SHORTEST_SECONDS + (min_frames - 1) / FRAMES_A_SECOND
+        return ClipInput(extractor, self._input_name, min_seconds, drops_padding)
+
+    def _block_reader(self, options: OutputOptions, prepare: ClipInput, name: str) -> BlockReader:
+        tensors: tuple[Any, ...] = ()
+        if options.layers:
+            noise = np.random.default_rng(0).uniform(-0.5, 0.5, prepare.extractor.sampling_rate)
+            tensors = self._batch([(prepare.values(noise.astype(np.float32)), np.ones(1))])
+        return BlockReader(
+            self._model,
+            options,
+            name,
+            run=lambda: self._features(*tensors),
+            pool=lambda states: self._pool(states, tensors[1]),
+            first_tokens={"cls": 1, "two tokens": 2}.get(self._output),
+        )
 
     def size(self, prepared: Any) -> int:
-        return int((self._window or prepared.seconds) * FRAMES_A_SECOND) + 1
+        return int((self._window or prepared[1][0]) * FRAMES_A_SECOND) + 1
 
     def run(self, inputs: list[Any]) -> torch.Tensor:
-        values = [self._values(clip.file.samples(self._rate)) for clip in inputs]
-        if self._alone:
-            return self._padded(values, self._alone)
-        by_shape, features = defaultdict(list), {}
-        for row, each in enumerate(values):
-            by_shape[each.shape].append(row)
-        for rows in by_shape.values():
-            hidden = self._hidden(np.stack([values[row] for row in rows]))
-            for row, states in zip(rows, hidden, strict=True):
-                # Whisper's input is always 30 s, most of which would be its padding.
-                real = int(np.ceil(inputs[row].seconds * FRAMES_A_SECOND))
-                features[row] = (states[:real] if self._is_whisper else states).mean(0)
+        groups = defaultdict(list)
+        for row, (values, _) in enumerate(inputs):
+            groups[values.shape if self._convolutions is None else "padded"].append(row)
+        features: dict[int, torch.Tensor] = {}
+        for rows in groups.values():
+            with self.compute.autocast():
+                found = self._forward(*self._batch([inputs[row] for row in rows])).float()
+            features.update(zip(rows, found, strict=True))
         return torch.stack([features[row] for row in range(len(inputs))])
 
-    def _values(self, samples: Features) -> Features:
-        samples = np.pad(samples, (0, max(int(SHORTEST_SECONDS * self._rate) - len(samples), 0)))
-        extracted = self._extractor(samples, sampling_rate=self._rate, return_tensors="np")
-        return extracted[self._input][0]
+    def _batch(self, clips: list[Clip]) -> tuple[Any, ...]:
+        """Returns the arguments of `_features`, on the device."""
+        upload, values = self.compute.upload, [each for each, _ in clips]
+        if self._convolutions is not None:
+            lengths = [len(each) for each in values]
+            samples = upload(np.concatenate(values)).split(lengths)
+            frames, counts = waveforms.padded_frames(self._convolutions, list(samples))
+            real = upload(padding.real_positions(counts))
+            if self._output == "weighted sum":  # The model itself is run, and it masks samples.
+                return frames, real, upload(padding.real_positions(lengths)).long()
+            return frames, real
+        stacked = upload(self.compute.stack(values))
+        if not self._is_whisper:
+            return stacked, None
+        # Whisper's input is always 30 s long, and most of it is usually padding.
+        counts = [math.ceil(seconds[0] * FRAMES_A_SECOND) for _, seconds in clips]
+        width = self._model.config.max_source_positions
+        return stacked, upload(padding.real_positions(counts, width))
 
-    def _padded(self, values: list[Features], alone: _EachAlone) -> torch.Tensor:
-        alone.lengths = [len(each) for each in values]
-        real = np.arange(max(alone.lengths)) < np.array(alone.lengths)[:, None]
-        samples = np.zeros(real.shape, np.float32)
-        samples[real] = np.concatenate(values)
-        hidden = self._hidden(samples, attention_mask=self.compute.upload(real.astype(np.int64)))
-        return torch.stack(
-            [s[:count].mean(0) for s, count in zip(hidden, alone.frames, strict=True)]
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        return self._blocks.read(
+            lambda: self._features(*tensors), lambda states: self._pool(states, tensors[1])
         )
 
-    def _hidden(self, values: Features, **mask: torch.Tensor) -> torch.Tensor:
-        with self.compute.autocast():
-            return self._model(self.compute.upload(values), **mask).last_hidden_state.float()
+    def _features(self, values: torch.Tensor, real: Any, mask: Any = None) -> torch.Tensor:
+        if self._output == "x-vector":
+            return self._model(values).embeddings
+        if self._output == "weighted sum":
+            outputs = self._model(values, attention_mask=mask, output_hidden_states=True)
+            means = [padding.pool(states, real, "mean") for states in outputs.hidden_states]
+            return (torch.stack(means, -1) * self._layer_weights).sum(-1)
+        if self._convolutions is not None:
+            return self._pool(waveforms.last_states(self._model, values, real), real)
+        return self._pool(self._model(values).last_hidden_state, real)
+
+    def _pool(self, states: torch.Tensor, real: Any) -> torch.Tensor:
+        """Turns hidden states that have passed the final norm into features."""
+        if self._output in ("cls", "mean", "last"):
+            return padding.pool(states, real, self._output)
+        return states[:, :2].float().mean(1)
+
+
+def _has_classifier(saved_as: str) -> bool:
+    """Returns whether a checkpoint was saved with one of transformers' own classifiers."""
+    return saved_as.endswith(("Classification", "ForXVector")) and hasattr(transformers, saved_as)
+
+
+def _classifier_input(config: Any, saved_as: str) -> Output:
+    """Returns what a checkpoint's classifier reads. Without a classifier, that is the mean."""
+    if not _has_classifier(saved_as):
+        return "mean"
+    if saved_as.endswith("ForXVector"):
+        return "x-vector"
+    if config.model_type == _AST:
+        return "two tokens"
+    return "weighted sum" if getattr(config, "use_weighted_layer_sum", False) else "mean"
 
 
 def _window_seconds(config: Any, extractor: Any) -> float | None:
     """The length to which a model's feature extractor cuts or pads every clip, if it does."""
-    if config.model_type == "audio-spectrogram-transformer":
+    if config.model_type == _AST:
         return extractor.max_length / 100
     return getattr(extractor, "chunk_length", None)

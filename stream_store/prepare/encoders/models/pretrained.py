@@ -60,8 +60,13 @@ class Pretrained:
 
     def check_complete(self, absent: Collection[str]) -> None:
         """Refuses a backbone whose checkpoint lacks weights, other than unused ones."""
-        unused = ("pooler.", "masked_spec_embed")  # the second serves only in training
-        if needed := sorted(key for key in absent if not key.startswith(unused)):
+        needed = sorted(
+            key
+            for key in absent
+            # `masked_spec_embed` is used only in training.
+            if not key.startswith("pooler.") and not key.endswith("masked_spec_embed")
+        )
+        if needed:
             raise StreamStoreError(f"{self.model} has no weights for {needed[0]}.")
 
     def from_timm(self, **options: Any) -> Any:

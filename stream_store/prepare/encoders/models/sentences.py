@@ -1,25 +1,45 @@
-"""Embeddings from sentence-transformers. It makes each one; only the batching is ours."""
+"""Embeddings from sentence-transformers. Its modules compute them, and the batching is ours."""
 
-import copy
 import math
-import threading
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import sentence_transformers
 import torch
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 from sentence_transformers.util.misc import ORIGINAL_TRANSFORMER_MODELS
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from stream_store._util.errors import StreamStoreError
+from stream_store.prepare.encoders.models import padding, positions
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.blocks import BlockReader, no_blocks, unreadable_blocks
 from stream_store.prepare.encoders.models.compute import Compute
-from stream_store.prepare.encoders.models.positions import token_limit
 from stream_store.prepare.encoders.models.pretrained import Pretrained
-from stream_store.prepare.encoders.models.text import check_vocabulary, encodable
+from stream_store.prepare.encoders.models.text import (
+    EXAMPLE_TEXTS,
+    GPU_TOKENS,
+    first_token_notes,
+    recorded_options,
+)
+from stream_store.prepare.encoders.models.tokens import (
+    SentenceTokens,
+    TruncatingTokenizer,
+    as_utf8,
+    check_vocabulary,
+    encodable,
+)
+from stream_store.prepare.encoders.options import OutputOptions, TextOptions
+from stream_store.prepare.sources.items import EachItem
 
-CHARACTERS_A_TOKEN = 4  # a guess, for a model whose tokenizer cannot be asked
+BYTES_PER_TOKEN = 4  # An estimate, for texts that are not tokenised before they are batched.
+_MAX_TOKENS = 2**31 - 1  # A tokenizer that has no limit states one that is too large to use.
+_POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}
+_MODEL_MASK = "model_attention_mask"  # Holds what the transformer gets as its `attention_mask`.
+
+Batch = dict[str, Any]  # What the library's modules pass to each other.
 
 
 def hub_id(model: str) -> str:
@@ -29,73 +49,149 @@ def hub_id(model: str) -> str:
     return f"sentence-transformers/{model}"
 
 
-class _Text(NamedTuple):
-    text: str
-    tokens: int
-
-
 class Sentences(BatchedEncoder):
-    """Batches texts by their tokens, where the library goes by characters, and so pads less."""
+    """Gives what `SentenceTransformer.encode` gives, from batches that are sorted by tokens.
+
+    Most models only call a tokenizer on each text, and `prepare` does that. Any other model, such
+    as one with a chat template or static embeddings, preprocesses each batch by itself.
+    """
 
     chunk_rows = 256
     sorted_batches = math.inf
     varied_shapes = True
 
-    def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
-        with pretrained.loading():
-            model = SentenceTransformer(
-                pretrained.model,
-                revision=pretrained.revision,
-                device="cpu",
-                trust_remote_code=False,
-                model_kwargs={"dtype": torch.float32},
-            )
-        pretrained.frozen(model, skip=_never_loaded(model, pretrained))
+    def __init__(
+        self, pretrained: Pretrained, compute: Compute, output: OutputOptions, text: TextOptions
+    ) -> None:
+        model, name = _load(pretrained), pretrained.model
+        declared_prompt = model.prompts.get(model.default_prompt_name or "") or ""
+        self._prompt = encodable(declared_prompt if text.prompt is None else text.prompt)
         tokenizer = getattr(model[0], "tokenizer", None)
-        self._counter = None
-        if isinstance(tokenizer, PreTrainedTokenizerBase):
-            check_vocabulary(tokenizer, pretrained.model)
-            if model.transformers_model is not None and model.max_seq_length:
-                model.max_seq_length = token_limit(model.transformers_model, model.max_seq_length)
-            self._counter = copy.deepcopy(tokenizer)  # the model's thread is using the original
-        self._counting = threading.Lock()
-        self._prompt = model.prompts.get(model.default_prompt_name or "") or ""
+        has_tokenizer = isinstance(tokenizer, PreTrainedTokenizerBase)
+        if has_tokenizer:
+            check_vocabulary(tokenizer, name)
+            _ensure_padding_token(tokenizer)
+        _limit_length(model, text, self._prompt, name)
+        if output.pooling:
+            _replace_pooling(model, output.pooling, name)
         self._model = model.to(compute.device)
-        if compute.compiled:
-            self._model.compile()
+        self._is_tokenised = _only_tokenises(model[0])
+        self.prepare = EachItem(as_utf8)
+        if self._is_tokenised:
+            self._use_tokenizer(tokenizer)
         super().__init__(
             compute,
             cpu_budget=512,
-            gpu_budget=32_768,
+            gpu_budget=GPU_TOKENS,
             preprocessing={
-                "max_tokens": model.max_seq_length if self._counter else None,
+                "max_tokens": model.max_seq_length if has_tokenizer else None,
                 "prompt": self._prompt,
             },
             output=[_described(module) for module in model],
             truncated_to=model.truncate_dim,
             sentence_transformers=sentence_transformers.__version__,
+            **recorded_options(output, text),
+        )
+        self._blocks = self._block_reader(output, name)
+        self.metadata |= self._blocks.metadata
+        self.notes = first_token_notes(model, output, name)
+
+    def _use_tokenizer(self, tokenizer: Any) -> None:
+        example = self._model.preprocess([EXAMPLE_TEXTS[0]], prompt=self._prompt)
+        # These entries, such as the prompt's length, are the same for every batch.
+        self._constants = {key: each for key, each in example.items() if not torch.is_tensor(each)}
+        self._padding_ids = {"input_ids": tokenizer.pad_token_id}
+        if "token_type_ids" in example:
+            self._padding_ids["token_type_ids"] = tokenizer.pad_token_type_id
+        self.prepare = SentenceTokens(
+            TruncatingTokenizer(tokenizer, min(self._model.max_seq_length, _MAX_TOKENS)),
+            self._prompt,
+            with_types="token_type_ids" in example,
         )
 
-    def prepare(self, items: Sequence[str]) -> list[_Text]:
-        texts = [encodable(text) for text in items]
-        if self._counter is None:
-            counts = [len(text) // CHARACTERS_A_TOKEN for text in texts]
-        else:
-            with self._counting:
-                encoded = self._counter([self._prompt + text for text in texts], truncation=True)
-            counts = [len(tokens) for tokens in encoded["input_ids"]]
-        return [_Text(text, max(count, 1)) for text, count in zip(texts, counts, strict=True)]
+    def _block_reader(self, options: OutputOptions, name: str) -> BlockReader:
+        first, example = self._model[0], {}
+        if options.layers:
+            if not isinstance(first, Transformer):
+                raise no_blocks(name, "layers")
+            # A model that asks for all hidden states has a module that mixes them.
+            if first.module_output_name != "token_embeddings" or first.config.output_hidden_states:
+                raise unreadable_blocks(name)
+            example = self._batch(list(self.prepare(EXAMPLE_TEXTS)))
+        return BlockReader(
+            first,
+            options,
+            name,
+            run=lambda: self._embedding(example),
+            pool=lambda states: self._after_first_module(example | {"token_embeddings": states}),
+        )
 
     def size(self, prepared: Any) -> int:
-        return prepared.tokens
+        if self._is_tokenised:
+            return max(prepared.shape[1], 1)
+        estimate = (len(self._prompt) + len(prepared)) // BYTES_PER_TOKEN + 1
+        return min(estimate, self._model.max_seq_length or estimate)
 
     def run(self, inputs: list[Any]) -> torch.Tensor:
-        texts = [each.text for each in inputs]
+        return self._forward(self._batch(inputs)).float().contiguous()
+
+    def _batch(self, inputs: list[Any]) -> Batch:
+        """Returns the input of the model's first module, on the device."""
+        if self._is_tokenised:
+            batch = self._padded(inputs)
+        else:
+            texts = [each.tobytes().decode() for each in inputs]
+            batch = self._model.preprocess(texts, prompt=self._prompt or None)
+        return {
+            key: self.compute.upload(each) if isinstance(each, np.ndarray | torch.Tensor) else each
+            for key, each in batch.items()
+        }
+
+    def _padded(self, inputs: list[Any]) -> Batch:
+        """Pads on the right, whatever the tokenizer prefers, so that no token's position moves."""
+        real = padding.real_positions(
+            [each.shape[1] for each in inputs], width=max(map(self.size, inputs))
+        )
+        batch = self._constants | {
+            "attention_mask": real.astype(np.int64),
+            _MODEL_MASK: padding.attention_mask(self._model[0].config, real, self.compute.compiled),
+        }
+        for row, (key, padding_id) in enumerate(self._padding_ids.items()):
+            batch[key] = padding.padded([each[row] for each in inputs], real, padding_id)
+        return batch
+
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        (batch,) = tensors
         with self.compute.autocast():
-            features = self._model.encode(
-                texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
+            return self._blocks.read(
+                lambda: self._embedding(batch),
+                lambda states: self._after_first_module(batch | {"token_embeddings": states}),
             )
-        return features.float()
+
+    def _embedding(self, batch: Batch) -> torch.Tensor:
+        given = dict(batch)  # The modules change their input.
+        if not self._is_tokenised:
+            return self._after_first_module(self._model[0](given))
+        given["attention_mask"] = given.pop(_MODEL_MASK)
+        outputs = self._model[0](given)
+        return self._after_first_module(outputs | {"attention_mask": batch["attention_mask"]})
+
+    def _after_first_module(self, batch: Batch) -> torch.Tensor:
+        for module in list(self._model)[1:]:
+            batch = module(batch)
+        return batch["sentence_embedding"][:, : self._model.truncate_dim]
+
+
+def _load(pretrained: Pretrained) -> Any:
+    with pretrained.loading():
+        model = SentenceTransformer(
+            pretrained.model,
+            revision=pretrained.revision,
+            device="cpu",
+            trust_remote_code=False,
+            model_kwargs={"dtype": torch.float32},
+        )
+    return pretrained.frozen(model, skip=_never_loaded(model, pretrained))
 
 
 def _never_loaded(model: Any, pretrained: Pretrained) -> set[str]:
@@ -111,6 +207,68 @@ def _never_loaded(model: Any, pretrained: Pretrained) -> set[str]:
             pretrained.check_complete(absent)
             skipped |= {f"{prefix}.{name}" for name in absent}
     return skipped
+
+
+def _ensure_padding_token(tokenizer: Any) -> None:
+    """Gives a tokenizer a padding token if it has none. Padding is masked, so any token will do."""
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
+
+
+def _only_tokenises(module: Any) -> bool:
+    """Returns whether a model's first module prepares a text by one plain call of a tokenizer."""
+    return (
+        type(module) is Transformer
+        and isinstance(module.processor, PreTrainedTokenizerBase)
+        and module.transformer_task == "feature-extraction"
+        and set(module.modality_config) == {"text"}
+        and not module.processing_kwargs
+        and not module.can_flatten_inputs
+        and set(module.processor.model_input_names) - {"token_type_ids"}
+        == {"input_ids", "attention_mask"}
+    )
+
+
+def _limit_length(model: Any, options: TextOptions, prompt: str, name: str) -> None:
+    """Sets the largest number of tokens that the model reads."""
+    first, backbone = model[0], model.transformers_model
+    tokenizer: Any = getattr(first, "tokenizer", None)
+    has_limit = isinstance(tokenizer, PreTrainedTokenizerBase) and backbone is not None
+    if has_limit and model.max_seq_length:
+        model.max_seq_length = positions.token_limit(backbone, model.max_seq_length)
+    if options.max_length:
+        if not has_limit or not isinstance(first, Transformer) or _fixes_length(first):
+            raise StreamStoreError(
+                f"{name} does not let the length of its input be set, so leave `max_length` out."
+            )
+        positions.check_max_length(options.max_length, backbone, name)
+    if has_limit and (options.max_length or options.prompt):
+        max_tokens = options.max_length or model.max_seq_length
+        model.max_seq_length = _MAX_TOKENS  # The prompt is counted in full.
+        # A space at the end of the prompt usually becomes part of the text's first token.
+        reserved = model.preprocess([""], prompt=prompt.rstrip(" "))["input_ids"].shape[-1]
+        if not _fixes_length(first):
+            positions.check_room_for_text(max_tokens, reserved, name)
+        model.max_seq_length = max_tokens
+
+
+def _fixes_length(module: Any) -> bool:
+    """Returns whether a module's own settings override its tokenizer's limit on tokens."""
+    settings = getattr(module, "processing_kwargs", None) or {}
+    given = {**settings.get("common", {}), **settings.get("text", {})}
+    pads_in_full = given.get("padding") == "max_length"
+    return pads_in_full or "max_length" in given or not given.get("truncation", True)
+
+
+def _replace_pooling(model: Any, pooling: str, name: str) -> None:
+    """Changes the mode of the model's pooling module, and keeps the modules after it."""
+    found = [module for module in model if isinstance(module, Pooling)]
+    if len(found) != 1 or not isinstance(found[0].pooling_mode, str):
+        raise StreamStoreError(
+            f"{name} does not pool its tokens in exactly one way that could be replaced, so leave "
+            "`pooling` out."
+        )
+    found[0].pooling_mode = _POOLING_MODES[pooling]
 
 
 def _described(module: Any) -> str:

@@ -34,8 +34,8 @@ def test_mae_sees_whole_images_and_repeats_to_the_bit(store, mae):
     np.testing.assert_allclose(built.train.arrays()[0], expected, atol=1e-5)
 
 
-def test_mae_without_its_mend_is_refused(store, mae, monkeypatch):
-    monkeypatch.setattr("stream_store.prepare.encoders.models.vision.MASKS_AT_RANDOM", ())
+def test_mae_without_its_special_case_is_refused(store, mae, monkeypatch):
+    monkeypatch.setattr("stream_store.prepare.encoders.models.image_checkpoint.MASKS_AT_RANDOM", ())
     with pytest.raises(StreamStoreError, match="does not repeat itself"):
         build(store, IMAGES, f"hf:{mae}")
 
@@ -52,7 +52,7 @@ def test_siglip_texts_are_padded_in_full(tmp_path, name, inputs, side):
     np.testing.assert_allclose(encoded(tmp_path, texts), expected, atol=1e-5)
 
 
-def test_siglip_without_its_mend_is_refused(store, tmp_path, monkeypatch):
+def test_siglip_without_its_special_case_is_refused(store, tmp_path, monkeypatch):
     saved(tmp_path / "m", "SiglipModel", tokenizer(), text_config=TEXT, vision_config=VISION)
     monkeypatch.setattr("stream_store.prepare.encoders.models.text.PADDED_IN_FULL", ())
     with pytest.raises(StreamStoreError, match="depends on its batch"):
@@ -103,10 +103,11 @@ def test_naflex_gets_its_mask_and_grid(tmp_path):
     with pytest.raises(StreamStoreError, match="Leave out `resize`"):
         encoded(tmp_path / "a", IMAGES, resize=32)
 
-    hidden = saved(tmp_path / "b", "Siglip2VisionModel", processor, **vision)(**inputs)[0]
-    real = inputs["pixel_attention_mask"].bool()
-    expected = np.stack([states[mask].mean(0) for states, mask in zip(hidden, real, strict=True)])
-    np.testing.assert_allclose(encoded(tmp_path / "b", IMAGES), expected, atol=1e-5)
+    outputs = saved(tmp_path / "b", "Siglip2VisionModel", processor, **vision)(**inputs)
+    np.testing.assert_allclose(encoded(tmp_path / "b", IMAGES), outputs.pooler_output, atol=1e-5)
+    pairs = zip(outputs.last_hidden_state, inputs["pixel_attention_mask"].bool(), strict=True)
+    expected = np.stack([states[real].mean(0) for states, real in pairs])
+    np.testing.assert_allclose(encoded(tmp_path / "b", IMAGES, pooling="mean"), expected, atol=1e-5)
 
 
 def test_any_other_failure_of_a_model_is_one_message(store, tmp_path):

@@ -55,7 +55,7 @@ def test_each_layer_is_what_the_model_gives_if_it_ends_there(tmp_path, name, cha
         ("timm", "swin_tiny_patch4_window7_224", {"embed_dim": 24, "depths": (1, 1, 1, 1)}),
     ],
 )
-@pytest.mark.parametrize("option", [{"layers": "all"}])
+@pytest.mark.parametrize("option", [{"layers": "all"}, {"pooling": "mean"}])
 def test_other_models_are_refused(tmp_path, kind, name, sizes, option):
     saved_timm(tmp_path, name, **sizes)
     with pytest.raises(StreamStoreError, match=f"`{next(iter(option))}` needs a transformer"):
@@ -66,3 +66,20 @@ def test_a_model_whose_last_block_is_not_its_end_is_refused(tmp_path):
     saved_timm(tmp_path, "cait_xxs24_224", **SMALL)  # Further blocks make its class token.
     with pytest.raises(StreamStoreError, match="does not give the model's usual features"):
         encoded(tmp_path, IMAGES, "timm", layers="all")
+
+
+@pytest.mark.parametrize(("changes", "prefix"), [({}, 1), ({"reg_tokens": 2}, 3)])
+def test_pooling_takes_the_class_token_or_the_mean_of_the_patches(tmp_path, changes, prefix):
+    model, pixels = saved_timm(tmp_path, "vit_base_patch32_224", **SMALL | changes)
+    states = model.forward_features(pixels)
+    for pooling, expected in (("cls", states[:, 0]), ("mean", states[:, prefix:].mean(1))):
+        found = encoded(tmp_path, IMAGES, "timm", pooling=pooling, layers="all")
+        np.testing.assert_allclose(found[:, -16:], expected, atol=1e-4)
+    first = model.forward_intermediates(pixels, [0], norm=True, output_fmt="NLC")[1][0]
+    np.testing.assert_allclose(found[:, :16], first.mean(1), atol=1e-4)
+
+
+def test_a_missing_class_token_is_not_replaced_by_a_patch(tmp_path):
+    saved_timm(tmp_path, "vit_base_patch16_siglip_224", **SMALL)
+    with pytest.raises(StreamStoreError, match="has no class token"):
+        encoded(tmp_path, IMAGES, "timm", pooling="cls")

@@ -179,6 +179,11 @@ class ImageSettings(ImageOptions, PretrainedSettings):
 
     def check_reads(self, content: Content, dataset: str) -> None:
         super().check_reads(content, dataset)
+        if content == "images" and self.pooling == "last":
+            raise StreamStoreError(
+                f"{dataset} holds images, whose last token is only a corner. Use pooling=cls or "
+                "pooling=mean."
+            )
         if content != "images" and self.chosen():
             raise StreamStoreError(
                 f"{dataset} holds {content}, and these options are for images: "

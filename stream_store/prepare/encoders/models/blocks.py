@@ -126,7 +126,7 @@ class BlockReader:
 
     def _on_block(self, block: nn.Module, inputs: Any, output: Any) -> None:
         if self._pool is not None:
-            # The copy lets go of the whole hidden state, of which the features may be a view.
+            # Without the copy, the features could be a view that keeps the whole state alive.
             self._pooled.append(self._features(states_of(output), self._pool).clone())
 
     def _features(self, states: Tensor, pool: Pool) -> Tensor:

@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+
+def example_image() -> NDArray[np.uint8]:
+    """Returns a small image of noise, on which a model is inspected while it is loaded."""
+    return np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
 
 
 class Normalise(torch.nn.Module):

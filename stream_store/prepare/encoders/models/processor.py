@@ -12,9 +12,12 @@ from stream_store.prepare.sources.images import as_image
 
 
 class Processor:
-    """From an item to the model's inputs. `needed` is the one size that the model takes.
+    """Turns an item into the model's inputs. `needed` is the one size that the model takes.
 
-    A processor may ignore what it is told, so what it then gives is checked.
+    A processor may ignore the options that it is given, so its result is checked.
+
+    Attributes:
+        input_names: The model's name for each array that a call returns.
     """
 
     def __init__(
@@ -23,11 +26,18 @@ class Processor:
         self._processor, self._model = processor, model
         self._changes: dict[str, Any] = {}
         self._framing = None
+        self.input_names: tuple[str, ...] = ("pixel_values",)
+        if "spatial_shapes" in processor.model_input_names:  # SigLIP 2 NaFlex
+            self.input_names += ("pixel_attention_mask", "spatial_shapes")
+            if options.resize:
+                raise StreamStoreError(
+                    f"{model} sizes each image to a number of patches. Leave out `resize`."
+                )
         own = getattr(processor, "resample", None)
         if options.resize:
             if own is None:
                 raise self._refusal("resize")
-            self._framing = Framing(options, own, model, needed)
+            self._framing = Framing.of(options, own, model, needed)
             self._changes["do_resize"] = False
             if getattr(processor, "do_center_crop", False):
                 self._changes["do_center_crop"] = False
@@ -38,18 +48,18 @@ class Processor:
         if options.normalisation:
             self._normalise(*options.statistics(None, None))
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, item: Any) -> tuple[Any, ...]:
         image = Image.fromarray(self._framing(item)) if self._framing else as_image(item)
         inputs = self._processor(images=[image], return_tensors="pt", **self._changes)
         if self._framing and inputs["pixel_values"].shape[-2:] != (image.height, image.width):
             raise self._refusal("resize")
-        return inputs
+        return tuple(inputs[name][0].contiguous().numpy() for name in self.input_names)
 
     def _normalise(self, mean: Any, deviation: Any) -> None:
         self._changes |= {"do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
         self._changes |= {"image_mean": mean, "image_std": deviation}
         grey = 200
-        found = self(np.full((64, 64, 3), grey, np.uint8))["pixel_values"].numpy()
+        found = self(np.full((64, 64, 3), grey, np.uint8))[0]
         for expected in (grey / 255 - np.array(mean)) / deviation:
             if not np.isclose(found, expected, rtol=1e-4, atol=1e-4).any():
                 raise self._refusal("normalisation")

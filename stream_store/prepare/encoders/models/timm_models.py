@@ -1,27 +1,33 @@
 """Encoders from timm: a ResNet's first convolution, or any model's pooled output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import timm
 import torch
 from PIL import Image
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
+from torchvision.transforms import CenterCrop, Resize
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.blocks import BlockReader, no_blocks
 from stream_store.prepare.encoders.models.compute import Compute
-from stream_store.prepare.encoders.models.framing import Framing, resample
-from stream_store.prepare.encoders.models.pixel_input import Normalise
+from stream_store.prepare.encoders.models.framing import Framing, resizing
+from stream_store.prepare.encoders.models.image_pooling import (
+    DESCRIPTIONS,
+    check_class_token,
+    pool_tokens,
+)
+from stream_store.prepare.encoders.models.pixel_input import Normalise, example_image
 from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.encoders.options import ImageOptions
 from stream_store.prepare.encoders.preprocessing import IMAGENET, height_and_width
-from stream_store.prepare.sources.images import as_image, resized
+from stream_store.prepare.sources.images import as_image
+from stream_store.prepare.sources.items import EachItem
 
 MEAN, DEVIATION = IMAGENET
 
@@ -60,74 +66,83 @@ class Conv1(BatchedEncoder):
             ),
             output="conv1, before batch norm",
         )
-        self._resample = resample(options, Image.Resampling.BILINEAR)
-        self._framing = None
-        if options.resize:
-            size = height_and_width(options.crop or options.resize)  # all maps have one shape
-            self._framing = Framing(options, self._resample, "conv1", size)
+        size = height_and_width(options.crop or options.resize or 32)  # All maps have one shape.
+        self.prepare = resizing(options, size, Image.Resampling.BILINEAR, "conv1", size)
         self._normalise = Normalise(*options.statistics(MEAN, DEVIATION)).to(compute.device)
         self._layer = pretrained.frozen(layer).to(compute.device, compute.dtype)
-
-    def prepare(self, items: Sequence[Any]) -> list[Any]:
-        if self._framing:
-            return [self._framing(item) for item in items]
-        return [resized(item, (32, 32), self._resample) for item in items]
 
     def forward(self, *tensors: Any) -> torch.Tensor:
         return self._layer(self._normalise(*tensors).to(self.compute.dtype))
 
 
 class Pooled(BatchedEncoder):
-    """What the model's classifier would see, after the model's own preprocessing."""
+    """Gives what the model's classifier would read, after the model's own preprocessing."""
 
     def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageOptions) -> None:
-        model = pretrained.frozen(pretrained.from_timm(num_classes=0))
+        model, name = pretrained.frozen(pretrained.from_timm(num_classes=0)), pretrained.model
         steps = resolve_model_data_config(model)
-        super().__init__(
-            compute, 8, 128, preprocessing=options.recorded(steps), output="pooled features"
-        )
-        self._side = max(steps["input_size"])
-        interpolation = options.interpolation or steps["interpolation"]
-        self._crop = create_transform(**steps | {"interpolation": interpolation}, normalize=False)
-        self._framing = None
-        if options.resize:
-            fixed = model.pretrained_cfg.get("fixed_input_size")
-            size = tuple(steps["input_size"][1:]) if fixed else None
-            own = Image.Resampling[interpolation.upper()]
-            self._framing = Framing(options, own, pretrained.model, size)
+        self._pooling = options.pooling
+        output = DESCRIPTIONS[self._pooling] if self._pooling else "pooled features"
+        super().__init__(compute, 8, 128, preprocessing=options.recorded(steps), output=output)
+        self.prepare = EachItem(_framing(model, steps, options, name))
         mean, deviation = options.statistics(steps["mean"], steps["std"])
         self._normalise = Normalise(mean, deviation).to(compute.device)
         self._model = model.to(compute.device, compute.dtype)
-        example = self.prepare(
-            [np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="u1")]
-        )
-        pixels = compute.upload(compute.stack(example))
-        reads_class_token = getattr(model, "global_pool", None) == "token"
-        self._blocks = BlockReader(
-            model,
-            options,
-            pretrained.model,
-            lambda: self._final(pixels),
-            self._pool,
-            getattr(model, "num_prefix_tokens", None) if reads_class_token else None,
-        )
+        self._prefix_tokens = getattr(model, "num_prefix_tokens", 0)
+        pixels = compute.upload(compute.stack(self.prepare([example_image()])))
+        if self._pooling:
+            self._check_pooling(pixels, name)
+        reads_prefix = (self._pooling or getattr(model, "global_pool", None)) in ("cls", "token")
+        first_tokens = self._prefix_tokens if reads_prefix and self._prefix_tokens else None
+        run = partial(self._features, pixels)
+        self._blocks = BlockReader(model, options, name, run, self._pool, first_tokens)
         self.metadata |= self._blocks.metadata
 
-    def prepare(self, items: Sequence[Any]) -> list[Any]:
-        if self._framing:
-            return [self._framing(item) for item in items]
-        return [self._crop(as_image(item, self._side)).permute(1, 2, 0).numpy() for item in items]
-
     def collate(self, inputs: list[Any]) -> tuple[Any, ...]:
-        alike = len({pixels.shape for pixels in inputs}) == 1  # `resize` may keep proportions
-        return (np.stack(inputs),) if alike else tuple(pixels[None] for pixels in inputs)
+        alike = len({pixels.shape for pixels in inputs}) == 1  # `resize` may keep proportions.
+        batches = [inputs] if alike else [[pixels] for pixels in inputs]
+        return tuple(map(self.compute.stack, batches))
 
     def forward(self, *tensors: Any) -> torch.Tensor:
-        runs = (partial(self._final, pixels) for pixels in tensors)
+        runs = (partial(self._features, pixels) for pixels in tensors)
         return torch.cat([self._blocks.read(run, self._pool) for run in runs])
 
-    def _final(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self._model(self._normalise(pixels).to(self.compute.dtype))
+    def _features(self, pixels: torch.Tensor) -> torch.Tensor:
+        planes = self._normalise(pixels).to(self.compute.dtype)
+        if self._pooling:
+            return self._pool(self._model.forward_features(planes))
+        return self._model(planes)
 
     def _pool(self, states: torch.Tensor) -> torch.Tensor:
+        if self._pooling:
+            return pool_tokens(states, self._pooling, self._prefix_tokens)
         return self._model.forward_head(states)
+
+    def _check_pooling(self, pixels: torch.Tensor, name: str) -> None:
+        states = self._model.forward_features(self._normalise(pixels).to(self.compute.dtype))
+        # Only a model that states its number of prefix tokens tells us which tokens are patches.
+        if not hasattr(self._model, "num_prefix_tokens") or states.ndim != 3:
+            raise no_blocks(name, "pooling")
+        check_class_token(self._pooling, getattr(self._model, "cls_token", None) is not None, name)
+
+
+def _framing(
+    model: Any, steps: dict[str, Any], options: ImageOptions, name: str
+) -> Callable[[Any], Any]:
+    """Returns the function that resizes and crops an item for a model."""
+    interpolation = options.interpolation or steps["interpolation"]
+    mode = Image.Resampling[interpolation.upper()].value
+    size = tuple(steps["input_size"][1:])
+    if options.resize:
+        needed = size if model.pretrained_cfg.get("fixed_input_size") else None
+        return Framing.of(options, mode, name, needed)
+    changes: dict[str, Any] = {"interpolation": interpolation, "normalize": False}
+    transform = create_transform(**steps | changes)
+    resize, crop = transform.transforms[:2]
+    if type(resize) is Resize and type(crop) is CenterCrop and steps["crop_pct"] <= 1:
+        return Framing(resize.size, size, mode, max(size))  # The workers then need no torch.
+    return partial(_transformed, transform, max(size))
+
+
+def _transformed(transform: Any, final_side: int, item: Any) -> Any:
+    return transform(as_image(item, final_side)).permute(1, 2, 0).contiguous().numpy()

@@ -1,4 +1,4 @@
-"""ViT's first token, computed from transformers' own layers with less work."""
+"""A plain ViT, computed from transformers' own layers with less work."""
 
 from typing import Any
 
@@ -6,25 +6,65 @@ import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from stream_store.prepare.encoders.models.batching import BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
+from stream_store.prepare.encoders.models.framing import resizing
+from stream_store.prepare.encoders.models.image_pooling import DESCRIPTIONS, pool_tokens
+from stream_store.prepare.encoders.models.pixel_input import Normalise
+from stream_store.prepare.encoders.options import ImageOptions
 
-class FirstTokenOfVit(nn.Module):
-    """Gives what `ViTModel` gives for its first token."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__()
+def is_plain_vit(model: Any, processor: Any, steps: dict[str, Any]) -> bool:
+    """Returns whether `Vit` can run a model, given its image processor and that one's settings."""
+    return bool(
+        model.config.model_type == "vit"
+        and model.config.hidden_act == "gelu"
+        and type(processor).__name__.startswith("ViTImageProcessor")
+        and all(steps.get(f"do_{step}") for step in ("resize", "rescale", "normalize"))
+        and not steps.get("do_center_crop")
+        and "height" in steps["size"]
+        and abs(steps["rescale_factor"] * 255 - 1) < 1e-6
+    )
+
+
+class Vit(BatchedEncoder):
+    """Gives what `ViTModel` gives. Images are resized by Pillow and normalised on the device."""
+
+    def __init__(
+        self, model: Any, steps: dict[str, Any], compute: Compute, options: ImageOptions, name: str
+    ) -> None:
         layers = [module for module in model.modules() if type(module).__name__ == "ViTLayer"]
-        self.embeddings = model.embeddings
-        self.blocks = nn.ModuleList(
-            _Block(layer, model.config.num_attention_heads) for layer in layers
+        self._stored = options.block_numbers(len(layers), name)
+        self._pooling = options.pooling or "cls"
+        super().__init__(
+            compute,
+            cpu_budget=4,
+            gpu_budget=256,
+            preprocessing=options.recorded(steps),
+            output=DESCRIPTIONS[self._pooling],
+            **options.layer_metadata(len(layers), name),
         )
-        self.norm = model.layernorm
+        size = steps["size"]["height"], steps["size"]["width"]
+        needed = tuple(model.embeddings.patch_embeddings.image_size)
+        self.prepare = resizing(options, size, steps["resample"], name, needed)
+        mean, deviation = options.statistics(steps["image_mean"], steps["image_std"])
+        self._normalise = Normalise(mean, deviation).to(compute.device)
+        self._embeddings, self._norm = model.embeddings, model.layernorm
+        heads = model.config.num_attention_heads
+        self._blocks = [_Block(layer, heads) for layer in layers[: self._stored[-1] + 1]]
+        for module in (self._embeddings, self._norm, *self._blocks):
+            module.to(compute.device, compute.dtype)
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        hidden = self.embeddings(pixels)
-        for block in self.blocks:
-            # Nothing reads the last block's other tokens, so they need only keys and values.
-            hidden = block(hidden, first_only=block is self.blocks[-1])
-        return self.norm(hidden[:, 0])
+    def forward(self, *tensors: Any) -> torch.Tensor:
+        hidden = self._embeddings(self._normalise(*tensors).to(self.compute.dtype))
+        first_only, features = self._pooling == "cls", []
+        for number, block in enumerate(self._blocks):
+            # If nothing reads the last block's other tokens, they need only keys and values.
+            hidden = block(hidden, first_only=first_only and block is self._blocks[-1])
+            if number in self._stored:
+                states = self._norm(hidden[:, :1] if first_only else hidden)
+                features.append(pool_tokens(states, self._pooling, prefix_tokens=1))
+        return torch.cat(features, 1)
 
 
 class _Block(nn.Module):

@@ -155,6 +155,9 @@ class Store:
     def stream(self, features: str | Sequence[str], seed: int = 0, **options: Any) -> Stream:
         """Makes a stream from a recipe, or from feature sets. Keywords override the recipe.
 
+            store.stream("pets", layers=[-2, -1])  # some of the stored layers
+            store.stream(["pets-vit", "pets-dino"], concat=True)  # the same rows, side by side
+
         The incremental protocols (`class_order`, `increments`, `domain_order` and `si_blurry`)
         depart from the defaults below: they keep their tasks in order, and give each row once.
 

@@ -14,8 +14,9 @@ from stream_store.analysis.task_cue import TaskCue, task_cue
 from stream_store.store.caveats import caveats
 from stream_store.store.label_checks import first_names
 from stream_store.store.reader import FeatureSet
+from stream_store.store.views import stored_sets
 from stream_store.streams.labels import class_names, disagreement
-from stream_store.streams.stream import Stream
+from stream_store.streams.stream import Stream, task_sets
 
 SPLITS = ("train", "test")
 LEVELS = ("leak", "warning", "note")
@@ -47,14 +48,14 @@ def audit(stream: Stream) -> Audit:
     """Looks for leaks, repeated rows, missing classes and other faults in a stream's data.
 
     Args:
-        stream: Each of its feature sets is read once.
+        stream: Each of its feature sets is read once, with the columns that its tasks have.
 
     Returns:
         A plain dict with `leak` and `findings`. A finding has a `level` (leak, warning or note),
         a `kind`, the `features` that it is about, and a `message`. `task_cue` says how well a
         task can be told from one row and from one batch, without labels; it is None for one task.
     """
-    sets, scans = stream.feature_sets, {}
+    sets, scans = task_sets(stream), {}
     require_baselines("scipy", "sklearn")
     # A set is compared with itself on its own scale, so that its company changes no count.
     own = {features: sketch_weights([features]) for features in sets}
@@ -74,10 +75,11 @@ def audit(stream: Stream) -> Audit:
     for features in sets:
         findings += _classes(stream, features)
         findings += _constant_columns(features, scans[features, "train"])
-        model = features.provenance.get("encoder", {}).get("model")
-        for caveat in caveats(features):
-            message = _CAVEATS[caveat].format(model=model)
-            findings.append(_finding("note", caveat, features, message))
+        for stored in stored_sets(features):
+            model = stored.provenance.get("encoder", {}).get("model")
+            for caveat in caveats(stored):
+                message = _CAVEATS[caveat].format(model=model)
+                findings.append(_finding("note", caveat, stored, message))
     findings.sort(key=lambda finding: LEVELS.index(finding["level"]))
     leak = any(finding["level"] == "leak" for finding in findings)
     return Audit(

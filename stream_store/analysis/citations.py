@@ -139,10 +139,12 @@ def _feature_sets(store: Store, result: _Used) -> list[FeatureSet]:
 
 
 def _of_stream(store: Store, sets: Sequence[FeatureSet], recipe: dict[str, Any]) -> Iterator[Line]:
-    for features in sets:
+    datasets = sets[:1] if recipe.get("concat") else sets  # joined sets have the same rows
+    for features in datasets:
         source = features.provenance.get("source", {})
         credit = source.get("credit") or "no reference is recorded; cite where you got it"
         yield "datasets", f"{source.get('dataset', features.name)}: {credit.rstrip('.')}."
+    for features in sets:
         yield from _of_model(features.provenance.get("encoder", {}))
     if recipe.get("concepts"):
         yield from _of_model(ConceptTable.read(store.root, recipe["concepts"]).model)

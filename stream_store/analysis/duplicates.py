@@ -42,7 +42,7 @@ class Scan:
         hashes, sketches = [], defaultdict(list)
         self.lowest: Any = np.inf
         self.highest: Any = -np.inf
-        for block in split.columns["x"].blocks():
+        for block in split.x.blocks():
             rows = block.reshape(len(block), -1) + np.float32(0)  # -0.0 equals 0.0
             hashes.append(np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows)))
             self.lowest = np.minimum(self.lowest, rows.min(0))
@@ -122,4 +122,4 @@ def _near(points: NDArray[Any], tree: Any, count: int) -> NDArray[np.bool_]:
 
 def _spread_rows(split: Split) -> NDArray[Any]:
     rows = np.linspace(0, len(split) - 1, min(SCALE_ROWS, len(split))).astype(np.int64)
-    return split.columns["x"].take(rows)
+    return split.x.take(rows)

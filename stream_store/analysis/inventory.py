@@ -7,14 +7,15 @@ from stream_store._util.errors import CorruptStoreError, StreamStoreError
 from stream_store.api import Store
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable
+from stream_store.store.layers import StoredLayers
 from stream_store.store.manifest import REMEDY
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import children
 
 
 def summary(features: FeatureSet) -> dict[str, Any]:
-    """A feature set in one line."""
-    return {
+    """A feature set in one line. It has the key `layers` only if the set stores layers."""
+    found = {
         "name": features.name,
         "modality": features.modality,
         "shape": list(features.shape),
@@ -23,6 +24,9 @@ def summary(features: FeatureSet) -> dict[str, Any]:
         "classes": len(features.class_names),
         "notes": caveats(features),
     }
+    if stored := StoredLayers.of(features.provenance):
+        found["layers"] = list(stored.blocks)
+    return found
 
 
 def summaries(store: Store) -> tuple[list[dict[str, Any]], list[str]]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from stream_store._util.progress import printable
@@ -48,6 +48,11 @@ def ranges(numbers: Iterable[int]) -> str:
     runs = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
     spans = [[number for _, number in run] for _, run in runs]
     return ", ".join(f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in spans)
+
+
+def layers_text(blocks: Sequence[int]) -> str:
+    """Names some blocks of a model, as in "layer 11" or "layers 0-3, 11"."""
+    return f"{'layer' if len(blocks) == 1 else 'layers'} {ranges(blocks)}"
 
 
 def capitalised(text: str) -> str:

@@ -75,6 +75,14 @@ class StreamFlags:
     permutations: _Count = None
     rotations: _Count = None
     tasks: _Count = None
+    layers: Annotated[
+        str | None,
+        typer.Option(metavar="-2,-1", help="Which stored layers to give. [default: all]"),
+    ] = None
+    concat: Annotated[
+        bool | None,
+        typer.Option("--concat/--no-concat", help="Join sets of the same rows side by side."),
+    ] = None
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Any other option, such as blur=0.2."),
@@ -90,12 +98,14 @@ class StreamFlags:
         """The options that were given."""
         from stream_store.streams.recipe import Recipe
 
-        counts = {
+        named = {
             "permutations": self.permutations,
             "rotations": self.rotations,
             "tasks": self.tasks,
+            "layers": self.layers,
+            "concat": self.concat,
         }
-        given = {key: value for key, value in counts.items() if value is not None}
+        given = {key: value for key, value in named.items() if value is not None}
         changes = pairs("--set", self.changes, "blur=0.2")
         for key, value in changes.items():
             another = re.search(r"[,;\s](\w+)=", value)

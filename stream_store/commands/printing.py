@@ -44,8 +44,14 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
 
 def print_summaries(summaries: list[dict[str, Any]]) -> None:
     """A line for each feature set."""
+    from stream_store.analysis.texts import layers_text
+
     rows = []
-    for each in summaries:
+    for summary in summaries:
+        each = dict(summary)
+        layers = each.pop("layers", None)
         texts = {"shape": "x".join(map(str, each["shape"])), "notes": ", ".join(each["notes"])}
+        if layers:
+            texts["shape"] += f" ({layers_text(layers)})"
         rows.append((each | texts).values())
     print_table(("name", "modality", "shape", "train", "test", "classes", "notes"), rows)

@@ -99,7 +99,13 @@ def _print_course(results: Any) -> None:
     from stream_store.evaluation.scores import ONLINE, SCORES
 
     runs = results["runs"]
-    lines = [["features", ", ".join(results["features"])], ["passes a task", passes(results)]]
+    recipe = results["recipe"]
+    lines: list[list[Any]] = [
+        ["features", ("+" if recipe.get("concat") else ", ").join(results["features"])]
+    ]
+    if layers := recipe.get("layers"):
+        lines.append(["layers", ", ".join(map(str, layers))])
+    lines.append(["passes a task", passes(results)])
     if is_class_incremental(results) and runs[0]["curve"]:
         after = map(metrics.mean, zip(*(run["seen_accuracy"] for run in runs), strict=True))
         figures = [figure(each) for each in after]

@@ -22,7 +22,9 @@ def emit(
     as_json: flags.Json = False,
 ) -> None:
     """Print a stream's task sequence."""
+    from stream_store.analysis.texts import layers_text
     from stream_store.store.caveats import caveats
+    from stream_store.store.views import chosen_blocks
 
     stream = chosen.stream(name, seed)
     if output:
@@ -53,7 +55,10 @@ def emit(
     if length != len(listed):
         typer.echo(f"The stream goes on after task {len(listed) - 1}.", err=True)
     for features in stream.feature_sets:
-        if notes := caveats(features):
+        notes = caveats(features)
+        if blocks := chosen_blocks(features, stream.recipe.layers):
+            notes.append(layers_text(blocks))
+        if notes:
             typer.echo(f"{features.name}: {', '.join(notes)}", err=True)
 
 

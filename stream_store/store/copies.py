@@ -1,5 +1,6 @@
 """Some rows of an array, copied side by side out of their shards, by threads that work ahead."""
 
+import math
 import os
 import queue
 import tempfile
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from stream_store._util.files import check_free_space
 from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices
+from stream_store.store.layers import LayerColumns
 from stream_store.store.remote import Remote
 from stream_store.store.shard_files import ShardFiles
 
@@ -22,14 +24,20 @@ COPY_BYTES = 1 << 30  # a larger copy lies in a temporary file
 
 
 class Copy:
-    """Holds `rows`, which are sorted, or else all rows. A shard is read once, and then let go."""
+    """Holds `rows`, which are sorted, or else all rows. A shard is read once, and then let go.
 
-    def __init__(self, files: ShardFiles, rows: Indices | None) -> None:
-        self._files, self._rows, self._record = files, rows, files.record
+    With `layers`, it holds only those columns.
+    """
+
+    def __init__(
+        self, files: ShardFiles, rows: Indices | None, layers: LayerColumns | None = None
+    ) -> None:
+        self._files, self._rows, self._record, self._layers = files, rows, files.record, layers
         count = len(self._record.shard_hashes)
         starts = np.minimum(np.arange(count + 1) * self._record.shard_rows, self._record.shape[0])
         self._edges = starts if rows is None else rows.searchsorted(starts)
-        self.values = _empty(files, int(self._edges[-1]))
+        row_shape = [layers.width] if layers else self._record.shape[1:]
+        self.values = _empty(files, (int(self._edges[-1]), *row_shape))
         self._filled = np.diff(self._edges) == 0
         self._full = False
         self._locks = {shard: Lock() for shard in np.flatnonzero(~self._filled).tolist()}
@@ -83,7 +91,10 @@ class Copy:
         record, (start, stop) = self._record, self._edges[shard : shard + 2]
         stored = np.frombuffer(self._files.content(shard), record.dtype)
         stored = stored.reshape(-1, *record.shape[1:])
-        if self._rows is None or stop - start == len(stored):
+        if self._layers:
+            rows = np.arange(start, stop) if self._rows is None else self._rows[start:stop]
+            self.values[start:stop] = self._layers.take(stored, rows - shard * record.shard_rows)
+        elif self._rows is None or stop - start == len(stored):
             self.values[start:stop] = stored[: stop - start]
         else:
             own = self._rows[start:stop] - shard * record.shard_rows
@@ -91,9 +102,9 @@ class Copy:
         self._filled[shard] = True
 
 
-def _empty(files: ShardFiles, rows: int) -> NDArray[Any]:
+def _empty(files: ShardFiles, shape: tuple[int, ...]) -> NDArray[Any]:
     record = files.record
-    shape, size = (rows, *record.shape[1:]), rows * record.row_bytes
+    size = math.prod(shape) * np.dtype(record.dtype).itemsize
     if size <= COPY_BYTES:
         return np.empty(shape, record.dtype)
     folder = None

@@ -13,7 +13,7 @@ from stream_store.store.layout import (
 )
 from stream_store.store.manifest import ArrayRecord, Manifest
 from stream_store.store.remote import Place, children_if_allowed, refusal_hint
-from stream_store.store.shards import ShardedArray
+from stream_store.store.shards import RowArray, ShardedArray
 
 Features = NDArray[np.float32]
 
@@ -24,8 +24,9 @@ class Split:
     def __init__(
         self, folder: Place, records: dict[str, ArrayRecord], inputs: ArrayRecord | None
     ) -> None:
-        # For the loader and the builder. These two are not part of the public interface.
+        # For the loader and the builder. These three are not part of the public interface.
         self.columns = {name: ShardedArray(folder / name, records[name]) for name in records}
+        self.x: RowArray = self.columns["x"]  # the features as they are read; a view replaces it
         self.inputs = ShardedArray(folder / INPUTS, inputs) if inputs else None
 
     def __len__(self) -> int:
@@ -33,7 +34,7 @@ class Split:
 
     def arrays(self) -> tuple[Features, Indices]:
         """A copy of all features and labels."""
-        return self.columns["x"].read(), self.labels()
+        return self.x.read(), self.labels()
 
     def labels(self) -> Indices:
         """Each row's class: a key of the set's `class_names`."""

@@ -1,9 +1,11 @@
 """One stored array, and the choice of how to keep the rows that are being read at hand."""
 
 import functools
+import math
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +13,10 @@ from xxhash import xxh3_128_hexdigest
 
 from stream_store._util.devices import room_on
 from stream_store._util.locks import Lock
-from stream_store._util.seeding import Indices
+from stream_store._util.seeding import Indices, digest
 from stream_store.store import copies, held, table
 from stream_store.store.copies import Copy
+from stream_store.store.layers import LayerColumns
 from stream_store.store.manifest import ArrayRecord
 from stream_store.store.remote import Place, Remote
 from stream_store.store.shard_files import FetchedShards, ShardFiles
@@ -25,70 +28,56 @@ SCATTERED = 1.5  # rows are, if their shards are this many times their own size
 Locate = Callable[[Indices], tuple[NDArray[Any], Indices]]
 
 
-class ShardedArray:
-    """The rows of one array, from a folder or through a URL's cache. Any thread may read it.
+class RowWindow(Protocol):
+    """Some rows that will all be read soon. It holds none of them until it is opened."""
 
-    A folder's shards are mapped. Rows are copied if they come from a URL, so that no mapping pins
-    an evicted file, or if they lie scattered over more shards than may be held.
+    def open(self, again: bool, prefetch: bool = True) -> Locate:
+        """The rows stay in memory while the result lives and, with `again`, while there is room."""
+
+
+class RowArray(ABC):
+    """An array that is read by rows, whether it is stored or joined. Any thread may read it.
+
+    Attributes:
+        shape: The number of rows, and then the shape of a row as it is read.
+        dtype: The type of its values.
+        content_hash: Arrays with the same hash have the same values.
+        stored_row_bytes: The size of a row in the files, including any columns that are not read.
+        block_rows: How many rows `blocks` gives at a time.
+        remote: Whether the rows come from a URL.
+        nbytes: The size of all rows as they are read.
     """
 
-    def __init__(self, folder: Place, record: ArrayRecord) -> None:
-        self.record = record
-        self.remote = isinstance(folder, Remote)
-        self.files = (FetchedShards if self.remote else ShardFiles)(folder, record)
-        self._mapped = table.CAN_MAP and not self.remote and bool(record.shard_hashes)
-        self._small = record.shape[0] * record.row_bytes <= held.HELD_BYTES
-        self._table: table.MappedTable | None = None
-        self._copies: weakref.WeakValueDictionary[str, Copy] = weakref.WeakValueDictionary()
-        self._kept: dict[str, _Kept] = {}
+    def __init__(
+        self,
+        *,
+        shape: tuple[int, ...],
+        dtype: str,
+        content_hash: str,
+        stored_row_bytes: int,
+        block_rows: int,
+        remote: bool,
+    ) -> None:
+        self.shape, self.dtype, self.content_hash = shape, dtype, content_hash
+        self.stored_row_bytes, self.block_rows, self.remote = stored_row_bytes, block_rows, remote
+        self.nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         self._on_devices: dict[Any, Any] = {}
-        self._lock = Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A worker process reads the files itself; it is not sent a copy."""
-        return ShardedArray, (self.files.folder, self.record)
-
+    @abstractmethod
     def anywhere(self) -> Locate:
-        """For rows that are not known in advance."""
-        if self._mapped:
-            return self.table().locate
-        if self._small:
-            return self.copy("", None, keep=True).locate
-        return lambda rows: Copy(self.files, np.unique(rows)).locate(rows)
+        """Prepares to read rows that are not known in advance."""
 
-    def window(self, rows: Indices) -> "Window":
-        """For rows that will all be read soon, in any order."""
-        if self._small:
-            return Window(self, rows, "" if not self._mapped else None)
-        own = len(rows) * self.record.row_bytes
-        spanned = len(shards_of(self.record, rows)) * self.record.shard_bytes
-        scattered = spanned > max(held.HELD_BYTES, SCATTERED * own)
-        if self._mapped and not (scattered and own <= copies.COPY_BYTES):
-            return Window(self, rows, None, allowance=0 if scattered else spanned)
-        rows = np.sort(rows)
-        return Window(self, rows, xxh3_128_hexdigest(rows.data))
+    @abstractmethod
+    def window(self, rows: Indices) -> RowWindow:
+        """Prepares to read rows that will all be needed soon, in any order."""
 
-    def table(self) -> table.MappedTable:
-        """The mapped shards."""
-        if self._table is None:
-            self._table = table.MappedTable(self.files)
-        return self._table
+    @abstractmethod
+    def inspect(self) -> None:
+        """Finds missing and cut shards at once, and has rewritten ones hashed again."""
 
-    def copy(self, key: str, rows: Indices | None, keep: bool) -> Copy:
-        """The one copy of those rows. With `keep`, it outlives its readers while there is room."""
-        if (found := self._copies.get(key)) and (key in self._kept or not keep):
-            return found
-        with self._lock:
-            found = self._copies.get(key) or Copy(self.files, rows)
-            self._copies[key] = found
-        kept = _Kept(found, self._kept, key)
-        if found.values.ndim > 1:  # labels and ids are too small to count
-            size = found.values.nbytes
-            held.make_room(kept, size, size)
-            kept.nbytes = size
-        if keep:
-            self._kept[key] = kept
-        return found
+    @abstractmethod
+    def confirm(self) -> None:
+        """Raises an error if a shard was written over after it was read."""
 
     def take(self, rows: Indices) -> NDArray[Any]:
         """A copy of those rows."""
@@ -100,9 +89,9 @@ class ShardedArray:
         import torch
 
         if device not in self._on_devices:
-            if self.record.shape[0] * self.record.row_bytes > room_on(device):
+            if self.nbytes > room_on(device):
                 return None
-            tensor = torch.empty(self.record.shape, dtype=torch.float32, device=device)
+            tensor = torch.empty(self.shape, dtype=torch.float32, device=device)
             start = 0
             for block in self.blocks():
                 tensor[start : start + len(block)] = torch.from_numpy(block)
@@ -113,47 +102,142 @@ class ShardedArray:
     def blocks(self) -> Iterator[NDArray[Any]]:
         """All rows in order, a block at a time."""
         self.inspect()
-        total, shard_rows = self.record.shape[0], self.record.shard_rows
-        step = max(READ_BYTES // self.record.shard_bytes, 1) * shard_rows
-        for start in range(0, total, step):
-            yield self.take(np.arange(start, min(start + step, total)))
-        self.files.confirm()
+        for start in range(0, self.shape[0], self.block_rows):
+            yield self.take(np.arange(start, min(start + self.block_rows, self.shape[0])))
+        self.confirm()
 
     def read(self) -> NDArray[Any]:
         """A copy of all rows."""
-        values, start = np.empty(self.record.shape, self.record.dtype), 0
+        values, start = np.empty(self.shape, self.dtype), 0
         for block in self.blocks():
             values[start : start + len(block)] = block
             start += len(block)
         return values
 
+
+class ShardedArray(RowArray):
+    """The rows of one stored array, from a folder or through a URL's cache.
+
+    A folder's shards are mapped. Rows are copied if they come from a URL, so that no mapping pins
+    an evicted file, or if they lie scattered over more shards than may be held.
+
+    Args:
+        folder: The Zarr array.
+        record: What the manifest says about it.
+        layers: If given, only these columns are read or copied.
+    """
+
+    def __init__(
+        self, folder: Place, record: ArrayRecord, layers: LayerColumns | None = None
+    ) -> None:
+        shape, content_hash = tuple(record.shape), record.content_hash
+        if layers:
+            shape = (record.shape[0], layers.width)
+            content_hash = digest([content_hash, layers.positions, layers.stored])
+        super().__init__(
+            shape=shape,
+            dtype=record.dtype,
+            content_hash=content_hash,
+            stored_row_bytes=record.row_bytes,
+            block_rows=max(READ_BYTES // record.shard_bytes, 1) * record.shard_rows,
+            remote=isinstance(folder, Remote),
+        )
+        self.record, self._layers = record, layers
+        self.files = (FetchedShards if self.remote else ShardFiles)(folder, record)
+        self._small = self.nbytes <= held.HELD_BYTES
+        # The chosen layers may fit in memory where their shards do not. They are then copied once.
+        only_copy_fits = self._small and record.shape[0] * record.row_bytes > held.HELD_BYTES
+        mappable = table.CAN_MAP and not self.remote and bool(record.shard_hashes)
+        self._mapped = mappable and not only_copy_fits
+        self._table: table.MappedTable | None = None
+        self._copies: weakref.WeakValueDictionary[str, Copy] = weakref.WeakValueDictionary()
+        self._kept: dict[str, _Kept] = {}
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process reads the files itself; it is not sent a copy."""
+        return ShardedArray, (self.files.folder, self.record, self._layers)
+
+    def anywhere(self, other_bytes: int = 0) -> Locate:
+        """Prepares to read rows that are not known in advance. For `other_bytes`, see `copy`."""
+        if self._mapped:
+            return self.mapped()
+        if self._small:
+            return self.copy("", None, True, other_bytes).locate
+        return lambda rows: Copy(self.files, np.unique(rows), self._layers).locate(rows)
+
+    def window(self, rows: Indices) -> "Window":
+        if self._small and not self._mapped:
+            return Window(self, rows, "", self.nbytes)
+        if self._small:
+            return Window(self, rows, None, len(self.record.shard_hashes) * self.record.shard_bytes)
+        own = len(rows) * self.nbytes // self.shape[0]
+        spanned = len(shards_of(self.record, rows)) * self.record.shard_bytes
+        scattered = spanned > max(held.HELD_BYTES, SCATTERED * len(rows) * self.record.row_bytes)
+        if self._mapped and not (scattered and own <= copies.COPY_BYTES):
+            return Window(self, rows, None, 0 if scattered else spanned)
+        rows = np.sort(rows)
+        return Window(self, rows, xxh3_128_hexdigest(rows.data), own)
+
+    def mapped(self, allowance: int = 0) -> Locate:
+        """Reads from the mapped shards. `allowance` raises the bound on resident bytes."""
+        locate, layers = self.table().locate, self._layers
+        if layers:
+            return lambda rows: layers.locate(*locate(rows, allowance))
+        return functools.partial(locate, allowance=allowance) if allowance else locate
+
+    def table(self) -> table.MappedTable:
+        """The mapped shards."""
+        if self._table is None:
+            self._table = table.MappedTable(self.files)
+        return self._table
+
+    def copy(self, key: str, rows: Indices | None, keep: bool, other_bytes: int = 0) -> Copy:
+        """The one copy of those rows. With `keep`, it outlives its readers while there is room.
+
+        Room is also left for `other_bytes`, which the arrays that are joined to this one need.
+        """
+        if (found := self._copies.get(key)) and (key in self._kept or not keep):
+            return found
+        with self._lock:
+            found = self._copies.get(key) or Copy(self.files, rows, self._layers)
+            self._copies[key] = found
+        kept = _Kept(found, self._kept, key)
+        if found.values.ndim > 1:  # labels and ids are too small to count
+            size = found.values.nbytes
+            held.make_room(kept, size, size + other_bytes)
+            kept.nbytes = size
+        if keep:
+            self._kept[key] = kept
+        return found
+
     def inspect(self) -> None:
-        """Finds missing and cut shards at once, and has rewritten ones hashed again."""
         if self.files.rewritten():
             self._table = None
             self._copies.clear()
             self._kept.clear()
+
+    def confirm(self) -> None:
+        self.files.confirm()
 
 
 class Window:
     """How some rows will be read. It holds none of them until it is opened.
 
     `key` names the copy that they are read from, with "" for a copy of the whole array. Without
-    one they are mapped.
+    one they are mapped. `nbytes` is the memory that is set aside for them while they are read.
     """
 
-    def __init__(
-        self, array: ShardedArray, rows: Indices, key: str | None, allowance: int = 0
-    ) -> None:
-        self._array, self._key, self._allowance = array, key, allowance
+    def __init__(self, array: ShardedArray, rows: Indices, key: str | None, nbytes: int) -> None:
+        self._array, self._key, self.nbytes = array, key, nbytes
         self._rows = rows if key else None
         self._shards = None if key is None else shards_of(array.record, rows)
 
-    def open(self, again: bool, prefetch: bool = True) -> Locate:
-        """The rows stay at hand while the result lives and, with `again`, while there is room."""
+    def open(self, again: bool, prefetch: bool = True, other_bytes: int = 0) -> Locate:
+        """Opens it as `RowWindow.open` does. For `other_bytes`, see `ShardedArray.copy`."""
         if self._key is None or self._shards is None:
-            return functools.partial(self._array.table().locate, allowance=self._allowance)
-        copy = self._array.copy(self._key, self._rows, keep=again or not self._key)
+            return self._array.mapped(self.nbytes + other_bytes)
+        copy = self._array.copy(self._key, self._rows, again or not self._key, other_bytes)
         if prefetch:
             copy.prefetch(self._shards)
         return copy.locate

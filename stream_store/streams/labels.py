@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from stream_store.store.reader import FeatureSet
+from stream_store.store.views import stored_sets
 
 LabelMap = dict[int, int]
 
@@ -30,6 +31,18 @@ def label_maps(
         through = concepts.get(features.name) or {label: label for label in own}
         maps[features.name] = {stored: own[label] for stored, label in through.items()}
     return maps
+
+
+def shared_by_joined_sets(
+    maps: dict[str, LabelMap], views: Sequence[FeatureSet]
+) -> dict[str, LabelMap]:
+    """Joined sets have the same labels, so the map of one applies to all and to their view."""
+    shared = dict(maps)
+    for view in views:
+        names = [*(features.name for features in stored_sets(view)), view.name]
+        if found := [maps[name] for name in names if name in maps]:
+            shared |= dict.fromkeys(names, found[0])
+    return shared
 
 
 def disagreement(

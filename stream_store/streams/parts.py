@@ -14,7 +14,7 @@ from stream_store._util.sampling import holdout, rank_in_class
 from stream_store._util.seeding import Indices
 from stream_store.store.layout import WINDOW_ROWS
 from stream_store.store.reader import FeatureSet, Split
-from stream_store.store.shards import Window
+from stream_store.store.shards import RowWindow
 from stream_store.streams.labels import LabelMap
 from stream_store.streams.options import StreamOptions
 from stream_store.streams.standardiser import Standardiser
@@ -41,12 +41,12 @@ class Selection:
     @property
     def shape(self) -> tuple[int, ...]:
         """That of a row, before a task's transform."""
-        return (self.width,) if self.width else tuple(self.split.columns["x"].record.shape[1:])
+        return (self.width,) if self.width else self.split.x.shape[1:]
 
     @functools.cached_property
     def identity(self) -> str:
         """Equal for selections of the same rows and labels, from any copy of a store."""
-        stored = [array.record.content_hash for array in self.split.columns.values()]
+        stored = [a.content_hash for a in (self.split.columns | {"x": self.split.x}).values()]
         arrays = (self.rows, self.label_table, self.classes)
         chosen = [array is not None and xxh3_128_hexdigest(array.data) for array in arrays]
         return seeding.digest(
@@ -86,18 +86,18 @@ class Selection:
     def operation(self, transform: Transform) -> Operation:
         """All that is done to stored features, ending with a task's `transform`."""
         operation = operation_for(transform, self.shape)
-        if self.width and self.width > self.split.columns["x"].record.shape[1]:
+        if self.width and self.width > self.split.x.shape[1]:
             operation = Pad(self.width).then(operation)
         return self.standardiser.fitted().then(operation) if self.standardiser else operation
 
     @functools.cached_property
-    def window(self) -> Window:
+    def window(self) -> RowWindow:
         """For reading all of its rows in any order."""
-        return self.split.columns["x"].window(self.stored(np.arange(len(self))))
+        return self.split.x.window(self.stored(np.arange(len(self))))
 
     def read(self, positions: Indices, transform: Transform) -> Pair:
         """The rows at any positions. `RowReader` is for those that come in a known order."""
-        x, stored = self.split.columns["x"], self.stored(positions)
+        x, stored = self.split.x, self.stored(positions)
         # Fetching again for every batch would be too slow, where a folder's shards stay mapped.
         kept = x.remote and len(self) <= WINDOW_ROWS
         locate = self.window.open(again=True, prefetch=False) if kept else x.anywhere()
@@ -105,13 +105,13 @@ class Selection:
 
     def inspect(self) -> None:
         """Finds missing, cut and rewritten shards before a pass begins."""
-        for name in ("x", "y"):
-            self.split.columns[name].inspect()
+        self.split.x.inspect()
+        self.split.columns["y"].inspect()
 
     def confirm(self) -> None:
         """After a pass, finds shards that were written over while it ran."""
-        for name in ("x", "y"):
-            self.split.columns[name].files.confirm()
+        self.split.x.confirm()
+        self.split.columns["y"].confirm()
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ class RowReader:
         self, rows: Selection, key: Key | None, transform: Transform, device: Any, stop: int
     ) -> None:
         self.rows, self._device, self._stop = rows, device, stop
-        self._x = rows.split.columns["x"]
-        straight = max(held.HELD_BYTES // 2 // self._x.record.row_bytes, 1)
+        self._x = rows.split.x
+        straight = max(held.HELD_BYTES // 2 // self._x.stored_row_bytes, 1)
         self.order = RowOrder(len(rows), key, min(straight, WINDOW_ROWS))
         self._operation = rows.operation(transform)
         self._labels = rows.label_reader()
@@ -81,7 +81,7 @@ class RowReader:
         return bool(self._open and self._open.stop >= self._stop)
 
     def _features(self, positions: Indices, stored: Indices, operation: Operation) -> Any:
-        x = np.empty((len(stored), *self._x.record.shape[1:]), np.float32)
+        x = np.empty((len(stored), *self._x.shape[1:]), np.float32)
         left = np.ones(len(stored), bool)
         while left.any():
             now = self._move_to(int(positions[left].min()))

@@ -27,9 +27,9 @@ class Standardiser:
                 f"`whiten` takes up to {MAX_WHITENED:,} columns, and {features.name} has "
                 f"{features.shape[0]:,}. Use `columns`."
             )
-        self._x, self._rows = features.train.columns["x"], rows
+        self._x, self._rows = features.train.x, rows
         chosen = None if rows is None else seeding.digest(rows.tolist())
-        self.identity = seeding.digest([kind, self._x.record.content_hash, features.shape, chosen])
+        self.identity = seeding.digest([kind, self._x.content_hash, features.shape, chosen])
         self._fitted: Standardise | None = None
 
     def fitted(self) -> Standardise:
@@ -45,7 +45,7 @@ class Standardiser:
 
     def _blocks(self) -> Iterator[Features]:
         self._x.inspect()
-        rows = np.arange(self._x.record.shape[0]) if self._rows is None else self._rows
-        step = max(BLOCK_VALUES // math.prod(self._x.record.shape[1:]), 1)
+        rows = np.arange(self._x.shape[0]) if self._rows is None else self._rows
+        step = max(BLOCK_VALUES // math.prod(self._x.shape[1:]), 1)
         for start in range(0, len(rows), step):
             yield self._x.take(rows[start : start + step])

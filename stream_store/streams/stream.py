@@ -10,10 +10,12 @@ from typing import Any, overload
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store.store.caveats import is_users_own
+from stream_store.store.layers import StoredLayers
 from stream_store.store.reader import FeatureSet
+from stream_store.store.views import canonical_layers, views_of
 from stream_store.streams import lock
 from stream_store.streams.boundaries import Boundaries
-from stream_store.streams.labels import LabelMap, disagreement, label_maps
+from stream_store.streams.labels import LabelMap, disagreement, label_maps, shared_by_joined_sets
 from stream_store.streams.parts import whole_set
 from stream_store.streams.ranks import Batching
 from stream_store.streams.recipe import Recipe
@@ -37,7 +39,8 @@ class Stream(Sequence[Task]):
 
     Attributes:
         recipe: Its options, with defaults spelt out. `recipe.as_json()` gives them as a dict.
-        feature_sets: The sets that its tasks draw on.
+        feature_sets: The sets that its tasks draw on, as they are stored: with all their layers,
+            and not joined.
         label_maps: For each set whose labels change, what each stored label becomes.
         unused_rows: How many `test` and `validation` rows are in no task, since no task trains
             on their class or domain.
@@ -59,17 +62,20 @@ class Stream(Sequence[Task]):
         concepts: dict[str, LabelMap],
         angles: Sequence[float] | None = None,
     ) -> None:
-        width = _common_width(sets, bool(recipe.pad))
+        layers = canonical_layers(sets, recipe.layers)
+        self._views = views_of(sets, layers, bool(recipe.concat))
+        width = _common_width(self._views, bool(recipe.pad))
         self.name = name
-        self.recipe = recipe.resolved()
+        self.recipe = recipe.model_copy(update={"layers": layers}).resolved()
         self.seed = whole_number("seed", seed)
         self.feature_sets = tuple(sets)
-        self.concepts = concepts
-        self.label_maps = label_maps(sets, concepts, recipe.labels)
+        self.concepts = shared_by_joined_sets(concepts, self._views)
+        maps = label_maps(self._views, self.concepts, recipe.labels)
+        self.label_maps = shared_by_joined_sets(maps, self._views)
         self.unused_rows = {"test": 0, "validation": 0}
         self._by_default = [n for n in ("permutations", "rotations") if getattr(recipe, n) is None]
         scenario, parts = self.recipe.scenario(), []
-        for features in sets:
+        for features in self._views:
             whole = whole_set(
                 features, scenario, self.seed, self.label_maps.get(features.name), width
             )
@@ -146,8 +152,8 @@ class Stream(Sequence[Task]):
 
     def warnings(self) -> list[str]:
         """What may not be as you meant it. `emit`, `run` and `audit` show these."""
-        found = [disagreement(self.feature_sets, self.concepts, self.recipe.labels)]
-        found += self.recipe.scenario().warnings(self.feature_sets, self._schedule.round_length)
+        found = [disagreement(self._views, self.concepts, self.recipe.labels)]
+        found += self.recipe.scenario().warnings(self._views, self._schedule.round_length)
         defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
         if defaults and any(map(is_users_own, self.feature_sets)):
             found.append(
@@ -220,9 +226,20 @@ class Stream(Sequence[Task]):
             }
         if self.recipe.labels:  # a set's fingerprint does not cover its class names
             identity["labels"] = seeding.digest(self.label_maps)
+        if self.recipe.layers:  # nor does it cover which blocks the set's columns come from
+            identity["stored_layers"] = {
+                features.name: [list(stored.blocks), stored.model_blocks]
+                for features in self.feature_sets
+                if (stored := StoredLayers.of(features.provenance))
+            }
         if self.angles:
             identity["angles"] = list(self.angles)
         return identity
+
+
+def task_sets(stream: Stream) -> tuple[FeatureSet, ...]:
+    """A stream's feature sets as its tasks see them, after `layers` and `concat`."""
+    return stream._views  # noqa: SLF001 (it is not part of the public interface)
 
 
 def require_end(stream: Stream, purpose: str) -> None:

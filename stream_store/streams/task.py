@@ -18,7 +18,7 @@ class Task:
     Attributes:
         index: Its place in the stream, from 0.
         name: Its feature set, part and transform. A task that comes again keeps its name.
-        dataset: The name of its feature set.
+        dataset: The name of its feature set. Sets that `concat` joins are named as in "a+b".
         modality: That set's modality.
         transform: What is done to the stored rows. Call it on a batch of your own.
         gap: The kind of change from the task before. None for the first task.

@@ -52,7 +52,7 @@ class _Reader:
         self._device = device
         self._shape = schedule.shape
         self._has_domains = any(part.features.domain_names for part in schedule.parts)
-        self._remote = any(part.train.split.columns["x"].remote for part in schedule.parts)
+        self._remote = any(part.train.split.x.remote for part in schedule.parts)
         self._open: dict[int, RowReader] = {}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from sklearn.manifold import TSNE
 
 from stream_store.analysis.drawing import canvas, colour, heat_map, legend
 from stream_store.analysis.gaps import transfer_matrix
-from stream_store.streams.stream import Stream
+from stream_store.streams.stream import Stream, task_sets
 
 TIMELINE_TASKS = 100
 COMPARED_TASKS = 40
@@ -77,4 +77,4 @@ def transfers(stream: Stream) -> Figure:
 
 
 def _colours(stream: Stream) -> dict[str, Any]:
-    return {features.name: colour(number) for number, features in enumerate(stream.feature_sets)}
+    return {features.name: colour(number) for number, features in enumerate(task_sets(stream))}

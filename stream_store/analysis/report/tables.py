@@ -10,13 +10,14 @@ import numpy as np
 
 from stream_store._util.files import csv_text
 from stream_store._util.progress import printable
-from stream_store.analysis.texts import capitalised, latex, readable_bytes
+from stream_store.analysis.texts import capitalised, latex, layers_text, readable_bytes
 from stream_store.evaluation import metrics, results
 from stream_store.evaluation.scores import in_order
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
+from stream_store.store.views import chosen_blocks
 from stream_store.streams.recipe import Recipe
-from stream_store.streams.stream import Stream
+from stream_store.streams.stream import Stream, task_sets
 
 MOST_TASKS_LISTED = 1000
 
@@ -145,7 +146,7 @@ def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
 def classes_table(stream: Stream) -> Table:
     """Each class of each set, with its numbers of rows."""
     rows = []
-    for features in stream.feature_sets:
+    for features in task_sets(stream):
         train, test = (Counter(each.labels().tolist()) for each in (features.train, features.test))
         names = features.class_names.items()
         rows += [[features.name, label, name, train[label], test[label]] for label, name in names]
@@ -154,7 +155,7 @@ def classes_table(stream: Stream) -> Table:
 
 def task_classes_table(stream: Stream) -> Table:
     """The classes that each task brings, in a class-incremental stream."""
-    sets, rows = {features.name: features for features in stream.feature_sets}, []
+    sets, rows = {features.name: features for features in task_sets(stream)}, []
     for task in islice(stream, MOST_TASKS_LISTED if stream.class_incremental else 0):
         named = sets[task.dataset].class_names
         names = [named[label] for label in np.unique(task.train.stored_labels()).tolist()]
@@ -169,11 +170,14 @@ def provenance_table(stream: Stream) -> Table:
         for each in stream.feature_sets:
             source, encoder = each.provenance["source"], each.provenance.get("encoder", {})
             model = " @ ".join(str(encoder[k]) for k in ("model", "revision") if encoder.get(k))
+            made_by = model or encoder.get("kind", "")
+            if blocks := chosen_blocks(each, stream.recipe.layers):
+                made_by += f", {layers_text(blocks)}"
             yield [
                 each.name,
                 f"{len(each.train):,} / {len(each.test):,}",
                 source.get("credit") or source.get("dataset", ""),
-                model or encoder.get("kind", ""),
+                made_by,
                 ", ".join(caveats(each)),
                 each.fingerprint[:12],
             ]

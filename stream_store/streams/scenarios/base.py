@@ -40,7 +40,7 @@ class Scenario(StreamOptions):
     def class_incremental(self) -> bool:
         """Whether tasks differ by bringing classes with labels of their own."""
         plain = not (self.permutations or self.rotations)
-        return plain and self.labels == "disjoint" and len(self.features) > 1
+        return plain and self.labels == "disjoint" and self._dataset_count() > 1
 
     def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
         """What may not be as the user meant it, given the number of tasks in one round."""

@@ -41,7 +41,7 @@ class Ordered(InOrder):
         for name in sorted(self.model_fields_set & _FIXED.keys()):
             if getattr(self, name) != _FIXED[name]:
                 raise ValueError(f"`ordered` gives each row once, in order. Leave `{name}` out.")
-        if (self.tasks or 0) > (self.experiences or 1) * len(self.features):
+        if (self.tasks or 0) > (self.experiences or 1) * self._dataset_count():
             raise ValueError("`tasks` can only end an ordered stream early. Set `experiences`.")
 
     def defaults(self) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class SetGaps(Scenario):
         clashes += [name for name in others if getattr(self, name)]
         if clashes:
             raise ValueError(f"`{way}` sets every task, so it cannot go with `{clashes[0]}`.")
-        if len(self.features) > 1:
+        if self._dataset_count() > 1:
             raise ValueError(f"`{way}` takes one feature set: no turn sets a gap between two.")
         if self.drift and self.blur:
             raise ValueError("a boundary has `drift` or `blur`, not both.")

@@ -1,0 +1,65 @@
+"""Several stored arrays of the same rows, read side by side as one array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_store._util.seeding import Indices, digest
+from stream_store.store.shards import Locate, RowArray, RowWindow, ShardedArray, Window
+
+
+class JoinedArray(RowArray):
+    """Each row is the rows of the `arrays`, which hold vectors, one after another."""
+
+    def __init__(self, arrays: Sequence[ShardedArray]) -> None:
+        super().__init__(
+            shape=(arrays[0].shape[0], sum(array.shape[1] for array in arrays)),
+            dtype=arrays[0].dtype,
+            content_hash=digest([array.content_hash for array in arrays]),
+            stored_row_bytes=sum(array.stored_row_bytes for array in arrays),
+            block_rows=min(array.block_rows for array in arrays),
+            remote=any(array.remote for array in arrays),
+        )
+        self._arrays = tuple(arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves out any copy on a device, so that a worker process reads the files itself."""
+        return JoinedArray, (self._arrays,)
+
+    def anywhere(self) -> Locate:
+        return _side_by_side([array.anywhere(self.nbytes - array.nbytes) for array in self._arrays])
+
+    def window(self, rows: Indices) -> RowWindow:
+        return _JoinedWindow([array.window(rows) for array in self._arrays])
+
+    def inspect(self) -> None:
+        for array in self._arrays:
+            array.inspect()
+
+    def confirm(self) -> None:
+        for array in self._arrays:
+            array.confirm()
+
+
+class _JoinedWindow:
+    """Opens a window on each array, with room for all of them, so that none evicts another."""
+
+    def __init__(self, windows: list[Window]) -> None:
+        self._windows = windows
+
+    def open(self, again: bool, prefetch: bool = True) -> Locate:
+        total = sum(window.nbytes for window in self._windows)
+        return _side_by_side(
+            [window.open(again, prefetch, total - window.nbytes) for window in self._windows]
+        )
+
+
+def _side_by_side(locators: list[Locate]) -> Locate:
+    def locate(rows: Indices) -> tuple[NDArray[Any], Indices]:
+        located = (each(rows) for each in locators)
+        pieces = [values.take(positions, 0) for values, positions in located]
+        return np.concatenate(pieces, axis=1), np.arange(len(rows))
+
+    return locate

@@ -1,0 +1,121 @@
+"""Feature sets as a stream reads them: some of their layers, or several sets side by side."""
+
+import copy
+import weakref
+from collections.abc import Sequence
+from typing import Literal
+
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import digest
+from stream_store.store.joined import JoinedArray
+from stream_store.store.layers import LayerColumns, StoredLayers
+from stream_store.store.reader import FeatureSet, Split
+from stream_store.store.same_rows import require_same_rows
+from stream_store.store.shards import ShardedArray
+
+WantedLayers = Literal["all"] | tuple[int, ...] | None
+
+
+class FeatureView(FeatureSet):
+    """The chosen layers of one or more stored sets of the same rows, side by side.
+
+    It copies nothing. Its labels, names of classes and provenance are those of the first set.
+
+    Attributes:
+        sets: The stored sets.
+    """
+
+    def __init__(self, sets: tuple[FeatureSet, ...], layers: WantedLayers) -> None:
+        require_same_rows(sets)
+        vars(self).update(vars(sets[0]))
+        columns = [_layer_columns(features, layers) for features in sets]
+        self.sets = sets
+        self.name = "+".join(features.name for features in sets)
+        self.train = _split_view([features.train for features in sets], columns)
+        self.test = _split_view([features.test for features in sets], columns)
+        self.shape = self.train.x.shape[1:]
+        self.fingerprint = digest([[features.fingerprint for features in sets], layers])
+
+    def verify(self) -> list[str]:
+        """Hashes every file of the stored sets, and describes each damaged one."""
+        return [problem for features in self.sets for problem in features.verify()]
+
+
+# The seeds of one stream share a view, and with it the checked shards and any copy on a device.
+_VIEWS: weakref.WeakValueDictionary[object, FeatureView] = weakref.WeakValueDictionary()
+
+
+def views_of(
+    sets: Sequence[FeatureSet], layers: WantedLayers, concat: bool
+) -> tuple[FeatureSet, ...]:
+    """Applies the stream options `layers` and `concat`. With neither, it returns the sets."""
+    if not layers and not concat:
+        return tuple(sets)
+    groups = [tuple(sets)] if concat else [(features,) for features in sets]
+    views = []
+    for group in groups:
+        view = _VIEWS.get((group, layers)) or FeatureView(group, layers)
+        _VIEWS[group, layers] = view
+        views.append(view)
+    return tuple(views)
+
+
+def stored_sets(features: FeatureSet) -> tuple[FeatureSet, ...]:
+    """Returns the stored sets behind a view. A stored set stands for itself."""
+    return features.sets if isinstance(features, FeatureView) else (features,)
+
+
+def chosen_blocks(features: FeatureSet, wanted: WantedLayers) -> tuple[int, ...]:
+    """The blocks that a stored set gives, counted from 0. Empty if it has no layers."""
+    stored = StoredLayers.of(features.provenance)
+    if stored and wanted in ("all", None):
+        return stored.blocks
+    if stored and isinstance(wanted, tuple):
+        return stored.resolve(wanted, features.name)
+    if wanted is None:
+        return ()
+    raise StreamStoreError(
+        f"layers: {features.name} stores no layers, only one output of shape {features.shape}. "
+        "Extract it with the encoder option `layers`, or leave `layers` out of the stream."
+    )
+
+
+def canonical_layers(sets: Sequence[FeatureSet], wanted: WantedLayers) -> tuple[int, ...] | None:
+    """Checks `layers` against every set, and spells it so that equal choices compare equal.
+
+    Every stored layer is spelt None. Other blocks are counted from 0, unless the sets' models
+    differ in depth, so that a negative number means a different block in each.
+    """
+    chosen = [chosen_blocks(features, wanted) for features in sets]
+    if not isinstance(wanted, tuple) or chosen == [chosen_blocks(each, None) for each in sets]:
+        return None
+    if len(set(chosen)) == 1:
+        return chosen[0]
+    return tuple(sorted(wanted, key=lambda number: (number < 0, number)))
+
+
+def _layer_columns(features: FeatureSet, wanted: WantedLayers) -> LayerColumns | None:
+    """The columns to read from a set, or None for all of them."""
+    stored, chosen = chosen_blocks(features, None), chosen_blocks(features, wanted)
+    if chosen == stored:
+        return None
+    if len(features.shape) != 1 or features.shape[0] % len(stored):
+        raise StreamStoreError(
+            f"layers: {features.name} lists {len(stored)} layers, but its rows of shape "
+            f"{features.shape} cannot be divided into that many vectors. Extract it again."
+        )
+    positions = tuple(map(stored.index, chosen))
+    return LayerColumns(positions, len(stored), features.shape[0] // len(stored))
+
+
+def _split_view(splits: list[Split], columns: list[LayerColumns | None]) -> Split:
+    """Returns the first split, with the chosen columns of all the splits as its features."""
+    arrays = []
+    for split, layers in zip(splits, columns, strict=True):
+        x = split.columns["x"]
+        arrays.append(ShardedArray(x.files.folder, x.record, layers) if layers else x)
+    view = copy.copy(splits[0])
+    view.x = arrays[0] if len(arrays) == 1 else JoinedArray(arrays)
+    # Without the stored features, nothing can read them in place of `x` by mistake.
+    view.columns = {name: array for name, array in view.columns.items() if name != "x"}
+    return view

@@ -2,12 +2,16 @@
 
     pip install continuum==1.2.7
     python benchmarks/loader.py [--rows 100000] [--only vectors]
+    python benchmarks/loader.py --only columns --rows 30000
 
 Exits with 1 if a target is missed. The maps need 14 GB of memory and 7 GB of disk.
+`columns` runs only if it is named. It times `layers` and `concat` beside plain sets of the same
+widths. Above 40,000 rows, the two streams no longer fit in the loader's memory bound together.
 Opening, resuming and large stores are timed by scale.py.
 """
 
 import argparse
+import dataclasses
 import functools
 import itertools
 import math
@@ -23,6 +27,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision.transforms.functional import rotate
 
 from stream_store import Store
+from stream_store.store.manifest import Manifest
 
 BATCH = 64
 TURN = 100  # batches
@@ -149,12 +154,50 @@ def checks(rates, kind):
         yield f"{kind}, {ours} over {rival}", rates[f"ours, {ours}"] / rates[rival], target
 
 
+def add_random(store, name, rows, width, layers=None):
+    """A set of random features. With `layers`, its provenance says that it holds that many."""
+    x, y = np.random.default_rng(0).random((rows, width), np.float32), np.arange(rows) % 10
+    path = store.add(name, train=(x, y), test=(x[:10], y[:10])).path
+    if layers:
+        manifest = Manifest.read(path)
+        encoder = {"encoder": {"layers": list(range(layers)), "blocks": layers}}
+        dataclasses.replace(manifest, provenance=manifest.provenance | encoder).write(path)
+
+
+def measure_columns(rows, rounds):
+    """Each choice of columns is timed in turns with a plain set of the same width."""
+    (width,) = SHAPES["vectors"]
+    choices = {
+        "1 of 12 layers": (["layered"], {"layers": [-1]}, "single"),
+        "2 of 12 layers": (["layered"], {"layers": [5, -1]}, "double"),
+        "2 sets joined": (["single", "other"], {"concat": True}, "double"),
+    }
+    print("| Columns | Rows/s | Plain set, rows/s | Ratio |\n" + "| --- " * 4 + "|")
+    with tempfile.TemporaryDirectory() as root:
+        store = Store(root)
+        add_random(store, "layered", rows, 12 * width, layers=12)
+        for name, own_width in {"single": width, "other": width, "double": 2 * width}.items():
+            add_random(store, name, rows, own_width)
+
+        def batches(names, **options):
+            task = store.stream(names, permutations=1, rotations=0, **options)[0]
+            return functools.partial(task.train.batches, BATCH)
+
+        for title, (names, options, plain) in choices.items():
+            contenders = {"chosen": batches(names, **options), "plain": batches(plain)}
+            ours, theirs = median_rates(contenders, rounds).values()
+            print(f"| {title} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=SHAPES)
+    parser.add_argument("--only", choices=[*SHAPES, "columns"])
     arguments = parser.parse_args()
+    if arguments.only == "columns":
+        measure_columns(arguments.rows, arguments.rounds)
+        return
 
     ratios = []
     print(

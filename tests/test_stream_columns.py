@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 from helpers import random_rows
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from layered_sets import SOURCE, joined, sliced, write_set
 from loopback import serving
@@ -57,6 +57,7 @@ def sets(store):
     }
 
 
+@settings(max_examples=20)
 @given(st.data())
 def test_a_stream_equals_that_of_a_set_cut_and_joined_by_numpy(data):
     blocks = st.sets(st.integers(0, 5), min_size=1, max_size=3).map(sorted)

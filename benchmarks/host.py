@@ -71,7 +71,7 @@ def timed_build(photos, model, workers):
 def timed_plain_loops(photos, count):
     start, program = time.perf_counter(), [sys.executable, "-c", PLAIN_LOOP, photos]
     loops = [subprocess.Popen([*program, str(n), str(count)]) for n in range(count)]
-    if any([loop.wait() for loop in loops]):
+    if any(loop.wait() for loop in loops):
         sys.exit("A plain loop failed.")
     return time.perf_counter() - start
 

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 from generated_inputs import write_jpegs, write_reviews
 from random_models import save_gpt2, save_vit
@@ -25,6 +26,7 @@ from transformers import AutoTokenizer
 
 from stream_store import Store
 from stream_store.prepare.encoders.models.batching import GPU_GROUP_ROWS, BatchedEncoder
+from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.encoders.models.vit import Vit
 from stream_store.prepare.engines.local import LocalEngine
@@ -46,8 +48,15 @@ for path in sorted(pathlib.Path(sys.argv[1]).glob("*/*"))[int(sys.argv[2]) :: in
 
 @contextmanager
 def free_vit():
-    """Makes ViT return 768 of each image's bytes, with the batches and groups of a GPU."""
+    """Makes ViT return 768 of each image's bytes, with the batches and groups of a GPU.
+
+    Every batch is copied into one aligned buffer, because pinned memory is aligned and reused too.
+    """
     initialise = BatchedEncoder.__init__
+    buffer = torch.empty((256, 224, 224, 3), dtype=torch.uint8).numpy()
+
+    def stack(compute, arrays):
+        return torch.from_numpy(np.stack(arrays, out=buffer[: len(arrays)]))
 
     def with_gpu_batches(encoder, compute, cpu_budget, gpu_budget, **metadata):
         initialise(encoder, compute, gpu_budget, gpu_budget, **metadata)
@@ -56,6 +65,7 @@ def free_vit():
     with (
         mock.patch.object(Vit, "forward", lambda _, pixels: pixels.flatten(1)[:, :768]),
         mock.patch.object(BatchedEncoder, "__init__", with_gpu_batches),
+        mock.patch.object(Compute, "stack", stack),
     ):
         yield
 

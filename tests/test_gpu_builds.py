@@ -39,6 +39,11 @@ def cases(tmp_path_factory):
     }
 
 
+@pytest.fixture
+def groups_of_one_shard(monkeypatch):
+    monkeypatch.setattr("stream_store.prepare.encoders.models.batching.GPU_GROUP_ROWS", 32)
+
+
 def features(feature_set):
     return feature_set.train.arrays()[0]
 
@@ -81,6 +86,7 @@ def test_it_is_an_error_if_every_gpu_is_full(store, cases, simulated_cuda):
         store.build("set", **cases["vit"])
 
 
+@pytest.mark.usefixtures("groups_of_one_shard")
 def test_two_gpus_work_at_the_same_time(store, cases, simulated_cuda, monkeypatch):
     """The first GPU to get a group cannot finish it until the second has one too."""
     expected = store.build("one", **cases["vit"])
@@ -102,9 +108,11 @@ def test_two_gpus_work_at_the_same_time(store, cases, simulated_cuda, monkeypatc
 
 @pytest.mark.parametrize("kind", ["vit", "gpt2"])
 @pytest.mark.parametrize("layers", [None, "all"])
-def test_the_host_waits_for_the_gpu_once_for_each_shard(
-    store, cases, simulated_cuda, monkeypatch, kind, layers
+@pytest.mark.parametrize(("group_rows", "waits"), [(32, 8), (4096, 1)])
+def test_the_host_waits_for_the_gpu_once_for_each_group_of_shards(
+    store, cases, simulated_cuda, monkeypatch, kind, layers, group_rows, waits
 ):
+    monkeypatch.setattr("stream_store.prepare.encoders.models.batching.GPU_GROUP_ROWS", group_rows)
     run, batches = LocalEngine.run, []
 
     def with_small_batches(engine, *arguments):
@@ -118,7 +126,7 @@ def test_the_host_waits_for_the_gpu_once_for_each_shard(
     built = store.build("set", **cases[kind], encoder_options={"layers": layers})
     assert len(list(built.path.glob("train/x/c.*"))) == 8
     assert len(batches) >= 64
-    assert [wait.operation for wait in simulated_cuda.waits] == ["synchronize"] * 8
+    assert [wait.operation for wait in simulated_cuda.waits] == ["synchronize"] * waits
 
 
 def test_tf32_is_off_while_a_model_runs_and_is_restored():

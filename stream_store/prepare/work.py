@@ -158,11 +158,10 @@ class Work:
 
     def _grouped_pieces(self) -> Iterator[tuple[Piece, ...]]:
         for split, rows in self._rows.items():
-            wanted = min(
-                self._trial.group_rows,
-                len(rows.ids) // FEWEST_SHARDS,
-                MAX_GROUP_BYTES // self.row_bytes,
-            )
+            wanted = min(self._trial.group_rows, MAX_GROUP_BYTES // self.row_bytes)
+            # On a CPU even a small job is slow, so it should not lose much when it is stopped.
+            if self._trial.metadata.get("device", "cpu") == "cpu":
+                wanted = min(wanted, len(rows.ids) // FEWEST_SHARDS)
             pieces = [piece for piece in self.pieces if piece.split == split]
             size = max(wanted // self._sizes[split], 1)
             for start in range(0, len(pieces), size):

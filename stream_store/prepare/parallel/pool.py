@@ -162,8 +162,9 @@ class _Processes:
 
     def _send(self, task: _Task) -> None:
         try:
+            # loky would pickle the items with cloudpickle, which takes several times as long.
             task.future = self._executor.submit(
-                _run_in_worker, task.function_path, task.items, task.result_path
+                _run_in_worker, task.function_path, pickle.dumps(task.items), task.result_path
             )
         except BrokenExecutor:
             task.future = None
@@ -198,8 +199,8 @@ def _result(task: _Task) -> PackedResult | None:
         return None
 
 
-def _run_in_worker(function_path: str, items: list[Any], result_path: str) -> PackedResult:
-    return pack(_load_function(function_path)(items), result_path)
+def _run_in_worker(function_path: str, items: bytes, result_path: str) -> PackedResult:
+    return pack(_load_function(function_path)(pickle.loads(items)), result_path)
 
 
 @functools.cache

@@ -70,6 +70,7 @@ def test_auto_is_float32_for_a_model_that_overflows_in_float16(store, cases, tmp
     assert built.provenance["encoder"]["precision"] == "float32"
 
 
+@pytest.mark.usefixtures("groups_of_one_shard")
 @pytest.mark.parametrize("full", [0, 1])
 def test_a_full_gpu_is_left_out(store, cases, simulated_cuda, capsys, full):
     simulated_cuda.gpu_count = 2

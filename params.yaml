@@ -3,6 +3,7 @@ streams: [demo]
 seeds: [0]
 
 device: auto  # every CUDA GPU, else MPS, else the CPU; or cpu, cuda, cuda:N, mps
+workers: null  # processes that decode and tokenise; null means as many as the device needs
 compile: false  # torch.compile, which pays off on long GPU runs
 engine: local  # or ray, with ray_address and ray_actors
 mirror: null  # a folder with <dataset>/<official file name>; null means $STREAM_STORE_MIRROR
@@ -117,7 +118,8 @@ datasets:
   # birds: {path: photos/birds}  # your own data; a recipe then names birds-vit
 
 # `model` is a Hugging Face id or a folder; `revision` pins a commit.
-# `precision` is auto (float16 for vit and gpt2 on CUDA, else float32), float32, float16 or bfloat16.
+# `precision` is auto, float32, float16 or bfloat16. On CUDA, auto is float16 if that gives the
+# features of float32 to within rounding. `layers: all` stores every block of a transformer.
 encoders:
   vit: {model: google/vit-base-patch16-224}
   gpt2: {model: openai-community/gpt2}

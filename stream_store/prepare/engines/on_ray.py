@@ -84,7 +84,9 @@ class RayEngine:
             tasks,
             rows,
         )
-        made = ray.data.range(len(tasks), override_num_blocks=len(tasks)).map_batches(
+        # `ray.data.range` would need a free CPU, but the actors may hold all of them.
+        numbers = ray.data.from_items(list(range(len(tasks))), override_num_blocks=len(tasks))
+        made = numbers.map_batches(
             _ShardActor,
             fn_constructor_args=(setup,),
             batch_size=1,
@@ -135,7 +137,7 @@ class _ShardActor:
         self._ready: tuple[Work, DeviceLoop] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        groups = self._setup.tasks[int(batch["id"][0])]
+        groups = self._setup.tasks[int(batch["item"][0])]
         try:
             work, loop = self._ready = self._ready or self._load()
             queue = GroupQueue(work, groups, in_order=False)  # One thread reads in order anyway.

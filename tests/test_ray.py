@@ -65,7 +65,7 @@ def test_the_users_files_give_identical_bytes(tmp_path):
         Image.new("L", (9, 9), number).save(path)
     run(tmp_path, "stream-store", "add", "local", "photos", "--encoder", "pixels")
     (tmp_path / "params.yaml").write_text(PARAMS)
-    run(tmp_path, "stream-store", "add", "ray", "photos", "--encoder", "pixels")
+    run(tmp_path, "stream-store", "add", "ray", "photos", "--encoder", "pixels", "--workers", 1)
     store = Store(tmp_path / "data")
     assert store["ray"].fingerprint == store["local"].fingerprint
 

@@ -6,6 +6,8 @@ import pytest
 from helpers import command_json
 from PIL import Image
 
+from stream_store.prepare.encoders.interface import Encoder
+
 IMAGES = {
     "classes": "Zebra/b.png Zebra/A.png Zebra/c.png ant/0.png ant/1.png 10/0.png 10/1.png 9/0.png",
     "subfolders": "cat/0.png cat/more/0.png cat/1.png dog/0.png dog/1.png dog/park/2/0.png",
@@ -57,11 +59,11 @@ def files(tmp_path_factory):
     return folder
 
 
-class Lengths:
+class Lengths(Encoder):
     """Stands in for GPT-2, whose last bits differ between machines."""
 
     def __init__(self):
-        self.metadata, self.notes = {}, []
+        self.metadata = {}
 
     def prepare(self, items):
         return items

@@ -1,7 +1,9 @@
 """Small inputs from public bug reports. They lie beside the mirror, and are not ours to commit."""
 
+import runpy
 import sys
 
+import numpy as np
 import pytest
 from helpers import command, command_error, command_json, run
 from own_data import labelled, opened
@@ -71,3 +73,21 @@ def test_the_models_cases(cases, store, tmp_path):
     assert "first 512 tokens" in built.provenance["encoder"]["preprocessing"]
     flags = ("--encoder", "hf:sentence-transformers/all-MiniLM-L6-v2", "--root", store.root)
     assert "st:" in command("add", "d", cases / "sentence-pooling/rows.csv", *flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("case", "arguments"),
+    [
+        ("beit-mean-pooling", ["in", "--encoder=hf:model"]),
+        ("clip-vision-projection", ["in", "--encoder=hf:model"]),
+        ("whisper-classifier", ["in", "--encoder=hf:model"]),
+        ("st-no-pad-token", ["in.csv", "--encoder=st:model"]),
+        ("e5-prefix", ["in.csv", "--encoder=st:model", "-E", "prompt=query: "]),
+    ],
+)
+def test_a_checkpoint_gives_its_own_features(cases, store, tmp_path, monkeypatch, case, arguments):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(cases / case / "make.py")
+    command_json("add", "c", *arguments, "--holdout=0", "--root", store.root)
+    split = store["c"].train
+    np.testing.assert_allclose(split.arrays()[0], np.load("right.npy")[split.row_ids()], atol=1e-5)

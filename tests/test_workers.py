@@ -83,21 +83,22 @@ def test_a_build_says_its_device_precision_rate_and_limit(store, photos, capsys,
     printed = capsys.readouterr().err
     assert "encoding on cpu, in the encoder's own precision." in printed
     assert "encoded 80 rows in" in printed
-    assert "The model was the limit" in printed
+    assert "the bottleneck was the model" in printed
 
     decode = images.decode
     monkeypatch.setattr(images, "decode", lambda *given: time.sleep(0.01) or decode(*given))
     store.build("slow-host", photos, encoder="pixels", workers=0)
     printed = capsys.readouterr().err
     assert "encoding on cpu, in float32." in printed
-    assert "The host was the limit" in printed
+    assert "the bottleneck was the host" in printed
 
 
 def test_the_report_adds_up_all_devices():
     usages = [DeviceUsage(10.0, 1.0, 7), DeviceUsage(10.0, 5.0, 7)]
     assert describe_throughput(12_500, 10.0, usages) == (
         "encoded 12,500 rows in 10.0 s, at 1,250 rows a second, with 7 worker processes for each "
-        "device. The host was the limit: the model was idle for 30% of that time."
+        "device. The model was busy for 70% of that time, so the bottleneck was the host, which "
+        "reads and prepares the inputs."
     )
 
 

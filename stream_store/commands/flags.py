@@ -76,8 +76,10 @@ class StreamFlags:
     rotations: _Count = None
     tasks: _Count = None
     layers: Annotated[
-        str | None,
-        typer.Option(metavar="-2,-1", help="Which stored layers to give. [default: all]"),
+        list[str] | None,
+        typer.Option(
+            metavar="-2,-1", help="Which stored layers to give. It can be repeated. [default: all]"
+        ),
     ] = None
     concat: Annotated[
         bool | None,
@@ -102,7 +104,7 @@ class StreamFlags:
             "permutations": self.permutations,
             "rotations": self.rotations,
             "tasks": self.tasks,
-            "layers": self.layers,
+            "layers": ",".join(self.layers) if self.layers else None,
             "concat": self.concat,
         }
         given = {key: value for key, value in named.items() if value is not None}
@@ -111,6 +113,8 @@ class StreamFlags:
             another = re.search(r"[,;\s](\w+)=", value)
             if another and another[1] in Recipe.model_fields:
                 raise StreamStoreError(f"give {key} and {another[1]} each a --set of its own.")
+            if key in given:
+                _note_repeated(key, value)
         return given | changes
 
     def stream(self, name: str, seed: int | None = None) -> "Stream":
@@ -122,8 +126,8 @@ class StreamFlags:
         stream = self.store.load(name)
         if seed not in (None, stream.seed) or self.overrides():
             raise StreamStoreError(
-                f"a lock file fixes its seed ({stream.seed}) and its tasks. Leave those options "
-                "out, or name the recipe instead."
+                f"a lock file fixes its seed ({stream.seed}), its tasks and its layers. Leave "
+                "those options out, or name the recipe instead."
             )
         return stream
 
@@ -203,8 +207,16 @@ def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str
         if not equals:
             raise StreamStoreError(f"{flag} takes KEY=VALUE, such as {example}; got {pair!r}.")
         key = key.strip().replace("-", "_")
+        if key in found:
+            _note_repeated(key, value)
         found[key] = value if key == "prompt" else value.strip()  # A prompt often ends in a space.
     return found
+
+
+def _note_repeated(key: str, value: str) -> None:
+    from stream_store._util.progress import note
+
+    note(f"{key} is given more than once. Only the value {value!r} is used.")
 
 
 def typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:

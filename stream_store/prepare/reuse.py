@@ -89,7 +89,9 @@ class Earlier:
         """Why its features cannot stand for this encoder's, if they cannot."""
         stored = self.features.provenance["encoder"]
         encoder = json.loads(json.dumps(encoder))  # as a manifest has it
-        for key in sorted({*stored, *encoder} - {*_WHERE_IT_RAN}):
+        # The user's own options come first, because the other differences follow from them.
+        options = ["layers", "pooling", "prompt", "max_length"]
+        for key in [*options, *sorted({*stored, *encoder} - {*_WHERE_IT_RAN})]:
             if stored.get(key) != encoder.get(key):
                 return f"the encoder differs in its {key.replace('_', ' ')}"
         if self.features.verify():

@@ -1,12 +1,10 @@
 """The options that every scenario takes. Each scenario declares its own beside its code."""
 
-import re
-from collections.abc import Iterable, Mapping
-from numbers import Integral
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from stream_store._util.layer_choice import LayerChoice
 from stream_store._util.validation import (
     Count,
     HeldShare,
@@ -24,32 +22,15 @@ MAX_TASKS = 1_000_000  # beyond that, ask for an endless stream
 TaskCount = Annotated[PositiveCount, Field(le=MAX_TASKS)]
 
 
-def _block_numbers(value: object) -> object:
-    """Reads "all", one number, a list of numbers, or a list that was typed as text."""
-    if isinstance(value, str) and value.strip().lower() == "all":
-        return "all"
-    numbers: list[Any] = [value]
-    if isinstance(value, str):
-        parts = re.findall(r"[^\s,;()\[\]]+", value)
-        numbers = [int(part) if re.fullmatch(r"-?\d+", part) else part for part in parts]
-    elif isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
-        numbers = list(value)
-    if not numbers or any(isinstance(n, bool) or not isinstance(n, Integral) for n in numbers):
-        raise ValueError(f'give "all" or a list of block numbers, such as [-2, -1]; got {value!r}.')
-    return tuple(map(int, numbers))
-
-
 class StreamOptions(Settings):
     """A new option defaults to None, or the fingerprints of old streams would change."""
 
     features: Annotated[tuple[str, ...], OneOrMore]
 
     # Which columns the sets give.
-    layers: Annotated[Literal["all"] | tuple[int, ...], BeforeValidator(_block_numbers)] | None = (
-        option(
-            "Which stored layers to give: the model's blocks, counted from 0 or from -1 at the "
-            'end. They come in block order. By default "all".'
-        )
+    layers: LayerChoice | None = option(
+        "Which stored layers to give: the model's blocks, counted from 0 or from -1 at the end. "
+        'They come in block order. By default "all".'
     )
     concat: bool | None = option(
         "Joins feature sets of the same rows side by side, in the order given. Any `layers` are "

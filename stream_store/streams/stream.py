@@ -266,7 +266,8 @@ def _common_width(sets: Sequence[FeatureSet], pad: bool) -> int | None:
     if pad and vectors:
         return max(features.shape[0] for features in sets)
     shapes = ", ".join(f"{s.name} is {'x'.join(map(str, s.shape))}" for s in sets)
-    advice = ", or set pad=true." if vectors else ". Maps cannot be padded."
+    joining = "To join sets of the same rows side by side, set concat=true."
+    advice = f", or set pad=true. {joining}" if vectors else ". Maps cannot be padded."
     raise StreamStoreError(
         f"a stream's feature sets must have one shape, but {shapes}. "
         f"Choose encoders of the same width{advice}"

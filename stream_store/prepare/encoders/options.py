@@ -1,47 +1,27 @@
 """The options that choose what a transformer reads and which of its outputs are stored."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import field_validator
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.validation import Numbers, PositiveCount, Settings, checked, option
+from stream_store._util.layer_choice import LayerChoice
+from stream_store._util.validation import PositiveCount, Settings, option
 from stream_store.prepare.encoders.preprocessing import Preprocessing
 
 Pooling = Literal["cls", "mean", "last"]
 
 
-def _block_number(given: object) -> object:
-    if isinstance(given, bool):
-        raise ValueError(f"{str(given).lower()} is not a block number.")
-    return given
-
-
-_BlockNumbers = Annotated[tuple[Annotated[int, BeforeValidator(_block_number)], ...], Numbers]
-
-
 class OutputOptions(Settings):
     """Which blocks' outputs are stored, and how a block's tokens become one vector."""
 
-    layers: Literal["all"] | tuple[int, ...] | None = option(
+    layers: LayerChoice | None = option(
         "The transformer blocks to store side by side: all, or a list of blocks counted from 0, "
         "or from -1 at the end. By default only the model's final output is stored."
     )
     pooling: Pooling | None = option(
         "The first token (cls), the mean of the tokens (mean) or the last token (last)."
     )
-
-    @field_validator("layers", mode="before")
-    @classmethod
-    def _all_or_numbers(cls, given: object) -> object:
-        if given is None:
-            return None
-        if isinstance(given, str) and given.strip().lower() == "all":
-            return "all"
-        numbers = checked(given, _BlockNumbers, "give all or a list of block numbers", ValueError)
-        if not numbers:
-            raise ValueError("the list is empty. Give all or a list of block numbers.")
-        return numbers
 
     @field_validator("pooling", mode="before")
     @classmethod

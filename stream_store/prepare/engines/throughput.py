@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stream_store._util.progress import counted
 
-MAX_IDLE_SHARE = 0.2  # If the model is idle for longer than this, the host is the limit.
+MAX_IDLE_SHARE = 0.2  # If the model is idle for longer than this, the host is the bottleneck.
 
 
 class DeviceUsage(NamedTuple):
@@ -32,5 +32,7 @@ def describe_throughput(rows: int, seconds: float, usages: Sequence[DeviceUsage]
     text += " rows a second"
     if workers:
         text += f", with {counted(workers, 'worker process', 'worker processes')} for each device"
-    limit = "host" if idle > MAX_IDLE_SHARE else "model"
-    return f"{text}. The {limit} was the limit: the model was idle for {idle:.0%} of that time."
+    text += f". The model was busy for {1 - idle:.0%} of that time, so the bottleneck was "
+    if idle > MAX_IDLE_SHARE:
+        return text + "the host, which reads and prepares the inputs."
+    return text + "the model."

@@ -5,19 +5,16 @@
 The mirror has banking77/, cifar10/, electricity/ and fsdd/. Exits with 1 if a target is missed.
 """
 
-import argparse
 import re
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from ruamel.yaml import YAML
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from tables import finish, header, row, target
+from tables import header, main_with_mirror, row, target
 
 from stream_store import Store, evaluate
 from stream_store.prepare.encoders import encoder_settings
@@ -143,17 +140,5 @@ def audio(mirror, folder):
     )
 
 
-def main():
-    parts = {part.__name__: part for part in (texts, images, electricity, audio)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--mirror", type=Path, required=True)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.parts or parts:
-            parts[name](arguments.mirror.resolve(), Path(folder))
-    finish()
-
-
 if __name__ == "__main__":
-    main()
+    main_with_mirror(__doc__, texts, images, electricity, audio)

@@ -7,7 +7,6 @@ tiny models on the tests' simulated CUDA device, which batches as a GPU does. `p
 and IMDb from the mirror. This exits with 1 if a target is missed.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ import numpy as np
 import torch
 from generated_inputs import write_jpegs, write_reviews
 from random_models import save_gpt2, save_vit
-from tables import finish, header, row, target
+from tables import header, main_with_mirror, row, target
 from transformers import AutoTokenizer
 
 from stream_store import Store
@@ -159,17 +158,5 @@ def waits(mirror, folder):
         target(f"Waits for the device, {name}, one a shard", counts, len(cuda.waits) <= shards)
 
 
-def main():
-    parts = {part.__name__: part for part in (images, padding, waits)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--mirror", type=Path, required=True)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.parts or parts:
-            parts[name](arguments.mirror.resolve(), Path(folder))
-    finish()
-
-
 if __name__ == "__main__":
-    main()
+    main_with_mirror(__doc__, images, padding, waits)

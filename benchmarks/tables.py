@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,19 @@ def main(description, parts):
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
         parts[name](arguments.store, arguments.pictures)
+    finish()
+
+
+def main_with_mirror(description, *functions):
+    """Calls the chosen functions with a mirror and a scratch folder, and exits with 1 on a miss."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--mirror", type=Path, required=True)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.parts or parts:
+            parts[name](arguments.mirror.resolve(), Path(folder))
     finish()
 
 

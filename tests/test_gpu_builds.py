@@ -108,7 +108,7 @@ def test_two_gpus_work_at_the_same_time(store, cases, simulated_cuda, monkeypatc
 
 
 @pytest.mark.parametrize("kind", ["vit", "gpt2"])
-@pytest.mark.parametrize("layers", [None, "all"])
+@pytest.mark.parametrize("layers", [None, range(2)])
 @pytest.mark.parametrize(("group_rows", "waits"), [(32, 8), (4096, 1)])
 def test_the_host_waits_for_the_gpu_once_for_each_group_of_shards(
     store, cases, simulated_cuda, monkeypatch, kind, layers, group_rows, waits

@@ -216,3 +216,18 @@ def test_a_batch_on_a_gpu_holds_at_most_8192_tokens(usual_model):
     encoder, rows = loaded(*usual_model, "cuda"), []
     encoder.encode(encoder.prepare(["a b " * 32] * 130), rows.append)
     assert rows == [128, 2]
+
+
+@pytest.mark.parametrize("kind", ["hf", "st"])
+def test_a_long_text_keeps_its_prompt_whichever_side_the_tokenizer_cuts(tmp_path, kind):
+    found = []
+    for side in ("left", "right"):
+        saved(tmp_path / side, "BertModel", tokenizer(truncation_side=side), **DEEP)
+        found.append(encoded(tmp_path / side, TEXTS, kind, prompt=f"{TEXTS[0]} ", max_length=6))
+    np.testing.assert_array_equal(*found)
+
+
+def test_the_first_token_of_a_causal_model_is_refused_after_a_prompt(tmp_path):
+    saved(tmp_path, "GPT2Model", tokenizer(), **DEEP)
+    with pytest.raises(StreamStoreError, match="only the prompt"):
+        encoded(tmp_path, TEXTS, pooling="cls", prompt="a ")

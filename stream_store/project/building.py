@@ -113,6 +113,8 @@ def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if isinstance(value, range):
+            return list(value)
         if hasattr(value, "tolist"):
             return value.tolist()
         raise StreamStoreError(

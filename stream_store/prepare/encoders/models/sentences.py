@@ -71,6 +71,8 @@ class Sentences(BatchedEncoder):
         if has_tokenizer:
             check_vocabulary(tokenizer, name)
             _ensure_padding_token(tokenizer)
+            if text.prompt:
+                model[0].tokenizer.truncation_side = "right"  # A long text must keep its prompt.
         _limit_length(model, text, self._prompt, name)
         if output.pooling:
             _replace_pooling(model, output.pooling, name)
@@ -94,7 +96,7 @@ class Sentences(BatchedEncoder):
         )
         self._blocks = self._block_reader(output, name)
         self.metadata |= self._blocks.metadata
-        self.notes = first_token_notes(model, output, name)
+        self.notes = first_token_notes(model, output, self._prompt, name)
 
     def _use_tokenizer(self, tokenizer: Any) -> None:
         example = self._model.preprocess([EXAMPLE_TEXTS[0]], prompt=self._prompt)

@@ -85,7 +85,7 @@ class TextTransformer(BatchedEncoder):
         )
         self._blocks = self._block_reader(output, name)
         self.metadata |= self._blocks.metadata
-        self.notes = first_token_notes(self._model, output, name)
+        self.notes = first_token_notes(self._model, output, text.prompt, name)
         if pretrained.has_file("modules.json"):
             self.notes.append(
                 f"{name} declares its own pooling, length and normalising for "
@@ -97,6 +97,8 @@ class TextTransformer(BatchedEncoder):
         """Sets `prepare` and the way to pad, and returns a description of the tokens kept."""
         tokenizer = pretrained.from_transformers(AutoTokenizer)
         check_vocabulary(tokenizer, pretrained.model)
+        if options.prompt:
+            tokenizer.truncation_side = "right"  # Otherwise a long text could lose its prompt.
         usual = positions.token_limit(model, min(MAX_TOKENS, tokenizer.model_max_length))
         max_tokens, prompt = options.max_length or usual, options.prompt or ""
         positions.check_max_length(max_tokens, model, pretrained.model)
@@ -186,11 +188,18 @@ def recorded_options(output: OutputOptions, text: TextOptions) -> dict[str, Any]
     return {name: value for name, value in given.items() if value is not None}
 
 
-def first_token_notes(model: Any, options: OutputOptions, name: str) -> list[str]:
-    """Returns a warning if `pooling` picks a token that cannot see the rest of its text."""
+def first_token_notes(
+    model: Any, options: OutputOptions, prompt: str | None, name: str
+) -> list[str]:
+    """Warns if `pooling` picks a token that sees little of its text, and refuses if none."""
     is_causal = any(getattr(module, "is_causal", False) for module in model.modules())
     if options.pooling != "cls" or not is_causal:
         return []
+    if prompt:
+        raise StreamStoreError(
+            f"{name} reads from left to right, so with pooling=cls it would see only the prompt, "
+            "and every text would get the same features. Use mean or last."
+        )
     return [
         f"{name} reads from left to right, so with pooling=cls a text's features depend on its "
         "first token alone. Use mean or last to cover the whole text."

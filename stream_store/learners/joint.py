@@ -78,7 +78,9 @@ class Joint(BuiltInLearner):
         weights = self._rows_kept.weights()
         self._mean = np.average(x, 0, weights.astype(np.float64)).astype(np.float32)
         x -= self._mean
-        self._deviation = float(np.sqrt(np.average((x**2).mean(1), weights=weights))) or 1.0
+        # In float32, the squares of very large or very small features would be infinite or zero.
+        squares = np.einsum("ij,ij->i", x, x, dtype=np.float64) / x.shape[1]
+        self._deviation = float(np.sqrt(np.average(squares, weights=weights))) or 1.0
         x /= self._deviation
         model = LogisticRegression(C=1 / (self.penalty or 1), max_iter=MOST_STEPS, warm_start=True)
         with warnings.catch_warnings():

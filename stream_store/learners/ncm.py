@@ -42,10 +42,12 @@ class NCM(BuiltInLearner):
 
     def _predict(self, x: Floats) -> Floats:
         seen = np.flatnonzero(self._sums.counts)
-        x, means = x.reshape(len(x), -1), self._sums.means()[seen]
+        x, means = x.reshape(len(x), -1).astype(np.float64), self._sums.means()[seen]
         scores = np.full((len(x), self.num_classes), -np.inf)
         if self.distance == "cosine":
             scores[:, seen] = unit_length(x) @ unit_length(means).T
-        else:
+        elif len(seen):
+            centre = means.mean(0)  # Without this, a large constant column would hide the others.
+            x, means = x - centre, means - centre
             scores[:, seen] = x @ means.T - (means**2).sum(1) / 2
         return scores

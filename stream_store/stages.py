@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import write_bytes, write_json
 from stream_store._util.progress import note
@@ -100,7 +99,7 @@ def hash_code(root: Path, name: str) -> None:
     if name in planned["each"]["hash-code"]:
         request, encoder = _job(root, planned["hash-code"][name])
         source = request.settings.source_of(request.name)
-        own = code_hash(SOURCES.load(source)) if source and not request.published else None
+        own = SOURCES.code_hash(source) if source and not request.published else None
         files = sha256_of(receipt_path(root, request.name))
         write_json(
             code_path(root, name), {"files": files, "source": own, "encoder": encoder.code()}

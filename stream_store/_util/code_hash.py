@@ -1,41 +1,53 @@
 """Tells whether a user's code has changed since its results were stored."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import os
 import struct
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from stream_store._util.progress import note
 
-_METHOD_FOLDERS = [Path(__file__).parents[1] / name for name in ("learners", "detectors")]
+_PACKAGE = Path(__file__).parents[1]
+_METHOD_FOLDERS = [_PACKAGE / name for name in ("learners", "detectors")]
 _first_seen: dict[Path, tuple[object, bytes]] = {}  # each loaded file's import, and its content
 
 
-def code_hash(value: Any) -> str:
-    """Covers the file of a class or function, its parents' files, and the user's own imports."""
+def code_hash(value: Any, named_in: ModuleType | None = None) -> str:
+    """Returns a hash of the source files behind a class, a function or an object.
+
+    It covers the files of the class and its parents, and the user's modules that these import. For
+    a built-in learner or detector, it covers the modules of this package that it imports.
+
+    Args:
+        value: The class, function or object.
+        named_in: The module in which the user named it. That module may only re-export, wrap or
+            configure something that is defined elsewhere, so its files are covered too.
+    """
     if not (inspect.isclass(value) or inspect.isroutine(value)):
         value = type(value)
-    lineage = getattr(value, "__mro__", [value])
-    modules = [sys.modules.get(each.__module__) for each in lineage]
+    modules = [sys.modules.get(each.__module__) for each in getattr(value, "__mro__", [value])]
     files = [file for module in modules if (file := _file(module))]
-    # A built-in method is also made of its neighbours, such as a head or a network.
-    folders = {file.parent for file in files if file.parent in _METHOD_FOLDERS}
-    files += sorted({each for folder in folders for each in folder.glob("*.py")} - set(files))
-    if modules[0] and _file(modules[0]):
-        own = _own_files(modules[0])
-        files += sorted(own - set(files))
-        names = set(map(str, own))
-        loaded = [m for m in list(sys.modules.values()) if _name_of_file(m) in names]
-        if stale := [module.__name__ for module in loaded if _edited_since_import(module)]:
-            note(f"{stale[0]} was edited after it was imported, so its older code runs. Reload it.")
-            return uuid.uuid4().hex[:16]  # what it gives must never pass for the file's results
+    imported, own = set(), set()
+    for file in files:
+        if file.parent in _METHOD_FOLDERS:
+            imported |= _imported_files(file, _PACKAGE.parent, lambda top: top == _PACKAGE.name)
+    for module in (modules[0], named_in):
+        if module and _file(module):
+            own |= _own_files(module)
+    files += sorted((imported | own) - set(files))
+    names = set(map(str, own))
+    loaded = [module for module in list(sys.modules.values()) if _name_of_file(module) in names]
+    if stale := [module.__name__ for module in loaded if _edited_since_import(module)]:
+        note(f"{stale[0]} was edited after it was imported, so its older code runs. Reload it.")
+        return uuid.uuid4().hex[:16]  # Its results must never be taken for those of the file.
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
@@ -70,22 +82,37 @@ def _own_files(module: ModuleType) -> set[Path]:
     root = start.parents[module.__name__.count(".") + (start.stem == "__init__")]
     package = module.__name__.partition(".")[0]
     installed = root.name in ("site-packages", "dist-packages")  # its neighbours are libraries
-    found: set[Path] = set()
-    waiting = [start] if package != "stream_store" and start.suffix == ".py" else []
+    if package == _PACKAGE.name or start.suffix != ".py":
+        return set()
+    return _imported_files(
+        start, root, lambda top: top == package if installed else top != _PACKAGE.name
+    )
+
+
+def _imported_files(start: Path, root: Path, follows: Callable[[str], bool]) -> set[Path]:
+    """Returns a file and all that it imports, directly or not, from the folder `root`.
+
+    An import is followed only if `follows` accepts the name of its top-level package.
+    """
+    found, waiting = set(), [start]
     while waiting:
         found.add(file := waiting.pop())
-        for parts in _imports(file, root):
-            if parts[0] == "stream_store" or (installed and parts[0] != package):
-                continue
-            path = root.joinpath(*parts)
-            candidates = {path.with_suffix(".py"), path / "__init__.py"} - found
-            waiting += [each for each in candidates if each.is_file()]
+        for parts in _cached_imports(file, root, file.read_bytes()):
+            if follows(parts[0]):
+                path = root.joinpath(*parts)
+                candidates = {path.with_suffix(".py"), path / "__init__.py"} - found
+                waiting += [each for each in candidates if each.is_file()]
     return found
 
 
-def _imports(file: Path, root: Path) -> Iterator[list[str]]:
+@functools.lru_cache(maxsize=512)
+def _cached_imports(file: Path, root: Path, source: bytes) -> list[list[str]]:
+    return list(_imports(file, root, source))
+
+
+def _imports(file: Path, root: Path, source: bytes) -> Iterator[list[str]]:
     """Each module that a file may import, as the parts of its absolute name."""
-    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+    for node in ast.walk(ast.parse(source, file)):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -57,6 +57,16 @@ class Registry:
             )
         return _imported(targets[0], f"{self.kind} {name!r}")
 
+    def code_hash(self, name: str) -> str:
+        """Returns a hash of the code behind a name, starting from the module that it names."""
+        from stream_store._util.code_hash import code_hash
+
+        value, name = self.load(name), self.checked_name(name)
+        if name in self.built_in:
+            return code_hash(value)
+        target = name if ":" in name else self._installed()[name][0]
+        return code_hash(value, named_in=sys.modules[_module_name(target)])
+
     def name_of(self, value: Any) -> str | None:
         """The one name under which `load` finds a class or function. None if there is none."""
         module = sys.modules.get(getattr(value, "__module__", ""))
@@ -111,9 +121,13 @@ def _loaded_already(target: str) -> Any:
     return getattr(sys.modules.get(module), attribute, None)
 
 
+def _module_name(target: str) -> str:
+    """Returns the module of `module:Object`, which may also be typed as a file's path."""
+    return target.rpartition(":")[0].removesuffix(".py").removeprefix("./").replace("/", ".")
+
+
 def _imported(target: str, title: str) -> Any:
-    module_name, _, attribute = target.rpartition(":")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    module_name, attribute = _module_name(target), target.rpartition(":")[2]
     if not all(part.isidentifier() for part in module_name.split(".")):
         raise StreamStoreError(f"{title}: name a module that Python can import, as in mine:Mine.")
     search_in(Path.cwd())

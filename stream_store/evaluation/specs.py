@@ -39,6 +39,7 @@ class Spec:
     reusable: bool = True  # so a stored run may stand in for a new one
     made: list[Any] = dataclasses.field(default_factory=list)  # what a function last gave
     process: str = _PROCESS  # in which `code` was worked out
+    given_name: str | None = None  # as the user wrote it, if the method was given by name
 
     def make(self, context: Mapping[str, Any]) -> Any:
         """The object that was given, or else a new one."""
@@ -74,7 +75,10 @@ class Spec:
     def check_code(self) -> None:
         """A worker imports the method anew, and its scores must not pass for other code's."""
         elsewhere = self.named and self.process != _PROCESS
-        if elsewhere and _code(self.factory, self.options) != self.code:
+        if (
+            elsewhere
+            and _code(learners.REGISTRY, self.given_name or self.factory, self.options) != self.code
+        ):
             raise StreamStoreError(
                 f"a worker has other code for {self.name} than the process that sent the job. It "
                 "was edited meanwhile, or that machine has another version."
@@ -147,16 +151,20 @@ def _spec(
     name = registry.name_of(factory) or (given if by_name else None)
     named = bool(name) and instance is None
     name = name or getattr(factory, "__name__", type(factory).__name__)
-    return Spec(name, factory, options, _code(factory, options), instance, named, reusable=by_name)
+    given_name = given if by_name else None
+    code = _code(registry, given_name or factory, options)
+    return Spec(name, factory, options, code, instance, named, by_name, given_name=given_name)
 
 
-def _code(factory: Any, options: Mapping[str, Any]) -> str:
-    """A hash of the method's code, and of the learners that its options name."""
-    inner = [
-        options.get(name, getattr(factory, name)) for name in getattr(factory, "inner_learners", ())
-    ]
-    named = [learners.REGISTRY.load(name) for name in inner if isinstance(name, str)]
-    return "".join(map(code_hash, [factory, *named]))
+def _code(registry: Registry, given: Any, options: Mapping[str, Any]) -> str:
+    """Hashes the code of a method, given by name or as itself, and of the learners that it uses."""
+    factory = registry.load(given) if isinstance(given, str) else given
+    code = registry.code_hash(given) if isinstance(given, str) else code_hash(given)
+    for option in getattr(factory, "inner_learners", ()):
+        name = options.get(option, getattr(factory, option))
+        if isinstance(name, str):
+            code += learners.REGISTRY.code_hash(name)
+    return code
 
 
 def _may_use_gpu(factory: Any, options: Mapping[str, Any]) -> bool:

@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import ConfigDict
 
 from stream_store._util import methods
-from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.base import EncoderSettings, Target
 from stream_store.prepare.encoders.interface import Advance, Encoder
@@ -53,7 +52,7 @@ class PluginSettings(EncoderSettings):
         return callable(factory) and methods.takes(factory, "device")
 
     def code(self) -> str:
-        return code_hash(ENCODERS.load(self.kind))
+        return ENCODERS.code_hash(self.kind)
 
     def _reads(self) -> Sequence[str]:
         declared = getattr(ENCODERS.load(self.kind), "reads", get_args(Content))

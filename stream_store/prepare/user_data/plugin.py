@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from stream_store._util import methods
-from stream_store._util.code_hash import code_hash
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
 from stream_store.prepare.file_scan import FileScanner
@@ -69,7 +68,7 @@ def read_plugin(
             _add(collection, where, item, again, label, split, domain)
     dataset = assemble(collection)
     assert collection.content
-    origin = {"origin": name, "options": options, "code": code_hash(found)}
+    origin = {"origin": name, "options": options, "code": SOURCES.code_hash(name)}
     origin["credit"] = str(getattr(source, "credit", ""))
     return replace(dataset, metadata=origin | dataset.metadata), collection.content
 

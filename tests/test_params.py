@@ -109,3 +109,17 @@ def test_a_table_of_images_is_not_watched_without_them(project):
     changes = mine(features="x-vit") | {"datasets": {"x": {"path": "labels.csv"}}}
     with pytest.raises(StreamStoreError, match="DVC would watch only"):
         planned(project, **changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "is_noted"),
+    [
+        ("datasets: {digits: {limit: 20}}", 20, False),
+        ("datasets: {digits: {limit: 20}}\nlearning_rate: 0.1", None, True),
+        ("learning_rate: 0.1", None, False),
+    ],
+)
+def test_a_file_without_recipes_is_used_if_it_is_valid(store, capsys, text, rows, is_noted):
+    (store.root.parent / "params.yaml").write_text(text)
+    assert store.build("digits-pixels").provenance["source"]["limit"] == rows
+    assert ("This file is ignored" in capsys.readouterr().err) == is_noted

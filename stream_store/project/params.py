@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.progress import note
 from stream_store._util.validation import Count, OneOrMore, PositiveCount, read_yaml
 from stream_store.prepare.concepts import ConceptSettings
 from stream_store.prepare.encoders import encoder_settings, plain_names, unknown_encoder
@@ -53,7 +54,16 @@ class Params(Execution):
     @classmethod
     def beside(cls, root: Path) -> Self:
         """The parameters of the project that holds this store, or else the defaults."""
-        return cls.parse(params_beside(root), str(root.parent / "params.yaml"))
+        path = root.parent / "params.yaml"
+        if given := params_beside(root):
+            return cls.parse(given, str(path))
+        # A file without recipes may belong to another tool. It is used only if all of it is valid.
+        try:
+            return cls.read(path) if path.is_file() else cls()
+        except StreamStoreError as error:
+            if re.search(rb"(?m)^(datasets|encoders)\s*:", path.read_bytes()):
+                note(f"This file is ignored, because it may belong to another tool: {error}")
+            return cls()
 
     @field_validator("recipes", "datasets", "concepts", "experiments", mode="before")
     @classmethod

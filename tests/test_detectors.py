@@ -156,3 +156,10 @@ def test_one_spoilt_matrix_is_refused_without_a_checksum(tmp_path, name, where, 
 
 def test_a_bias_of_zeros_is_not_taken_for_damage(tmp_path):
     assert detectors.load(copy_without_checksum(tmp_path, "attention.in_proj_bias", ..., 0)).ready
+
+
+@pytest.mark.parametrize("name", detectors.BUILT_IN)
+def test_a_missing_statistic_is_named(name):
+    detector = detectors.REGISTRY.load(name)()
+    with pytest.raises(StreamStoreError, match="the recording has only another"):
+        detector.fit([recording("another", 0)])

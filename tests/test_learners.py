@@ -250,3 +250,9 @@ def test_only_the_statistics_asked_for_are_computed():
 def test_it_learns_on_a_gpu(name):
     x, y = blobs(200, seed=999, spread=0.5)
     assert (trained(made(name, device="cuda")).predict(x).argmax(1) == y).mean() > 0.95
+
+
+def test_help_opens_with_the_options_and_their_defaults():
+    assert str(inspect.signature(learners.NCM)) == (
+        "(*, shape, num_classes, seed=0, distance='euclidean')"
+    )

@@ -10,9 +10,21 @@ from stream_store._util.errors import StreamStoreError, unknown
 LARGEST_OPTION = 1e30  # products with it stay finite
 
 
+class _SignatureWithoutTypes:
+    """Gives `help` a class's parameters without their annotations, which hold long validators."""
+
+    def __get__(self, instance: object, owner: Any) -> inspect.Signature | None:
+        if instance is not None:
+            return None
+        _, *parameters = inspect.signature(owner.__init__).parameters.values()
+        return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Method:
     """A built-in learner or detector. Its fields are its options, checked by their annotations."""
+
+    __signature__ = _SignatureWithoutTypes()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Appends to a built-in class's `Args:` the entries that only its parents have."""

@@ -17,7 +17,7 @@ from stream_store._util.methods import Method
 from stream_store._util.validation import Count, Real
 from stream_store.detectors import REGISTRY
 from stream_store.detectors.meta_statistics import checked_names
-from stream_store.detectors.recording import Recording, Scores, best_threshold
+from stream_store.detectors.recording import Recording, Scores, best_threshold, recorded
 
 SILENT = -math.inf
 TINY = 1e-30  # a variance's floor; some statistics are as small as 1e-10
@@ -82,7 +82,7 @@ class ThresholdDetector(Method):
         """
         fresh = copy.copy(self)
         fresh.reset()
-        needed = {name: recording.statistics[name] for name in self.statistics}
+        needed = {name: recorded(recording, name) for name in self.statistics}
         values = map(self._read, Recording(needed, [], []))
         return np.array([fresh._advance(value) for value in values])  # noqa: SLF001
 

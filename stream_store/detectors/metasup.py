@@ -17,7 +17,7 @@ from stream_store._util.tensor_files import Arrays
 from stream_store._util.validation import Count, Positive, PositiveCount, Real
 from stream_store.detectors.base import RunningMoments, ThresholdDetector
 from stream_store.detectors.metasup_networks import HEADS, LSTM, Transformer
-from stream_store.detectors.recording import Recording, Scores, in_windows
+from stream_store.detectors.recording import Recording, Scores, in_windows, recorded
 
 MOMENTUM = 0.01  # of the running moments, as in the z detector
 BATCH_WINDOWS, BLOCK_WINDOWS = 64, 4096
@@ -121,7 +121,7 @@ class MetaSup(ThresholdDetector):
 
     def _windows(self, recording: Recording) -> Tensor:
         """(batches, window, width), with zeros before the first batch."""
-        values = to_host(recording.statistics[self.statistic]).reshape(len(recording), -1)
+        values = to_host(recorded(recording, self.statistic)).reshape(len(recording), -1)
         moments = RunningMoments(MOMENTUM)
         rows = [_squashed(moments, value) for value in values.astype(np.float64)]
         padded = np.pad(np.array(rows, np.float32), [(self.window - 1, 0), (0, 0)])

@@ -42,6 +42,16 @@ class Recording:
             yield Statistics(zip(self.statistics, values, strict=True))
 
 
+def recorded(recording: Recording, name: str) -> NDArray[Any]:
+    """Returns the values of one statistic, or raises an error if it was not recorded."""
+    if name not in recording.statistics:
+        raise StreamStoreError(
+            f"the detector reads {name!r}, but the recording has only "
+            f"{', '.join(recording.statistics)}. Record that statistic too."
+        )
+    return recording.statistics[name]
+
+
 def windows(boundaries: Sequence[int], length: int) -> list[range]:
     """The batches that count for each boundary. A window stops at the next one."""
     ends = [*boundaries[1:], length]

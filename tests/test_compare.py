@@ -301,3 +301,17 @@ def test_a_watching_detectors_grid_is_chosen_by_f1(stream):
     method = {"learner": "ncm", "detector": "z", "grid": {"detector.threshold": [1e9, 3]}}
     (entry,) = compare(stream, method, batch_size=8, test_every=0)["entries"]
     assert (entry["choice"]["by"], entry["choice"]["options"]) == ("f1", {"detector.threshold": 3})
+
+
+class OwnHead(learners.IsolatedHead):
+    """It inherits the true task of every test row."""
+
+
+class Restarting(learners.NCM):
+    restarts_each_task = True
+
+
+@pytest.mark.parametrize("learner", [OwnHead, Restarting])
+def test_a_learner_that_is_told_the_tasks_is_not_ranked(stream, learner):
+    entries = compare(stream, {"own": learner, "ncm": "ncm"}, seeds=[0])["entries"]
+    assert {each["method"]: each["upper_bound"] for each in entries} == {"own": True, "ncm": False}

@@ -63,8 +63,11 @@ class Entry:
         self._trying: list[Sweep] = []
         first = self._sweep(streams, self._points[0], contender.protocol.split)
         self.title = _title(first.heading, contender)
-        # Where the past misleads, keeping all of it is no bound.
-        self.upper_bound = bool(first.learner.declares("upper_bound")) and not streams[0].ordered
+        # A learner that restarts for each task is told the true task of every test row.
+        kind = first.learner.factory
+        is_bound = getattr(kind, "upper_bound", getattr(kind, "restarts_each_task", False))
+        # With concept drift, training on all past data is not an upper bound.
+        self.upper_bound = bool(is_bound) and not streams[0].ordered
         self.trains_detector = first.fitting() is not None
         self._choose_by = _choosing_score(contender, first)
         if len(self._points) > 1 and contender.protocol.split == "validation":

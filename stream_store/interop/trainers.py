@@ -62,7 +62,7 @@ class StreamLoader:
         self._batches = self._made(*self._place)
         self._ended = False
         self._claims = Claims()
-        self._starting = self._loaded = self._reloaded = False
+        self._begun = self._starting = self._loaded = self._reloaded = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned DataLoader worker has no process group, so it is told its place."""
@@ -90,10 +90,12 @@ class StreamLoader:
             )
         batches.begin(sized=True)
         self._note_reloading()
-        self._starting = True
+        self._begun = self._starting = True
         return self
 
     def __next__(self) -> Pair:
+        if not self._begun:  # `next(loader)` works without `iter`, and must find the rank too.
+            iter(self)
         if self._starting:
             self._start()
         batch = next(self._batches)

@@ -17,7 +17,7 @@ from stream_store.store.reader import FeatureSet, open_feature_set
 from stream_store.store.remote import Place, Remote, writable
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
-from stream_store.streams.stream import Stream
+from stream_store.streams.stream import Stream, identity_of
 
 
 class Store:
@@ -185,7 +185,7 @@ class Store:
         sets = [self[each] for each in recipe.features]
         saved.check_features(file, sets)
         stream = Stream(saved.name, recipe, saved.seed, sets, saved.concepts, saved.angles)
-        saved.check_unedited(file, stream.describe())
+        saved.check_unedited(file, stream.describe(), identity_of(stream))
         return stream
 
 

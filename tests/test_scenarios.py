@@ -151,3 +151,23 @@ def test_the_device_path_equals_numpys(store, monkeypatch, shape, fits, device):
                 assert tensor.device.type == device
                 assert torch.equal(tensor.cpu(), torch.from_numpy(array))
     assert bool(stream.feature_sets[0].train.columns["x"]._on_devices) == fits
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"increments": 2},
+        {"class_order": 1993},
+        {"group_by": "class", "relabel": True},
+        {"group_by": "domain", "experiences": 2},
+        {"domain_order": [1, 0, 2]},
+        {"si_blurry": [0.5, 0.2], "experiences": 2},
+        {"ordered": True, "experiences": 3},
+        PLAIN,
+    ],
+)
+def test_every_scenario_takes_a_set_without_test_rows(store, options):
+    store.add("s", (*random_rows(120, classes=4), np.arange(120) % 3), holdout=0)
+    stream = store.stream("s", **options)
+    assert sum(len(task.train) for task in stream) == 120
+    assert all(len(task.test.arrays()[0]) == 0 for task in stream)

@@ -124,3 +124,18 @@ def test_refusals(store):
         store.stream("wide", standardise="whiten")
     with pytest.raises(StreamStoreError, match="'columns' or 'whiten'"):
         store.stream("s", standardise=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"ordered": True}, "future rows"),
+        ({"domain_order": [2, 0]}, "the domains that domain_order leaves out: 1."),
+        ({"domain_order": [2, 0, 1]}, None),
+    ],
+)
+def test_fitting_on_rows_that_a_learner_has_not_seen_is_reported(store, options, warning):
+    store.add("d", (*correlated(60, 4), np.arange(60) // 20), holdout=0)
+    found = store.stream("d", standardise="columns", **options).warnings()
+    assert [warning in each for each in found] == ([True] if warning else [])
+    assert store.stream("d", **options).warnings() == []

@@ -214,3 +214,18 @@ def test_processes_without_a_group_are_refused_unless_told_their_place(stream, m
     assert labels(StreamLoader(stream(), BATCH, **place)) == labels(
         stream().batches(BATCH, **place)
     )
+
+
+def test_next_without_iter_finds_the_rank(stream, monkeypatch):
+    loader = StreamLoader(stream(), BATCH)
+    monkeypatch.setattr("stream_store.interop.trainers.process_group", lambda: (1, 2))
+    expected = stream().batches(BATCH, rank=1, world_size=2)
+    assert labels([next(loader), next(loader)]) == labels([next(expected), next(expected)])
+
+
+def test_boundaries_can_be_listed_in_a_lightning_hook(stream, monkeypatch):
+    model, found, expected = lightning_model([]), [], stream().boundaries(BATCH)
+    monkeypatch.setattr("stream_store.streams.trainer_checks.process_group", lambda: (0, 2))
+    model.on_train_start = lambda: found.extend(stream().boundaries(BATCH))
+    lightning_trainer("out", 1).fit(model, StreamLoader(stream(), BATCH, rank=0, world_size=2))
+    assert found == expected != []

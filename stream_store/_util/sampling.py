@@ -43,7 +43,7 @@ def held_out(share: float) -> str:
 
 
 def holdout_of_distinct(
-    labels: Indices, hashes: NDArray[np.uint64], share: float
+    labels: Indices, hashes: NDArray[np.uint64], share: float, key: Key = ("holdout",)
 ) -> NDArray[np.bool_]:
     """Which rows train. Copies of a row follow its first, so that none leaks into the test."""
     if not share:
@@ -51,7 +51,7 @@ def holdout_of_distinct(
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     originals = np.sort(firsts)
     trains = np.zeros(len(labels), bool)
-    trains[originals[holdout(labels[originals], ("holdout",), share)[0]]] = True
+    trains[originals[holdout(labels[originals], key, share)[0]]] = True
     return trains[firsts[groups]]
 
 

@@ -130,6 +130,7 @@ class Heading(TypedDict):
     recipe: dict[str, Any]
     features: dict[str, str]
     label_maps: NotRequired[str]  # a hash, where concepts or `labels` change the stored ones
+    names: NotRequired[str]  # A hash of the class or domain names by which tasks were chosen.
     caveats: dict[str, list[str]]
     learner: MethodDescription
     detector: MethodDescription | None

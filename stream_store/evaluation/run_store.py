@@ -137,7 +137,7 @@ def _gathered(
 
 def _same_data(heading: Heading, own: Heading | None, run: Run) -> bool:
     if own:
-        return all(own.get(key) == heading.get(key) for key in ("features", "label_maps"))
+        return all(own.get(key) == heading.get(key) for key in ("features", "label_maps", "names"))
     stream = {"recipe": heading["recipe"], "features": heading["features"], "seed": run["seed"]}
     return run["fingerprint"] == digest(stream | {"order_version": ORDER_VERSION})
 

@@ -22,7 +22,7 @@ from stream_store.evaluation.runner import context_for
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.evaluation.specs import Spec
 from stream_store.store.caveats import caveats
-from stream_store.streams.stream import Stream, require_end, require_test_rows
+from stream_store.streams.stream import Stream, identity_of, require_end, require_test_rows
 
 MAX_TASKS = 100_000
 Streams = Stream | Sequence[Stream]
@@ -234,6 +234,8 @@ def _heading(
         heading["dummy"] = {"stream": dummies[0].name, "fingerprints": fingerprints}
     if stream.label_maps:
         heading["label_maps"] = digest(stream.label_maps)
+    if names := identity_of(stream).names:
+        heading["names"] = names
     return heading
 
 

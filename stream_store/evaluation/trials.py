@@ -18,7 +18,8 @@ from stream_store.evaluation.results import SCORING
 from stream_store.evaluation.scoreboard import FINAL_SCORES
 from stream_store.evaluation.scores import SCORES
 from stream_store.evaluation.sweep import Sweep
-from stream_store.streams.stream import Stream
+from stream_store.store.row_hashes import count_copies
+from stream_store.streams.stream import Stream, task_sets
 
 VALIDATION_SHARE = 0.2
 
@@ -90,6 +91,9 @@ def with_validation(stream: Stream, seed: int) -> Stream:
         )
     if not recipe.validation:
         options = recipe.as_json() | {"validation": VALIDATION_SHARE}
+        # Without copies the option changes no row, and leaving it out keeps stored scores valid.
+        if any(count_copies(features.train) for features in task_sets(stream)):
+            options["distinct_validation"] = True
         recipe = recipe.parse(options, f"stream {stream.name!r}")
     return Stream(stream.name, recipe, seed, stream.feature_sets, stream.concepts)
 

@@ -10,6 +10,7 @@ from stream_store._util.files import parsed_json, write_json
 from stream_store._util.validation import checked
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import Place
+from stream_store.streams.identity import StreamIdentity
 
 FORMAT = 1
 TASKS_LISTED = 1000  # the description fixes the rest
@@ -32,6 +33,7 @@ class LockFile(BaseModel, defer_build=True):
     concepts: dict[str, dict[int, Annotated[int, Field(ge=0)]]] = {}
     angles: tuple[Annotated[float, Field(strict=True, ge=-360, le=360)], ...] = ()
     standardisation: dict[str, str] = {}
+    names: str | None = None
 
     def check_features(self, path: Place, sets: list[FeatureSet]) -> None:
         """Refuses sets other than the pinned ones."""
@@ -49,10 +51,12 @@ class LockFile(BaseModel, defer_build=True):
             if self.concepts.get(each.name, each.class_names).keys() != each.class_names.keys():
                 raise _edited(path)
 
-    def check_unedited(self, path: Place, rebuilt: dict[str, Any]) -> None:
+    def check_unedited(
+        self, path: Place, rebuilt: dict[str, Any], identity: StreamIdentity
+    ) -> None:
         """Compares it with the description of the stream that was made from it."""
         same_tasks = [task.name for task in self.tasks] == [t["name"] for t in rebuilt["tasks"]]
-        if self.fingerprint != rebuilt["fingerprint"] or not same_tasks:
+        if not identity.matches(self.fingerprint, self.names) or not same_tasks:
             raise _edited(path)
         if self.standardisation != rebuilt.get("standardisation", {}):
             raise StreamStoreError(

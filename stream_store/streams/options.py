@@ -52,6 +52,9 @@ class StreamOptions(Settings):
     validation: HeldShare | None = option(
         "The share of each class that moves from training to `task.validation`.", neutral=0
     )
+    distinct_validation: bool | None = option(
+        "Keeps identical rows together when the validation rows are drawn.", neutral=False
+    )
     imbalance: Annotated[Real, Field(ge=1)] | None = option(
         "Classes keep from all to 1/imbalance of their training rows.", neutral=1
     )

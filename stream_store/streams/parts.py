@@ -10,10 +10,11 @@ from xxhash import xxh3_128_hexdigest
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.sampling import holdout, rank_in_class
+from stream_store._util.sampling import holdout, holdout_of_distinct, rank_in_class
 from stream_store._util.seeding import Indices
 from stream_store.store.layout import WINDOW_ROWS
 from stream_store.store.reader import FeatureSet, Split
+from stream_store.store.row_hashes import row_hashes
 from stream_store.store.shards import RowWindow
 from stream_store.streams.labels import LabelMap
 from stream_store.streams.options import StreamOptions
@@ -149,13 +150,19 @@ def whole_set(
     train = Selection(features.train, None, table, width=width)
     others = {"test": Selection(features.test, None, table, width=width)}
     if options.validation:
-        labels = train.labels()
+        labels, key = train.labels(), (seed, "validation")
         try:
             # All of a set's tasks share these rows, so that none leaks into another's training.
-            kept, held = holdout(labels, (seed, "validation"), options.validation)
+            if options.distinct_validation:
+                hashes = row_hashes(features.train)
+                trains = holdout_of_distinct(labels, hashes, options.validation, key)
+                kept, held = np.flatnonzero(trains), np.flatnonzero(~trains)
+            else:
+                kept, held = holdout(labels, key, options.validation)
         except StreamStoreError:
             raise StreamStoreError(
-                f"{features.name} has one training row a class, which leaves none for validation."
+                f"{features.name} has one distinct training row a class, which leaves none for "
+                "validation."
             ) from None
         others["validation"] = train.narrowed(held)
         train = train.narrowed(kept)

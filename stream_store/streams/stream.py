@@ -12,9 +12,11 @@ from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store.store.caveats import is_users_own
 from stream_store.store.layers import StoredLayers
 from stream_store.store.reader import FeatureSet
+from stream_store.store.row_hashes import count_copies
 from stream_store.store.views import canonical_layers, views_of
 from stream_store.streams import lock
 from stream_store.streams.boundaries import Boundaries
+from stream_store.streams.identity import StreamIdentity
 from stream_store.streams.labels import LabelMap, disagreement, label_maps, shared_by_joined_sets
 from stream_store.streams.parts import whole_set
 from stream_store.streams.ranks import Batching
@@ -91,7 +93,9 @@ class Stream(Sequence[Task]):
         self.ordered = "ordered" in self.recipe.in_effect()
         self.endless = self._schedule.length is None
         self.angles, self.transfers = self._schedule.angles, self._schedule.transfers
-        self.fingerprint = seeding.digest(self._identity())
+        names = [scenario.names_used(features) for features in self._views]
+        self._identity = StreamIdentity.of(self._description(), names)
+        self.fingerprint = self._identity.fingerprint
 
     def __repr__(self) -> str:
         return f"<Stream {self.name}: seed {self.seed}, {self._schedule.length or 'endless'} tasks>"
@@ -139,7 +143,7 @@ class Stream(Sequence[Task]):
             device: A torch device, for tensors in place of numpy arrays.
         """
         batching = Batching(batch_size, rank, world_size)
-        return TaskFreeBatches(self._schedule, self.fingerprint, batching, device)
+        return TaskFreeBatches(self._schedule, self._identity, batching, device)
 
     def boundaries(self, batch_size: int) -> list[int]:
         """For the evaluator: the numbers of the batches in which a new task begins.
@@ -154,6 +158,8 @@ class Stream(Sequence[Task]):
         """What may not be as you meant it. `emit`, `run` and `audit` show these."""
         found = [disagreement(self._views, self.concepts, self.recipe.labels)]
         found += self.recipe.scenario().warnings(self._views, self._schedule.round_length)
+        if self.recipe.validation and not self.recipe.distinct_validation:
+            found += map(_warning_of_copies, self._views)
         defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
         if defaults and any(map(is_users_own, self.feature_sets)):
             found.append(
@@ -187,9 +193,11 @@ class Stream(Sequence[Task]):
             "name": self.name,
             "fingerprint": self.fingerprint,
         }
+        if self._identity.names:
+            heading["names"] = self._identity.names
         if fitted := self._standardisation():
             heading["standardisation"] = fitted
-        return heading | self._identity() | {"length": self._schedule.length, "tasks": tasks}
+        return heading | self._description() | {"length": self._schedule.length, "tasks": tasks}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the lock file that `Store.load` opens, to `path`."""
@@ -211,7 +219,7 @@ class Stream(Sequence[Task]):
         fitted = {part.features.name: part.train.standardiser for part in self._schedule.parts}
         return {name: each.fitted().digest() for name, each in sorted(fitted.items()) if each}
 
-    def _identity(self) -> dict[str, Any]:
+    def _description(self) -> dict[str, Any]:
         """All that the batches depend on."""
         identity = {
             "order_version": seeding.ORDER_VERSION,
@@ -242,6 +250,11 @@ def task_sets(stream: Stream) -> tuple[FeatureSet, ...]:
     return stream._views  # noqa: SLF001 (it is not part of the public interface)
 
 
+def identity_of(stream: Stream) -> StreamIdentity:
+    """Returns what a lock file of the stream must match."""
+    return stream._identity  # noqa: SLF001 (it is not part of the public interface)
+
+
 def require_end(stream: Stream, purpose: str) -> None:
     """Refuses an endless stream."""
     if stream.endless:
@@ -256,6 +269,15 @@ def require_test_rows(stream: Stream, purpose: str, advice: str = "") -> None:
                 f"{purpose} needs test rows, and {features.name} was built with a holdout of 0. "
                 f"Build it with some.{advice}"
             )
+
+
+def _warning_of_copies(features: FeatureSet) -> str | None:
+    if not (copies := count_copies(features.train)):
+        return None
+    return (
+        f"{copies:,} training rows of {features.name} are copies of others, so a validation row "
+        "may also be trained on. Set distinct_validation=true to keep copies together."
+    )
 
 
 def _common_width(sets: Sequence[FeatureSet], pad: bool) -> int | None:

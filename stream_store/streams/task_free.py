@@ -14,6 +14,7 @@ from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices
 from stream_store.streams.dataloader import WorkerFlag, declare_iterable, worker_turn
+from stream_store.streams.identity import StreamIdentity
 from stream_store.streams.parts import Pair
 from stream_store.streams.ranks import Batching
 from stream_store.streams.reading import RowReader
@@ -147,11 +148,11 @@ class TaskFreeBatches:
     """
 
     def __init__(
-        self, schedule: Schedule, fingerprint: str, batching: Batching, device: Any
+        self, schedule: Schedule, stream: StreamIdentity, batching: Batching, device: Any
     ) -> None:
         declare_iterable(type(self))
         self._endless = schedule.length is None
-        self._fingerprint = fingerprint
+        self._stream = stream
         self._batching = batching
         self._reader = _Reader(schedule, batching, checked_device(device))
         self._oracle = _Reader(schedule, batching, None)  # so that asking disturbs no reading
@@ -170,8 +171,7 @@ class TaskFreeBatches:
             raise TypeError("an endless stream has no number of batches")
         # With workers, this is all that a DataLoader asks in the trainer's own process.
         self._check_trainer(sized=True)
-        with self._lock:
-            return self._total()
+        return self.count()
 
     def __bool__(self) -> bool:
         return True
@@ -194,6 +194,11 @@ class TaskFreeBatches:
     def given(self) -> int:
         """Internal, for `StreamLoader`: the batches given since the start of the stream."""
         return self._position
+
+    def count(self) -> int:
+        """Internal: `len` for a caller that will not train on the batches, without any check."""
+        with self._lock:
+            return self._total()
 
     def begin(self, sized: bool) -> None:
         """Internal, for `StreamLoader`: what `iter` does, for a holder that may be `sized`."""
@@ -261,11 +266,15 @@ class TaskFreeBatches:
         """Goes on after the last batch that `state` had given, with any number of ranks."""
         if not isinstance(state, Mapping) or not state.keys() >= {*self._identity(), "batch"}:
             raise StreamStoreError("this is not a state that `state_dict` returned.")
+        fits = {
+            "stream": self._stream.matches(state["stream"], state.get("names")),
+            "batch_size": state["batch_size"] == self._batching.size,
+        }
         for key, here in self._identity().items():
-            if state[key] != here:
+            if not fits[key]:
                 raise StreamStoreError(
                     f"this state is for another {key}: {state[key]}, where these batches have "
-                    f"{here}. Resume with the same features, recipe, seed and batch size."
+                    f"{here}. Resume with the same features, names, recipe, seed and batch size."
                 )
         if trainer := state.get("read_ahead_by"):
             raise StreamStoreError(
@@ -276,7 +285,9 @@ class TaskFreeBatches:
             self._go_to(whole_number("the state's batch", state["batch"]), state)
 
     def _check_trainer(self, sized: bool) -> str | None:
-        return check_trainer(self._fingerprint, self._batching.world_size, self._position, sized)
+        return check_trainer(
+            self._stream.fingerprint, self._batching.world_size, self._position, sized
+        )
 
     def _go_to(self, position: int, state: Mapping[str, Any]) -> None:
         timeline, size = self._reader.timeline, self._batching.size
@@ -306,7 +317,8 @@ class TaskFreeBatches:
         timeline.seek(number * self._batching.size)
         # Where that task starts saves adding up the lengths of all the tasks before it.
         landmark = [timeline.task, timeline.start]
-        return self._identity() | {"batch": number, "landmark": [*landmark, self._seal(landmark)]}
+        state = self._identity() | {"batch": number, "landmark": [*landmark, self._seal(landmark)]}
+        return state | {"names": self._stream.names} if self._stream.names else state
 
     def _total(self) -> int:
         if self._count is None:
@@ -314,7 +326,7 @@ class TaskFreeBatches:
         return self._count
 
     def _identity(self) -> dict[str, Any]:
-        return {"stream": self._fingerprint, "batch_size": self._batching.size}
+        return {"stream": self._stream.fingerprint, "batch_size": self._batching.size}
 
     def _seal(self, landmark: list[int]) -> str:
         return seeding.digest([self._identity(), landmark])[:16]

@@ -42,7 +42,9 @@ def test_a_lock_file_and_its_seed_give_the_released_stream(shared, tmp_path, nam
     for stream in (readings.locked(shared, name), second_readings.seeded_stream(shared, name)):
         assert second_readings.stream(stream) == EXPECTED["streams"][name]
         stream.save(tmp_path / "again.json")
-        assert json.loads((tmp_path / "again.json").read_text()) == lock
+        again = json.loads((tmp_path / "again.json").read_text())
+        again.pop("names", None)  # This optional key was added after the release.
+        assert again == lock
 
 
 @pytest.mark.parametrize("name", STREAMS)

@@ -46,6 +46,10 @@ class Scenario(StreamOptions):
         """What may not be as the user meant it, given the number of tasks in one round."""
         yield from ()
 
+    def names_used(self, features: FeatureSet) -> dict[int, str]:
+        """Returns the set's names of classes or domains, if the tasks are chosen by those."""
+        return {}
+
     def divide(self, whole: Part, seed: int) -> list[Part]:
         """Divides one feature set's rows among tasks."""
         return [whole]

@@ -73,6 +73,10 @@ class ClassOrder(InOrder, Classes):
             yield "The class order and the increments apply to each feature set by itself, in turn."
         yield from filter(None, map(self._numbering, sets))
 
+    def names_used(self, features: FeatureSet) -> dict[int, str]:
+        order, names = self.class_order, features.class_names
+        return names if isinstance(order, tuple) and set(order) != names.keys() else {}
+
     def _numbering(self, features: FeatureSet) -> str | None:
         names = [name for _, name in sorted(features.class_names.items())]
         drawn = isinstance(self.class_order, int) and is_users_own(features)

@@ -1,6 +1,6 @@
 """Domain-incremental streams in a given order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -8,6 +8,8 @@ from pydantic import BeforeValidator
 
 from stream_store._util.seeding import Indices
 from stream_store._util.validation import names_or_numbers, option
+from stream_store.store.label_checks import first_names
+from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.domains import Domains
 from stream_store.streams.scenarios.protocols import InOrder, numbers_of
@@ -35,6 +37,20 @@ class DomainOrder(InOrder, Domains):
             raise ValueError(
                 "`domain_order` gives a task for each domain. Leave `experiences` out."
             )
+
+    def names_used(self, features: FeatureSet) -> dict[int, str]:
+        return features.domain_names
+
+    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+        yield from super().warnings(sets, round_length)
+        listed = set(map(str, self.domain_order or ()))
+        for features in sets:
+            left_out = [name for name in features.domain_names.values() if name not in listed]
+            if left_out and self.standardise:
+                yield (
+                    f"`standardise` is fitted on all training rows of {features.name}, including "
+                    f"the domains that domain_order leaves out: {first_names(left_out)}."
+                )
 
     def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:
         names = whole.features.domain_names

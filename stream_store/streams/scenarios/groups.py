@@ -87,6 +87,6 @@ def positions_by_task(tasks: Indices, count: int) -> list[Indices]:
 
 def _positions_by_group(keys: Indices, groups: list[Indices]) -> list[Indices]:
     members = np.concatenate(groups)
-    owner = np.full(max(keys.max(), members.max()) + 1, len(groups))
+    owner = np.full(max(keys.max(initial=0), members.max()) + 1, len(groups))
     owner[members] = np.repeat(np.arange(len(groups)), [len(each) for each in groups])
     return positions_by_task(owner[keys], len(groups))

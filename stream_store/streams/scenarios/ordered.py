@@ -48,6 +48,11 @@ class Ordered(InOrder):
         return super().defaults() | {"experiences": 1}
 
     def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+        if self.standardise:
+            yield (
+                "`standardise` is fitted on all training rows, so each prediction uses the means "
+                "and scales of future rows. For strictly online scores, leave it out."
+            )
         for features in sets:
             if (
                 "time" not in features.train.columns

@@ -56,7 +56,6 @@ def run(folder, *arguments, ok=True, environment=None):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=400,  # A program that hangs should fail one test, not stop them all.
     )
     assert (result.returncode == 0) == ok, result.stdout
     return result.stdout

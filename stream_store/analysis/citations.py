@@ -17,6 +17,7 @@ from stream_store._util.registry import Registry
 from stream_store._util.validation import checked
 from stream_store.api import Store
 from stream_store.evaluation.results import MethodDescription
+from stream_store.learners.tags import get_tags
 from stream_store.store.concepts import ConceptTable
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.stream import Stream
@@ -184,7 +185,7 @@ def _of_method(registry: Registry, method: MethodDescription) -> Iterator[Line]:
     references = references.replace('Castellana, Carta and Bacciu, "CD-IMM"', CD_IMM_PAPER)
     own = "stream-store's own." if name in registry.built_in else "its class names no reference."
     yield "methods", f"{name}: {references or own}"
-    for option in getattr(kind, "inner_learners", ()):
+    for option in get_tags(kind).inner_learners:
         inner = str(method["options"].get(option, getattr(kind, option)))
         if inner != name:
             yield from _of_method(learners.REGISTRY, {"name": inner, "options": {}})

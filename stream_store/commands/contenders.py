@@ -8,6 +8,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import note
 from stream_store.commands.flags import typed
 from stream_store.evaluation.options import DEFAULTS
+from stream_store.learners.tags import get_tags
 
 Grid = dict[str, list[Any]]
 _TITLE = r"(?:(?P<title>(?:[^=()]|\([^()]*\))+)=)?"  # ends at an = outside brackets
@@ -37,7 +38,7 @@ def methods_from(
             without.setdefault(key, []).append(title or name)
         unused -= fitting.keys() - own.keys()
         method: dict[str, Any] = {"title": title, "learner": name}
-        if not getattr(factory, "restarts_each_task", False):
+        if not get_tags(factory).restarts_each_task:
             method["detector"] = detector
         # `batch_size` is the run's here, as it is for the flag of that name.
         for key in [key for key in own if key in ("detector", "choose_by", *DEFAULTS)]:

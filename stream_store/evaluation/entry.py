@@ -63,11 +63,8 @@ class Entry:
         self._trying: list[Sweep] = []
         first = self._sweep(streams, self._points[0], contender.protocol.split)
         self.title = _title(first.heading, contender)
-        # A learner that restarts for each task is told the true task of every test row.
-        kind = first.learner.factory
-        is_bound = getattr(kind, "upper_bound", getattr(kind, "restarts_each_task", False))
         # With concept drift, training on all past data is not an upper bound.
-        self.upper_bound = bool(is_bound) and not streams[0].ordered
+        self.upper_bound = first.learner.tags.upper_bound and not streams[0].ordered
         self.trains_detector = first.fitting() is not None
         self._choose_by = _choosing_score(contender, first)
         if len(self._points) > 1 and contender.protocol.split == "validation":
@@ -262,7 +259,7 @@ def _answer_follows_from(sweep: Sweep, stream: Stream) -> Hashable:
     protocol = sweep.protocol
     mixes = stream.recipe.blur or getattr(stream.recipe, "drift", None)
     late = sweep.detector or protocol.whole_batches  # the seed draws the rows that a test misses
-    if not sweep.learner.declares("order_independent") or late or mixes:
+    if not sweep.learner.tags.order_independent or late or mixes:
         return stream.seed
     tasks = tuple(stream)
     if protocol.whole_tasks:

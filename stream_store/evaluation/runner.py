@@ -80,7 +80,7 @@ def run_variants(
     """
     witness = _Witness(detector) if detector is not None else None
     alongside = None if spec.takes("detector") else witness
-    restarts = getattr(spec.factory, "restarts_each_task", False)
+    restarts = spec.tags.restarts_each_task
     first = Scoreboard(stream, options, restarts, only)
     boards = [first, *(first.twin() for _ in variants[1:])]
     online = OnlineScores(stream) if stream.ordered else None

@@ -21,6 +21,7 @@ from stream_store._util.errors import StreamStoreError, require_baselines
 from stream_store._util.registry import Registry
 from stream_store.detectors.base import ThresholdDetector
 from stream_store.evaluation.results import MethodDescription
+from stream_store.learners.tags import LearnerTags, get_tags
 
 TOLD = ("shape", "num_classes", "seed", "device", "whole_tasks", "detector")  # to a learner
 _PROCESS = uuid.uuid4().hex
@@ -84,10 +85,10 @@ class Spec:
                 "was edited meanwhile, or that machine has another version."
             )
 
-    def declares(self, attribute: str) -> Any:
-        """What its own class says of itself. A subclass may behave otherwise, so inherits none."""
-        own = inspect.isclass(self.factory) and self.instance is None
-        return vars(self.factory).get(attribute) if own else None
+    @property
+    def tags(self) -> LearnerTags:
+        """What a learner declares about itself."""
+        return get_tags(self.factory if self.instance is None else self.instance)
 
     def description(self, filed: bool) -> MethodDescription:
         """For the results. If they are `filed`, an object is told from others by its contents."""
@@ -160,7 +161,7 @@ def _code(registry: Registry, given: Any, options: Mapping[str, Any]) -> str:
     """Hashes the code of a method, given by name or as itself, and of the learners that it uses."""
     factory = registry.load(given) if isinstance(given, str) else given
     code = registry.code_hash(given) if isinstance(given, str) else code_hash(given)
-    for option in getattr(factory, "inner_learners", ()):
+    for option in get_tags(factory).inner_learners:
         name = options.get(option, getattr(factory, option))
         if isinstance(name, str):
             code += learners.REGISTRY.code_hash(name)
@@ -170,9 +171,10 @@ def _code(registry: Registry, given: Any, options: Mapping[str, Any]) -> str:
 def _may_use_gpu(factory: Any, options: Mapping[str, Any]) -> bool:
     if learners.REGISTRY.name_of(factory) not in learners.BUILT_IN:
         return True  # A user's class may call `.cuda()` without taking a `device`.
-    if not factory.inner_learners:
+    inner_learners = get_tags(factory).inner_learners
+    if not inner_learners:
         return methods.takes(factory, "device")
-    for option in factory.inner_learners:  # It only passes its `device` on to these.
+    for option in inner_learners:  # It only passes its `device` on to these.
         name = options.get(option, getattr(factory, option))
         if _may_use_gpu(learners.REGISTRY.load(name), options.get(f"{option}_options", {})):
             return True

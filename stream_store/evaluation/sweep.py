@@ -268,7 +268,7 @@ def _check(
         require_test_rows(
             first, "a run", " Set ordered=true to predict each row before it is learnt."
         )
-    restarts = getattr(learner.factory, "restarts_each_task", False)
+    restarts = learner.tags.restarts_each_task
     if restarts and first.ordered:
         raise StreamStoreError(
             f"{learner.name} starts anew in each period, so it cannot predict it."
@@ -282,5 +282,5 @@ def _check(
     if detector and (restarts or protocol.whole_tasks):
         cause = learner.name if restarts else "whole_tasks"
         raise StreamStoreError(f"{cause} gives the boundaries away, so it takes no detector.")
-    if getattr(learner.factory, "needs_detector", False) and not detector:
+    if learner.tags.needs_detector and not detector:
         raise StreamStoreError(f"{learner.name} needs a detector, such as metasup or z.")

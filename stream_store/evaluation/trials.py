@@ -100,7 +100,7 @@ def with_validation(stream: Stream, seed: int) -> Stream:
 
 def solving_options(sweep: Sweep, point: Options) -> Options:
     """The part of a point that its learner can change without learning again."""
-    names = () if sweep.detector else sweep.learner.declares("solving_options") or ()
+    names = () if sweep.detector else sweep.learner.tags.solving_options
     return {
         name: value for name, value in point.items() if name in names and isinstance(value, Real)
     }

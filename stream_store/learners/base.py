@@ -29,10 +29,10 @@ class BuiltInLearner(Method):
         seed: Fixes every random draw that the learner makes.
     """
 
-    # A comparison believes these only of the very class that sets them, not of its subclasses.
-    order_independent: ClassVar[bool] = False  # its answer follows from the rows, in any order
-    solving_options: ClassVar[tuple[str, ...]] = ()  # those that `set_options` can change
-    inner_learners: ClassVar[tuple[str, ...]] = ()  # the options that name other learners
+    # `LearnerTags` explains these.
+    order_independent: ClassVar[bool] = False
+    solving_options: ClassVar[tuple[str, ...]] = ()
+    inner_learners: ClassVar[tuple[str, ...]] = ()
 
     shape: tuple[PositiveCount, ...]
     num_classes: PositiveCount

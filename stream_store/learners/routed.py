@@ -16,6 +16,7 @@ from stream_store.detectors.mean_shift import THRESHOLD
 from stream_store.learners import REGISTRY, Learner
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.router import Router
+from stream_store.learners.tags import get_tags
 
 FEWEST_ROWS = 64  # in a test; smaller batches are gathered
 SLDA_SHRINKAGE = 0.1  # a task may have fewer rows than columns
@@ -43,7 +44,8 @@ class WithHeads(BuiltInLearner):
 
     def _new_head(self) -> Learner:
         kind = REGISTRY.load(self.head)
-        if getattr(kind, "needs_detector", False) or getattr(kind, "restarts_each_task", False):
+        tags = get_tags(kind)
+        if tags.needs_detector or tags.restarts_each_task:
             raise StreamStoreError(f"{self.head} cannot be a head: only `evaluate` can run it.")
         told = {key: getattr(self, key) for key in ("num_classes", "seed", "device", "whole_tasks")}
         told["shape"] = pooled_shape(self.shape) if self.pool else self.shape

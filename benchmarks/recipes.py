@@ -1,6 +1,6 @@
 """Builds every recipe with `dvc repro` from a mirror of samples, then probes each feature set.
 
-    python benchmarks/recipes.py PROJECT --mirror DIR [--streams NAME...]
+    python benchmarks/recipes.py PROJECT --mirror DIR [--streams NAME...] [--concept-model ID]
 
 The probe is logistic regression with fixed settings, fitted on the training split.
 Exits with 1 if its AUC on a set of `pmnist` or `s-modal` is not clearly above chance.
@@ -24,7 +24,7 @@ CLEARLY_ABOVE_CHANCE = 0.6
 MAP_ROWS = 5000  # of 16,384 features each
 
 
-def build(project, mirror, streams):
+def build(project, mirror, streams, concept_model):
     if not (project / "dvc.yaml").exists():
         subprocess.run(["stream-store", "init", project], check=True)
     yaml = YAML(typ="safe")
@@ -32,6 +32,8 @@ def build(project, mirror, streams):
     for section, entries in yaml.load(Path(__file__).with_name("samples.yaml")).items():
         for name, settings in entries.items():
             params[section][name] = params[section].get(name, {}) | settings
+    if concept_model:
+        params["concepts"]["clip"]["model"] = concept_model
     streams = streams or list(params["recipes"])
     params |= {"streams": streams, "mirror": str(mirror.resolve()), "report": False}
     yaml.dump(params, project / "params.yaml")
@@ -59,8 +61,9 @@ def main():
     parser.add_argument("project", type=Path)
     parser.add_argument("--mirror", type=Path, required=True)
     parser.add_argument("--streams", nargs="+", help="only these recipes")
+    parser.add_argument("--concept-model", help="replaces the one in samples.yaml")
     arguments = parser.parse_args()
-    streams = build(arguments.project, arguments.mirror, arguments.streams)
+    streams = build(arguments.project, arguments.mirror, arguments.streams, arguments.concept_model)
     store = Store(arguments.project / "data")
 
     print("| Stream | Tasks | Classes | Task-free batches of 64 |\n" + "| --- " * 4 + "|")

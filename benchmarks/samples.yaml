@@ -27,6 +27,6 @@ recipes:
   s-num-3k: {features: [mnist3k-pixels, svhn-pixels]}
 
 concepts:  # the stand-in has six classes
-  clip: {features: &pacs [pacs-photo-vit, pacs-sketch-vit], k: 3, model: google/siglip-base-patch16-224}
+  clip: {features: &pacs [pacs-photo-vit, pacs-sketch-vit], k: 3, model: sentence-transformers/all-MiniLM-L6-v2}
   paper: {features: *pacs}
   random: {features: *pacs, k: 3}

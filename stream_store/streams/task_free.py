@@ -274,7 +274,7 @@ class TaskFreeBatches:
             if not fits[key]:
                 raise StreamStoreError(
                     f"this state is for another {key}: {state[key]}, where these batches have "
-                    f"{here}. Resume with the same features, names, recipe, seed and batch size."
+                    f"{here}. Resume with the same features, recipe, seed, names and batch size."
                 )
         if trainer := state.get("read_ahead_by"):
             raise StreamStoreError(

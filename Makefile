@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC's stages call `python`, so the environment has to come first on the path.
 RUN = PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: demo test lint lowest docs gpu
+.PHONY: demo test test-fast lint lowest docs gpu
 
 demo: .venv/.pipeline
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(RUN) dvc config --local core.no_scm true
@@ -12,6 +12,9 @@ demo: .venv/.pipeline
 test: .venv/.installed
 	$(RUN) OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist worksteal
 
+test-fast: .venv/.installed
+	$(RUN) OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist worksteal -m "not e2e and not slow"
+
 lint: .venv/.installed
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
@@ -19,13 +22,14 @@ lint: .venv/.installed
 	$(RUN) mypy
 
 # The loader's and the command's tests, with the plain install's lowest versions first on the path.
-PLAIN_TESTS = commands golden groups networks remote scenarios store streams
+PLAIN_TESTS = commands/test_commands store/test_networks store/test_remote store/test_store \
+	streams/test_golden streams/test_groups streams/test_scenarios streams/test_streams
 lowest: .venv/.installed
 	rm -rf .venv/lowest
 	$(RUN) python .ci/lowest.py > .venv/lowest.txt
 	$(RUN) pip install --quiet --no-compile --no-warn-conflicts --target .venv/lowest -r .venv/lowest.txt
 	$(RUN) PYTHONPATH="$(CURDIR)/.venv/lowest" OMP_NUM_THREADS=1 pytest --numprocesses 2 \
-		$(PLAIN_TESTS:%=tests/test_%.py)
+		$(PLAIN_TESTS:%=tests/%.py)
 
 docs: .venv/.installed
 	$(RUN) mkdocs build

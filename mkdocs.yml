@@ -32,7 +32,7 @@ plugins:
             show_bases: false
             separate_signature: true
             merge_init_into_class: true
-            filters: ["!^_", "!^(begin|finished|given)$"]  # those three are internal
+            filters: ["!^_", "!^(share_among_workers|is_finished|position)$"]  # those three are internal
             docstring_options: {warnings: false}
 
 nav:
@@ -48,5 +48,6 @@ nav:
       - reference/returned.md
       - reference/learners.md
       - reference/detectors.md
+      - messages.md
       - store-format.md
   - Project: [architecture.md, CONTRIBUTING.md, licence.md]

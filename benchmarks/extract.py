@@ -27,7 +27,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 from stream_store import Store
 from stream_store.prepare.encoders import encoder_settings, settings_class
 from stream_store.prepare.extraction import extract
-from stream_store.prepare.opening import Request
+from stream_store.prepare.opening import DatasetRequest
 from stream_store.prepare.settings import (
     DatasetSettings,
     Execution,
@@ -129,7 +129,7 @@ def lowest_cosine(ours, theirs):
 
 
 def compare(root, mirror, dataset, settings, encoder, plain):
-    request = Request(root, dataset, settings, mirror)
+    request = DatasetRequest(root, dataset, settings, mirror)
     before = matmul_rate()
     seconds, ours = timed(lambda: extract("ours", request, encoder, Execution(device="cpu")))
     peak = (before + matmul_rate()) / 2

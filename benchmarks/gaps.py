@@ -16,8 +16,8 @@ from tables import header, main, row, seeded, target
 
 from stream_store import StreamStoreError, detectors, measure_gaps
 from stream_store.analysis.gaps import Prober
-from stream_store.evaluation.heuristics import replayed_f1
 from stream_store.evaluation.recordings import dummy_streams, record_each
+from stream_store.experiments.heuristics import replayed_f1
 from stream_store.streams.transforms.rotation import Rotation
 
 SETS = ("mnist-pixels", "pacs-photo-vit", "pacs-sketch-vit", "imdb-gpt2", "amazon-gpt2")

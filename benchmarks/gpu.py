@@ -22,7 +22,7 @@ from tables import finish, header, row, target
 from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import Target
 from stream_store.prepare.extraction import extract
-from stream_store.prepare.opening import Request
+from stream_store.prepare.opening import DatasetRequest
 from stream_store.prepare.settings import DatasetSettings, Execution
 from stream_store.prepare.sources.images import ImageFile
 
@@ -33,7 +33,7 @@ ROWS_FOR_THE_MODEL_ALONE = 4096
 
 def timed_build(folder, data, settings, execution):
     """Returns the seconds of a whole build, and the precision that it chose."""
-    request = Request(folder / "store", data.stem, DatasetSettings(path=str(data)))
+    request = DatasetRequest(folder / "store", data.stem, DatasetSettings(path=str(data)))
     start = time.perf_counter()
     built = extract(data.stem, request, settings, execution)
     return time.perf_counter() - start, built.provenance["encoder"]["precision"]

@@ -19,7 +19,7 @@ from tables import header, main_with_mirror, row, target
 from stream_store import Store, evaluate
 from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import Target
-from stream_store.prepare.opening import Request, open_dataset
+from stream_store.prepare.opening import DatasetRequest, open_dataset
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.images import as_image
 
@@ -35,7 +35,7 @@ def timed_load(job, device, load=Job.encoder):
     print("loading took", time.perf_counter() - started)
     return encoder
 
-Job.encoder = timed_load
+ExtractionJob.encoder = timed_load
 stages.run(stages.extract)
 """
 
@@ -68,7 +68,7 @@ def texts(mirror, folder):
 def images(mirror, folder, count=1000):
     """Whole runs of `dvc repro`, less the time to load the model."""
     rows = open_dataset(
-        Request(folder, "cifar10", DatasetSettings(unofficial=True), mirror)
+        DatasetRequest(folder, "cifar10", DatasetSettings(unofficial=True), mirror)
     ).dataset.train
 
     def add(numbers):
@@ -124,7 +124,7 @@ def audio(mirror, folder):
     name = built.provenance["encoder"]["model"]
     model, extractor = AutoModel.from_pretrained(name), AutoFeatureExtractor.from_pretrained(name)
     rows, cosines = (
-        open_dataset(Request(folder, "fsdd", DatasetSettings(), mirror)).dataset.test,
+        open_dataset(DatasetRequest(folder, "fsdd", DatasetSettings(), mirror)).dataset.test,
         [],
     )
     for number, ours in zip(rows.ids.tolist(), torch.from_numpy(test), strict=True):

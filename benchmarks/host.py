@@ -30,7 +30,7 @@ from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.encoders.models.vit import Vit
 from stream_store.prepare.engines.local import LocalEngine
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from simulated_cuda import SimulatedCuda
 
 IMAGES, ROUNDS = 10_000, 3

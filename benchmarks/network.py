@@ -24,7 +24,7 @@ from scale import in_new_process
 from tables import finish, header, row, target
 
 from stream_store import Store
-from stream_store.store.copies import LOADERS
+from stream_store.store.row_buffer import LOADERS
 
 DELAY = 0.03  # seconds, added to each request
 LINKS = {"1 Gbit/s": (125e6, 1), "unlimited": (0, 5)}  # bytes a second, and rounds

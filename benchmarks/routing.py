@@ -12,8 +12,8 @@ import functools
 from tables import cell, header, main, row, seeded, target
 
 from stream_store import audit, detectors, evaluate
-from stream_store.evaluation.heuristics import replayed_f1
 from stream_store.evaluation.recordings import dummy_streams, record_each
+from stream_store.experiments.heuristics import replayed_f1
 
 SEEDS, TUNING_SEED = 5, 100
 STREAMS = ("s-modal", "digits-three-ways", "s-modal-hard")

@@ -10,9 +10,9 @@ from tables import cell, header, main, row, seeded, target
 
 from stream_store import evaluate
 from stream_store.detectors import MetaSup, Z, meta_statistics
-from stream_store.evaluation.heuristics import compare, replayed_f1
 from stream_store.evaluation.metrics import relative_time
 from stream_store.evaluation.recordings import dummy_streams, record_each
+from stream_store.experiments.heuristics import replayed_f1, score_heuristics
 
 STREAMS = ("pmnist-3k", "s-num-3k", "s-modal")
 DIGITS = STREAMS[:2]
@@ -69,7 +69,7 @@ def table_16(store, _):
     header("Stream", "Best of 63 on the dummy", "Its F1", "F1 of z on the loss", "Median F1")
     for name in STREAMS:
         dummies = recorded(store, dummy_streams(store.stream(name)))
-        rows = compare(dummies, recorded(store, seeded(store, name)))
+        rows = score_heuristics(dummies, recorded(store, seeded(store, name)))
         best = max(rows, key=lambda each: each["dummy_f1"])
         z = next(each for each in rows if (each["detector"], each["statistic"]) == ("z", "loss"))
         title = ", ".join(filter(None, (best[k] for k in ("detector", "statistic", "aggregate"))))

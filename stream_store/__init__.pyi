@@ -2,6 +2,7 @@ from . import detectors as detectors
 from . import learners as learners
 from ._util.errors import CorruptStoreError as CorruptStoreError
 from ._util.errors import StreamStoreError as StreamStoreError
+from ._util.messages import StreamStoreWarning as StreamStoreWarning
 from .analysis.auditing import audit as audit
 from .analysis.citations import cite as cite
 from .analysis.comparison import Comparison as Comparison
@@ -10,9 +11,9 @@ from .analysis.gaps import measure_gaps as measure_gaps
 from .analysis.report import write_report as write_report
 from .api import Store as Store
 from .evaluation.recordings import record as record
-from .evaluation.sweep import evaluate as evaluate
+from .experiments.running import evaluate as evaluate
 from .interop.scheduler import TaskScheduler as TaskScheduler
-from .interop.trainers import StreamLoader as StreamLoader
+from .interop.stream_loader import StreamLoader as StreamLoader
 from .store.reader import FeatureSet as FeatureSet
 from .streams.stream import Stream as Stream
 from .streams.task import Task as Task

@@ -14,7 +14,7 @@ from stream_store.store.cache import DEFAULT_CACHE_BYTES, ShardCache
 from stream_store.store.connection import DEFAULT_RETRY_SECONDS, DEFAULT_TIMEOUT, Connection
 from stream_store.store.layout import feature_set_names, feature_set_path
 from stream_store.store.reader import FeatureSet, open_feature_set
-from stream_store.store.remote import Place, Remote, writable
+from stream_store.store.remote import Location, Remote, writable
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream, identity_of
@@ -50,7 +50,7 @@ class Store:
         if root is None:
             root = os.environ.get("STREAM_STORE_ROOT") or "data"
         given = os.fspath(root).removeprefix("file://")
-        self.root: Place
+        self.root: Location
         if "://" in given:
             folder = _absolute(cache) if cache else ShardCache.default_folder()
             size = whole_number("cache_bytes", cache_bytes)
@@ -175,7 +175,7 @@ class Store:
             path: A file or URL that `Stream.save` wrote. A URL on the store's own host is read with
                 the store's `storage_options`.
         """
-        file: Place = Path(str(path).removeprefix("file://"))
+        file: Location = Path(str(path).removeprefix("file://"))
         if "://" in str(path).removeprefix("file://"):
             file = Store(path).root
             if isinstance(self.root, Remote):

@@ -12,7 +12,7 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import write_bytes, write_json
-from stream_store._util.progress import note
+from stream_store._util.messages import QUIET_VARIABLE, command_line_output, logger, warn
 from stream_store._util.registry import search_in
 from stream_store.api import Store
 from stream_store.prepare import extraction
@@ -21,7 +21,7 @@ from stream_store.prepare.download import sha256_of
 from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.fetch import fetch
-from stream_store.prepare.opening import Request
+from stream_store.prepare.opening import DatasetRequest
 from stream_store.prepare.settings import DatasetSettings, mirror_folder
 from stream_store.prepare.sources import SOURCES
 from stream_store.prepare.user_data.location import receipt
@@ -58,7 +58,8 @@ def run(stage: Callable[..., None]) -> None:
     search_in(Path.cwd())
     sys.path.append(sys.path.pop(0))
     try:
-        stage(Path(sys.argv[1]), *sys.argv[2:])
+        with command_line_output(quiet=bool(os.environ.get(QUIET_VARIABLE))):
+            stage(Path(sys.argv[1]), *sys.argv[2:])
     except (StreamStoreError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
@@ -141,7 +142,7 @@ def concepts(root: Path) -> None:
         settings = ConceptSettings.parse(given, str(PLAN))
         sets = [Store(root)[each] for each in settings.features]
         table = build_concepts(root, name, settings, sets, Params.read(_PARAMS).device)
-        note(f"{name}: {len(table.concepts)} classes, hash {table.hash[:12]}")
+        logger.info(f"{name}: {len(table.concepts)} classes, hash {table.hash[:12]}")
 
 
 def sequences(root: Path) -> None:
@@ -161,16 +162,18 @@ def sequences(root: Path) -> None:
             except StreamStoreError as error:
                 raise StreamStoreError(f"recipes.{name}: {error}") from None
             stream.save(_lock_path(root, name, seed))
-            note(f"{name}, seed {seed}: {'endless' if stream.endless else len(stream)} tasks")
+            logger.info(
+                f"{name}, seed {seed}: {'endless' if stream.endless else len(stream)} tasks"
+            )
 
 
 def experiments(root: Path) -> None:
     """Compares the listed experiments, and writes their scores, curves and table under `root`."""
     from stream_store.analysis.comparison import compare
     from stream_store.analysis.comparison.metric_files import write_metric_files
-    from stream_store.evaluation.comparing import MethodError
-    from stream_store.evaluation.engines import Workers
-    from stream_store.evaluation.entry import failure_text
+    from stream_store.experiments.comparison import describe_failure
+    from stream_store.experiments.executors import ExecutorSettings
+    from stream_store.experiments.planning import MethodError
 
     planned, params, folder = read_plan(), Params.read(_PARAMS), root / "experiments"
     streams, methods = _built(root, planned["sequences"]["seeds"]), []
@@ -178,7 +181,8 @@ def experiments(root: Path) -> None:
     for title, given in sorted(planned["experiments"].items(), key=lambda e: places.get(e[0], 0)):
         wanted = given.get("streams") or list(streams)
         for name in sorted(set(wanted) - set(planned["sequences"]["recipes"])):
-            note(f"experiments.{title} skips {name}, which is not among the chosen `streams`.")
+            summary = f"experiments.{title} skips {name}, which is not among the chosen `streams`."
+            warn("stream-skipped", summary)
         if built := [name for name in wanted if name in streams]:
             methods.append(given | {"title": title, "streams": built})
     shutil.rmtree(folder / "paper", ignore_errors=True)
@@ -186,16 +190,16 @@ def experiments(root: Path) -> None:
     if not methods:
         write_metric_files(folder, None)
         return
-    workers = {key: getattr(params, key) for key in Workers.model_fields}
+    executor = {key: getattr(params, key) for key in ExecutorSettings.model_fields}
     try:
-        found = compare(streams, methods, folder=root, **workers)
+        found = compare(streams, methods, folder=root, **executor)
     except MethodError as error:
         raise StreamStoreError(f"experiments.{error}") from None
     write_metric_files(folder, found)
     found.save(folder / "paper")
-    note(f"Wrote the table to {folder / 'paper'}")
+    logger.info(f"Wrote the table to {folder / 'paper'}")
     if failures := found["failures"]:
-        raise StreamStoreError(f"experiments.{failure_text(failures[0])}")
+        raise StreamStoreError(f"experiments.{describe_failure(failures[0])}")
 
 
 def report(root: Path) -> None:
@@ -206,7 +210,9 @@ def report(root: Path) -> None:
     write_bytes(root / "report" / ".keep", b"")
     if planned["report"] and (built := _built(root, planned["sequences"]["seeds"][:1])):
         streams = [each[0] for each in built.values()]
-        note(f"Wrote {write_report(Store(root), root / 'report' / 'index.html', streams)[0]}")
+        logger.info(
+            f"Wrote {write_report(Store(root), root / 'report' / 'index.html', streams)[0]}"
+        )
 
 
 def _built(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
@@ -234,7 +240,7 @@ def _settings(group: str, key: str) -> dict[str, Any] | None:
     """None for a dropped stage. DVC insists on outputs, so it leaves empty placeholders."""
     settings = read_plan()[group][key]
     if settings is None:
-        note(f"{key}: no chosen stream needs this any more; nothing to do.")
+        logger.info(f"{key}: no chosen stream needs this any more; nothing to do.")
     return settings
 
 
@@ -243,20 +249,22 @@ def _write_receipt(root: Path, dataset: str, settings: dict[str, Any] | None) ->
     if settings:
         files = DatasetSettings.parse(settings["dataset"], str(PLAN))
         mirror = mirror_folder(None, settings.get("mirror"), _home())
-        if Request(root, dataset, files).published:
+        if DatasetRequest(root, dataset, files).published:
             found = fetch(_home() / root, dataset, files, mirror).receipt
         else:
             found = receipt(files) if files.path else {}
     write_json(receipt_path(root, dataset), found)
 
 
-def _job(root: Path, settings: dict[str, Any]) -> tuple[Request, EncoderSettings]:
+def _job(root: Path, settings: dict[str, Any]) -> tuple[DatasetRequest, EncoderSettings]:
     received = json.loads(receipt_path(root, settings["name"]).read_bytes())
     accepted = {"unofficial": received.get("unofficial"), "use": received.get("copy")}
     dataset = DatasetSettings.parse(settings["dataset"] | accepted, str(PLAN))
     mirror = mirror_folder(None, Params.read(_PARAMS).mirror, _home())
     encoder = encoder_settings(settings["encoder"], "params.yaml")
-    return Request(root, settings["name"], dataset, mirror, downloads=_home() / root), encoder
+    return DatasetRequest(
+        root, settings["name"], dataset, mirror, downloads=_home() / root
+    ), encoder
 
 
 def _remove_placeholders(root: Path, planned: dict[str, Any]) -> None:

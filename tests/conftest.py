@@ -9,6 +9,7 @@ from helpers import blobs
 from hypothesis import settings
 
 from stream_store import Store
+from stream_store._util.messages import redirect_warnings
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -29,6 +30,14 @@ def isolated(monkeypatch):
         return resolve(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(autouse=True)
+def warned():
+    """Collects the codes of the package's warnings. Commands still print theirs."""
+    codes = []
+    with redirect_warnings(lambda warning: codes.append(warning.code)):
+        yield codes
 
 
 def dataset_hosts():
@@ -100,6 +109,13 @@ def cuda_for_gpu_tests(request):
         pytest.fail("--real-gpu was given, but torch finds no CUDA device.", pytrace=False)
     else:
         request.getfixturevalue("simulated_cuda")
+
+
+def pytest_collection_modifyitems(items):
+    """Marks the tests in e2e/, and the one test of a release that starts DVC."""
+    for item in items:
+        if item.path.parent.name == "e2e" or item.name == "test_a_project_builds":
+            item.add_marker("e2e")
 
 
 def pytest_addoption(parser):

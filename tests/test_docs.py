@@ -9,6 +9,7 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))
 EXAMPLES = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [name for name, examples in EXAMPLES.items() if examples and name != "tutorial.md"]
 )

@@ -5,6 +5,7 @@ import json
 import pydoc
 import re
 import sys
+from collections import Counter
 from importlib.metadata import version
 
 import pytest
@@ -97,3 +98,27 @@ def test_a_mistyped_keyword_is_named(three_sets):
         three_sets.stream("a", blurr=0.5)
     with pytest.raises(stream_store.StreamStoreError, match="Did you mean 'batch_size'"):
         stream_store.evaluate(three_sets.stream("a"), "ncm", batchsize=8)
+
+
+SOURCES = {path: path.read_text() for path in (REPOSITORY / "stream_store").rglob("*.py")}
+
+
+def test_no_class_name_is_defined_twice():
+    names = [
+        name for text in SOURCES.values() for name in re.findall(r"(?m)^ *class _?(\w+)[(:]", text)
+    ]
+    assert len(names) > 200
+    assert [name for name, count in Counter(names).items() if count > 1] == []
+
+
+def test_no_module_inspects_its_callers():
+    pattern = r"currentframe|f_locals|_getframe|inspect\.stack"
+    assert [path.name for path, text in SOURCES.items() if re.search(pattern, text)] == []
+
+
+def test_every_warning_code_is_documented():
+    documented = set(re.findall(r"`([a-z0-9-]+)`", (REPOSITORY / "docs/messages.md").read_text()))
+    pattern = r'(?:warn|Notice)\(\s*"([a-z0-9-]+)"'
+    codes = {code for text in SOURCES.values() for code in re.findall(pattern, text)}
+    assert len(codes) > 40
+    assert codes - documented == set()

@@ -71,6 +71,7 @@ def test_an_installed_package_adds_one_of_each(installed, tmp_path):
     assert "unknown dataset 'squares'" in run(tmp_path, "stream-store", *extract, ok=False)
 
 
+@pytest.mark.e2e
 def test_the_pipeline_builds_them_and_an_edit_rebuilds_only_its_features(installed, tmp_path):
     def repro():
         return re.findall(
@@ -104,6 +105,7 @@ def test_the_pipeline_builds_them_and_an_edit_rebuilds_only_its_features(install
     np.testing.assert_equal(store["few-colours"].train.arrays()[0], colours(5)[3:])
 
 
+@pytest.mark.e2e
 def test_they_run_on_ray(installed, tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     (tmp_path / "params.yaml").write_text(RAY)

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 
 _PACKAGE = Path(__file__).parents[1]
 _METHOD_FOLDERS = [_PACKAGE / name for name in ("learners", "detectors")]
@@ -46,7 +46,8 @@ def code_hash(value: Any, named_in: ModuleType | None = None) -> str:
     names = set(map(str, own))
     loaded = [module for module in list(sys.modules.values()) if _name_of_file(module) in names]
     if stale := [module.__name__ for module in loaded if _edited_since_import(module)]:
-        note(f"{stale[0]} was edited after it was imported, so its older code runs. Reload it.")
+        summary = f"{stale[0]} was edited after it was imported, so its older code runs."
+        warn("module-edited", summary, "Reload it, or restart Python.")
         return uuid.uuid4().hex[:16]  # Its results must never be taken for those of the file.
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 

@@ -12,7 +12,15 @@ class StreamStoreError(Exception):
 
 
 class CorruptStoreError(StreamStoreError):
-    """Stored files differ from what their manifest records."""
+    """Stored files differ from what their manifest records.
+
+    Attributes:
+        problem: What is damaged. The message adds advice on repairing it, if there is any.
+    """
+
+    def __init__(self, problem: str = "", advice: str = "") -> None:
+        super().__init__(f"{problem}. {advice}" if advice else problem)
+        self.problem = problem
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:

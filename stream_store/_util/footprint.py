@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 
-def bytes_held(learner: object, but: object = None) -> int:
+def bytes_held(learner: object, excluding: object = None) -> int:
     """Every array and tensor that its attributes lead to, once: weights, optimiser, stored rows."""
     sizes: dict[object, int] = {}
-    visited: set[int] = {id(but)}
+    visited: set[int] = {id(excluding)}
     waiting: list[Any] = [learner]
     while waiting:
         if id(each := waiting.pop()) in visited:

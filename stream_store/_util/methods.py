@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from stream_store._util.errors import StreamStoreError, unknown
 
-LARGEST_OPTION = 1e30  # products with it stay finite
+MAX_OPTION_VALUE = 1e30  # products with it stay finite
 
 
 class _SignatureWithoutTypes:
@@ -49,9 +49,9 @@ class Method:
 
     def __post_init__(self) -> None:
         for name, value in checked_options(type(self), vars(self)).items():
-            if isinstance(value, float) and abs(value) > LARGEST_OPTION:
+            if isinstance(value, float) and abs(value) > MAX_OPTION_VALUE:
                 title = type(self).__name__
-                raise StreamStoreError(f"{title}: {name} is {value}, over {LARGEST_OPTION}.")
+                raise StreamStoreError(f"{title}: {name} is {value}, over {MAX_OPTION_VALUE}.")
             setattr(self, name, value)
         self._start()
 

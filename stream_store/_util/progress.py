@@ -1,60 +1,56 @@
-"""Progress bars and notes, on standard error."""
+"""Progress bars on standard error."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
-_hidden = ContextVar("hidden", default=False)
+from stream_store._util.messages import logger
+
+_bars_hidden = ContextVar("bars_hidden", default=False)
 
 
 @contextmanager
 def progress(
     title: str, total: int | None, unit: str, done: int = 0, uneven: bool = False
 ) -> Iterator[Callable[[int], object]]:
-    """Shows rate and time left; yields the function that advances the bar.
+    """Shows a progress bar, and yields the function that advances it.
 
-    With `uneven` steps, the time left follows from the mean of them all, not of the latest.
+    The bar is hidden if the package's logger does not show INFO, or if TQDM_DISABLE is set.
+
+    Args:
+        title: The text before the bar.
+        total: The number of steps, if it is known.
+        unit: The name of one step. "B" stands for bytes.
+        done: The number of steps that were finished before.
+        uneven: Whether steps differ widely in duration. The remaining time is then estimated from
+            all steps instead of the latest ones.
     """
-    from tqdm import tqdm  # not at the top: the loader has no use for it
+    from tqdm import tqdm  # Imported here to keep the loader's start fast.
 
-    # A log file gets a line now and then, not ten a second.
-    interval = 0.1 if sys.stderr.isatty() else 10
+    options: dict[str, Any] = {}
+    if _bars_hidden.get() or not logger.isEnabledFor(logging.INFO):
+        options["disable"] = True  # Passing False would override TQDM_DISABLE.
     with tqdm(
         desc=title,
         total=total,
         initial=done,
         unit=unit,
         unit_scale=unit == "B",
-        mininterval=interval,
+        mininterval=0.1 if sys.stderr.isatty() else 10,  # A log file needs few updates.
         smoothing=0 if uneven else 0.3,
-        disable=_hidden.get(),
+        **options,
     ) as bar:
         yield bar.update
 
 
 @contextmanager
 def without_bars() -> Iterator[None]:
-    """For work that is one step of another bar."""
-    token = _hidden.set(True)
+    """Hides the progress bars of work that is itself one step of another bar."""
+    token = _bars_hidden.set(True)
     try:
         yield
     finally:
-        _hidden.reset(token)
-
-
-def note(message: str) -> None:
-    """Prints a line without breaking a progress bar."""
-    from tqdm import tqdm
-
-    tqdm.write(message, file=sys.stderr)
-
-
-def printable(value: object) -> str:
-    """Control characters in users' text must not reach the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
-
-
-def counted(count: int, one: str, several: str) -> str:
-    """Such as "1 class" and "1,000 classes"."""
-    return f"{count:,} {one if count == 1 else several}"
+        _bars_hidden.reset(token)

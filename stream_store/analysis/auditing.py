@@ -9,13 +9,13 @@ import numpy as np
 
 from stream_store._util.errors import require_baselines
 from stream_store._util.progress import progress
+from stream_store._util.text import format_names
 from stream_store.analysis.duplicates import Scan, overlapping, sketch_weights
 from stream_store.analysis.task_cue import TaskCue, task_cue
-from stream_store.store.caveats import caveats
-from stream_store.store.label_checks import first_names
+from stream_store.store.caveats import caveat_notices
 from stream_store.store.reader import FeatureSet
 from stream_store.store.views import stored_sets
-from stream_store.streams.labels import class_names, disagreement
+from stream_store.streams.labels import check_class_names, class_names
 from stream_store.streams.stream import Stream, task_sets
 
 SPLITS = ("train", "test")
@@ -23,15 +23,7 @@ LEVELS = ("leak", "warning", "note")
 IMBALANCED = 3  # the commonest class's rows over the rarest's
 LISTED = 10
 Finding = dict[str, Any]
-Place = tuple[FeatureSet, str]  # a split
-
-_CAVEATS = {
-    "generated": "The rows are generated, not collected.",
-    "unofficial": "The source files were accepted without the official checksums.",
-    "sample": "The rows are a sample of the dataset.",
-    "rows skipped": "Some rows could not be read. `stream-store show` lists them.",
-    "substitute model": "The model, {model}, is not the encoder's default.",
-}
+SplitKey = tuple[FeatureSet, str]  # a split
 
 
 class Audit(TypedDict):
@@ -70,16 +62,14 @@ def audit(stream: Stream) -> Audit:
             scans[features, split] = Scan(rows, own[features], shared[features.shape])
             advance(1)
     findings = list(_duplicates(sets, scans))
-    if message := disagreement(sets, stream.concepts, stream.recipe.labels):
-        findings.append(_finding("warning", "class names", sets[-1], message))
+    if notice := check_class_names(sets, stream.concepts, stream.recipe.labels):
+        findings.append(_finding("warning", "class names", sets[-1], str(notice)))
     for features in sets:
         findings += _classes(stream, features)
         findings += _constant_columns(features, scans[features, "train"])
         for stored in stored_sets(features):
-            model = stored.provenance.get("encoder", {}).get("model")
-            for caveat in caveats(stored):
-                message = _CAVEATS[caveat].format(model=model)
-                findings.append(_finding("note", caveat, stored, message))
+            for notice in caveat_notices(stored):
+                findings.append(_finding("note", notice.code, stored, str(notice)))
     findings.sort(key=lambda finding: LEVELS.index(finding["level"]))
     leak = any(finding["level"] == "leak" for finding in findings)
     return Audit(
@@ -103,7 +93,9 @@ def _by_shape(sets: Sequence[FeatureSet]) -> dict[tuple[int, ...], list[FeatureS
     return found
 
 
-def _pairs(sets: Sequence[FeatureSet], scans: dict[Place, Scan]) -> list[tuple[Place, Place]]:
+def _pairs(
+    sets: Sequence[FeatureSet], scans: dict[SplitKey, Scan]
+) -> list[tuple[SplitKey, SplitKey]]:
     """The pairs of splits that may share rows, in the order of the sets."""
     compared = [(features, features) for features in sets]
     for alike in _by_shape(sets).values():
@@ -120,7 +112,7 @@ def _pairs(sets: Sequence[FeatureSet], scans: dict[Place, Scan]) -> list[tuple[P
     return sorted(pairs, key=lambda pair: (order[pair[0]], order[pair[1]]))
 
 
-def _duplicates(sets: Sequence[FeatureSet], scans: dict[Place, Scan]) -> Iterator[Finding]:
+def _duplicates(sets: Sequence[FeatureSet], scans: dict[SplitKey, Scan]) -> Iterator[Finding]:
     for pair in _pairs(sets, scans):
         # A leak is counted in test rows.
         here, there = sorted(pair, key=lambda each: each[1] == "train")
@@ -165,7 +157,7 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
     for split, counts in (("train", trained), ("test", sizes("test", [None]))):
         missing = [name for label, name in sorted(names.items()) if not counts[label]]
         if missing and counts:
-            message = f"No {split} row has the class {first_names(missing)}."
+            message = f"No {split} row has the class {format_names(missing)}."
             yield _finding(
                 "warning", "missing classes", features, message, split=split, classes=missing
             )

@@ -16,7 +16,7 @@ from stream_store._util.files import parsed_json
 from stream_store._util.registry import Registry
 from stream_store._util.validation import checked
 from stream_store.api import Store
-from stream_store.evaluation.results import MethodDescription
+from stream_store.experiments.results import MethodDescription
 from stream_store.learners.tags import get_tags
 from stream_store.store.concepts import ConceptTable
 from stream_store.store.reader import FeatureSet
@@ -59,7 +59,7 @@ MODEL_PAPERS = {
 }
 RESULT_FILES = ("comparison.json", "results.json")
 SECTIONS = ("datasets", "models", "methods", "protocols", "software")
-Line = tuple[str, str]  # its section, and its text
+Citation = tuple[str, str]  # its section, and its text
 
 
 class _Used(TypedDict):
@@ -83,7 +83,7 @@ def cite(store: Store, *used: Any) -> dict[str, list[str]]:
         Lines of text under `datasets`, `models`, `methods`, `protocols` and `software`. Where
         no reference is known, the line says so.
     """
-    lines: list[Line] = []
+    lines: list[Citation] = []
     for each in used:
         if isinstance(each, Stream):
             lines += _of_stream(store, each.feature_sets, each.recipe.as_json())
@@ -139,7 +139,9 @@ def _feature_sets(store: Store, result: _Used) -> list[FeatureSet]:
     return sets
 
 
-def _of_stream(store: Store, sets: Sequence[FeatureSet], recipe: dict[str, Any]) -> Iterator[Line]:
+def _of_stream(
+    store: Store, sets: Sequence[FeatureSet], recipe: dict[str, Any]
+) -> Iterator[Citation]:
     datasets = sets[:1] if recipe.get("concat") else sets  # joined sets have the same rows
     for features in datasets:
         source = features.provenance.get("source", {})
@@ -164,7 +166,7 @@ def _of_stream(store: Store, sets: Sequence[FeatureSet], recipe: dict[str, Any])
         )
 
 
-def _of_model(made_by: Mapping[str, Any]) -> Iterator[Line]:
+def _of_model(made_by: Mapping[str, Any]) -> Iterator[Citation]:
     if model := made_by.get("model"):
         papers = (paper for starts, paper in MODEL_PAPERS.items() if model.startswith(starts))
         revision = f" (revision {made_by['revision'][:8]})" if made_by.get("revision") else ""
@@ -173,7 +175,7 @@ def _of_model(made_by: Mapping[str, Any]) -> Iterator[Line]:
         yield "models", f"convnet, trained here: after {CD_IMM_PAPER}."
 
 
-def _of_method(registry: Registry, method: MethodDescription) -> Iterator[Line]:
+def _of_method(registry: Registry, method: MethodDescription) -> Iterator[Citation]:
     name = method["name"]
     if name not in list(registry):  # never imported: a result file must not choose code to run
         yield "methods", f"{name}: your own; cite what it builds on."

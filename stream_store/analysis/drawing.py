@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from stream_store._util.progress import printable
+from stream_store._util.text import printable
 
-LONGEST_LABEL = 60
+MAX_LABEL = 60
 _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -55,7 +55,7 @@ def colour(number: int) -> Any:
 def label(text: object) -> str:
     """A user's text, short and safe enough for a picture."""
     shown = printable(text)
-    return shown if len(shown) <= LONGEST_LABEL else shown[: LONGEST_LABEL - 1] + "…"
+    return shown if len(shown) <= MAX_LABEL else shown[: MAX_LABEL - 1] + "…"
 
 
 def legend(figure: Figure, handles: dict[str, Any], columns: int = 2) -> None:

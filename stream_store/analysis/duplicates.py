@@ -13,7 +13,7 @@ from stream_store.store.reader import FeatureSet, Split
 
 SKETCH_WIDTH = 16
 TOLERANCE = 0.01  # of the usual distance between two rows
-NARROWEST = 64  # in fewer columns, different rows come that close by chance
+MIN_SKETCHED_WIDTH = 64  # in fewer columns, different rows come that close by chance
 SCALE_ROWS = 1000
 
 
@@ -23,7 +23,7 @@ def sketch_weights(sets: Sequence[FeatureSet]) -> NDArray[Any] | None:
     A model gives the same input slightly different features in another batch or precision.
     """
     width = math.prod(sets[0].shape)
-    if width < NARROWEST:
+    if width < MIN_SKETCHED_WIDTH:
         return None
     samples = [_spread_rows(each.train).reshape(-1, width) for each in sets]
     variance = np.mean([each.var(0, np.float64) for each in samples], 0)

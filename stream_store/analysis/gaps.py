@@ -12,10 +12,10 @@ from stream_store._util.auc import auc
 from stream_store._util.errors import StreamStoreError, require_baselines, unknown
 from stream_store._util.progress import progress
 from stream_store.evaluation import metrics
-from stream_store.evaluation.predictions import block_rows, predicted
+from stream_store.evaluation.predictions import max_block_rows, predict_logits
 from stream_store.evaluation.scores import Value
 from stream_store.evaluation.sparse_labels import with_dense_labels
-from stream_store.streams.probe import MOST_ROWS, Probe
+from stream_store.streams.probe import MAX_ROWS, Probe
 from stream_store.streams.stream import Stream, require_end, require_test_rows
 from stream_store.streams.task import Task
 from stream_store.streams.task_split import TaskSplit
@@ -24,7 +24,7 @@ from stream_store.streams.transforms.base import Transform
 PROBES = ("linear", "resmlp")
 MAX_TASKS = 10_000
 BATCH_ROWS = 64
-FEWEST_STEPS = 200  # or a network would hardly train on a small sample
+MIN_STEPS = 200  # or a network would hardly train on a small sample
 Tester = Callable[[Task], Value]
 
 
@@ -32,7 +32,7 @@ class Prober:
     """`trained(task)` gives a function from any task to the probe's AUC on its test rows."""
 
     def __init__(
-        self, stream: Stream, probe: str, test_rows: int = MOST_ROWS, tests_kept: int = 2
+        self, stream: Stream, probe: str, test_rows: int = MAX_ROWS, tests_kept: int = 2
     ) -> None:
         if (kind := probe.strip().lower()) not in PROBES:
             raise StreamStoreError(unknown("probe", probe, PROBES))
@@ -47,10 +47,10 @@ class Prober:
         if task.transform.lossless:  # one probe of the stored rows serves all such tasks
             plain = task.train.with_transform(Transform())
             if plain not in self._plain:
-                self._plain[plain] = Probe.fit(*plain.sample(MOST_ROWS), classes)
+                self._plain[plain] = Probe.fit(*plain.sample(MAX_ROWS), classes)
             probe = self._plain[plain].moved(task.transform)
         else:
-            probe = Probe.fit(*task.train.sample(MOST_ROWS), classes)
+            probe = Probe.fit(*task.train.sample(MAX_ROWS), classes)
 
         def tester(other: Task) -> Value:
             x, y = self._test(other)
@@ -64,12 +64,12 @@ class Prober:
         steps = stream.recipe.epochs * len(task.train.batches(BATCH_ROWS))
         epochs = (task.train.batches(BATCH_ROWS, epoch=epoch) for epoch in itertools.count())
         batches = itertools.chain.from_iterable(epochs)
-        for x, y in itertools.islice(batches, max(steps, FEWEST_STEPS)):
+        for x, y in itertools.islice(batches, max(steps, MIN_STEPS)):
             learner.learn(x, y)
 
         def tester(other: Task) -> Value:
-            blocks = other.test.batches(block_rows(stream))
-            scores = [predicted(learner, x, classes) for x, _ in blocks]
+            blocks = other.test.batches(max_block_rows(stream))
+            scores = [predict_logits(learner, x, classes) for x, _ in blocks]
             return auc(np.concatenate(scores), other.test.labels()) if scores else None
 
         return tester

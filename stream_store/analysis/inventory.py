@@ -8,7 +8,6 @@ from stream_store.api import Store
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable
 from stream_store.store.layers import StoredLayers
-from stream_store.store.manifest import REMEDY
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import children
 
@@ -47,7 +46,7 @@ def problems(store: Store, names: Sequence[str] | None) -> dict[str, list[str]]:
         try:
             found[name] = store[name].verify()
         except CorruptStoreError as error:
-            found[name] = [str(error).removesuffix(f". {REMEDY}")]
+            found[name] = [error.problem]
     tables = [] if names else children(store.root / "concepts")
     for table in (each for each in tables if each.name.endswith(".json")):
         found[f"concepts/{table.stem}"] = []

@@ -11,9 +11,9 @@ from stream_store.store.reader import Features
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
-MOST_TASKS = 40
+MAX_TASKS = 40
 FITTED_ROWS, CORRELATED_ROWS, TESTED_ROWS, BATCH_ROWS = 10_000, 512, 128, 64  # of each task
-FEWEST_ROWS = 4
+MIN_ROWS = 4
 DIRECTIONS = 16  # of correlation, for each task
 
 
@@ -38,9 +38,9 @@ class TaskCue(TypedDict):
 
 def task_cue(stream: Stream) -> TaskCue | None:
     """Of the first tasks that differ. None unless two have enough training and held-out rows."""
-    distinct = {task.name: task for task in itertools.islice(stream, 10 * MOST_TASKS)}
-    tasks = [t for t in distinct.values() if min(len(t.train), len(t.test)) >= FEWEST_ROWS]
-    tasks = tasks[:MOST_TASKS]
+    distinct = {task.name: task for task in itertools.islice(stream, 10 * MAX_TASKS)}
+    tasks = [t for t in distinct.values() if min(len(t.train), len(t.test)) >= MIN_ROWS]
+    tasks = tasks[:MAX_TASKS]
     if len(tasks) < 2:
         return None
     held_out = [_flat(task.test.sample(TESTED_ROWS)[0]) for task in tasks]

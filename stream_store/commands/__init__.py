@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import command_line_output
 from stream_store.commands import (
     building,
     comparing,
@@ -15,7 +16,7 @@ from stream_store.commands import (
     running,
     streaming,
 )
-from stream_store.commands.flags import with_flag_groups
+from stream_store.commands.flags import Quiet, with_shared_flags
 
 
 class _OneMessagePerMistake(TyperGroup):
@@ -59,13 +60,16 @@ COMMANDS: dict[str, Any] = {
     "protocols": detecting.protocols,
 }
 for name, command in COMMANDS.items():
-    app.command(name)(with_flag_groups(command))
+    app.command(name)(with_shared_flags(command))
 
 
 @app.callback(invoke_without_command=True)
 def _main(
+    context: typer.Context,
+    quiet: Quiet = False,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
+    context.with_resource(command_line_output(quiet))
     if version:
         from importlib import metadata
 

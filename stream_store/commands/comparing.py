@@ -12,9 +12,10 @@ import typer
 import stream_store
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.files import check_writable
-from stream_store._util.progress import printable
+from stream_store._util.messages import logger
+from stream_store._util.text import printable
 from stream_store.commands import flags
-from stream_store.commands.contenders import methods_from
+from stream_store.commands.method_flags import methods_from
 from stream_store.commands.printing import Bold, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
@@ -66,10 +67,10 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Tune methods on validation rows, test them under each seed, and print the table."""
-    from stream_store.analysis.comparison.lines import lines_of
+    from stream_store.analysis.comparison.method_results import method_results
     from stream_store.analysis.comparison.table import PaperTable, checked_spread
-    from stream_store.evaluation.entry import failure_text
     from stream_store.evaluation.scores import score_key
+    from stream_store.experiments.comparison import describe_failure
 
     # A slip in these must not wait for the end of the jobs.
     keys = [score_key(name) for given in scores or () for name in given.split(",")]
@@ -103,14 +104,14 @@ def compare(
     if as_json:
         print_json(found)
     elif form == "terminal":
-        _print(PaperTable(lines_of(found), keys, None, spread))
+        _print(PaperTable(method_results(found), keys, None, spread))
     else:
         typer.echo(found.table(form, keys, spread=spread), nl=False)
     if output:
         saved = found.save(output, keys, spread=spread)
-        typer.echo(f"{', '.join(path.name for path in saved)} are in {output}", err=True)
+        logger.info(f"{', '.join(path.name for path in saved)} are in {output}")
     if failures := found["failures"]:
-        first = printable(failure_text(failures[0]))
+        first = printable(describe_failure(failures[0]))
         raise StreamStoreError(f"jobs that failed: {len(failures)}. The first is {first}")
 
 
@@ -124,18 +125,18 @@ def _streams(names: list[str], seeds: str | None, chosen: flags.StreamFlags) -> 
 
 def _workers(chosen: flags.StreamFlags) -> dict[str, Any]:
     """As the project that holds the store has them."""
-    from stream_store.evaluation.engines import Workers
+    from stream_store.experiments.executors import ExecutorSettings
     from stream_store.project.params_file import params_beside
 
     root = chosen.store.root
     params = params_beside(root) if isinstance(root, Path) else {}
-    return {key: params[key] for key in Workers.model_fields if key in params}
+    return {key: params[key] for key in ExecutorSettings.model_fields if key in params}
 
 
 def _print(table: Any) -> None:
     from stream_store.analysis.comparison.table import CHOICE_HEADERS
 
-    for columns in table.parts():
+    for columns in table.pages():
         streams = [column.stream for column in columns]
         firsts = [name if name not in streams[:n] else "" for n, name in enumerate(streams)]
         rows = [["", *firsts], ["Method", *(column.label for column in columns)]]
@@ -145,7 +146,7 @@ def _print(table: Any) -> None:
             rows.append([method, *shown])
         print_table([""] * len(rows[0]), rows)
         typer.echo()
-    for note in table.notes(table.columns):
+    for note in table.caption(table.columns):
         typer.echo(textwrap.fill(printable(note), 100))
     if choices := table.choices():
         typer.echo()

@@ -56,14 +56,15 @@ def train_detector(
     as_json: flags.Json = False,
 ) -> None:
     """Train a detector on a dummy stream, and save it for `run --detector FILE`."""
-    from stream_store.evaluation import recordings, tuning
+    from stream_store.evaluation import recordings
+    from stream_store.experiments import detector_tuning
 
     flags.check_replaceable(output, output.suffix == ".safetensors", "a .safetensors file")
     options = flags.typed_pairs("--detector-option", detector_options)
     streams = (
         chosen.streams(name, seeds) if seeds else recordings.dummy_streams(chosen.stream(name))
     )
-    found = tuning.train_detector(
+    found = detector_tuning.train_detector(
         streams, detector, options, output, batch_size, device, chosen.work_folder(folder)
     )
     if as_json:
@@ -85,7 +86,7 @@ def protocols(
     as_json: flags.Json = False,
 ) -> None:
     """Compare the Stream paper's 63 heuristic detectors on stored statistics."""
-    from stream_store.evaluation.tuning import compare_heuristics
+    from stream_store.experiments.detector_tuning import compare_heuristics
 
     streams = chosen.streams(name, seeds)
     tuned_on = flags.StreamFlags(root=chosen.root).stream(dummy) if dummy else streams[0]

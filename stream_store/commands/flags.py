@@ -16,7 +16,7 @@ import typer
 import stream_store
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import parsed_json
-from stream_store._util.progress import note
+from stream_store._util.messages import command_line_output, warn
 from stream_store.evaluation.options import DESCRIPTIONS, RunOptions
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ def run_option(name: str) -> Any:
 Root = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="The store. [default: $STREAM_STORE_ROOT, then data]"),
+]
+Quiet = Annotated[
+    bool,
+    typer.Option("--quiet", "-q", help="Hide progress bars and messages, except for warnings."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StreamName = Annotated[
@@ -146,7 +150,10 @@ class StreamFlags:
         from stream_store.evaluation.recordings import dummy_streams
 
         if name and (changed := ", ".join(self.overrides())):
-            note(f"The dummy {name} keeps its own recipe: only what is scored gets {changed}.")
+            warn(
+                "dummy-keeps-recipe",
+                f"The dummy {name} keeps its own recipe: only what is scored gets {changed}.",
+            )
         return dummy_streams(StreamFlags(root=self.root).stream(name)) if name else None
 
     def work_folder(self, given: Path | None) -> Path:
@@ -158,8 +165,12 @@ class StreamFlags:
         return folder
 
 
-def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a flag to each field of a parameter that is a dataclass. Typer has no such groups."""
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that commands share, which Typer cannot declare as a group.
+
+    Every command gets `--quiet`. A parameter of the type `StreamFlags` or `RunOptions` becomes one
+    flag for each field, and the command receives their values as one object.
+    """
     parameters, groups = [], {}
     for parameter in inspect.signature(command).parameters.values():
         if parameter.annotation not in (StreamFlags, RunOptions):
@@ -174,11 +185,15 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
             flag = parameter.replace(name=field.name, default=field.default, annotation=hint)
             parameters.append(flag.replace(kind=parameter.KEYWORD_ONLY))
 
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters.append(inspect.Parameter("quiet", keyword, default=False, annotation=Quiet))
+
     @functools.wraps(command)
-    def call(**given: Any) -> None:
+    def call(quiet: bool, **given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
-        command(**given)
+        with command_line_output(quiet):
+            command(**given)
 
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -214,9 +229,7 @@ def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str
 
 
 def _note_repeated(key: str, value: str) -> None:
-    from stream_store._util.progress import note
-
-    note(f"{key} is given more than once. Only the value {value!r} is used.")
+    warn("option-repeated", f"{key} is given more than once. Only the value {value!r} is used.")
 
 
 def typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import typer
 
 import stream_store
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
+from stream_store._util.messages import logger
 from stream_store.commands.flags import Json, Root
 from stream_store.commands.printing import print_json, print_summaries, print_table
 
@@ -26,7 +27,7 @@ def list_sets(root: Root = None, as_json: Json = False) -> None:
     if failures:
         raise StreamStoreError("\n".join(failures))
     if not summaries:
-        typer.echo(f"{store.root} has no feature sets. `dvc repro` builds them.", err=True)
+        logger.info(f"{store.root} has no feature sets. `dvc repro` builds them.")
 
 
 def show(
@@ -84,4 +85,4 @@ def verify(
         rows = [(name, line) for name, found in problems.items() for line in found or ["ok"]]
         print_table(("name", "state"), rows)
     if damaged := [name for name, found in problems.items() if found]:
-        raise CorruptStoreError(f"damaged: {', '.join(damaged)}. {REMEDY}")
+        raise CorruptStoreError(f"damaged: {', '.join(damaged)}", REMEDY)

@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from stream_store._util.progress import printable
+from stream_store._util.text import printable
 
 
 class Bold(str):
@@ -44,7 +44,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
 
 def print_summaries(summaries: list[dict[str, Any]]) -> None:
     """A line for each feature set."""
-    from stream_store.analysis.texts import layers_text
+    from stream_store.analysis.formatting import format_layers
 
     rows = []
     for summary in summaries:
@@ -52,6 +52,6 @@ def print_summaries(summaries: list[dict[str, Any]]) -> None:
         layers = each.pop("layers", None)
         texts = {"shape": "x".join(map(str, each["shape"])), "notes": ", ".join(each["notes"])}
         if layers:
-            texts["shape"] += f" ({layers_text(layers)})"
+            texts["shape"] += f" ({format_layers(layers)})"
         rows.append((each | texts).values())
     print_table(("name", "modality", "shape", "train", "test", "classes", "notes"), rows)

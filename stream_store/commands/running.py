@@ -8,13 +8,14 @@ import typer
 import stream_store
 from stream_store import detectors, learners
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import printable
+from stream_store._util.messages import logger
+from stream_store._util.text import printable
 from stream_store.commands import flags
 from stream_store.commands.printing import figure, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
-MOST_TASKS_PRINTED = 100
-MOST_PERIODS_PRINTED = 20
+MAX_TASKS_PRINTED = 100
+MAX_PERIODS_PRINTED = 20
 _LEARNERS = f"{', '.join(learners.BUILT_IN)}, an installed one, or module:Class."
 _DETECTORS = f"{', '.join(detectors.BUILT_IN)}, an installed one, module:Class or a saved file."
 
@@ -38,8 +39,8 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Train a learner on a stream, and score it."""
-    from stream_store.evaluation.results import title
-    from stream_store.evaluation.run_store import RunStore
+    from stream_store.experiments.run_store import RunStore
+    from stream_store.experiments.summaries import method_title
 
     runs = RunStore(chosen.work_folder(folder))
     results = stream_store.evaluate(
@@ -56,23 +57,25 @@ def run(
     if as_json:
         print_json(results)
     else:
-        typer.echo(printable(f"{results['stream']}: {title(results)}"))
+        typer.echo(printable(f"{results['stream']}: {method_title(results)}"))
         _print_scores(results)
     for features, notes in results["caveats"].items():
-        typer.echo(f"{features}: {', '.join(notes)}", err=True)
-    if not runs.holds(results):
+        logger.info(f"{features}: {', '.join(notes)}")
+    if not runs.has_all(results):
         raise StreamStoreError(f"the scores above could not all be saved in {runs.root}.")
-    typer.echo(f"results.json and results.csv are in {runs.folder(results)}", err=True)
+    logger.info(f"results.json and results.csv are in {runs.folder(results)}")
 
 
 def _print_scores(results: Any) -> None:
-    from stream_store.evaluation.results import is_class_incremental
-    from stream_store.evaluation.scores import in_order
+    from stream_store.evaluation.scores import scores_in_table_order
+    from stream_store.experiments.results import is_class_incremental
 
     mean, interval = results["mean"], results["interval"]
-    scores = in_order(is_class_incremental(results))
+    scores = scores_in_table_order(is_class_incremental(results))
     shown = {
-        k: each.label for k, each in scores.items() if each.printed and mean.get(k) is not None
+        k: each.label
+        for k, each in scores.items()
+        if (each.main or each.printed) and mean.get(k) is not None
     }
     rows = [
         [run["seed"], *(figure(run[key]) for key in shown), f"{run['seconds']['learning']:.1f}"]
@@ -95,8 +98,9 @@ def _print_scores(results: Any) -> None:
 def _print_course(results: Any) -> None:
     """What the learner was fed, and how it did on the way."""
     from stream_store.evaluation import metrics
-    from stream_store.evaluation.results import is_class_incremental, passes
     from stream_store.evaluation.scores import ONLINE, SCORES
+    from stream_store.experiments.results import is_class_incremental
+    from stream_store.experiments.summaries import format_passes
 
     runs = results["runs"]
     recipe = results["recipe"]
@@ -105,16 +109,16 @@ def _print_course(results: Any) -> None:
     ]
     if layers := recipe.get("layers"):
         lines.append(["layers", ", ".join(map(str, layers))])
-    lines.append(["passes a task", passes(results)])
+    lines.append(["passes a task", format_passes(results)])
     if is_class_incremental(results) and runs[0]["curve"]:
         after = map(metrics.mean, zip(*(run["seen_accuracy"] for run in runs), strict=True))
         figures = [figure(each) for each in after]
-        for start in range(0, min(len(figures), MOST_TASKS_PRINTED), 10):
+        for start in range(0, min(len(figures), MAX_TASKS_PRINTED), 10):
             heading = "" if start else "seen-class accuracy after each task"
             lines.append([heading, " ".join(figures[start : start + 10])])
-        if len(figures) > MOST_TASKS_PRINTED:
+        if len(figures) > MAX_TASKS_PRINTED:
             lines.append(["", "The rest are in results.json."])
-    for key in ONLINE if 1 < len(runs[0].get("periods", ())) <= MOST_PERIODS_PRINTED else ():
+    for key in ONLINE if 1 < len(runs[0].get("periods", ())) <= MAX_PERIODS_PRINTED else ():
         by_period = zip(*([period[key] for period in run["periods"]] for run in runs), strict=True)
         figures = [figure(metrics.mean(each)).rjust(5) for each in by_period]
         lines.append([f"{SCORES[key].label}, by period", " ".join(figures)])

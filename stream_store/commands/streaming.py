@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from stream_store._util.progress import counted, printable
+from stream_store._util.messages import logger
+from stream_store._util.text import format_count
 from stream_store.commands import flags
 from stream_store.commands.printing import print_json, print_table
 
@@ -22,17 +23,17 @@ def emit(
     as_json: flags.Json = False,
 ) -> None:
     """Print a stream's task sequence."""
-    from stream_store.analysis.texts import layers_text
+    from stream_store.analysis.formatting import format_layers
     from stream_store.store.caveats import caveats
     from stream_store.store.views import chosen_blocks
+    from stream_store.streams.stream import warn_about
 
     stream = chosen.stream(name, seed)
     if output:
         flags.check_replaceable(output, flags.holds_json(output), "a lock file")
         stream.save(output)
-        typer.echo(f"The lock file is {output}", err=True)
-    for warning in stream.warnings():
-        typer.echo(printable(warning), err=True)
+        logger.info(f"The lock file is {output}")
+    warn_about(stream)
     described = stream.describe(TASKS_SHOWN)
     if stream.class_incremental:
         for listing in described["tasks"]:
@@ -41,7 +42,7 @@ def emit(
         print_json(described)
         return
     length, listed = described["length"], described["tasks"]
-    tasks = counted(length, "task", "tasks") if length else "endless tasks"
+    tasks = format_count(length, "task", "tasks") if length else "endless tasks"
     typer.echo(f"{stream.name}, seed {stream.seed}: {tasks} ({stream.fingerprint[:12]})")
     rows = [
         [t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]] for t in listed
@@ -53,13 +54,13 @@ def emit(
             row.append(textwrap.shorten(", ".join(map(str, listing["classes"])), 250))
     print_table(headers, rows)
     if length != len(listed):
-        typer.echo(f"The stream goes on after task {len(listed) - 1}.", err=True)
+        logger.info(f"The stream goes on after task {len(listed) - 1}.")
     for features in stream.feature_sets:
         notes = caveats(features)
         if blocks := chosen_blocks(features, stream.recipe.layers):
-            notes.append(layers_text(blocks))
+            notes.append(format_layers(blocks))
         if notes:
-            typer.echo(f"{features.name}: {', '.join(notes)}", err=True)
+            logger.info(f"{features.name}: {', '.join(notes)}")
 
 
 def export(
@@ -81,4 +82,4 @@ def export(
         written = {"tasks": len(stream), "bytes": size, "fingerprint": stream.fingerprint}
         print_json({"output": str(output)} | written)
     else:
-        typer.echo(f"{output}: {counted(len(stream), 'task', 'tasks')}, {size / 1e6:,.1f} MB")
+        typer.echo(f"{output}: {format_count(len(stream), 'task', 'tasks')}, {size / 1e6:,.1f} MB")

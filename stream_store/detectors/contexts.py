@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Doubles = NDArray[np.float64]
 
 FLOOR = 0.05  # of the typical variance, added to each column's: some hardly ever vary
-FIRST_DEGREES, MOST_DEGREES = 16, 64  # how many columns count as independent
+FIRST_DEGREES, MAX_DEGREES = 16, 64  # how many columns count as independent
 FIRST_WEIGHT = 4  # the batches that the first guess counts for
 
 
@@ -47,7 +47,7 @@ class Context:
         Columns are correlated, so how much `distance` varies is learnt from the earlier batches.
         Wilson and Hilferty's cube root then makes it about normal.
         """
-        variance = max(self._squares / self._tests, 2 / min(len(batch.mean), MOST_DEGREES)) / 9
+        variance = max(self._squares / self._tests, 2 / min(len(batch.mean), MAX_DEGREES)) / 9
         return (distance(self.moments, batch) ** (1 / 3) - 1 + variance) / math.sqrt(variance)
 
     def add(self, batch: Moments, fitted: bool = True) -> None:

@@ -15,7 +15,7 @@ from stream_store.detectors.meta_statistics import FROM_INPUT
 from stream_store.detectors.recording import Scores
 
 THRESHOLD = 6.0
-FEWEST_ROWS = 32  # in a test; smaller batches are gathered
+MIN_ROWS = 32  # in a test; smaller batches are gathered
 
 
 @dataclass(eq=False, kw_only=True)
@@ -58,7 +58,7 @@ class MeanShift(ThresholdDetector):
     def _novelty(self, value: Scores) -> float:
         batch = Moments(int(value[-1]), *np.split(value[:-1], 2))
         batch = self._gathered.plus(batch) if self._gathered else batch
-        self._gathered = batch if batch.rows < FEWEST_ROWS else None
+        self._gathered = batch if batch.rows < MIN_ROWS else None
         if self._gathered:
             return SILENT
         novelty = self._context.surprise(batch) if self._context else SILENT

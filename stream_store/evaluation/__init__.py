@@ -1,1 +1,1 @@
-"""The one loop that knows the truth, and all that is measured with it."""
+"""One run: the loop that trains a learner on a stream, and the metrics that it measures."""

@@ -1,4 +1,4 @@
-"""Hands a learner a stream's rows, and stops wherever a task is to be scored."""
+"""Divides a stream's training rows at the points where the learner is tested."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,62 +8,79 @@ from stream_store.streams.parts import Pair
 from stream_store.streams.stream import Stream
 
 
-class Piece(NamedTuple):
-    """A batch, or the part of one that lies on one side of a task's end."""
+class BatchPart(NamedTuple):
+    """A batch, or the part of a batch that lies on one side of a task's end.
 
-    batch: int
+    Attributes:
+        number: The position of the batch in the stream, from 0.
+        x: The features of this part.
+        y: The labels of this part.
+        whole: The whole batch, if this is its first part. Otherwise None.
+    """
+
+    number: int
     x: Any
     y: Any
-    opens: Pair | None  # the whole batch, if this is its first piece
+    whole: Pair | None
 
 
-class WholeTasks:
-    """Each task's rows in one piece."""
+class WholeTaskFeed:
+    """Gives each task's rows as one batch. It has the same attributes as `BatchFeed`."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self.count, self.late_rows = len(stream), 0
+        self.batch_count = len(stream)
         self.task_rows = [len(task.train) for task in stream]
+        self.late_rows = 0
 
-    def pieces(self, task: int) -> Iterator[Piece]:
-        """What is learnt between the test of the task before and the test of this one."""
-        rows = self._stream[task].train
+    def batches(self, task_index: int) -> Iterator[BatchPart]:
+        """Yields one batch with all training rows of a task."""
+        rows = self._stream[task_index].train
         x, y = next(iter(rows.batches(len(rows))))
-        yield Piece(task, x, y, (x, y))
+        yield BatchPart(task_index, x, y, (x, y))
 
 
-class Batches:
-    """The task-free batches. A task is scored before any row of the next one is learnt.
+class BatchFeed:
+    """Gives the task-free batches, so that each task is tested before the next one starts.
 
-    A batch that spans two tasks is cut in two for that. But a blurred boundary has no one place,
-    and a short batch would give a boundary away to a detector that watches the learner's own
-    steps. Then batches stay `whole`, and the task is scored before the first that may hold a later
-    row.
+    A batch that spans two tasks is normally split at the boundary. It stays whole if the boundary
+    is blurred, or if `keep_whole` is set. The task is then tested before the first batch that may
+    contain a row of the next task.
+
+    Attributes:
+        batch_count: The number of batches in the stream.
+        task_rows: The number of training rows that the stream gives for each task.
+        late_rows: The largest number of rows of one task that are learnt after its test.
     """
 
-    def __init__(self, stream: Stream, size: int, whole: bool) -> None:
-        self._batches, self._size = stream.batches(size), size
-        stretches = self._batches.stretches()
-        self.count = len(self._batches)
-        self.task_rows = [each.stop - each.start for each in stretches]
-        self._stops = [0]
-        for each in stretches[:-1]:
-            batch_start = each.mixed - each.mixed % size
-            keep_whole = (whole or stream.recipe.blur) and batch_start > self._stops[-1]
-            self._stops.append(batch_start if keep_whole else each.mixed)
-        self._stops.append(stretches[-1].stop)
-        tests = zip(stretches, self._stops[1:], strict=True)
-        self.late_rows = max(each.stop - stop for each, stop in tests)  # learnt after their test
-        self._batch: Any = None
+    def __init__(self, stream: Stream, batch_size: int, keep_whole: bool) -> None:
+        self._batches, self._batch_size = stream.batches(batch_size), batch_size
+        spans = self._batches.stretches()
+        self.batch_count = len(self._batches)
+        self.task_rows = [span.stop - span.start for span in spans]
+        self._test_positions = [0]  # Task n is tested after `_test_positions[n + 1]` rows.
+        for span in spans[:-1]:
+            position = span.mixed
+            batch_start = position - position % batch_size
+            if (keep_whole or stream.recipe.blur) and batch_start > self._test_positions[-1]:
+                position = batch_start
+            self._test_positions.append(position)
+        self._test_positions.append(spans[-1].stop)
+        tests = zip(spans, self._test_positions[1:], strict=True)
+        self.late_rows = max(span.stop - position for span, position in tests)
+        self._current: Any = None
 
-    def pieces(self, task: int) -> Iterator[Piece]:
-        """What is learnt between the test of the task before and the test of this one."""
-        start, stop, size = self._stops[task], self._stops[task + 1], self._size
-        inner = range(start - start % size + size, stop, size)
-        for first, last in itertools.pairwise([start, *inner, stop] if start < stop else []):
+    def batches(self, task_index: int) -> Iterator[BatchPart]:
+        """Yields what is learnt between the previous task's test and this task's test."""
+        start, stop = self._test_positions[task_index : task_index + 2]
+        if start >= stop:
+            return
+        size = self._batch_size
+        batch_starts = range(start - start % size + size, stop, size)
+        for first, last in itertools.pairwise([start, *batch_starts, stop]):
             number, offset = divmod(first, size)
-            if not offset:
-                self._batch = next(self._batches)
-            x, y = self._batch
+            if offset == 0:
+                self._current = next(self._batches)
+            x, y = self._current
             rows = slice(offset, offset + last - first)
-            yield Piece(number, x[rows], y[rows], None if offset else self._batch)
+            yield BatchPart(number, x[rows], y[rows], self._current if offset == 0 else None)

@@ -1,4 +1,4 @@
-"""Scores of a learner. A value that is not defined is None, and means leave it out."""
+"""Formulas for metrics. A value that is not defined is None, and is left out of means."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,13 +9,13 @@ from stream_store.evaluation.scores import Value
 
 
 def mean(values: Iterable[Value]) -> Value:
-    """The mean of those that are defined."""
+    """Returns the mean of the values that are not None, or None if there are none."""
     known = [value for value in values if value is not None]
     return float(np.mean(known)) if known else None
 
 
 def interval(values: Iterable[Value]) -> Value:
-    """Half the width of the mean's 95% confidence interval, by Student's t."""
+    """Returns half the width of the mean's 95% confidence interval, by Student's t."""
     from scipy.special import stdtrit
 
     known = [value for value in values if value is not None]
@@ -25,35 +25,44 @@ def interval(values: Iterable[Value]) -> Value:
 
 
 def backward_transfer(learned: Sequence[Value], final: Sequence[Value]) -> Value:
-    """The final score less the one just after learning, for every task but the last."""
+    """Returns the mean change of a task's score between learning it and the end of the stream.
+
+    The last task is left out.
+    """
     pairs = zip(learned[:-1], final, strict=False)
-    return mean(end - own for own, end in pairs if own is not None and end is not None)
+    return mean(end - start for start, end in pairs if start is not None and end is not None)
 
 
 def forgetting(
     learned: Sequence[Value], checkpoints: Sequence[int], matrix: Sequence[Sequence[Value]]
 ) -> Value:
-    """A task's best score between learning it and the last task, less its final one."""
+    """Returns the mean drop from a task's best earlier score to its final score.
+
+    Args:
+        learned: Each task's score right after it was learnt. The last task is left out.
+        checkpoints: The tasks after which all tasks were tested.
+        matrix: A row for each checkpoint, with every task's score.
+    """
     drops = []
-    for task, (own, end) in enumerate(zip(learned[:-1], matrix[-1], strict=False)):
+    for task, (start, end) in enumerate(zip(learned[:-1], matrix[-1], strict=False)):
         rows = zip(checkpoints, matrix[:-1], strict=False)
-        later = [row[task] or 0 for after, row in rows if after > task]
-        if own is not None and end is not None:
-            drops.append(max([own, *later]) - end)
+        later = [row[task] or 0 for checkpoint, row in rows if checkpoint > task]
+        if start is not None and end is not None:
+            drops.append(max([start, *later]) - end)
     return mean(drops)
 
 
 def dispersion(thresholds: Sequence[float]) -> Value:
-    """The variance-to-mean ratio (VMR)."""
+    """Returns the variance-to-mean ratio (VMR) of some thresholds."""
     size = abs(float(np.mean(thresholds)))
     return float(np.var(thresholds, ddof=1) / size) if len(thresholds) > 1 and size else None
 
 
 def relative_time(runs: Sequence[Any], references: Sequence[Any]) -> Value:
-    """Training time over that of the reference runs on the same streams."""
+    """Returns the runs' training time divided by that of reference runs on the same streams."""
     seconds = {run["fingerprint"]: run["seconds"]["learning"] for run in references}
     paired = [run for run in runs if run["fingerprint"] in seconds]
     if not paired:
         return None
-    own = sum(run["seconds"]["learning"] for run in paired)
-    return own / sum(seconds[run["fingerprint"]] for run in paired)
+    total = sum(run["seconds"]["learning"] for run in paired)
+    return total / sum(seconds[run["fingerprint"]] for run in paired)

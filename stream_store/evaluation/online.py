@@ -1,6 +1,6 @@
-"""Scores an ordered stream: every row is predicted before it is learnt."""
+"""Scores an ordered stream, in which every row is predicted before it is learnt."""
 
-import time
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,72 +8,84 @@ from numpy.typing import NDArray
 
 from stream_store._util.seeding import Indices
 from stream_store.evaluation import metrics
-from stream_store.evaluation.predictions import block_rows, predicted
+from stream_store.evaluation.feeding import BatchPart
+from stream_store.evaluation.predictions import max_block_rows, predict_logits
 from stream_store.evaluation.scores import Value
+from stream_store.evaluation.tracker import Stopwatch, Tracker
 from stream_store.learners import Learner
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
-WINDOWS = 100  # of the accuracy over time
-FEWEST_ROWS = 50  # in a window
+# The accuracy over time is reported for windows of consecutive rows.
+MAX_WINDOWS = 100
+MIN_WINDOW_ROWS = 50
 
 
-class OnlineScores:
-    """The first batch is not scored, since nothing has been learnt by then."""
+class OnlineScorer(Tracker):
+    """Measures the online accuracy, and that of a blind baseline which repeats the last label.
 
-    def __init__(self, stream: Stream) -> None:
-        self.seconds = 0.0
-        self._stream = stream
-        self._sizes = [len(task.train) for task in stream]
-        self._right = {key: np.zeros(sum(self._sizes), bool) for key in ("online", "blind")}
-        self._first = self._given = 0  # the first row that was scored, and the next to come
+    The first batch is not scored, because nothing has been learnt before it. The tasks of an
+    ordered stream are periods of time.
+    """
+
+    def __init__(self, stream: Stream, stopwatch: Stopwatch) -> None:
+        self._stream, self._stopwatch = stream, stopwatch
+        self._period_rows = [len(task.train) for task in stream]
+        self._learner_correct = np.zeros(sum(self._period_rows), bool)
+        self._blind_correct = np.zeros(sum(self._period_rows), bool)
+        self._first_scored_row = 0
+        self._rows_seen = 0
         self._last_label = -1
-        self._ahead: list[Value] = [None]
+        self._next_period_accuracy: list[Value] = [None]
 
-    def before_learning(self, learner: Learner, x: NDArray[Any], y: Indices) -> None:
-        """Has the learner predict the next rows, beside a guess that repeats the last label."""
-        rows = slice(self._given, self._given + len(y))
-        if self._given:
-            self._right["online"][rows] = self._guesses(learner, x) == y
-            self._right["blind"][rows] = y == self._last_label
+    def before_batch(self, learner: Learner, task: Task, batch: BatchPart) -> None:
+        rows = slice(self._rows_seen, self._rows_seen + len(batch.y))
+        if self._rows_seen:
+            self._learner_correct[rows] = self._predict_labels(learner, batch.x) == batch.y
+            self._blind_correct[rows] = batch.y == self._last_label
         else:
-            self._first = len(y)
-        self._given, self._last_label = rows.stop, int(y[-1])
+            self._first_scored_row = len(batch.y)
+        self._rows_seen, self._last_label = rows.stop, int(batch.y[-1])
 
-    def after(self, finished: Task, learner: Learner) -> None:
-        """Tests the learner, as it is now, on all of the next period."""
-        for task in self._stream[finished.index + 1 : finished.index + 2]:
-            right = sum((self._guesses(learner, x) == y).sum() for _, (x, y) in task.train.blocks())
-            self._ahead.append(float(right / len(task.train)))
+    def on_task_end(self, learner: Learner, task: Task) -> None:
+        """Tests the learner on all of the next period, without further training."""
+        if task.index + 1 < len(self._stream):
+            rows = self._stream[task.index + 1].train
+            correct = sum(
+                (self._predict_labels(learner, x) == y).sum() for _, (x, y) in rows.blocks()
+            )
+            self._next_period_accuracy.append(float(correct / len(rows)))
 
-    def figures(self) -> dict[str, Any]:
-        """In all, by period, and over windows of rows."""
-        ends = np.cumsum(self._sizes).tolist()
-        periods = [
-            {"rows": size, **self._between(end - size, end), "next_period_accuracy": ahead}
-            for size, end, ahead in zip(self._sizes, ends, self._ahead, strict=True)
-        ]
-        count = min(max((self._given - self._first) // FEWEST_ROWS, 1), WINDOWS)
-        edges = np.linspace(self._first, self._given, count + 1, dtype=int).tolist()
-        windows = [{"row": edges[n + 1], **self._between(*edges[n : n + 2])} for n in range(count)]
-        return self._between(0, self._given) | {
-            "next_period_accuracy": metrics.mean(self._ahead),
+    def metrics(self) -> dict[str, Any]:
+        """Returns the accuracies overall, for each period, and for each window of rows."""
+        periods, start = [], 0
+        for rows, ahead in zip(self._period_rows, self._next_period_accuracy, strict=True):
+            accuracies = self._accuracies(start, start + rows)
+            periods.append({"rows": rows, **accuracies, "next_period_accuracy": ahead})
+            start += rows
+        scored_rows = self._rows_seen - self._first_scored_row
+        count = min(max(scored_rows // MIN_WINDOW_ROWS, 1), MAX_WINDOWS)
+        edges = np.linspace(self._first_scored_row, self._rows_seen, count + 1, dtype=int).tolist()
+        windows = [{"row": b, **self._accuracies(a, b)} for a, b in itertools.pairwise(edges)]
+        return self._accuracies(0, self._rows_seen) | {
+            "next_period_accuracy": metrics.mean(self._next_period_accuracy),
             "periods": periods,
             "over_time": windows,
         }
 
-    def _between(self, start: int, stop: int) -> dict[str, Value]:
-        scored = {key: right[max(start, self._first) : stop] for key, right in self._right.items()}
-        return {f"{k}_accuracy": float(r.mean()) if len(r) else None for k, r in scored.items()}
+    def _accuracies(self, start: int, stop: int) -> dict[str, Value]:
+        start = max(start, self._first_scored_row)
+        if start >= stop:
+            return {"online_accuracy": None, "blind_accuracy": None}
+        return {
+            "online_accuracy": float(self._learner_correct[start:stop].mean()),
+            "blind_accuracy": float(self._blind_correct[start:stop].mean()),
+        }
 
-    def _guesses(self, learner: Learner, x: NDArray[Any]) -> Indices:
-        started, step, classes = (
-            time.perf_counter(),
-            block_rows(self._stream),
-            self._stream.num_classes,
-        )
-        # Copies, since the rows are yet to be learnt and `predict` might alter them.
-        blocks = (x[start : start + step].copy() for start in range(0, len(x), step))
-        guesses = np.concatenate([predicted(learner, block, classes).argmax(1) for block in blocks])
-        self.seconds += time.perf_counter() - started
-        return guesses
+    def _predict_labels(self, learner: Learner, x: NDArray[Any]) -> Indices:
+        labels, step = [], max_block_rows(self._stream)
+        with self._stopwatch.measure("predicting"):
+            for start in range(0, len(x), step):
+                block = x[start : start + step].copy()  # `predict` may modify its argument.
+                labels.append(predict_logits(learner, block, self._stream.num_classes).argmax(1))
+        return np.concatenate(labels)

@@ -14,24 +14,24 @@ def _option(default: Any, description: str) -> Any:
     return field(default=default, metadata={"description": description})
 
 
-# A plain dataclass, since `--help` reads it and should not wait for pydantic.
+# This is a plain dataclass, because `--help` reads it and importing pydantic is slow.
 @dataclass(frozen=True)
 class RunOptions:
-    """How a learner is fed and tested. A result holds them as its `protocol`."""
+    """How a learner is fed and tested. Results store these options as `protocol`."""
 
     batch_size: Annotated[int, Interval(ge=1, le=MAX_BATCH_ROWS)] = _option(
-        64, "The rows in a batch."
+        64, "The number of rows in a batch."
     )
     whole_tasks: bool = _option(
-        False, "Hand over each task's rows in one call. This gives the boundaries away."
+        False, "Give the learner each task's rows in one call. This reveals the boundaries."
     )
     checkpoints: Annotated[int, Interval(ge=1)] = _option(
-        50, "At most how often every task is tested."
+        50, "The largest number of times that all tasks are tested."
     )
     split: Literal["test", "validation"] = _option(
         "test", "The rows that are scored: test, or validation for choosing options."
     )
-    device: str = _option("cpu", "For the networks: cpu, cuda or mps.")
+    device: str = _option("cpu", "The device of the neural networks: cpu, cuda or mps.")
     test_every: Annotated[int, Interval(ge=0)] | None = _option(
         None,
         "The training rows between the tests of anytime accuracy; 0 for none. By default 1,000 in "
@@ -39,18 +39,18 @@ class RunOptions:
     )
     whole_batches: bool = _option(
         False,
-        "Do not cut a batch at a task's end, so that all methods get the batches of a network "
-        "with a detector.",
+        "Do not split a batch at a task boundary. All methods then get the same batches as a "
+        "network with a detector.",
     )
 
     def as_json(self) -> dict[str, Any]:
-        """Leaves out unset options, so that new ones never rename an old run's folder."""
+        """Returns the options that are set, so that adding an option renames no stored run."""
         options = asdict(self) | {"whole_batches": self.whole_batches or None}
         return {name: value for name, value in options.items() if value is not None}
 
     @classmethod
     def parse(cls, given: dict[str, Any], where: str) -> Self:
-        """Validates `key: value` pairs. An error begins with `where`."""
+        """Validates options given by name. An error message begins with `where`."""
         from stream_store._util.validation import checked
 
         for name, value in given.items():

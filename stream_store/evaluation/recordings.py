@@ -1,4 +1,8 @@
-"""Trains the dummy learner once and keeps its statistics, for any number of detectors."""
+"""Records the statistics on which detectors are tuned.
+
+As in the Stream paper, they come from a "dummy" learner, which is `sgd`, on "dummy" streams, whose
+tasks differ from those that are scored. One recording serves any number of detectors.
+"""
 
 import os
 from collections.abc import Collection, Iterable
@@ -12,7 +16,8 @@ from stream_store import learners
 from stream_store._util import tensor_files
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
 from stream_store._util.files import check_writable, file_name
-from stream_store._util.progress import note, progress
+from stream_store._util.messages import warn
+from stream_store._util.progress import progress
 from stream_store.detectors import meta_statistics
 from stream_store.detectors.recording import Recording
 from stream_store.evaluation.options import RunOptions
@@ -24,14 +29,14 @@ KIND = "recording of statistics"
 DUMMY_SEEDS = (1_000_000, 1_000_001, 1_000_002)
 
 
-class _Header(TypedDict):
+class _RecordingHeader(TypedDict):
     fingerprint: str
     names: list[str]
-    changes: tuple[list[int], list[str]]  # the boundaries, and their gaps
+    changes: tuple[list[int], list[str]]  # The boundaries, and the kind of gap at each.
 
 
 class _Recorder:
-    """Stands in for a detector, and keeps what it is told."""
+    """Has a detector's interface, but only stores the statistics that it receives."""
 
     def __init__(self, names: tuple[str, ...], batches: int) -> None:
         self.statistics = names
@@ -55,13 +60,13 @@ def record(
     device: str = RunOptions.device,
     folder: str | os.PathLike[str] | None = None,
 ) -> Recording:
-    """Trains `sgd` on a stream, and gives each batch's statistics with the true boundaries.
+    """Trains `sgd` on a stream, and returns each batch's statistics with the true boundaries.
 
     Args:
         stream: A stream that ends.
         statistics: One name or several, such as "loss". By default, all of the Stream paper's.
-        batch_size: The rows in a batch.
-        device: For the network: cpu, cuda or mps.
+        batch_size: The number of rows in a batch.
+        device: The device of the network: cpu, cuda or mps.
         folder: A store in which to keep them, so that the next call need not train.
     """
     names = needed = meta_statistics.checked_names(statistics)
@@ -71,15 +76,15 @@ def record(
     path = None if folder is None else recording_path(Path(folder), stream, batch_size)
     if path and path.is_file():
         try:
-            header, _ = tensor_files.read(path, KIND, _Header, ())
+            header, _ = tensor_files.read(path, KIND, _RecordingHeader, ())
             if set(names) <= set(header["names"]):
-                _, arrays = tensor_files.read(path, KIND, _Header, names)
+                _, arrays = tensor_files.read(path, KIND, _RecordingHeader, names)
                 boundaries, gaps = header["changes"]
                 return Recording(arrays, boundaries, gaps, stream.fingerprint)
             known = [name for name in header["names"] if name in meta_statistics.KNOWN]
             needed = tuple(dict.fromkeys([*known, *names]))
         except CorruptStoreError as error:
-            note(f"{error} Recording it again.")
+            warn("damaged-file", str(error), "It is recorded again.")
     if path:
         check_writable(path.parent, "Give --folder DIR for the statistics.")
 
@@ -106,21 +111,21 @@ def record(
 def record_each(
     streams: list[Stream], names: Iterable[str], batch_size: int, device: str, folder: Any
 ) -> list[Recording]:
-    """`record` for each of several streams."""
+    """Calls `record` for each of several streams."""
     return [record(s, names, batch_size=batch_size, device=device, folder=folder) for s in streams]
 
 
 def recording_path(folder: Path, stream: Stream, batch_size: int) -> Path:
-    """Where a store keeps a stream's statistics."""
+    """Returns the file in which a store keeps a stream's statistics."""
     name = f"seed-{stream.seed}-batch-{batch_size}-{stream.fingerprint[:16]}.safetensors"
     return folder / "statistics" / file_name(stream.name) / name
 
 
 def dummy_streams(stream: Stream) -> list[Stream]:
-    """The same recipe under seeds that no run is likely to have, so with other transforms."""
+    """Returns the stream's recipe under seeds that no run is likely to use."""
     require_end(stream, "a dummy stream")
     recipe = stream.recipe
-    if len(stream) == 1:  # it has no boundary to tune on
+    if len(stream) == 1:  # A single task has no boundary to tune on.
         longer = {"permutations": 10, "rotations": 0, "tasks": None}
         recipe = recipe.parse(recipe.as_json() | longer, f"stream {stream.name!r}")
     sets, concepts = stream.feature_sets, stream.concepts
@@ -128,19 +133,19 @@ def dummy_streams(stream: Stream) -> list[Stream]:
 
 
 def same_tasks(stream: Stream, other: Stream) -> bool:
-    """Whether they have the same tasks in the same order, as under a fixed `class_order`."""
-    # Test rows tell, where there are some, since the seed draws validation rows from the others.
+    """Returns whether two streams have the same tasks in the same order."""
+    # Test rows are compared if there are any, because validation changes the training rows.
     return len(stream) == len(other) and all(
         a.test == b.test if len(a.test) else a.train == b.train
         for a, b in zip(stream, other, strict=True)
     )
 
 
-def check_apart(streams: list[Stream], tuned_on: Collection[str]) -> None:
-    """Refuses to score a detector on a stream that it was tuned on."""
+def check_not_tuned_on(streams: list[Stream], tuned_on: Collection[str]) -> None:
+    """Refuses to score a detector on a stream whose fingerprint is among `tuned_on`."""
     for stream in streams:
         if stream.fingerprint in tuned_on:
             raise StreamStoreError(
-                f"the detector is tuned on the very stream that scores it (seed "
+                f"the detector is tuned on the same stream that scores it (seed "
                 f"{stream.seed}). Give the two different seeds."
             )

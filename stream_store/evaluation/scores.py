@@ -1,4 +1,4 @@
-"""The scores of a run. One that is declared here is averaged, stored and shown."""
+"""The list of a run's scores. A score that is declared here is averaged, stored and shown."""
 
 from dataclasses import dataclass
 from typing import Annotated, NotRequired, get_type_hints
@@ -7,54 +7,72 @@ from typing_extensions import TypedDict
 
 from stream_store._util.errors import StreamStoreError, unknown
 
-Value = float | None  # None where a score is not defined
+Value = float | None  # None means that the score is not defined.
 
 
 @dataclass(frozen=True)
-class Shown:
-    """What a score is called, and whether `run` and the report's table show it."""
+class ScoreInfo:
+    """How a score is presented.
+
+    Attributes:
+        label: Its name in tables.
+        main: Whether the `run` command and the report's table show it.
+        printed: Whether the `run` command shows it, although it is not a main score.
+        lower_is_better: Whether the best method has the lowest value.
+        is_fraction: Whether it lies between 0 and 1, so that a comparison shows it in percent.
+    """
 
     label: str
+    main: bool = False
     printed: bool = False
-    reported: bool = False
     lower_is_better: bool = False
-    share: bool = True  # so that a paper gives it in percent
+    is_fraction: bool = True
 
 
 class Scores(TypedDict):
-    """docs/scores.md defines each. Those of detection need a detector."""
+    """The scores of one run, as docs/scores.md defines them."""
 
-    auc: Annotated[Value, Shown("AUC", True, True)]
-    accuracy: Annotated[Value, Shown("accuracy", True, True)]
-    average_accuracy: Annotated[Value, Shown("average accuracy, all tasks")]
-    domain_accuracy: Annotated[NotRequired[Value], Shown("domain accuracy", True, True)]
-    forward_transfer: Annotated[Value, Shown("forward transfer, AUC", True, True)]
-    backward_transfer: Annotated[Value, Shown("backward transfer, AUC")]
-    forgetting: Annotated[Value, Shown("forgetting, AUC", True, True, lower_is_better=True)]
-    f1: Annotated[NotRequired[Value], Shown("F1", True, True)]
-    precision: Annotated[NotRequired[Value], Shown("precision")]
-    recall: Annotated[NotRequired[Value], Shown("recall")]
-    delay: Annotated[NotRequired[Value], Shown("delay", True, lower_is_better=True, share=False)]
+    auc: Annotated[Value, ScoreInfo("AUC", main=True)]
+    accuracy: Annotated[Value, ScoreInfo("accuracy", main=True)]
+    average_accuracy: Annotated[Value, ScoreInfo("average accuracy, all tasks")]
+    domain_accuracy: Annotated[NotRequired[Value], ScoreInfo("domain accuracy", main=True)]
+    forward_transfer: Annotated[Value, ScoreInfo("forward transfer, AUC", main=True)]
+    backward_transfer: Annotated[Value, ScoreInfo("backward transfer, AUC")]
+    forgetting: Annotated[Value, ScoreInfo("forgetting, AUC", main=True, lower_is_better=True)]
+    f1: Annotated[NotRequired[Value], ScoreInfo("F1", main=True)]
+    precision: Annotated[NotRequired[Value], ScoreInfo("precision")]
+    recall: Annotated[NotRequired[Value], ScoreInfo("recall")]
+    delay: Annotated[
+        NotRequired[Value],
+        ScoreInfo("delay", printed=True, lower_is_better=True, is_fraction=False),
+    ]
     false_alarms: Annotated[
-        NotRequired[Value], Shown("false alarms", True, lower_is_better=True, share=False)
+        NotRequired[Value],
+        ScoreInfo("false alarms", printed=True, lower_is_better=True, is_fraction=False),
     ]
-    false_alarm_rate: Annotated[NotRequired[Value], Shown("false alarm rate", lower_is_better=True)]
-    bytes: Annotated[Value, Shown("bytes", lower_is_better=True, share=False)]
+    false_alarm_rate: Annotated[
+        NotRequired[Value], ScoreInfo("false alarm rate", lower_is_better=True)
+    ]
+    bytes: Annotated[Value, ScoreInfo("bytes", lower_is_better=True, is_fraction=False)]
     unscored_rows: Annotated[
-        NotRequired[Value], Shown("unscored rows", lower_is_better=True, share=False)
+        NotRequired[Value], ScoreInfo("unscored rows", lower_is_better=True, is_fraction=False)
     ]
-    incremental_accuracy: Annotated[NotRequired[Value], Shown("incremental accuracy", True, True)]
+    incremental_accuracy: Annotated[
+        NotRequired[Value], ScoreInfo("incremental accuracy", main=True)
+    ]
     accuracy_forgetting: Annotated[
-        NotRequired[Value], Shown("forgetting, accuracy", True, True, lower_is_better=True)
+        NotRequired[Value], ScoreInfo("forgetting, accuracy", main=True, lower_is_better=True)
     ]
-    task_aware_accuracy: Annotated[NotRequired[Value], Shown("task-aware accuracy", True, True)]
-    anytime_accuracy: Annotated[NotRequired[Value], Shown("anytime accuracy", True, True)]
-    online_accuracy: Annotated[NotRequired[Value], Shown("online accuracy", True, True)]
-    blind_accuracy: Annotated[NotRequired[Value], Shown("blind accuracy", True, True)]
-    next_period_accuracy: Annotated[NotRequired[Value], Shown("next-period accuracy", True, True)]
+    task_aware_accuracy: Annotated[NotRequired[Value], ScoreInfo("task-aware accuracy", main=True)]
+    anytime_accuracy: Annotated[NotRequired[Value], ScoreInfo("anytime accuracy", main=True)]
+    online_accuracy: Annotated[NotRequired[Value], ScoreInfo("online accuracy", main=True)]
+    blind_accuracy: Annotated[NotRequired[Value], ScoreInfo("blind accuracy", main=True)]
+    next_period_accuracy: Annotated[
+        NotRequired[Value], ScoreInfo("next-period accuracy", main=True)
+    ]
 
 
-SCORES: dict[str, Shown] = {
+SCORES: dict[str, ScoreInfo] = {
     key: hint.__metadata__[0] for key, hint in get_type_hints(Scores, include_extras=True).items()
 }
 _CLASS_INCREMENTAL = (
@@ -68,15 +86,18 @@ DETECTION = ("f1", "precision", "recall", "delay", "false_alarms", "false_alarm_
 ONLINE = ("online_accuracy", "blind_accuracy", "next_period_accuracy")
 
 
-def in_order(class_incremental: bool) -> dict[str, Shown]:
-    """The scores as a table has them. Where classes repeat, knowing the task adds nothing."""
+def scores_in_table_order(class_incremental: bool) -> dict[str, ScoreInfo]:
+    """Returns the scores in the order of a table's columns, the most relevant first.
+
+    The task-aware accuracy is left out unless the stream is class-incremental.
+    """
     if class_incremental:
         return {key: SCORES[key] for key in _CLASS_INCREMENTAL} | SCORES
     return {key: SCORES[key] for key in (*ONLINE, *SCORES) if key != "task_aware_accuracy"}
 
 
 def score_key(name: str) -> str:
-    """The key of a score whose name was typed in any case, or with hyphens or spaces."""
+    """Returns the key of a score whose name was typed in any case, or with hyphens or spaces."""
     key = str(name).strip().lower().replace("-", "_").replace(" ", "_")
     if key not in SCORES:
         raise StreamStoreError(unknown("score", name, SCORES))

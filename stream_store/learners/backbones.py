@@ -28,7 +28,7 @@ def _layer(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)]
 
 
-class _Block(nn.Module):
+class _ResidualBlock(nn.Module):
     """A residual block of two layers, with dropout."""
 
     def __init__(self, inputs: int, random: torch.Generator) -> None:
@@ -47,7 +47,7 @@ def backbone(shape: tuple[int, ...], num_classes: int, seed: int, squash: bool) 
     with initialising(seed, "backbone"):
         if len(shape) == 1:
             random = generator(seed, "dropout")
-            blocks = _Block(WIDTH, random), _Block(2 * WIDTH, random)
+            blocks = _ResidualBlock(WIDTH, random), _ResidualBlock(2 * WIDTH, random)
             body = nn.Sequential(nn.Linear(shape[0], WIDTH), *blocks)
             if squash:
                 body.insert(0, _Squash())

@@ -10,7 +10,7 @@ from pydantic import Field
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import PositiveCount, Real
-from stream_store.learners import pieces
+from stream_store.learners import microclusters
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.dirichlet_mixture import Fit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
@@ -19,7 +19,7 @@ from stream_store.learners.moments import MAX_BYTES, Doubles
 FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
 SETTLED = 0.005  # the share of rows that may still move when the passes stop
 STALE = 0.05  # the share of new rows at which a tied covariance is worked out again
-FULL_VALUES, FEWEST_FULL = 1 << 22, 8  # wide full covariances get fewer pieces: each is a matrix
+FULL_VALUES, MIN_FULL = 1 << 22, 8  # wide full covariances get fewer pieces: each is a matrix
 
 
 class Mixture(NamedTuple):
@@ -92,7 +92,7 @@ class CDIMM(BuiltInLearner):
             )
         self._most = self.truncation  # pieces of a class
         if self.covariance == "full":
-            self._most = min(self._most, max(FULL_VALUES // self._width**2, FEWEST_FULL))
+            self._most = min(self._most, max(FULL_VALUES // self._width**2, MIN_FULL))
         self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
         self._mixtures: dict[int, Sums] = {}
         self._current: tuple[Gaussians, dict[int, Sums]] | None = None
@@ -142,7 +142,9 @@ class CDIMM(BuiltInLearner):
             self._fit({c: Fit(self._family, *own, self._random) for c, own in by_class.items()})
             return
         for label, own in by_class.items():
-            self._mixtures[label] = pieces.with_rows(self._family, *own, self._most, self._random)
+            self._mixtures[label] = microclusters.with_rows(
+                self._family, *own, self._most, self._random
+            )
         old = self._family
         if isinstance(old, Tied) and old.prior.rows >= (1 + STALE) * old.fitted_rows:
             self._refit({})
@@ -182,7 +184,7 @@ class CDIMM(BuiltInLearner):
             return self._family, self._mixtures
         if not self._current:
             old, own = self._family, list(self._mixtures.values())
-            new, groups = pieces.grouped(old, own, self.concentration)
+            new, groups = microclusters.grouped(old, own, self.concentration)
             if isinstance(old, Tied) and isinstance(new, Tied):
                 groups = [_moved(each, old, new) for each in groups]
             self._current = new, dict(zip(self._mixtures, groups, strict=True))

@@ -11,7 +11,7 @@ from stream_store._util.validation import PositiveCount, Real
 from stream_store.learners.base import Floats, Labels
 from stream_store.learners.vae import VAE, GenerativeLearner, descend, perceptron
 
-LEAST_SHARE = 0.01  # of a row, for an expert to take a step
+MIN_SHARE = 0.01  # of a row, for an expert to take a step
 
 
 class _Expert(nn.Module):
@@ -89,7 +89,7 @@ class CNDPM(GenerativeLearner):
             self._waiting.append((x[novel], y[novel]))
         for number, shares in enumerate(joint.softmax(0) * ~novel):
             self.experts[number].rows += float(shares.sum())
-            if float(shares.sum()) > LEAST_SHARE:
+            if float(shares.sum()) > MIN_SHARE:
                 descend(self._optimisers[number], -(shares @ likelihoods[number]) / len(y))
 
     def _sleep(self, x: Tensor, y: Tensor) -> None:

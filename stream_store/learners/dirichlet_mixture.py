@@ -8,10 +8,10 @@ from scipy.special import digamma, gammaln
 from stream_store.learners.gaussians import Gaussians, Sums
 from stream_store.learners.moments import Doubles
 
-MOST_BIRTHS = 20
+MAX_BIRTHS = 20
 NEIGHBOURS = 3  # that a component is tried against, for merging
-MOST_PAIRS = 40  # whose evidence is worked out at a time
-FEWEST_ROWS = 0.5  # a component with less is merged, whatever the evidence
+MAX_PAIRS = 40  # whose evidence is worked out at a time
+MIN_ROWS = 0.5  # a component with less is merged, whatever the evidence
 
 
 def log_weights(counts: Doubles, concentration: float, expected_log: bool = False) -> Doubles:
@@ -39,7 +39,7 @@ class Fit:
         points = z * family.metric
         columns = list(distances(points, centres(old) * family.metric).T)
         nearest = np.min(columns, 0) if columns else np.ones(len(z))
-        for _ in range(min(math.isqrt(2 * len(z)), MOST_BIRTHS)):
+        for _ in range(min(math.isqrt(2 * len(z)), MAX_BIRTHS)):
             if not nearest.any():
                 break
             row = nearest.cumsum().searchsorted(random.random() * nearest.sum())
@@ -73,7 +73,7 @@ class Fit:
         before, sums = len(self.old.counts), self.sums(family)
         forced = False
         while len(sums.counts) > (most if forced else 1):
-            active = (self.shares.sum(0) > 0.01) | (sums.counts < FEWEST_ROWS) | forced
+            active = (self.shares.sum(0) > 0.01) | (sums.counts < MIN_ROWS) | forced
             pairs, gains = _candidates(family, sums, np.flatnonzero(active), concentration)
             absorbed: list[int] = []
             merged: set[int] = set()
@@ -99,21 +99,21 @@ def _candidates(
     family: Gaussians, sums: Sums, active: np.ndarray, concentration: float
 ) -> tuple[np.ndarray, Doubles]:
     """Pairs that are near by Ward's measure, and the log odds that each is one component."""
-    points, counts = centres(sums) * family.metric, np.maximum(sums.counts, FEWEST_ROWS)
+    points, counts = centres(sums) * family.metric, np.maximum(sums.counts, MIN_ROWS)
     costs = distances(points[active], points) / (1 / counts[active, None] + 1 / counts)
     costs[np.arange(len(active)), active] = np.inf
     near = np.argsort(costs, 1, kind="stable")[:, : min(NEIGHBOURS, len(counts) - 1)]
-    cheapest = np.argsort(np.take_along_axis(costs, near, 1), None, kind="stable")[:MOST_PAIRS]
+    cheapest = np.argsort(np.take_along_axis(costs, near, 1), None, kind="stable")[:MAX_PAIRS]
     first, second = active[cheapest // near.shape[1]], near.ravel()[cheapest]
 
     def evidence(part: Sums) -> Doubles:
         """The log marginal likelihood, with the Dirichlet process's prior on sizes."""
-        sizes = gammaln(np.maximum(part.counts, FEWEST_ROWS))
+        sizes = gammaln(np.maximum(part.counts, MIN_ROWS))
         return family.evidence(part) + sizes + math.log(concentration)
 
     one, other = sums.take(first), sums.take(second)
     gains = evidence(one.plus(other)) - evidence(one) - evidence(other)
-    gains[sums.counts[first] < FEWEST_ROWS] = np.inf
+    gains[sums.counts[first] < MIN_ROWS] = np.inf
     return np.stack([first, second], 1), gains
 
 

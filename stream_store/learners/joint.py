@@ -13,7 +13,7 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.distinct_rows import DistinctRows
 
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
-HELD_OUT, FEWEST_HELD, MOST_STEPS = 0.1, 20, 300
+HELD_OUT, MIN_HELD, MAX_STEPS = 0.1, 20, 300
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,7 +82,7 @@ class Joint(BuiltInLearner):
         squares = np.einsum("ij,ij->i", x, x, dtype=np.float64) / x.shape[1]
         self._deviation = float(np.sqrt(np.average(squares, weights=weights))) or 1.0
         x /= self._deviation
-        model = LogisticRegression(C=1 / (self.penalty or 1), max_iter=MOST_STEPS, warm_start=True)
+        model = LogisticRegression(C=1 / (self.penalty or 1), max_iter=MAX_STEPS, warm_start=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             if not self.penalty:
@@ -94,7 +94,7 @@ def _choose_penalty(model: Any, x: Floats, y: Labels, weights: Floats) -> None:
     """Leaves the model at its best fit, as a start for the fit on all rows."""
     held = np.arange(len(y)) < HELD_OUT * len(y)
     held[np.unique(y, return_index=True)[1]] = False  # every class keeps a training row
-    if held.sum() < FEWEST_HELD:
+    if held.sum() < MIN_HELD:
         return
     training, lowest = (x[~held], y[~held], weights[~held]), np.inf
     for penalty in PENALTIES:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stream_store._util import methods
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import Count, PositiveCount
 from stream_store.detectors.meta_statistics import Statistics, wanted_by
@@ -63,9 +63,11 @@ class MetaSampling(BuiltInLearner):
     def _start(self) -> None:
         methods.require_methods(self.detector, "detector", "update")
         if self.sample > self.short_term:
-            note(
-                f"meta-sampling stores at most short_term={self.short_term} rows an alarm, and not "
-                f"sample={self.sample}. Raise short_term too."
+            warn(
+                "sample-exceeds-buffer",
+                f"meta-sampling stores at most short_term={self.short_term} rows for each alarm, "
+                f"which is fewer than sample={self.sample}.",
+                "Raise short_term too.",
             )
         kind = REGISTRY.load(self.rehearsal)
         if not (isinstance(kind, type) and issubclass(kind, ER)):

@@ -18,7 +18,7 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.router import Router
 from stream_store.learners.tags import get_tags
 
-FEWEST_ROWS = 64  # in a test; smaller batches are gathered
+MIN_ROWS = 64  # in a test; smaller batches are gathered
 SLDA_SHRINKAGE = 0.1  # a task may have fewer rows than columns
 
 
@@ -111,7 +111,7 @@ class Routed(WithHeads):
     def _learn(self, x: Floats, y: Labels) -> None:
         self._gathered.append((x.copy(), y))
         self._caught_up = {}
-        if sum(len(labels) for _, labels in self._gathered) < FEWEST_ROWS and not self.whole_tasks:
+        if sum(len(labels) for _, labels in self._gathered) < MIN_ROWS and not self.whole_tasks:
             return
         x, y = map(np.concatenate, zip(*self._gathered, strict=True))
         self._gathered = []

@@ -10,7 +10,7 @@ from stream_store._util.seeding import Indices
 from stream_store.detectors.contexts import Context, Doubles, Moments, distance, floored
 
 SETTLED_BATCHES = 4  # a context with fewer gives way to an older one that fits as well
-FEWEST_ROWS = 4  # from which a part of a batch may open a context
+MIN_ROWS = 4  # from which a part of a batch may open a context
 TRUSTED_ROWS = 256  # a context with so many is no false alarm, however they came
 FAR = 3  # times the usual squared distance from the mean, beyond which a row is a stranger
 STRANGERS = 1 / 8  # the share of a batch at which they are looked at by themselves
@@ -115,7 +115,7 @@ class Router:
         current = self.contexts[self._current]
         squares = (x - current.moments.mean) ** 2 @ (1 / floored(current.moments.variance))
         usual = np.flatnonzero(squares < FAR * (x.shape[1] + 4 * x.shape[1] ** 0.5))
-        if not len(x) / 2 <= len(usual) <= len(x) * (1 - STRANGERS) or len(x) < 2 * FEWEST_ROWS:
+        if not len(x) / 2 <= len(usual) <= len(x) * (1 - STRANGERS) or len(x) < 2 * MIN_ROWS:
             return None
         return usual if current.surprise(Moments.of(x[usual])) <= self._threshold else None
 
@@ -131,7 +131,7 @@ class Router:
         # Two-means in one dimension: the cut that leaves the most variance between its sides.
         between = np.cumsum(along[order] - along.mean())[:-1] ** 2 / (sizes * (len(x) - sizes))
         near = order[: int(between.argmax()) + 1] if len(between) else order
-        if len(x) - len(near) < FEWEST_ROWS:
+        if len(x) - len(near) < MIN_ROWS:
             return none
         unmoved = along[near].mean() < along[order[len(near) :]].mean() / 4
         fits = current.surprise(Moments.of(x[near])) <= self._threshold

@@ -18,9 +18,9 @@ from stream_store.learners.memory import Rows
 from stream_store.learners.momentum import Momentum
 from stream_store.learners.network_statistics import NetworkStatistics
 
-MOST_ROWS_A_STEP = 1024
+MAX_ROWS_A_STEP = 1024
 AVERAGED_STEPS = 10  # at whose end batch norm has its usual momentum of 0.1
-FEWEST_ROWS = 8  # from which batch norm takes statistics
+MIN_ROWS = 8  # from which batch norm takes statistics
 
 
 @dataclass(eq=False, kw_only=True)
@@ -120,7 +120,7 @@ class SGD(TorchLearner):
         inputs = torch.cat([x, replayed[0]]) if replayed else x.detach()
         own = len(inputs)
         inputs = self._with_recent(inputs)
-        training = len(inputs) >= FEWEST_ROWS
+        training = len(inputs) >= MIN_ROWS
         if self.network.training != training:
             self.network.train(training)
         if training and self._normed_steps < AVERAGED_STEPS:
@@ -139,10 +139,10 @@ class SGD(TorchLearner):
             self._statistics.report(found)
         if losses:
             torch.autograd.backward(losses)
-        if own < FEWEST_ROWS:
+        if own < MIN_ROWS:
             for weight in self.network.parameters():
                 if weight.grad is not None:
-                    weight.grad *= own / FEWEST_ROWS
+                    weight.grad *= own / MIN_ROWS
         self._optimiser.step()
         self._remember(x, y, new_scores.detach())
 
@@ -159,11 +159,11 @@ class SGD(TorchLearner):
 
     def _with_recent(self, inputs: Tensor) -> Tensor:
         """A small batch, filled up with earlier rows. They get no loss."""
-        if len(inputs) >= FEWEST_ROWS:
+        if len(inputs) >= MIN_ROWS:
             self._recent = None
             return inputs
         if self._recent is not None:
-            inputs = torch.cat([inputs, self._recent])[:FEWEST_ROWS]
+            inputs = torch.cat([inputs, self._recent])[:MIN_ROWS]
         self._recent = inputs.detach().clone()
         return inputs
 
@@ -183,6 +183,6 @@ class SGD(TorchLearner):
 
     @torch.no_grad()
     def _scores(self, network: torch.nn.Module, x: Floats) -> Floats:
-        blocks = self._tensor(x).split(MOST_ROWS_A_STEP)
+        blocks = self._tensor(x).split(MAX_ROWS_A_STEP)
         network.eval()
         return torch.cat([network(block) for block in blocks]).cpu().numpy()

@@ -90,11 +90,11 @@ def _clustered(
     from stream_store.prepare.encoders.models.compute import Compute
     from stream_store.prepare.encoders.models.pretrained import Pretrained
     from stream_store.prepare.encoders.models.text import TextTransformer
-    from stream_store.prepare.encoders.trial import Trial, trial_items
+    from stream_store.prepare.encoders.self_check import SelfCheck, self_check_items
 
     pretrained = Pretrained(settings.model or CLIP, settings.revision)
     encoder = TextTransformer(pretrained, Compute.choose(device, "float32"))
-    Trial.of(encoder, pretrained.model, trial_items(classes))
+    SelfCheck.of(encoder, pretrained.model, self_check_items(classes))
     embeddings = encoder.encode(encoder.prepare(classes))
     directions = normalize(embeddings.astype(np.float64))
     clusters = KMeans(settings.k, n_init=10, random_state=settings.seed).fit(directions)

@@ -2,36 +2,28 @@
 
 import gzip
 import hashlib
-import time
 import zlib
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import requests
 from filelock import FileLock
 
 from stream_store._util.errors import StreamStoreError, bad_certificate, causes, explanation
-from stream_store._util.progress import note, progress
+from stream_store._util.messages import logger
+from stream_store._util.progress import progress
+from stream_store._util.retry import call_with_retries, http_status, is_retryable, retry_after
 from stream_store.prepare.sources.base import RemoteFile
 
-ATTEMPTS = 3  # in a row that bring the file no further, for each URL
-PAUSE_SECONDS = 1.0
 TIMEOUT_SECONDS = 60
-# For each URL whose host says that it is busy: the most waits, and their longest total.
-WAITS, PATIENCE_SECONDS = 7, 300
+FIRST_PAUSE_SECONDS = 2.0
+# The next URL is tried after this many attempts in a row that add nothing to the file.
+MAX_ATTEMPTS = 3
+# A host that says it is busy gets more attempts, for up to this long.
+MAX_BUSY_SECONDS = 300
 
 
-class _Refused(Exception):
+class _UrlFailed(Exception):
     """Trying this URL again would not help."""
-
-
-class _Busy(Exception):
-    """The host wants to be asked later: after `seconds`, if it said."""
-
-    def __init__(self, status: str, seconds: float | None) -> None:
-        super().__init__(status)
-        self.seconds = seconds
 
 
 def sha256_of(path: Path) -> str:
@@ -51,8 +43,8 @@ def download(file: RemoteFile, target: Path) -> None:
         for url in file.urls:
             try:
                 _from_url(url, file, partial)
-            except _Refused as failure:
-                note(f"{url}: {failure}")
+            except _UrlFailed as failure:
+                logger.info(f"{url}: {failure}")
                 failures.append(f"\n  {url}: {failure}")
             else:
                 partial.replace(target)
@@ -71,7 +63,7 @@ def _from_url(url: str, file: RemoteFile, partial: Path) -> None:
             return
         partial.unlink()
         if not resumed:  # otherwise the fault may lie in the bytes that were here before
-            raise _Refused(fault)
+            raise _UrlFailed(fault)
 
 
 def _fault(partial: Path, file: RemoteFile) -> str | None:
@@ -93,46 +85,44 @@ def _fault(partial: Path, file: RemoteFile) -> str | None:
 
 
 def _transfer_with_retries(url: str, partial: Path) -> None:
-    stalled, furthest = 0, _size(partial)
-    waits: list[float] = []
-    while True:
+    """Fetches the rest of the file. The count of attempts starts again whenever the file grows."""
+    largest_size = _size(partial)
+
+    def transfer_more() -> bool:
         try:
-            return _transfer(url, partial)
-        except _Busy as busy:
-            waits.append(_next_wait(busy, waits))
-            note(f"{url}: {busy}; trying again in {waits[-1]:.0f} s")
-            time.sleep(waits[-1])
+            _transfer(url, partial)
         except requests.RequestException as error:
-            if fault := bad_certificate(error):
-                raise _Refused(
-                    f"{fault}. Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate's file."
-                ) from None
-            stalled = 0 if _size(partial) > furthest else stalled + 1
-            furthest = max(furthest, _size(partial))
-            if stalled == ATTEMPTS:
-                cause = explanation(causes(error)[-1], 200)
-                raise _Refused(f"gave up after {ATTEMPTS} tries ({cause})") from None
-            time.sleep(PAUSE_SECONDS * 2**stalled)
+            if _size(partial) > largest_size:
+                return False
+            if _is_busy(error):
+                logger.info(f"{url}: the host is busy (HTTP {http_status(error)}).")
+            raise
+        return True
 
+    def give_up(error: BaseException, attempts: int) -> bool:
+        return attempts >= MAX_ATTEMPTS and not _is_busy(error)
 
-def _next_wait(busy: _Busy, waits: list[float]) -> float:
-    wait = max(busy.seconds or 0, PAUSE_SECONDS * 2 ** (len(waits) + 1))
-    if len(waits) == WAITS or sum(waits) + wait > PATIENCE_SECONDS:
-        asked = f", and it asks for {busy.seconds:.0f} s more" if busy.seconds else ""
-        raise _Refused(f"{busy} after {sum(waits):.0f} s of waiting{asked}") from None
-    return wait
-
-
-def _retry_after(header: str) -> float | None:
-    """The header holds seconds or a date."""
-    if header.strip().isdecimal():
-        return float(header)
     try:
-        moment = parsedate_to_datetime(header)
-    except (ValueError, OverflowError):
-        return None
-    moment = moment.replace(tzinfo=moment.tzinfo or UTC)
-    return max((moment - datetime.now(UTC)).total_seconds(), 0)
+        while not call_with_retries(transfer_more, MAX_BUSY_SECONDS, FIRST_PAUSE_SECONDS, give_up):
+            largest_size = _size(partial)
+    except requests.RequestException as error:
+        raise _UrlFailed(_describe_failure(error)) from None
+
+
+def _is_busy(error: BaseException) -> bool:
+    return http_status(error) == 429 or retry_after(error) > 0
+
+
+def _describe_failure(error: requests.RequestException) -> str:
+    if problem := bad_certificate(error):
+        return f"{problem}. Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate's file."
+    if error.response is None:
+        reason = explanation(causes(error)[-1], 200)
+    else:
+        reason = f"HTTP {error.response.status_code} {error.response.reason}"
+    if seconds := retry_after(error):
+        reason += f"; the host asks for a wait of {seconds:.0f} s"
+    return f"gave up after retrying ({reason})" if is_retryable(error) else reason
 
 
 def _transfer(url: str, partial: Path) -> None:
@@ -142,14 +132,9 @@ def _transfer(url: str, partial: Path) -> None:
         status = response.status_code
         if status == 416 and have:
             return  # nothing is left to fetch; the checksum decides
-        seconds = _retry_after(response.headers.get("Retry-After", ""))
-        if status == 429 or (status >= 500 and seconds is not None):
-            raise _Busy(f"HTTP {status} {response.reason}", seconds)
-        if 400 <= status < 500 and status != 408:
-            raise _Refused(f"HTTP {status} {response.reason}")
         response.raise_for_status()
         if response.headers.get("Content-Type", "").startswith("text/html"):
-            raise _Refused("it sent a web page, not the file")
+            raise _UrlFailed("it sent a web page, not the file")
         if status != 206:
             have = 0
         length = response.headers.get("Content-Length")

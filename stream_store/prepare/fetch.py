@@ -8,14 +8,14 @@ from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.download import download, sha256_of
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES
-from stream_store.prepare.sources.base import Copy, RemoteFile
+from stream_store.prepare.sources.base import Distribution, RemoteFile
 
 
 @dataclass(frozen=True)
 class Fetched:
     """The copy of a dataset that was found, and where its files are."""
 
-    copy: Copy
+    copy: Distribution
     paths: dict[str, Path]
     receipt: dict[str, Any]  # holds no path, so moving a mirror extracts nothing again
 
@@ -70,7 +70,7 @@ def _find(file: RemoteFile, folders: list[Path]) -> Path | None:
     return next((folder / file.name for folder in folders if (folder / file.name).is_file()), None)
 
 
-def _download_one_of(copies: list[Copy], folders: list[Path]) -> Copy:
+def _download_one_of(copies: list[Distribution], folders: list[Path]) -> Distribution:
     failures = {}
     for copy in copies:
         try:

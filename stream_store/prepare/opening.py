@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.progress import counted, note, printable
+from stream_store._util.messages import logger, warn
 from stream_store._util.registry import search_in
 from stream_store._util.sampling import stratified_sample
+from stream_store._util.text import format_count, format_names, printable
 from stream_store.prepare.file_scan import FileHashes, FileScanner
 from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.settings import DatasetSettings
@@ -18,14 +19,14 @@ from stream_store.prepare.sources.base import Content, Dataset, Rows, Source
 from stream_store.prepare.sources.images import ImageFile
 from stream_store.prepare.sources.items import UnreadableFile
 from stream_store.prepare.user_data.location import on_disk
-from stream_store.store.label_checks import check_classes, first_names
+from stream_store.store.label_checks import check_classes
 
 SKIPPED_SHOWN = 20
 _MODALITIES = {"images": "vision", "texts": "text", "audio": "audio", "features": "unknown"}
 
 
 @dataclass(frozen=True)
-class Request:
+class DatasetRequest:
     """Which dataset is wanted, and where its files may be."""
 
     root: Path
@@ -36,7 +37,7 @@ class Request:
     downloads: Path | None = None  # another store, in which downloaded files are kept
     reads: Sequence[str] = ()  # what the encoder takes, if one has been chosen
 
-    def anchored(self) -> "Request":
+    def anchored(self) -> "DatasetRequest":
         """With absolute paths, for a process that has another working folder."""
         path = self.settings.path
         if path and on_disk(path):
@@ -61,7 +62,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenDataset:
     """A dataset, and what its items are."""
 
     dataset: Dataset
@@ -78,10 +79,12 @@ class Opened:
         lines = [
             f"Read {name} as {metadata.get('read_as') or 'the built-in dataset'}.",
             f"split: {metadata.get('split', 'the official one')}; {sizes}",
-            f"{counted(len(classes), 'class', 'classes')}: {first_names(classes)}",
+            f"{format_count(len(classes), 'class', 'classes')}: {format_names(classes)}",
         ]
         if domains := list((dataset.domain_names or {}).values()):
-            lines.append(f"{counted(len(domains), 'domain', 'domains')}: {first_names(domains)}")
+            lines.append(
+                f"{format_count(len(domains), 'domain', 'domains')}: {format_names(domains)}"
+            )
         if times := metadata.get("times"):
             lines.append(times)
         lines += [f"left out: {what}" for what in dict.fromkeys(metadata.get("left_out", ()))]
@@ -89,12 +92,15 @@ class Opened:
             lines.append(f"left out: {repeated:,} repeated or empty rows")
         skipped = metadata.get("skipped", [])
         lines += [f"skipped {each['row']}: {each['reason']}" for each in skipped[:SKIPPED_SHOWN]]
+        logger.info("\n  ".join(map(printable, lines)))
         if skipped:
-            lines.append(f"rows skipped: {len(skipped):,}. `stream-store show` lists them.")
-        note("\n  ".join(map(printable, lines)))
+            summary = f"{name}: unreadable rows that were skipped: {len(skipped):,}."
+            warn("rows-skipped", summary, "`stream-store show` lists them.")
 
 
-def open_dataset(request: Request, workers: int | None = None, check_files: bool = True) -> Opened:
+def open_dataset(
+    request: DatasetRequest, workers: int | None = None, check_files: bool = True
+) -> OpenDataset:
     """Reads a dataset's labels. Its items are loaded later, when they are encoded.
 
     Args:
@@ -111,7 +117,7 @@ def open_dataset(request: Request, workers: int | None = None, check_files: bool
         return _open(request, FileScanner(pool, decode))
 
 
-def _open(request: Request, scanner: FileScanner) -> Opened:
+def _open(request: DatasetRequest, scanner: FileScanner) -> OpenDataset:
     from stream_store.prepare.user_data.plugin import read_plugin
     from stream_store.prepare.user_data.reading import read_own
 
@@ -138,10 +144,10 @@ def _open(request: Request, scanner: FileScanner) -> Opened:
     if request.published and request.settings.skip_unreadable and content == "images":
         dataset = _readable(dataset, scanner)
     modality = (request.settings.modality or _MODALITIES[content]).strip().lower()
-    return Opened(dataset, content, modality)
+    return OpenDataset(dataset, content, modality)
 
 
-def _built_in(request: Request, source: Source) -> Dataset:
+def _built_in(request: DatasetRequest, source: Source) -> Dataset:
     from stream_store.prepare.fetch import fetch
 
     name, settings = request.name, request.settings

@@ -12,7 +12,7 @@ import numpy as np
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
 from stream_store._util.seeding import Indices
-from stream_store.prepare.encoders.trial import Trial
+from stream_store.prepare.encoders.self_check import SelfCheck
 from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.sources.base import Dataset, Rows
 from stream_store.prepare.sources.file_references import FileReference
@@ -43,7 +43,7 @@ def input_hashes(dataset: Dataset, name: str, workers: int | None) -> Hashes:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousBuild:
     """The set that a build replaces. Its rows are counted through both splits."""
 
     features: FeatureSet
@@ -85,7 +85,7 @@ class Earlier:
         moved = np.setxor1d(tested, hashes[len(dataset.train.ids) :])
         return int((np.isin(moved, hashes) & (self.find(moved) >= 0)).sum())
 
-    def objection(self, encoder: dict[str, Any], trial: Trial) -> str | None:
+    def objection(self, encoder: dict[str, Any], trial: SelfCheck) -> str | None:
         """Why its features cannot stand for this encoder's, if they cannot."""
         stored = self.features.provenance["encoder"]
         encoder = json.loads(json.dumps(encoder))  # as a manifest has it
@@ -113,7 +113,7 @@ class Earlier:
         return x
 
 
-def origins_of(hashes: Hashes, earlier: Earlier | None) -> Indices:
+def origins_of(hashes: Hashes, earlier: PreviousBuild | None) -> Indices:
     """Where each row's features come from.
 
     That is the first position with its input, or else -1 less its row in the earlier set.

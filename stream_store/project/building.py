@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, unknown
-from stream_store._util.progress import note
+from stream_store._util.messages import logger
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
 from stream_store.prepare.encoders.base import EncoderSettings
-from stream_store.prepare.opening import Request
+from stream_store.prepare.opening import DatasetRequest
 from stream_store.prepare.settings import DatasetSettings, mirror_folder
 from stream_store.prepare.user_data.location import on_disk
 from stream_store.project.params import Params
 from stream_store.store.concepts import ConceptTable
 from stream_store.store.reader import FeatureSet, open_feature_set
 
-_OWN_CODE = r"(?!hf:)[\w./-]+:[A-Za-z_]\w*"
+_MODULE_AND_CLASS = r"(?!hf:)[\w./-]+:[A-Za-z_]\w*"
 
 
 def usual_name(dataset: str, encoder: str) -> str:
@@ -38,48 +38,29 @@ def build_feature_set(
     execution_options: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> FeatureSet:
-    """`Store.build`, which explains the arguments."""
+    """Builds one feature set. `Store.build` documents the arguments."""
     params = Params.beside(root)
     execution = params.execution(**execution_options)
     options, encoder_options = _as_json(options), _as_json(encoder_options)
-    dataset = dataset and _named(dataset, "source")
-    path = options.pop("path", None)
+    dataset, path = dataset and _importable_name(dataset, "source"), options.pop("path", None)
     if data is not None and (path is not None or dataset):
         raise StreamStoreError("give the data once: as the second argument, `path` or `dataset`.")
-    if isinstance(data, os.PathLike):
-        path = os.fspath(data)
-    elif data is not None:
-        path = _named(data, "source")
+    if data is not None:
+        path = (
+            os.fspath(data) if isinstance(data, os.PathLike) else _importable_name(data, "source")
+        )
     elif path is None and not dataset:
-        dataset, implied = params.parts(name) or (name, None)
-        encoder = encoder or implied
-    if path and not dataset and not Path(path).expanduser().exists():
-        if re.fullmatch(_OWN_CODE, path):
-            dataset, path = path, None
-        elif isinstance(data, str) and data in params.dataset_names:
-            note(f"There is no file or folder {data}, so this builds the dataset of that name.")
-            dataset, path = data, None
-        elif path in params.dataset_names:
-            raise StreamStoreError(
-                f"there is no file or folder {path}. `extract` builds that dataset."
-            )
-
-    settings = params.dataset(dataset) if dataset else DatasetSettings()
-    if dataset and path is not None and not settings.path:
-        options["source"] = settings.source_of(dataset)
-    if (
-        path is None
-        and settings.path
-        and on_disk(str(root.parent / Path(settings.path).expanduser()))
-    ):
-        path = str(root.parent / Path(settings.path).expanduser())  # params.yaml's are its own
-    settings = settings.changed("options", path=path if path != "" else ".", **options)
+        dataset, implied_encoder = params.parts(name) or (name, None)
+        encoder = encoder or implied_encoder
+    if path and not dataset and _names_a_source(path, params, may_be_dataset=isinstance(data, str)):
+        dataset, path = path, None
+    settings = _dataset_settings(root, params, dataset, path, options)
     try:
         settings.check(dataset or name)
     except ValueError as error:
         raise StreamStoreError(str(error)) from None
     folder = mirror_folder(Path(mirror) if mirror else None, params.mirror, root.parent)
-    request = Request(root, dataset or name, settings, folder, (Path.cwd(), root.parent))
+    request = DatasetRequest(root, dataset or name, settings, folder, (Path.cwd(), root.parent))
     request.find_modules()
 
     def look_up(kind: str) -> EncoderSettings:
@@ -88,7 +69,7 @@ def build_feature_set(
             found = found.model_copy(update={"revision": None})  # it was the other model's
         return found.changed("options", **encoder_options)
 
-    chosen = look_up(_named(encoder, "encoder")) if encoder else None
+    chosen = look_up(_importable_name(encoder, "encoder")) if encoder else None
     if chosen and chosen.is_trained:
         extraction.train_network(name, request, chosen)
     return extraction.extract(name, request, chosen or look_up, execution)
@@ -105,6 +86,35 @@ def build_concept_table(root: Path, name: str, device: str | None, **options: An
     settings = known.changed("concepts", **options)
     sets = [open_feature_set(root, each) for each in settings.features]
     return build_concepts(root, name, settings, sets, params.execution(device).device)
+
+
+def _names_a_source(path: str, params: Params, may_be_dataset: bool) -> bool:
+    """Returns whether what was given as a path is instead `module:Class` or a dataset's name."""
+    if Path(path).expanduser().exists():
+        return False
+    if re.fullmatch(_MODULE_AND_CLASS, path):
+        return True
+    if path not in params.dataset_names:
+        return False
+    if not may_be_dataset:
+        raise StreamStoreError(f"there is no file or folder {path}. `extract` builds that dataset.")
+    logger.info(f"There is no file or folder {path}, so this builds the dataset of that name.")
+    return True
+
+
+def _dataset_settings(
+    root: Path, params: Params, dataset: str | None, path: str | None, options: dict[str, Any]
+) -> DatasetSettings:
+    """Returns a dataset's settings from params.yaml, overridden by `path` and `options`."""
+    settings = params.dataset(dataset) if dataset else DatasetSettings()
+    if dataset and path is not None and not settings.path:
+        options = options | {"source": settings.source_of(dataset)}
+    if path is None and settings.path:
+        # A path in params.yaml is relative to that file, which lies beside the store.
+        beside_params = str(root.parent / Path(settings.path).expanduser())
+        if on_disk(beside_params):
+            path = beside_params
+    return settings.changed("options", path="." if path == "" else path, **options)
 
 
 def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,7 +134,7 @@ def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(dict(options), default=plain))
 
 
-def _named(given: Any, kind: str) -> str:
+def _importable_name(given: Any, kind: str) -> str:
     """A class becomes `module:Class`, by which a worker can find it too."""
     if isinstance(given, str):
         return given

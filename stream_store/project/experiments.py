@@ -8,11 +8,11 @@ from pydantic import ConfigDict, model_validator
 from stream_store import detectors, learners
 from stream_store._util.errors import unknown
 from stream_store._util.validation import OneOrMore, Settings
-from stream_store.evaluation.contender import Contender
 from stream_store.evaluation.options import DEFAULTS
+from stream_store.experiments.method_config import MethodConfig
 
 
-class Experiment(Settings):
+class ExperimentSettings(Settings):
     """A method as `compare` takes it. Its `streams` are by default all the chosen ones."""
 
     model_config = ConfigDict(extra="allow")  # for the `RunOptions`
@@ -34,7 +34,7 @@ class Experiment(Settings):
 
     def check(self, recipes: Collection[str]) -> None:
         """Finds a mistyped name before anything is built, and imports nobody's code."""
-        Contender.parse(self.as_json(), {})
+        MethodConfig.parse(self.as_json(), {})
         for stream in self.streams or ():
             if stream not in recipes:
                 raise ValueError(unknown("stream", stream, recipes))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stream_store._util.errors import StreamStoreError, unknown
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store._util.validation import Count, OneOrMore, PositiveCount, read_yaml
 from stream_store.prepare.concepts import ConceptSettings
 from stream_store.prepare.encoders import encoder_settings, plain_names, unknown_encoder
@@ -15,7 +15,7 @@ from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.encoders.registry import ENCODERS
 from stream_store.prepare.settings import DatasetSettings, Execution
 from stream_store.prepare.sources import SOURCES
-from stream_store.project.experiments import Experiment
+from stream_store.project.experiments import ExperimentSettings
 from stream_store.project.params_file import params_beside
 from stream_store.streams.recipe import Recipe
 
@@ -40,7 +40,7 @@ class Params(Execution):
     datasets: dict[Name, DatasetSettings] = Field(default_factory=dict)
     encoders: dict[Name, EncoderSettings] = Field(default_factory=dict)
     concepts: dict[Name, ConceptSettings] = Field(default_factory=dict)
-    experiments: dict[Name, Experiment] = Field(default_factory=dict)
+    experiments: dict[Name, ExperimentSettings] = Field(default_factory=dict)
     jobs: PositiveCount | None = None
     threads: PositiveCount = 1
     report: bool = True
@@ -62,7 +62,10 @@ class Params(Execution):
             return cls.read(path) if path.is_file() else cls()
         except StreamStoreError as error:
             if re.search(rb"(?m)^(datasets|encoders)\s*:", path.read_bytes()):
-                note(f"This file is ignored, because it may belong to another tool: {error}")
+                warn(
+                    "params-ignored",
+                    f"This file is ignored, because it may belong to another tool: {error}",
+                )
             return cls()
 
     @field_validator("recipes", "datasets", "concepts", "experiments", mode="before")

@@ -12,14 +12,14 @@ from stream_store.project.template import TEMPLATE
 from stream_store.store.concepts import label_maps
 from stream_store.store.layout import NAME, has_feature_set
 from stream_store.store.reader import open_feature_set
-from stream_store.store.remote import Place, children_if_allowed, refusal_hint
+from stream_store.store.remote import Location, children_if_allowed, refusal_hint
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream
 
 
 def make_stream(
-    root: Place, features: str | Sequence[str], seed: int, overrides: dict[str, Any]
+    root: Location, features: str | Sequence[str], seed: int, overrides: dict[str, Any]
 ) -> Stream:
     """`Store.stream`, which explains the arguments."""
     if isinstance(features, str):
@@ -35,7 +35,7 @@ def make_stream(
     return Stream(name, recipe, seed, sets, concepts)
 
 
-def find_recipe(root: Place, name: str) -> Recipe:
+def find_recipe(root: Location, name: str) -> Recipe:
     """The project's recipes come first, then lock files, feature sets and the built-in recipes.
 
     Only the files of this name are read, so a damaged one blocks no other stream.
@@ -69,7 +69,7 @@ def find_recipe(root: Place, name: str) -> Recipe:
     )
 
 
-def _locked_recipe(folder: Place) -> Recipe | None:
+def _locked_recipe(folder: Location) -> Recipe | None:
     """Lock files travel with a data folder that is copied away from its project."""
     first = folder / "seed-0.json"  # a web server may list nothing, so ask by name
     paths = [first] if first.is_file() else []

@@ -1,5 +1,6 @@
 """Finds the repository's own pipeline files, and starts new projects from them."""
 
+import logging
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.files import write_text
-from stream_store._util.progress import note
+from stream_store._util.messages import QUIET_VARIABLE, logger
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the files inside the package; a checkout has them beside it.
@@ -73,7 +74,7 @@ def adopt_git(folder: Path) -> None:
     if (folder / ".git").exists() and config.is_file() and b"no_scm" in config.read_bytes():
         run_dvc(folder, "config", "--unset", "core.no_scm")
         write_text(config.with_name(".gitignore"), "/config.local\n/tmp\n/cache\n")
-        note("This project is now in git, so DVC's `core.no_scm` was turned off.")
+        logger.info("This project is now in git, so DVC's `core.no_scm` was turned off.")
 
 
 def _in_git(folder: Path) -> bool:
@@ -92,7 +93,9 @@ def _start_dvc(folder: Path) -> None:
         for key, value in _DVC_CONFIG.items():
             run_dvc(folder, "config", key, value)
     else:
-        note("DVC's settings were kept. `dvc config cache.type hardlink,copy` halves disk use.")
+        logger.info(
+            "DVC's settings were kept. `dvc config cache.type hardlink,copy` halves disk use."
+        )
     ignore = folder / ".dvcignore"
     ignored = ignore.read_text("utf-8") if ignore.exists() else ""
     if ".staging/" not in ignored.split():
@@ -105,5 +108,7 @@ def run_dvc(folder: Path, *arguments: str) -> None:
     # Stages call `python`, which must be this one even if its environment is not activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     environment = os.environ | {"DVC_NO_ANALYTICS": "1", "PATH": path}
+    if not logger.isEnabledFor(logging.INFO):
+        environment[QUIET_VARIABLE] = "1"
     if subprocess.run(command, cwd=folder, env=environment, check=False).returncode:
         raise StreamStoreError(f"`dvc {' '.join(arguments)}` failed; its message is above.")

@@ -10,11 +10,12 @@ from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import check_free_space
-from stream_store._util.progress import note
+from stream_store._util.messages import logger
 from stream_store._util.sampling import TEST_SHARE, held_out, holdout_of_distinct
 from stream_store._util.seeding import Indices
+from stream_store._util.text import format_names
 from stream_store._util.validation import HeldShare, checked
-from stream_store.store.label_checks import check_classes, first_names, minus_one_is_missing
+from stream_store.store.label_checks import check_classes, minus_one_is_missing
 from stream_store.store.staging import clear_staging, replacing_set, sole_builder
 from stream_store.store.writer import (
     Shard,
@@ -64,7 +65,7 @@ def write_arrays(
         trains = holdout_of_distinct(labels[0], _hashes(features[0]), share)
         parts = [(0, np.flatnonzero(trains)), (0, np.flatnonzero(~trains))]
         how = held_out(share) if share else "no row is held out"
-        note(f"{name}: {how}. The {len(names):,} classes: {first_names(names.values())}.")
+        logger.info(f"{name}: {how}. The {len(names):,} classes: {format_names(names.values())}.")
     else:
         parts = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
     trained, tested = (labels[index][rows] for index, rows in parts)

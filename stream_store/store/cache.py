@@ -3,13 +3,13 @@
 import io
 import os
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from stream_store._util.files import write_bytes
 from stream_store._util.locks import Lock
+from stream_store._util.messages import warn
 
 DEFAULT_CACHE_BYTES = 4 << 30
 ABANDONED_SECONDS = 3600  # a half-written shard of this age is from a process that was killed
@@ -54,10 +54,11 @@ class ShardCache:
         try:
             write_bytes(self._path(key), content)
         except OSError as error:
-            warnings.warn(
-                f"cannot write in the cache {self.folder}: {error.strerror}. Shards will be "
-                "fetched again when they are needed. Choose another folder with `cache`.",
-                stacklevel=1,
+            warn(
+                "cache-not-writable",
+                f"The cache {self.folder} cannot be written: {error.strerror}. Shards will be "
+                "fetched again when they are needed.",
+                "Choose another folder with `cache`.",
             )
         finally:
             with self._lock:

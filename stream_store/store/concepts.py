@@ -10,7 +10,7 @@ from stream_store._util.files import csv_text, parsed_json, write_json, write_te
 from stream_store._util.seeding import digest
 from stream_store.store.layout import P, checked_name
 from stream_store.store.reader import FeatureSet
-from stream_store.store.remote import Place
+from stream_store.store.remote import Location
 
 FORMAT = 1
 _REBUILD = "Run `dvc repro` with a stream that uses it, or `stream-store concepts`."
@@ -73,7 +73,7 @@ class ConceptTable:
         write_json(record, metadata)
 
     @classmethod
-    def read(cls, root: Place, name: str) -> Self:
+    def read(cls, root: Location, name: str) -> Self:
         """Opens it, and refuses one that was edited."""
         table, record = concept_paths(root, name)
         try:
@@ -98,7 +98,7 @@ class ConceptTable:
         raise CorruptStoreError(f"{table} no longer matches its hash in {record.name}. {_REBUILD}")
 
 
-def label_maps(root: Place, name: str, sets: list[FeatureSet]) -> dict[str, dict[int, int]]:
+def label_maps(root: Location, name: str, sets: list[FeatureSet]) -> dict[str, dict[int, int]]:
     """For the sets that the table was made from. The others keep their own labels."""
     table = ConceptTable.read(root, name)
     covered = table.settings["features"]

@@ -7,22 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from stream_store._util.errors import StreamStoreError, bad_certificate, causes, first_line
+from stream_store._util.errors import StreamStoreError, bad_certificate, first_line
 from stream_store._util.locks import Lock
+from stream_store._util.retry import call_with_retries, http_status, is_retryable, retry_after
 
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_RETRY_SECONDS = 300.0
-LONGEST_PAUSE = 20.0
-FIRST_CONTACT_TRIES = 4  # a host that has never answered is more likely mistyped than busy
-PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
-# By name, since each driver is imported only by those who use it.
-_BROKEN_LINK = {
-    *("ConnectionError", "TimeoutError", "gaierror"),  # Python's, and botocore's first
-    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp's
-    *("HTTPClientError", "IncompleteReadError"),  # botocore's
-}
+FIRST_PAUSE_SECONDS = 0.1
+# A host that has never answered is more likely mistyped than busy, so it gets few attempts.
+FIRST_CONTACT_ATTEMPTS = 4
 _USER = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")  # a password may hold a slash
 _QUERY = re.compile(r"[?#].*?(?=::|$)")
 
@@ -71,40 +66,31 @@ class Connection:
         return [entry.partition("?")[0].rstrip("/").rpartition("/")[2] for entry in listed]
 
     def _request(self, path: str, ask: Callable[[Any, str], T]) -> T:
-        import tenacity
-
-        back_off = tenacity.wait_random_exponential(0.1, LONGEST_PAUSE)
-
-        def pause(state: Any) -> float:
-            return max(back_off(state), _retry_after(state.outcome.exception()))
-
-        def never_answered(state: Any) -> bool:
-            self._answered |= _reply(state.outcome.exception())[0] is not None
-            return not self._answered and state.attempt_number >= FIRST_CONTACT_TRIES
+        attempts, started = 0, time.monotonic()
 
         def attempt() -> T:
+            nonlocal attempts
+            attempts += 1
             files, root = self._filesystem()
             return ask(files, _joined(root, path))
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
-            wait=pause,
-            stop=tenacity.stop_any(tenacity.stop_before_delay(self.retry_seconds), never_answered),  # type: ignore[arg-type]
-            reraise=True,
-        )
-        started = time.monotonic()
         try:
-            found = retrying(attempt)
-        except Exception as error:  # every driver has errors of its own
-            tries = retrying.statistics["attempt_number"]
-            failure = self._failure(error, path, tries, time.monotonic() - started)
+            found = call_with_retries(
+                attempt, self.retry_seconds, FIRST_PAUSE_SECONDS, self._host_is_unreachable
+            )
+        except Exception as error:  # Every fsspec driver has its own error classes.
+            failure = self._failure(error, path, attempts, time.monotonic() - started)
         else:
             self._answered = True
             return found
         raise failure  # outside the handler, so that no traceback shows the driver's error
 
+    def _host_is_unreachable(self, error: BaseException, attempts: int) -> bool:
+        self._answered |= http_status(error) is not None
+        return not self._answered and attempts >= FIRST_CONTACT_ATTEMPTS
+
     def _failure(self, error: Exception, path: str, tries: int, seconds: float) -> Exception:
-        where, (status, _) = self.location(path), _reply(error)
+        where, status = self.location(path), http_status(error)
         if isinstance(error, FileNotFoundError | KeyError):
             self._answered = True
             return FileNotFoundError(2, "No such file", where)
@@ -115,18 +101,20 @@ class Connection:
             answer = "something other than HTTP" if error.__cause__ else status
             reason = f"the {'proxy' if status == 407 else 'server'} answered {answer}"
         if path.endswith("/") and status in (400, 405, 501):  # it cannot list folders
-            return Refused(f"cannot list {where}: {reason}.")
+            return AccessRefused(f"cannot list {where}: {reason}.")
         if status == 403:
             self._answered = self.refused = True
-            return Refused(f"cannot read {where}: {reason}. It is absent, or not yours to read.")
+            return AccessRefused(
+                f"cannot read {where}: {reason}. It is absent, or not yours to read."
+            )
         advice = ""
         if status == 401:
             advice = " Give credentials in the URL, or as `headers` in storage_options."
         elif "credentials" in reason.lower():
             advice = ' Give credentials, or {"anon": True} for a public bucket, as storage_options.'
-        elif _may_pass(error):
+        elif is_retryable(error):
             advice = f" Gave up after {seconds:.0f} s, at try {tries}."
-            if wait := _retry_after(error):
+            if wait := retry_after(error):
                 advice += f" It asks for a wait of {wait:.0f} s; see `retry_seconds`."
         return StreamStoreError(f"cannot read {where}: {reason}.{advice}")
 
@@ -176,7 +164,7 @@ class Connection:
         return text
 
 
-class Refused(StreamStoreError):
+class AccessRefused(StreamStoreError):
     """The server answered 403, or does not list folders."""
 
 
@@ -202,38 +190,3 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, Mapping | tuple | list):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _texts(each)
-
-
-def _reply(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
-    """The status and headers behind an error of aiohttp or botocore, if the server gave some."""
-    for cause in causes(error):
-        response = getattr(cause, "response", None)
-        if isinstance(response, dict) and (metadata := response.get("ResponseMetadata")):
-            return metadata.get("HTTPStatusCode"), metadata.get("HTTPHeaders", {})
-        status = getattr(cause, "status", None) or getattr(cause, "code", None)
-        if isinstance(status, int):
-            return status, getattr(cause, "headers", None) or {}
-    return None, {}
-
-
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, FileNotFoundError) or bad_certificate(error):
-        return False
-    kinds = {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}
-    garbled = "HttpProcessingError" in kinds  # as is a reply that was cut within its headers
-    return _reply(error)[0] in PASSING_STATUSES or garbled or bool(kinds & _BROKEN_LINK)
-
-
-def _retry_after(error: BaseException) -> float:
-    """The seconds that the server asks for, as a number or as a date."""
-    from email.utils import parsedate_to_datetime
-
-    asked = _reply(error)[1].get("retry-after", "0").strip()
-    try:
-        return (
-            float(asked)
-            if asked.isdecimal()
-            else max(parsedate_to_datetime(asked).timestamp() - time.time(), 0)
-        )
-    except ValueError:
-        return 0

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.store.remote import Place, children
+from stream_store.store.remote import Location, children
 
-P = TypeVar("P", bound=Place)
+P = TypeVar("P", bound=Location)
 
 METADATA = "zarr.json"
 INPUTS = "input_hash"
@@ -33,7 +33,7 @@ def feature_set_path(root: P, name: str) -> P:
     return cast(P, root / "features" / f"{checked_name(name, 'a feature set')}.zarr")
 
 
-def has_feature_set(root: Place, name: str) -> bool:
+def has_feature_set(root: Location, name: str) -> bool:
     """True of a damaged one too, so that opening it says what is wrong."""
     path = feature_set_path(root, name)
     return path.is_dir() if isinstance(path, Path) else (path / METADATA).is_file()
@@ -44,7 +44,7 @@ def network_path(root: Path, name: str) -> Path:
     return root / "networks" / f"{checked_name(name, 'a feature set')}.safetensors"
 
 
-def feature_set_names(root: Place) -> list[str]:
+def feature_set_names(root: Location) -> list[str]:
     """Sorted. A server that lists nothing gives none."""
     return sorted(each.stem for each in children(root / "features") if each.name.endswith(".zarr"))
 

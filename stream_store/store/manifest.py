@@ -12,7 +12,7 @@ from stream_store._util.errors import CorruptStoreError, StreamStoreError
 from stream_store._util.files import parsed_json, write_json
 from stream_store._util.seeding import digest
 from stream_store.store.layout import METADATA
-from stream_store.store.remote import Place
+from stream_store.store.remote import Location
 
 FORMAT = 1
 ATTRIBUTE = "stream_store"
@@ -73,7 +73,7 @@ class Manifest:
         )
 
     @classmethod
-    def read(cls, folder: Place) -> Self:
+    def read(cls, folder: Location) -> Self:
         """Opens it, and refuses one that is damaged or newer."""
         path = folder / METADATA
         try:
@@ -89,11 +89,11 @@ class Manifest:
                 for name, record in arrays.items()
             )
         except FileNotFoundError:
-            raise CorruptStoreError(f"the manifest {path} is missing. {REMEDY}") from None
+            raise CorruptStoreError(f"the manifest {path} is missing", REMEDY) from None
         except (ValueError, KeyError, TypeError):
             intact = False
         if not intact:
-            raise CorruptStoreError(f"the manifest in {path} is damaged or altered. {REMEDY}")
+            raise CorruptStoreError(f"the manifest in {path} is damaged or altered", REMEDY)
         return cls(
             modality=body["modality"],
             class_names=_by_number(body["class_names"]),

@@ -12,7 +12,7 @@ from stream_store.store.layout import (
     has_feature_set,
 )
 from stream_store.store.manifest import ArrayRecord, Manifest
-from stream_store.store.remote import Place, children_if_allowed, refusal_hint
+from stream_store.store.remote import Location, children_if_allowed, refusal_hint
 from stream_store.store.shards import RowArray, ShardedArray
 
 Features = NDArray[np.float32]
@@ -22,7 +22,7 @@ class Split:
     """The training or test rows of a feature set, as stored. `len` gives their number."""
 
     def __init__(
-        self, folder: Place, records: dict[str, ArrayRecord], inputs: ArrayRecord | None
+        self, folder: Location, records: dict[str, ArrayRecord], inputs: ArrayRecord | None
     ) -> None:
         # For the loader and the builder. These three are not part of the public interface.
         self.columns = {name: ShardedArray(folder / name, records[name]) for name in records}
@@ -71,7 +71,7 @@ class FeatureSet:
         test: The test rows. There may be none.
     """
 
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: Location) -> None:
         manifest = Manifest.read(path)
         self.name = path.stem
         self.path = path
@@ -101,7 +101,7 @@ class FeatureSet:
         return problems
 
 
-def open_feature_set(root: Place, name: str) -> FeatureSet:
+def open_feature_set(root: Location, name: str) -> FeatureSet:
     """A store's set of that name, or an error that lists the others."""
     if not has_feature_set(root, name):
         listed = children_if_allowed(root / "features")

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.store.cache import ShardCache
-from stream_store.store.connection import Connection, Refused
+from stream_store.store.connection import AccessRefused, Connection
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,26 @@ class Remote:
     def is_file(self) -> bool:
         try:
             self.read_bytes()  # only ever asked of small files, and HEAD requests are unreliable
-        except (FileNotFoundError, Refused):  # S3's answer to those who may not list the bucket
+        except (
+            FileNotFoundError,
+            AccessRefused,
+        ):  # S3's answer to those who may not list the bucket
             return False
         return True
 
     def iterdir(self) -> list["Remote"]:
         try:
             return [self / name for name in self.connection.names(self.path)]
-        except Refused:
-            raise Refused(
+        except AccessRefused:
+            raise AccessRefused(
                 f"the server refuses to list {self}. Name the feature sets that you want."
             ) from None
 
 
-Place = Path | Remote
+Location = Path | Remote
 
 
-def writable(root: Place) -> Path:
+def writable(root: Location) -> Path:
     """A store's folder. A URL is refused."""
     if isinstance(root, Remote):
         raise StreamStoreError(
@@ -64,24 +67,24 @@ def writable(root: Place) -> Path:
     return root
 
 
-def children(folder: Place) -> list[Place]:
+def children(folder: Location) -> list[Location]:
     """A folder's visible entries, sorted; none if it is absent."""
     try:
-        entries: list[Place] = list(folder.iterdir())
+        entries: list[Location] = list(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted((e for e in entries if not e.name.startswith(".")), key=lambda e: e.name)
 
 
-def children_if_allowed(folder: Place) -> list[Place]:
+def children_if_allowed(folder: Location) -> list[Location]:
     """The same, and none if the server refuses to list it."""
     try:
         return children(folder)
-    except Refused:
+    except AccessRefused:
         return []
 
 
-def refusal_hint(root: Place) -> str:
+def refusal_hint(root: Location) -> str:
     """What to add to a message that something was not found."""
     if isinstance(root, Remote) and root.connection.refused:
         return (

@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 from stream_store._util.errors import CorruptStoreError
 from stream_store.store.layout import METADATA, shard_name
 from stream_store.store.manifest import REMEDY, ArrayRecord
-from stream_store.store.remote import Place, Remote
+from stream_store.store.remote import Location, Remote
 
 FETCHES = 3  # of a shard that arrives damaged, as when a reply with no stated length is cut
 
@@ -21,7 +21,7 @@ FETCHES = 3  # of a shard that arrives damaged, as when a reply with no stated l
 class ShardFiles:
     """Those of a folder."""
 
-    def __init__(self, folder: Place, record: ArrayRecord) -> None:
+    def __init__(self, folder: Location, record: ArrayRecord) -> None:
         self.folder, self.record = folder, record
         self.hashed: dict[int, tuple[int, ...]] = {}  # the version of each file known to be good
 
@@ -42,7 +42,7 @@ class ShardFiles:
         with self.open(shard) as file:
             return self._mapped(shard, file)
 
-    def is_near(self, shard: int) -> bool:
+    def is_cached(self, shard: int) -> bool:
         """Whether a shard can be had without a request."""
         return True
 
@@ -73,7 +73,7 @@ class ShardFiles:
             try:
                 self._read(shard)
             except CorruptStoreError as error:
-                yield str(error).removesuffix(f". {REMEDY}")
+                yield error.problem
 
     def _name(self, shard: int) -> str:
         return shard_name(shard, len(self.record.shape) - 1)
@@ -116,7 +116,7 @@ class ShardFiles:
             raise self._error(shard, "fails its hash: it was altered, or rebuilt while open")
 
     def _error(self, shard: int, fault: str) -> CorruptStoreError:
-        return CorruptStoreError(f"shard {self.folder / self._name(shard)} {fault}. {REMEDY}")
+        return CorruptStoreError(f"shard {self.folder / self._name(shard)} {fault}", REMEDY)
 
 
 class FetchedShards(ShardFiles):
@@ -135,7 +135,7 @@ class FetchedShards(ShardFiles):
                 cache.put(key, content := self._read(shard))
         return content
 
-    def is_near(self, shard: int) -> bool:
+    def is_cached(self, shard: int) -> bool:
         return self.folder.cache.has(self.record.shard_hashes[shard])
 
     def rewritten(self) -> list[int]:

@@ -14,11 +14,11 @@ from xxhash import xxh3_128_hexdigest
 from stream_store._util.devices import room_on
 from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices, digest
-from stream_store.store import copies, held, table
-from stream_store.store.copies import Copy
+from stream_store.store import memory_budget, row_buffer, table
 from stream_store.store.layers import LayerColumns
 from stream_store.store.manifest import ArrayRecord
-from stream_store.store.remote import Place, Remote
+from stream_store.store.remote import Location, Remote
+from stream_store.store.row_buffer import RowBuffer
 from stream_store.store.shard_files import FetchedShards, ShardFiles
 
 READ_BYTES = 64 << 20
@@ -128,7 +128,7 @@ class ShardedArray(RowArray):
     """
 
     def __init__(
-        self, folder: Place, record: ArrayRecord, layers: LayerColumns | None = None
+        self, folder: Location, record: ArrayRecord, layers: LayerColumns | None = None
     ) -> None:
         shape, content_hash = tuple(record.shape), record.content_hash
         if layers:
@@ -144,13 +144,15 @@ class ShardedArray(RowArray):
         )
         self.record, self._layers = record, layers
         self.files = (FetchedShards if self.remote else ShardFiles)(folder, record)
-        self._small = self.nbytes <= held.HELD_BYTES
+        self._small = self.nbytes <= memory_budget.MEMORY_BUDGET_BYTES
         # The chosen layers may fit in memory where their shards do not. They are then copied once.
-        only_copy_fits = self._small and record.shape[0] * record.row_bytes > held.HELD_BYTES
+        only_copy_fits = (
+            self._small and record.shape[0] * record.row_bytes > memory_budget.MEMORY_BUDGET_BYTES
+        )
         mappable = table.CAN_MAP and not self.remote and bool(record.shard_hashes)
         self._mapped = mappable and not only_copy_fits
         self._table: table.MappedTable | None = None
-        self._copies: weakref.WeakValueDictionary[str, Copy] = weakref.WeakValueDictionary()
+        self._copies: weakref.WeakValueDictionary[str, RowBuffer] = weakref.WeakValueDictionary()
         self._kept: dict[str, _Kept] = {}
         self._lock = Lock()
 
@@ -164,7 +166,7 @@ class ShardedArray(RowArray):
             return self.mapped()
         if self._small:
             return self.copy("", None, True, other_bytes).locate
-        return lambda rows: Copy(self.files, np.unique(rows), self._layers).locate(rows)
+        return lambda rows: RowBuffer(self.files, np.unique(rows), self._layers).locate(rows)
 
     def window(self, rows: Indices) -> "Window":
         if self._small and not self._mapped:
@@ -173,8 +175,10 @@ class ShardedArray(RowArray):
             return Window(self, rows, None, len(self.record.shard_hashes) * self.record.shard_bytes)
         own = len(rows) * self.nbytes // self.shape[0]
         spanned = len(shards_of(self.record, rows)) * self.record.shard_bytes
-        scattered = spanned > max(held.HELD_BYTES, SCATTERED * len(rows) * self.record.row_bytes)
-        if self._mapped and not (scattered and own <= copies.COPY_BYTES):
+        scattered = spanned > max(
+            memory_budget.MEMORY_BUDGET_BYTES, SCATTERED * len(rows) * self.record.row_bytes
+        )
+        if self._mapped and not (scattered and own <= row_buffer.COPY_BYTES):
             return Window(self, rows, None, 0 if scattered else spanned)
         rows = np.sort(rows)
         return Window(self, rows, xxh3_128_hexdigest(rows.data), own)
@@ -192,7 +196,7 @@ class ShardedArray(RowArray):
             self._table = table.MappedTable(self.files)
         return self._table
 
-    def copy(self, key: str, rows: Indices | None, keep: bool, other_bytes: int = 0) -> Copy:
+    def copy(self, key: str, rows: Indices | None, keep: bool, other_bytes: int = 0) -> RowBuffer:
         """The one copy of those rows. With `keep`, it outlives its readers while there is room.
 
         Room is also left for `other_bytes`, which the arrays that are joined to this one need.
@@ -200,12 +204,12 @@ class ShardedArray(RowArray):
         if (found := self._copies.get(key)) and (key in self._kept or not keep):
             return found
         with self._lock:
-            found = self._copies.get(key) or Copy(self.files, rows, self._layers)
+            found = self._copies.get(key) or RowBuffer(self.files, rows, self._layers)
             self._copies[key] = found
         kept = _Kept(found, self._kept, key)
         if found.values.ndim > 1:  # labels and ids are too small to count
             size = found.values.nbytes
-            held.make_room(kept, size, size + other_bytes)
+            memory_budget.make_room(kept, size, size + other_bytes)
             kept.nbytes = size
         if keep:
             self._kept[key] = kept
@@ -246,11 +250,11 @@ class Window:
 class _Kept:
     """A copy that no reader may be using."""
 
-    def __init__(self, copy: Copy, among: dict[str, "_Kept"], key: str) -> None:
+    def __init__(self, copy: RowBuffer, among: dict[str, "_Kept"], key: str) -> None:
         self.copy, self.nbytes = copy, 0
         self._among, self._key = among, key
 
-    def let_go(self) -> None:
+    def evict(self) -> None:
         self._among.pop(self._key, None)
 
 

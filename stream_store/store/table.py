@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
-from stream_store.store import held
+from stream_store.store import memory_budget
 from stream_store.store.shard_files import ShardFiles
 
 CAN_MAP = os.name == "posix"  # Windows cannot map files side by side
@@ -63,7 +63,7 @@ class MappedTable:
             rows = rows + rows // shard_rows * (self._stride - shard_rows)
         return space.rows, rows
 
-    def let_go(self) -> None:
+    def evict(self) -> None:
         """Leaves the pages to the page cache. Shards stay mapped, so no reader is disturbed."""
         space = self._space
         space.all_warm, space.warm[:] = False, False
@@ -81,12 +81,14 @@ class MappedTable:
     def _warm(self, shards: Indices, allowance: int) -> "_Space":
         cold = int((~self._space.warm[shards]).sum()) * self._record.shard_bytes
         if len(self._record.shape) > 1:
-            held.make_room(self, cold, allowance)
+            memory_budget.make_room(self, cold, allowance)
             _stay_within_mappings(int((~self._space.placed[shards]).sum()))
         space = self._space
         absent = shards[~space.placed[shards]].tolist()
         # Hashing touches a whole shard, of which a scattered read wants only a few rows.
-        place = functools.partial(self._place, space, cold > max(held.HELD_BYTES, allowance))
+        place = functools.partial(
+            self._place, space, cold > max(memory_budget.MEMORY_BUDGET_BYTES, allowance)
+        )
         if sum(shard not in self._files.hashed for shard in absent) > 1:
             with ThreadPoolExecutor(HASHERS) as pool:
                 list(pool.map(place, absent))

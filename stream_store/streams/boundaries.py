@@ -20,7 +20,7 @@ class Boundaries:
     @classmethod
     def of(cls, tasks: Sequence[Task], batches: TaskFreeBatches) -> Self:
         """Searches the batches' truth, and reads no features."""
-        numbers, ends, start = range(batches.count()), [], 0
+        numbers, ends, start = range(len(batches)), [], 0
         gaps: dict[int, str] = {}
         for index in range(len(tasks)):
             step = 1

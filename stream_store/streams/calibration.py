@@ -12,7 +12,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
 from stream_store.streams.parts import Part
-from stream_store.streams.probe import MOST_ROWS, Probe
+from stream_store.streams.probe import MAX_ROWS, Probe
 from stream_store.streams.task_split import TaskSplit
 from stream_store.streams.transforms import turn
 from stream_store.streams.transforms.base import Transform
@@ -83,7 +83,7 @@ def _inverted(transfer: Callable[[float], float], wanted: np.ndarray) -> np.ndar
 
 
 def _folds(part: Part) -> list[Fold]:
-    x, y = TaskSplit(part.train, Transform(), None).sample(MOST_ROWS * FOLDS // (FOLDS - 1))
+    x, y = TaskSplit(part.train, Transform(), None).sample(MAX_ROWS * FOLDS // (FOLDS - 1))
     classes, y = np.unique(y, return_inverse=True)  # however large the labels are
     key = f"{x.shape} {len(classes)} {xxh3_64_hexdigest(x.data)} {xxh3_64_hexdigest(y.data)}"
     if folds := _last_folds.get(key):

@@ -51,7 +51,7 @@ class WorkerFlag:
         """Records whether it is a worker that began to read last."""
         self._byte[0] = in_worker()
 
-    def went_on_without_us(self) -> bool:
+    def advanced_by_worker(self) -> bool:
         """Whether this is a parent whose workers have done the reading."""
         return bool(self._byte[0]) and not in_worker()
 
@@ -62,7 +62,15 @@ def declare_iterable(kind: type) -> None:
         data.IterableDataset.register(kind)
 
 
-def worker_turn() -> tuple[int, int]:
+def process_group() -> tuple[int, int] | None:
+    """Returns this process's rank and the world size, if torch has a process group."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def worker_index_and_count() -> tuple[int, int]:
     """Which of how many workers this process is. `DataLoader` takes from them in turn."""
     worker = _worker()
     return (worker.id, worker.num_workers) if worker else (0, 1)

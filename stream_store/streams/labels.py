@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from stream_store._util.messages import Notice
 from stream_store.store.reader import FeatureSet
 from stream_store.store.views import stored_sets
 
@@ -45,10 +46,10 @@ def shared_by_joined_sets(
     return shared
 
 
-def disagreement(
+def check_class_names(
     sets: Sequence[FeatureSet], concepts: dict[str, LabelMap], how: str | None
-) -> str | None:
-    """A warning, if the sets' class names do not line up as the stream's labels assume."""
+) -> Notice | None:
+    """Returns a notice if the sets' class names do not line up as the stream's labels assume."""
     by_label: dict[int, tuple[str, str]] = {}
     by_name: dict[str, tuple[str, int, str]] = {}
     advice = "Set labels=by-name to match classes by name, or labels=disjoint to keep them apart."
@@ -56,23 +57,28 @@ def disagreement(
         for label, name in class_names(features, concepts).items():
             other, its_name = by_label.setdefault(label, (features.name, name))
             if how is None and its_name != name:
-                return (
+                summary = (
                     f"The class names disagree: label {label} is {its_name!r} in {other}, but "
-                    f"{name!r} in {features.name}, and they count as one class. {advice}"
+                    f"{name!r} in {features.name}, and they count as one class."
                 )
+                return Notice("class-names-disagree", summary, advice)
             loose = " ".join(name.casefold().replace("_", " ").split())
             other, its_label, its_name = by_name.setdefault(loose, (features.name, label, name))
             if other == features.name:
                 continue
             if how is None and its_label != label:
-                return (
+                summary = (
                     f"The class names disagree: {name!r} has label {its_label} in {other}, but "
-                    f"{label} in {features.name}. {advice}"
+                    f"{label} in {features.name}."
                 )
+                return Notice("class-names-disagree", summary, advice)
             if (
                 how == "by-name"
-                and its_name != name
                 and its_name not in features.class_names.values()
+                and its_name != name
             ):
-                return f"{its_name!r} in {other} and {name!r} in {features.name} stay two classes."
+                summary = (
+                    f"{its_name!r} in {other} and {name!r} in {features.name} stay two classes."
+                )
+                return Notice("similar-class-names", summary)
     return None

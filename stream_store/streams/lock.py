@@ -9,7 +9,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import parsed_json, write_json
 from stream_store._util.validation import checked
 from stream_store.store.reader import FeatureSet
-from stream_store.store.remote import Place
+from stream_store.store.remote import Location
 from stream_store.streams.identity import StreamIdentity
 
 FORMAT = 1
@@ -35,7 +35,7 @@ class LockFile(BaseModel, defer_build=True):
     standardisation: dict[str, str] = {}
     names: str | None = None
 
-    def check_features(self, path: Place, sets: list[FeatureSet]) -> None:
+    def check_features(self, path: Location, sets: list[FeatureSet]) -> None:
         """Refuses sets other than the pinned ones."""
         differences = [
             f"{each.name} has fingerprint {each.fingerprint[:12]} here, not {str(pinned)[:12]}"
@@ -52,7 +52,7 @@ class LockFile(BaseModel, defer_build=True):
                 raise _edited(path)
 
     def check_unedited(
-        self, path: Place, rebuilt: dict[str, Any], identity: StreamIdentity
+        self, path: Location, rebuilt: dict[str, Any], identity: StreamIdentity
     ) -> None:
         """Compares it with the description of the stream that was made from it."""
         same_tasks = [task.name for task in self.tasks] == [t["name"] for t in rebuilt["tasks"]]
@@ -73,7 +73,7 @@ def write(path: Path, description: dict[str, Any]) -> None:
         raise StreamStoreError(f"cannot write the lock file {path}: {error.strerror}.") from None
 
 
-def read(path: Place) -> LockFile:
+def read(path: Location) -> LockFile:
     """Opens a lock file, and checks its form."""
     try:
         content = parsed_json(path.read_bytes())
@@ -90,7 +90,7 @@ def read(path: Place) -> LockFile:
     return checked(content, LockFile, f"{path} is not a lock file, or has been edited")
 
 
-def _edited(path: Place) -> StreamStoreError:
+def _edited(path: Location) -> StreamStoreError:
     return StreamStoreError(
         f"{path} has been edited, or its sets' classes renamed: its fingerprint disagrees with the "
         "rest. Save the stream again."

@@ -9,7 +9,7 @@ from stream_store._util.seeding import Indices, Key
 from stream_store.store.layout import BLOCK_ROWS, WINDOW_ROWS
 
 
-class Run(NamedTuple):
+class ShuffleWindow(NamedTuple):
     """The rows at the positions from `start` to `stop`: one window of the order."""
 
     start: int
@@ -31,7 +31,7 @@ class RowOrder:
         self._straight_rows = straight_rows
         self.one_window = size <= (straight_rows if key is None else WINDOW_ROWS)
         # Only ever replaced whole, so that threads may share it.
-        self._latest = self._previous = Run(0, 0, np.empty(0, np.int64))
+        self._latest = self._previous = ShuffleWindow(0, 0, np.empty(0, np.int64))
 
     def rows(self, start: int, stop: int) -> Indices:
         """Position `epoch * size + i` is the i-th row of that epoch."""
@@ -50,7 +50,7 @@ class RowOrder:
         first = int(positions.min())
         return self.rows(first, int(positions.max()) + 1)[positions - first]
 
-    def window(self, position: int) -> Run:
+    def window(self, position: int) -> ShuffleWindow:
         """The window that holds a position."""
         latest, previous = self._latest, self._previous
         if latest.start <= position < latest.stop:
@@ -59,7 +59,7 @@ class RowOrder:
         self._latest, self._previous = found, latest
         return found
 
-    def _made(self, position: int) -> Run:
+    def _made(self, position: int) -> ShuffleWindow:
         epoch, offset = divmod(position, self._size)
         if self._key is None:
             first = offset - offset % self._straight_rows
@@ -69,7 +69,7 @@ class RowOrder:
         else:
             first, rows = self._of_blocks((*self._key, epoch), offset)
         start = epoch * self._size + first
-        return Run(start, start + len(rows), rows)
+        return ShuffleWindow(start, start + len(rows), rows)
 
     def _of_blocks(self, key: Key, offset: int) -> tuple[int, Indices]:
         blocks = seeding.permutation((*key, "blocks"), -(-self._size // BLOCK_ROWS))

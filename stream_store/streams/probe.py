@@ -12,7 +12,7 @@ from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features
 from stream_store.streams.transforms.base import Transform
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 INVERSE_PENALTY = 0.01
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_store._util.devices import to_device
 from stream_store._util.seeding import Indices, Key
-from stream_store.store import held
+from stream_store.store import memory_budget
 from stream_store.store.layout import WINDOW_ROWS
 from stream_store.store.shards import Locate
 from stream_store.streams.order import RowOrder
@@ -39,7 +39,7 @@ class RowReader:
     ) -> None:
         self.rows, self._device, self._stop = rows, device, stop
         self._x = rows.split.x
-        straight = max(held.HELD_BYTES // 2 // self._x.stored_row_bytes, 1)
+        straight = max(memory_budget.MEMORY_BUDGET_BYTES // 2 // self._x.stored_row_bytes, 1)
         self.order = RowOrder(len(rows), key, min(straight, WINDOW_ROWS))
         self._operation = rows.operation(transform)
         self._labels = rows.label_reader()

@@ -9,6 +9,7 @@ from typing import Any, overload
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.messages import Notice, warn
 from stream_store.store.caveats import is_users_own
 from stream_store.store.layers import StoredLayers
 from stream_store.store.reader import FeatureSet
@@ -17,7 +18,12 @@ from stream_store.store.views import canonical_layers, views_of
 from stream_store.streams import lock
 from stream_store.streams.boundaries import Boundaries
 from stream_store.streams.identity import StreamIdentity
-from stream_store.streams.labels import LabelMap, disagreement, label_maps, shared_by_joined_sets
+from stream_store.streams.labels import (
+    LabelMap,
+    check_class_names,
+    label_maps,
+    shared_by_joined_sets,
+)
 from stream_store.streams.parts import whole_set
 from stream_store.streams.ranks import Batching
 from stream_store.streams.recipe import Recipe
@@ -155,18 +161,11 @@ class Stream(Sequence[Task]):
         return Boundaries.of(self, self.batches(batch_size)).starts
 
     def warnings(self) -> list[str]:
-        """What may not be as you meant it. `emit`, `run` and `audit` show these."""
-        found = [disagreement(self._views, self.concepts, self.recipe.labels)]
-        found += self.recipe.scenario().warnings(self._views, self._schedule.round_length)
-        if self.recipe.validation and not self.recipe.distinct_validation:
-            found += map(_warning_of_copies, self._views)
-        defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
-        if defaults and any(map(is_users_own, self.feature_sets)):
-            found.append(
-                f"Each feature set becomes tasks under the default {' and '.join(defaults)}. For "
-                "its rows as they are, set permutations=0 and rotations=0, or group_by=class."
-            )
-        return [warning for warning in found if warning]
+        """Returns a message for each way in which the stream may not be what you intended.
+
+        `evaluate`, `compare` and the `emit` command give the same messages as warnings.
+        """
+        return [str(notice) for notice in self._notices()]
 
     def describe(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:
         """What its lock file holds.
@@ -214,6 +213,21 @@ class Stream(Sequence[Task]):
         """The same recipe, features and concepts under another `seed`."""
         return Stream(self.name, self.recipe, seed, self.feature_sets, self.concepts)
 
+    def _notices(self) -> Iterator[Notice]:
+        if notice := check_class_names(self._views, self.concepts, self.recipe.labels):
+            yield notice
+        yield from self.recipe.scenario().notices(self._views, self._schedule.round_length)
+        if self.recipe.validation and not self.recipe.distinct_validation:
+            yield from _check_for_copies(self._views)
+        defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
+        if defaults and any(map(is_users_own, self.feature_sets)):
+            yield Notice(
+                "default-transforms",
+                f"Each feature set becomes tasks under the default {' and '.join(defaults)}.",
+                "To use its rows as they are, set permutations=0 and rotations=0, or "
+                "group_by=class.",
+            )
+
     def _standardisation(self) -> dict[str, str]:
         """A hash of what was fitted to each set. It follows from the rest, and proves that."""
         fitted = {part.features.name: part.train.standardiser for part in self._schedule.parts}
@@ -255,6 +269,12 @@ def identity_of(stream: Stream) -> StreamIdentity:
     return stream._identity  # noqa: SLF001 (it is not part of the public interface)
 
 
+def warn_about(stream: Stream) -> None:
+    """Gives a warning for each of the messages that `Stream.warnings` returns."""
+    for notice in stream._notices():  # noqa: SLF001 (it is not part of the public interface)
+        warn(*notice)
+
+
 def require_end(stream: Stream, purpose: str) -> None:
     """Refuses an endless stream."""
     if stream.endless:
@@ -271,13 +291,15 @@ def require_test_rows(stream: Stream, purpose: str, advice: str = "") -> None:
             )
 
 
-def _warning_of_copies(features: FeatureSet) -> str | None:
-    if not (copies := count_copies(features.train)):
-        return None
-    return (
-        f"{copies:,} training rows of {features.name} are copies of others, so a validation row "
-        "may also be trained on. Set distinct_validation=true to keep copies together."
-    )
+def _check_for_copies(sets: Sequence[FeatureSet]) -> Iterator[Notice]:
+    for features in sets:
+        if copies := count_copies(features.train):
+            yield Notice(
+                "copies-in-validation",
+                f"{copies:,} training rows of {features.name} are copies of others, so a "
+                "validation row may also be trained on.",
+                "Set distinct_validation=true to keep copies together.",
+            )
 
 
 def _common_width(sets: Sequence[FeatureSet], pad: bool) -> int | None:

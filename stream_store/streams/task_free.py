@@ -1,6 +1,5 @@
 """A stream as one run of batches, with no task ids and no boundaries."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
@@ -12,15 +11,20 @@ from stream_store._util import seeding
 from stream_store._util.devices import checked_device, to_device
 from stream_store._util.errors import StreamStoreError, whole_number
 from stream_store._util.locks import Lock
+from stream_store._util.messages import warn
 from stream_store._util.seeding import Indices
-from stream_store.streams.dataloader import WorkerFlag, declare_iterable, worker_turn
+from stream_store.streams.dataloader import (
+    WorkerFlag,
+    declare_iterable,
+    process_group,
+    worker_index_and_count,
+)
 from stream_store.streams.identity import StreamIdentity
 from stream_store.streams.parts import Pair
 from stream_store.streams.ranks import Batching
 from stream_store.streams.reading import RowReader
 from stream_store.streams.schedule import Schedule
 from stream_store.streams.timeline import Stretch, Timeline
-from stream_store.streams.trainer_checks import REMEDY, check_trainer
 from stream_store.streams.transforms.base import Transform
 
 
@@ -161,7 +165,6 @@ class TaskFreeBatches:
         if not self._reader.timeline.seek(batching.world_size - 1):
             batching.check_enough(self._reader.timeline.stop)
         self._turn, self._turns = 0, 1
-        self._read_ahead_by: str | None = None
         self._workers = WorkerFlag()
         self._lock = Lock()
 
@@ -169,15 +172,22 @@ class TaskFreeBatches:
         """All of the stream's batches, counting those already given."""
         if self._endless:
             raise TypeError("an endless stream has no number of batches")
-        # With workers, this is all that a DataLoader asks in the trainer's own process.
-        self._check_trainer(sized=True)
-        return self.count()
+        with self._lock:
+            return self._total()
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Self:
-        self.begin(sized=not self._endless)
+        _, process_count = process_group() or (0, 1)
+        if process_count > 1 and self._batching.world_size == 1:
+            warn(
+                "ranks-not-set",
+                f"There are {process_count} processes, but these batches have world_size=1, so "
+                "each process that reads them gets every row.",
+                "Give `rank` and `world_size`, or use StreamLoader, which finds them itself.",
+            )
+        self.share_among_workers()
         return self
 
     def __next__(self) -> Pair:
@@ -191,23 +201,17 @@ class TaskFreeBatches:
             return batch
 
     @property
-    def given(self) -> int:
-        """Internal, for `StreamLoader`: the batches given since the start of the stream."""
+    def position(self) -> int:
+        """Internal: the number of batches given since the start of the stream."""
         return self._position
 
-    def count(self) -> int:
-        """Internal: `len` for a caller that will not train on the batches, without any check."""
-        with self._lock:
-            return self._total()
-
-    def begin(self, sized: bool) -> None:
-        """Internal, for `StreamLoader`: what `iter` does, for a holder that may be `sized`."""
-        self._read_ahead_by = self._check_trainer(sized)
-        self._turn, self._turns = worker_turn()
+    def share_among_workers(self) -> None:
+        """Internal: in a DataLoader worker, restricts this copy to that worker's batches."""
+        self._turn, self._turns = worker_index_and_count()
         self._workers.set_in_worker()
 
-    def finished(self) -> bool:
-        """Internal, for `StreamLoader`: whether the last batch has been given."""
+    def is_finished(self) -> bool:
+        """Internal: returns whether the last batch has been given."""
         with self._lock:
             if self._endless or self._position + self._turn < self._total():
                 return False
@@ -220,8 +224,6 @@ class TaskFreeBatches:
             raise StreamStoreError(
                 "this object has given no batch (workers use copies). Pass a number."
             )
-        if batch is None and self._read_ahead_by:
-            raise StreamStoreError(f"{self._read_ahead_by} reads a batch ahead. Pass a number.")
         with self._lock:
             number = self._position - 1 if batch is None else whole_number("batch", batch)
             if batch is None:
@@ -245,7 +247,7 @@ class TaskFreeBatches:
         `DataLoader` workers advance copies of this object, so with them pass your own count,
         from the start of the stream.
         """
-        if batch is None and self._workers.went_on_without_us():
+        if batch is None and self._workers.advanced_by_worker():
             raise StreamStoreError(
                 "DataLoader workers have advanced copies of these batches, so this object does "
                 "not know how many were trained on. Use no workers, or a StatefulDataLoader and "
@@ -257,9 +259,6 @@ class TaskFreeBatches:
                 # A worker counts in strides, so its last one may pass the end.
                 total = self._total()
                 state |= {"batch": min(self._position, total), "of": total, "workers": self._turns}
-        if batch is None and self._read_ahead_by:
-            state["read_ahead_by"] = self._read_ahead_by
-            warnings.warn(_ahead(self._read_ahead_by), stacklevel=2)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -278,16 +277,11 @@ class TaskFreeBatches:
                 )
         if trainer := state.get("read_ahead_by"):
             raise StreamStoreError(
-                f"{_ahead(trainer)} To go on from it, set its `batch` to the number trained and "
-                "delete its `read_ahead_by`."
+                f"{trainer} had read a batch ahead, so resuming from this state would skip one. To "
+                "use it, set its `batch` to the number trained and delete its `read_ahead_by`."
             )
         with self._lock:
             self._go_to(whole_number("the state's batch", state["batch"]), state)
-
-    def _check_trainer(self, sized: bool) -> str | None:
-        return check_trainer(
-            self._stream.fingerprint, self._batching.world_size, self._position, sized
-        )
 
     def _go_to(self, position: int, state: Mapping[str, Any]) -> None:
         timeline, size = self._reader.timeline, self._batching.size
@@ -334,7 +328,3 @@ class TaskFreeBatches:
     def _catch_up(self, timeline: Timeline) -> None:
         if timeline.task < (ahead := self._reader.timeline).task:
             timeline.stand(ahead.task, ahead.start)
-
-
-def _ahead(trainer: str) -> str:
-    return f"{trainer} reads a batch ahead, so resuming from this state would skip one. {REMEDY}"

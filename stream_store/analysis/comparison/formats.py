@@ -1,138 +1,138 @@
-"""Writes a comparison's table as Markdown, CSV or LaTeX."""
+"""Lays out a comparison's table for Markdown, CSV or LaTeX."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from stream_store._util.files import csv_text
-from stream_store.analysis.comparison.table import CHOICE_HEADERS, Cell, Column, PaperTable
-from stream_store.analysis.texts import latex, markdown
-from stream_store.evaluation.contender import spelt
+from stream_store._util.text import format_options
+from stream_store.analysis.comparison.table import (
+    CHOICE_HEADERS,
+    PaperTable,
+    ScoreCell,
+    ScoreColumn,
+)
+from stream_store.analysis.table_writer import (
+    escape_latex,
+    escape_markdown,
+    latex_row,
+    latex_tabular,
+    markdown_table,
+)
 
-LONGEST_NAME = 16  # of a method that is set on one line beside four scores
-ALWAYS_FITS = 10  # letters, in the narrowest column
-CHOICES_A_PAGE = 15
+MAX_UNWRAPPED_TITLE = 16  # A method's title of this length fits on one line beside four scores.
+MAX_UNWRAPPED_CELL = 10  # Text of this length fits the narrowest column.
+CHOICES_PER_PAGE = 15
 
 
 def as_markdown(table: PaperTable) -> str:
-    """One table of scores, its notes, and one of the chosen options."""
+    """Returns the table of scores, its caption, and the table of chosen options."""
 
-    def shown(cell: Cell) -> str:
-        return f"**{cell.text}** {markdown(cell.lead.mark)}" if cell.lead else cell.text
+    def cell_text(cell: ScoreCell) -> str:
+        return f"**{cell.text}** {escape_markdown(cell.lead.mark)}" if cell.lead else cell.text
 
-    headers = ["Method", *(markdown(f"{c.stream}: {c.label}") for c in table.columns)]
+    headers = ["Method", *(escape_markdown(f"{c.stream}: {c.label}") for c in table.columns)]
     rows = [
-        [markdown(method), *(shown(table.cell(method, column)) for column in table.columns)]
+        [escape_markdown(method), *(cell_text(table.cell(method, c)) for c in table.columns)]
         for method in (*table.methods, *table.upper_bounds)
     ]
-    blocks = [_piped([headers, ["---", *["---:"] * len(table.columns)], *rows])]
-    blocks.append(" ".join(map(markdown, table.notes(table.columns))))
-    if choices := [map(markdown, row) for row in table.choices()]:
-        blocks.append(_piped([CHOICE_HEADERS, ["---"] * len(CHOICE_HEADERS), *choices]))
+    blocks = [markdown_table(headers, rows, right_aligned=len(table.columns))]
+    blocks.append(" ".join(map(escape_markdown, table.caption(table.columns))))
+    if choices := [map(escape_markdown, row) for row in table.choices()]:
+        blocks.append(markdown_table(CHOICE_HEADERS, choices))
     return "\n\n".join(blocks) + "\n"
 
 
 def as_csv(table: PaperTable) -> str:
-    """A row for each cell, with numbers as numbers."""
+    """Returns a row for each cell of the table, with the mean and the spread as numbers."""
     rows: list[list[object]] = [
         ["stream", "method", "score", "mean", table.spread, "seeds", "lead", "chosen", "split"]
     ]
-    for line in table.lines:
-        chosen = spelt(line.choice["options"] or {}) if line.choice else ""
-        for column in (each for each in table.columns if each.stream == line.stream):
-            cell = table.cell(line.method, column)
-            figures = [x if x is None else round(x, 4) for x in (cell.mean, cell.spread)]
-            lead = cell.lead.name.lower() if cell.lead else ""
-            rows.append(
-                [
-                    line.stream,
-                    line.method,
-                    column.key,
-                    *figures,
-                    cell.seeds,
-                    lead,
-                    chosen,
-                    line.split,
-                ]
-            )
+    for result in table.results:
+        chosen = format_options(result.choice["options"] or {}) if result.choice else ""
+        for column in table.columns:
+            if column.stream == result.stream:
+                cell = table.cell(result.method, column)
+                names = [result.stream, result.method, column.key]
+                numbers = [x if x is None else round(x, 4) for x in (cell.mean, cell.spread)]
+                lead = cell.lead.name.lower() if cell.lead else ""
+                rows.append([*names, *numbers, cell.seeds, lead, chosen, result.split])
     return csv_text(rows)
 
 
 def as_latex(table: PaperTable) -> str:
-    """As many `table` floats as a portrait page needs."""
-    floats = [_scores_float(table, columns) for columns in table.parts()]
-    choices = table.choices()
-    for start in range(0, len(choices), CHOICES_A_PAGE):
-        rows = [_row(map(_wrapping, row)) for row in choices[start : start + CHOICES_A_PAGE]]
-        widths = "".join(rf"p{{{share}\linewidth}}" for share in (0.2, 0.2, 0.24, 0.28))
-        caption = "The options that were chosen. No test score had a part in that."
-        floats.append(_float(caption, widths, [_row(CHOICE_HEADERS), r"\midrule", *rows]))
+    """Returns as many `table` floats as are needed to fit portrait pages."""
+    floats = [_scores_float(table, columns) for columns in table.pages()]
+    choices = [latex_row(map(_wrapped, row)) for row in table.choices()]
+    widths = "".join(rf"p{{{share}\linewidth}}" for share in (0.2, 0.2, 0.24, 0.28))
+    for start in range(0, len(choices), CHOICES_PER_PAGE):
+        sections = [[latex_row(CHOICE_HEADERS)], choices[start : start + CHOICES_PER_PAGE]]
+        caption = "The options that were chosen. No test score was used to choose them."
+        floats.append(_float(caption, widths, sections))
     return "\n".join([r"% Needs \usepackage{booktabs}.", *floats])
 
 
 WRITERS = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
 
 
-def _piped(rows: Iterable[Iterable[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def _scores_float(table: PaperTable, columns: list[ScoreColumn]) -> str:
+    wrap_titles = max(map(len, [*table.methods, *table.upper_bounds])) > MAX_UNWRAPPED_TITLE
 
+    def method_row(method: str) -> str:
+        title = _wrapped(method) if wrap_titles else escape_latex(method)
+        return latex_row([title, *(_latex_cell(table.cell(method, c)) for c in columns)])
 
-def _scores_float(table: PaperTable, columns: list[Column]) -> str:
-    # The names wrap in whatever width the scores leave.
-    names = [*table.methods, *table.upper_bounds]
-    wraps = max(map(len, names)) > LONGEST_NAME
-    width = min(0.96 - 0.18 * len(columns), 0.5)
-
-    def rows(methods: Sequence[str]) -> list[str]:
-        titles = [_wrapping(name) if wraps else latex(name) for name in methods]
-        cells = [[_latex_cell(table.cell(name, c)) for c in columns] for name in methods]
-        return [_row([title, *own]) for title, own in zip(titles, cells, strict=True)]
-
-    spans, rules, start = [""], [], 2
-    for stream, own in groupby(columns, lambda column: column.stream):
-        count = len(list(own))
-        spans.append(rf"\multicolumn{{{count}}}{{c}}{{{_centred(stream, count)}}}")
+    stream_headers, rules, start = [""], [], 2
+    for stream, group in groupby(columns, lambda column: column.stream):
+        count = len(list(group))
+        stream_headers.append(rf"\multicolumn{{{count}}}{{c}}{{{_centred(stream, count)}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + count - 1}}}")
         start += count
-    labels = ["Method", *(_centred(column.label, 1) for column in columns)]
-    body = [_row(spans), "".join(rules), _row(labels)]
-    for methods in filter(None, (table.methods, table.upper_bounds)):
-        body += [r"\midrule", *rows(methods)]
-    first = rf"p{{{width:.2f}\linewidth}}" if wraps else "l"
-    return _float(" ".join(table.notes(columns)), first + "c" * len(columns), body)
+    score_headers = ["Method", *(_centred(column.label, 1) for column in columns)]
+    sections = [
+        [latex_row(stream_headers), "".join(rules), latex_row(score_headers)],
+        list(map(method_row, table.methods)),
+        list(map(method_row, table.upper_bounds)),
+    ]
+    title_width = min(0.96 - 0.18 * len(columns), 0.5)  # The titles get what the scores leave.
+    first_column = rf"p{{{title_width:.2f}\linewidth}}" if wrap_titles else "l"
+    return _float(" ".join(table.caption(columns)), first_column + "c" * len(columns), sections)
 
 
-def _latex_cell(cell: Cell) -> str:
-    figure, bracket, seeds = map(latex, cell.text.partition(" ("))
-    figure = figure.replace("-", "$-$") if cell.mean is not None else figure
-    if cell.lead:  # the mark takes no width, so that the figures stay in line
-        figure = rf"\textbf{{{figure}}}\rlap{{\textsuperscript{{{latex(cell.lead.mark)}}}}}"
-    return rf"\shortstack{{{figure}\\\scriptsize({seeds}}}" if bracket else figure
+def _latex_cell(cell: ScoreCell) -> str:
+    text = escape_latex(cell.value)
+    if cell.mean is not None:
+        text = text.replace("-", "$-$")
+    if cell.lead:  # \rlap gives the mark no width, so that the numbers stay aligned.
+        text = rf"\textbf{{{text}}}\rlap{{\textsuperscript{{{escape_latex(cell.lead.mark)}}}}}"
+    return rf"\shortstack{{{text}\\\scriptsize({cell.remark})}}" if cell.remark else text
 
 
-def _breakable(text: str) -> str:
-    """TeX would break a long name at none of these by itself."""
-    escaped = latex(text)
+def _with_line_breaks(text: str) -> str:
+    """Escapes a text, and allows line breaks after punctuation, where TeX would make none."""
+    escaped = escape_latex(text)
     for mark in ("(", "=", ":", r"\_", ","):
         escaped = escaped.replace(mark, mark + r"\allowbreak{}")
     return escaped
 
 
-def _wrapping(text: str) -> str:
-    if len(text) <= ALWAYS_FITS:
-        return latex(text)
-    return rf"\parbox[t]{{\linewidth}}{{\raggedright\hangindent=1em {_breakable(text)}\strut}}"
+def _wrapped(text: str) -> str:
+    if len(text) <= MAX_UNWRAPPED_CELL:
+        return escape_latex(text)
+    content = rf"\raggedright\hangindent=1em {_with_line_breaks(text)}\strut"
+    return rf"\parbox[t]{{\linewidth}}{{{content}}}"
 
 
 def _centred(text: str, columns: int) -> str:
-    return rf"\parbox[b]{{{0.155 * columns:.3f}\linewidth}}{{\centering {_breakable(text)}\strut}}"
+    content = rf"\centering {_with_line_breaks(text)}\strut"
+    return rf"\parbox[b]{{{0.155 * columns:.3f}\linewidth}}{{{content}}}"
 
 
-def _row(cells: Iterable[str]) -> str:
-    return " & ".join(cells) + r" \\"
-
-
-def _float(caption: str, columns: str, body: list[str]) -> str:
-    opening = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{4pt}"]
-    opening += [rf"\caption{{{latex(caption)}}}", r"\smallskip"]
-    tabular = [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule", *body, r"\bottomrule"]
-    return "\n".join([*opening, *tabular, r"\end{tabular}", r"\end{table}", ""])
+def _float(caption: str, columns: str, sections: Sequence[Sequence[str]]) -> str:
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{escape_latex(caption)}}}",
+        r"\smallskip",
+        latex_tabular(f"@{{}}{columns}@{{}}", sections, booktabs=True) + r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

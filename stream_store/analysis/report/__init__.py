@@ -7,10 +7,10 @@ from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError, require_baselines
 from stream_store._util.files import check_writable, write_text
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store.api import Store
-from stream_store.evaluation.results import Results
-from stream_store.evaluation.run_store import RunStore
+from stream_store.experiments.results import Results
+from stream_store.experiments.run_store import RunStore
 from stream_store.store.remote import children
 from stream_store.streams.stream import Stream
 
@@ -74,7 +74,7 @@ def _known(store: Store, summaries: list[Results]) -> list[Stream]:
         try:
             streams.append(store.load(str(locks[name])) if name in locks else _of(store, ran[name]))
         except StreamStoreError as error:
-            note(f"{name} is left out: {error}")
+            warn("stream-left-out", f"{name} is left out: {error}")
     return streams or [store.stream([name]) for name in store]
 
 

@@ -7,17 +7,17 @@ from typing import Any
 import jinja2
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import printable
+from stream_store._util.text import printable
 from stream_store.analysis import drawing
 from stream_store.analysis.auditing import audit
 from stream_store.analysis.report import run_pictures, stream_pictures, tables
 from stream_store.analysis.task_cue import cue_sentence
 from stream_store.api import Store
-from stream_store.evaluation.results import Results, Run
+from stream_store.experiments.results import Results, Run
 from stream_store.store.concepts import ConceptTable
 from stream_store.streams.stream import Stream
 
-MOST_DRAWN = 20  # methods of a stream; the table has them all
+MAX_DRAWN = 20  # methods of a stream; the table has them all
 
 
 def rendered(
@@ -40,7 +40,7 @@ def rendered(
             sections=sections,
             results=tables.results_tables(summaries, usual),
             limits=stream_pictures,
-            most_drawn=MOST_DRAWN,
+            most_drawn=MAX_DRAWN,
         )
 
 
@@ -51,7 +51,7 @@ def _section(
     with suppress(StreamStoreError):  # a lock file outlives its table
         names = ConceptTable.read(store.root, stream.recipe.concepts or "")
     summaries = [each for each in summaries if each["protocol"]["split"] == "test"]
-    drawn = {tables.method_title(each, usual): each for each in summaries[:MOST_DRAWN]}
+    drawn = {tables.title_with_stream_changes(each, usual): each for each in summaries[:MAX_DRAWN]}
     curved = {title: each for title, each in drawn.items() if _was_tested(each["runs"][0])}
     timed = {title: each for title, each in drawn.items() if "over_time" in each["runs"][0]}
     firsts = {

@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_store._util.files import csv_text
-from stream_store._util.progress import printable
-from stream_store.analysis.texts import capitalised, latex, layers_text, readable_bytes
-from stream_store.evaluation import metrics, results
-from stream_store.evaluation.scores import in_order
+from stream_store._util.text import printable
+from stream_store.analysis.formatting import capitalise_first, format_bytes, format_layers
+from stream_store.analysis.table_writer import escape_latex, latex_row, latex_tabular
+from stream_store.evaluation import metrics
+from stream_store.evaluation.scores import scores_in_table_order
+from stream_store.experiments.results import Results, is_class_incremental
+from stream_store.experiments.summaries import format_passes, method_title
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
 from stream_store.store.views import chosen_blocks
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.stream import Stream, task_sets
 
-MOST_TASKS_LISTED = 1000
+MAX_TASKS_LISTED = 1000
 
 
-class Score(NamedTuple):
+class MeanWithInterval(NamedTuple):
     """A mean, with half its 95% interval."""
 
     mean: float | None
@@ -32,29 +35,29 @@ class Score(NamedTuple):
         return " ± ".join(f"{value:.3f}" for value in self if value is not None)
 
 
-class Bytes(NamedTuple):
-    """Readable on a page, and a number in CSV."""
+class ByteCount(NamedTuple):
+    """A size that the page shows with a unit, and that CSV holds as a number."""
 
     number: int
 
     def __str__(self) -> str:
-        return readable_bytes(self.number)
+        return format_bytes(self.number)
 
 
 @dataclass(frozen=True)
-class Table:
-    """Rows under headers, for the page, CSV and LaTeX."""
+class ReportTable:
+    """A table that can be shown on the page, or written as CSV or LaTeX."""
 
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     def texts(self) -> list[list[str]]:
-        """Each cell as it is shown."""
+        """Returns each cell as the page shows it."""
         return [["" if cell is None else printable(cell) for cell in row] for row in self.rows]
 
     def csv(self) -> str:
-        """A score takes two columns, so that both are numbers."""
-        scores = [isinstance(cell, Score) for cell in self.rows[0]]
+        """Returns CSV, in which a mean and its interval are two numeric columns."""
+        scores = [isinstance(cell, MeanWithInterval) for cell in self.rows[0]]
         headers = [(h, f"{h} ±95%") if s else h for h, s in zip(self.headers, scores, strict=True)]
         return csv_text(
             [part for cell in row for part in (cell if isinstance(cell, tuple) else [cell])]
@@ -62,13 +65,10 @@ class Table:
         )
 
     def latex(self) -> str:
-        """A `tabular`, with every cell escaped."""
-        heading, *body = (
-            " & ".join(map(latex, row)) + r" \\" for row in (self.headers, *self.texts())
-        )
+        """Returns a `tabular` that needs no LaTeX package."""
+        header, *body = (latex_row(map(escape_latex, row)) for row in (self.headers, *self.texts()))
         columns = "".join(map(_latex_column, zip(*self.rows, strict=True)))
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", heading, r"\hline", *body]
-        return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+        return latex_tabular(columns, [[header], body], booktabs=False)
 
 
 def _latex_column(cells: tuple[object, ...]) -> str:
@@ -76,61 +76,62 @@ def _latex_column(cells: tuple[object, ...]) -> str:
     return "p{11em}" if longest > 24 else "l" if longest else "r"
 
 
-def results_table(summaries: list[results.Results], streams: Sequence[Stream]) -> Table:
-    """A row for each experiment, with the scores that any of them has."""
+def results_table(summaries: list[Results], streams: Sequence[Stream]) -> ReportTable:
+    """Returns a row for each experiment, with the main scores that any of them has."""
     means: list[Any] = [each["mean"] for each in summaries]
-    shown = {
-        key: capitalised(score.label)
-        for key, score in in_order(any(map(results.is_class_incremental, summaries))).items()
-        if score.reported and any(each.get(key) is not None for each in means)
+    labels = {
+        key: capitalise_first(info.label)
+        for key, info in scores_in_table_order(any(map(is_class_incremental, summaries))).items()
+        if info.main and any(each.get(key) is not None for each in means)
     }
-    with_passes = any(map(results.passes, summaries))
-    by_name, rows = {stream.name: stream for stream in streams}, []
-    plain = [run for each in summaries if results.title(each) == "sgd" for run in each["runs"]]
+    with_passes = any(map(format_passes, summaries))
+    sgd_runs = [run for each in summaries if method_title(each) == "sgd" for run in each["runs"]]
+    streams_by_name, rows = {stream.name: stream for stream in streams}, []
     for each, mean in zip(summaries, means, strict=True):
         interval: Any = each["interval"]
-        row = [each["stream"], method_title(each, by_name.get(each["stream"])), len(each["runs"])]
-        row += [Score(mean.get(key), interval.get(key)) for key in shown]
-        row += [results.passes(each)] if with_passes else []
-        row += [Bytes(round(mean["bytes"])), round(mean["seconds"]["learning"], 2)]
-        if plain:
-            time = metrics.relative_time(each["runs"], plain)
-            row.append(time and round(time, 2))
+        title = title_with_stream_changes(each, streams_by_name.get(each["stream"]))
+        row = [each["stream"], title, len(each["runs"])]
+        row += [MeanWithInterval(mean.get(key), interval.get(key)) for key in labels]
+        row += [format_passes(each)] if with_passes else []
+        row += [ByteCount(round(mean["bytes"])), round(mean["seconds"]["learning"], 2)]
+        if sgd_runs:
+            ratio = metrics.relative_time(each["runs"], sgd_runs)
+            row.append(ratio and round(ratio, 2))
         rows.append(row)
-    headers = ["Stream", "Method", "Seeds", *shown.values()]
+    headers = ["Stream", "Method", "Seeds", *labels.values()]
     headers += ["Passes", "Bytes", "Seconds"] if with_passes else ["Bytes", "Seconds"]
-    return Table([*headers, "Over sgd"] if plain else headers, rows)
+    return ReportTable([*headers, "Over sgd"] if sgd_runs else headers, rows)
 
 
-def results_tables(summaries: list[results.Results], streams: Sequence[Stream]) -> dict[str, Table]:
-    """By split. A validation score must not be taken for a test score."""
+def results_tables(summaries: list[Results], streams: Sequence[Stream]) -> dict[str, ReportTable]:
+    """Returns a table for each split, so that validation and test scores are never mixed."""
     by_split = defaultdict(list)
     for each in summaries:
         by_split[each["protocol"]["split"]].append(each)
     return {split: results_table(own, streams) for split, own in sorted(by_split.items())}
 
 
-def method_title(summary: results.Results, stream: Stream | None) -> str:
-    """With whatever sets its stream apart from the one on the page."""
+def title_with_stream_changes(summary: Results, stream: Stream | None) -> str:
+    """Returns a method's title, followed by the ways in which its stream differs from `stream`."""
     remarks = []
     if stream is not None:
-        theirs, ours = summary["recipe"], stream.recipe.as_json()
-        stated = Recipe.parse(theirs, summary["stream"]).stated() | stream.recipe.stated()
-        changed = [key for key in stated if theirs.get(key) != ours.get(key)]
-        remarks = [f"{key}={theirs.get(key, 'off')}"[:60] for key in changed]
-        stored = {each.name: each.fingerprint for each in stream.feature_sets}
-        if any(stored.get(name, used) != used for name, used in summary["features"].items()):
+        used, shown = summary["recipe"], stream.recipe.as_json()
+        stated = Recipe.parse(used, summary["stream"]).stated() | stream.recipe.stated()
+        changed = [key for key in stated if used.get(key) != shown.get(key)]
+        remarks = [f"{key}={used.get(key, 'off')}"[:60] for key in changed]
+        current = {each.name: each.fingerprint for each in stream.feature_sets}
+        if any(current.get(name, old) != old for name, old in summary["features"].items()):
             remarks.append("features since replaced")
-    spills = {"online", "blur"} & summary["recipe"].keys() and not summary["protocol"][
-        "whole_tasks"
-    ]
-    if spills and "scoring" not in summary["runs"][0]:
+    # Scoring version 1 tested a task after the whole batch that contained its last row.
+    batches_mix_tasks = "online" in summary["recipe"] or "blur" in summary["recipe"]
+    is_version_1 = "scoring" not in summary["runs"][0]
+    if is_version_1 and batches_mix_tasks and not summary["protocol"]["whole_tasks"]:
         remarks.append("tested after rows of the next task: run it again")
-    return results.title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
+    return method_title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
 
 
-def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
-    """The stream's own map. The table only names the concepts, where it still agrees."""
+def concepts_table(stream: Stream, table: ConceptTable | None) -> ReportTable:
+    """Lists the classes of each concept. `table` supplies the names, if it still matches."""
     members: dict[int, dict[str, None]] = defaultdict(dict)
     for features in stream.feature_sets:
         for label, concept in stream.concepts.get(features.name, {}).items():
@@ -140,31 +141,31 @@ def concepts_table(stream: Stream, table: ConceptTable | None) -> Table:
         found = table and table.concepts.get(class_key(next(iter(names))))
         title = found.name if found and found.number == number else ""
         rows.append([number, title, ", ".join(names)])
-    return Table(["Concept", "Name", "Classes"], rows)
+    return ReportTable(["Concept", "Name", "Classes"], rows)
 
 
-def classes_table(stream: Stream) -> Table:
-    """Each class of each set, with its numbers of rows."""
+def classes_table(stream: Stream) -> ReportTable:
+    """Lists each class of each set, with its numbers of rows."""
     rows = []
     for features in task_sets(stream):
         train, test = (Counter(each.labels().tolist()) for each in (features.train, features.test))
         names = features.class_names.items()
         rows += [[features.name, label, name, train[label], test[label]] for label, name in names]
-    return Table(["Feature set", "Label", "Class", "Train", "Test"], rows)
+    return ReportTable(["Feature set", "Label", "Class", "Train", "Test"], rows)
 
 
-def task_classes_table(stream: Stream) -> Table:
-    """The classes that each task brings, in a class-incremental stream."""
+def task_classes_table(stream: Stream) -> ReportTable:
+    """Lists the classes of each task, if the stream is class-incremental."""
     sets, rows = {features.name: features for features in task_sets(stream)}, []
-    for task in islice(stream, MOST_TASKS_LISTED if stream.class_incremental else 0):
+    for task in islice(stream, MAX_TASKS_LISTED if stream.class_incremental else 0):
         named = sets[task.dataset].class_names
         names = [named[label] for label in np.unique(task.train.stored_labels()).tolist()]
         rows.append([task.index, len(task.train), len(names), ", ".join(names)])
-    return Table(["Task", "Training rows", "Classes", "Names"], rows)
+    return ReportTable(["Task", "Training rows", "Classes", "Names"], rows)
 
 
-def provenance_table(stream: Stream) -> Table:
-    """Where each set came from."""
+def provenance_table(stream: Stream) -> ReportTable:
+    """Lists the source and the encoder of each feature set."""
 
     def rows() -> Iterator[list[Any]]:
         for each in stream.feature_sets:
@@ -172,7 +173,7 @@ def provenance_table(stream: Stream) -> Table:
             model = " @ ".join(str(encoder[k]) for k in ("model", "revision") if encoder.get(k))
             made_by = model or encoder.get("kind", "")
             if blocks := chosen_blocks(each, stream.recipe.layers):
-                made_by += f", {layers_text(blocks)}"
+                made_by += f", {format_layers(blocks)}"
             yield [
                 each.name,
                 f"{len(each.train):,} / {len(each.test):,}",
@@ -183,11 +184,11 @@ def provenance_table(stream: Stream) -> Table:
             ]
 
     headers = ["Feature set", "Train / test", "Source", "Encoder", "Caveats", "Fingerprint"]
-    return Table(headers, list(rows()))
+    return ReportTable(headers, list(rows()))
 
 
-def audit_table(findings: list[dict[str, Any]]) -> Table:
-    """The audit's findings."""
+def audit_table(findings: list[dict[str, Any]]) -> ReportTable:
+    """Lists the audit's findings."""
     keys = ("level", "features", "kind", "message")
     rows = [[finding[key] for key in keys] for finding in findings]
-    return Table(["Level", "Feature set", "Kind", "Finding"], rows)
+    return ReportTable(["Level", "Feature set", "Kind", "Finding"], rows)

@@ -9,7 +9,7 @@ from stream_store.prepare.encoders.interface import Encoder
 from stream_store.prepare.sources.base import Content
 
 
-class _Pooled(ImageSettings):
+class _PooledTimmSettings(ImageSettings):
     default_model: ClassVar[str] = "timm/resnet18.tv_in1k"
 
     def model_id(self) -> str:
@@ -18,16 +18,16 @@ class _Pooled(ImageSettings):
         return hub_id(super().model_id())
 
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
-        from stream_store.prepare.encoders.models.timm_models import Pooled
+        from stream_store.prepare.encoders.models.timm_models import PooledTimmEncoder
 
-        return Pooled(pretrained, compute, self)
+        return PooledTimmEncoder(pretrained, compute, self)
 
 
-class Resnet18Settings(_Pooled):
+class Resnet18Settings(_PooledTimmSettings):
     """ResNet-18's pooled features."""
 
 
-class VitIn21kSettings(_Pooled):
+class VitIn21kSettings(_PooledTimmSettings):
     """RanPAC's "ViT-B/16 IN21K", with its preprocessing for CIFAR-100."""
 
     default_model: ClassVar[str] = "timm/vit_base_patch16_224.augreg_in21k"
@@ -41,13 +41,13 @@ class VitIn21kSettings(_Pooled):
         return own | {key: value for key, value in given.items() if value is not None}
 
 
-class TimmSettings(_Pooled):
+class TimmSettings(_PooledTimmSettings):
     """Any model's pooled features."""
 
     needs_model: ClassVar[bool] = True
 
 
-class Conv1Settings(_Pooled):
+class Conv1Settings(_PooledTimmSettings):
     """The maps of ResNet-18's first convolution."""
 
     def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store.store.reader import Features
 
 Advance = Callable[[int], object]
@@ -19,7 +20,7 @@ class Encoder:
 
     Attributes:
         metadata: What the manifest records. It also decides whether stored rows may be reused.
-        notes: Messages that the user sees before a build.
+        notices: The warnings that the user gets before a build.
         prepare: Decodes, resizes or tokenises items, and returns one input for each. It is pickled
             and called in worker processes, so it must hold no weights. Inputs should be numpy
             arrays, or tuples or dictionaries of them, which come back through shared memory.
@@ -29,7 +30,7 @@ class Encoder:
     """
 
     metadata: dict[str, Any]
-    notes: Sequence[str] = ()
+    notices: Sequence[Notice] = ()
     prepare: Preprocessor
     chunk_rows: int = 64
     group_rows: int = 1

@@ -14,11 +14,11 @@ from stream_store._util.validation import (
     option,
 )
 
-LONGEST_SIDE = 4096
+MAX_SIDE = 4096
 Channels = tuple[float, ...]
 IMAGENET: tuple[Channels, Channels] = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _NAMED = {"none": ((0.0,) * 3, (1.0,) * 3), "imagenet": IMAGENET}
-_Sides = Annotated[tuple[Annotated[PositiveCount, Field(le=LONGEST_SIDE)], ...], Numbers]
+_Sides = Annotated[tuple[Annotated[PositiveCount, Field(le=MAX_SIDE)], ...], Numbers]
 
 
 def _one_or_two(given: object) -> object:
@@ -36,7 +36,7 @@ def height_and_width(size: int | tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
-class Statistics(Settings):
+class PixelStatistics(Settings):
     """What is taken from pixels in [0, 1], and what they are then divided by."""
 
     mean: Annotated[tuple[Annotated[Real, Field(ge=0, le=1)], ...], Numbers]
@@ -58,7 +58,7 @@ class Preprocessing(Settings):
     )
     crop: Size | None = option("The centre that is kept: a square's side, or a height and a width.")
     interpolation: Literal["nearest", "bilinear", "bicubic"] | None = option("How to resize.")
-    normalisation: Literal["none", "imagenet"] | Statistics | None = option(
+    normalisation: Literal["none", "imagenet"] | PixelStatistics | None = option(
         "none (pixels in [0, 1]), imagenet, or [MEAN, DEVIATION], each one number or three."
     )
 
@@ -71,12 +71,12 @@ class Preprocessing(Settings):
             return given.lower()
         if isinstance(given, list | tuple) and len(given) == 2:
             given = {"mean": given[0], "deviation": given[1]}
-        if not isinstance(given, dict | Statistics):
+        if not isinstance(given, dict | PixelStatistics):
             raise ValueError(
                 "give none, imagenet, or a mean and a deviation, as in [0.5,0.5] or "
                 f"[[0.5,0.4,0.4],[0.2,0.2,0.3]]; got {given!r}."
             )
-        return checked(given, Statistics, "for pixels in [0, 1]", ValueError)
+        return checked(given, PixelStatistics, "for pixels in [0, 1]", ValueError)
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
@@ -91,7 +91,7 @@ class Preprocessing(Settings):
 
     def statistics(self, mean: Any, deviation: Any) -> tuple[Channels, Channels]:
         """The mean and deviation to use, given the model's own."""
-        if isinstance(self.normalisation, Statistics):
+        if isinstance(self.normalisation, PixelStatistics):
             return self.normalisation.mean, self.normalisation.deviation
         return _NAMED[self.normalisation] if self.normalisation else (mean, deviation)
 

@@ -1,9 +1,9 @@
 """Engines decide where shards are made: in this process, or on a Ray cluster."""
 
-from stream_store.prepare.engines.base import Engine, Job
+from stream_store.prepare.engines.base import Engine, ExtractionJob
 
 
-def start_engine(job: Job) -> Engine:
+def start_engine(job: ExtractionJob) -> Engine:
     """The engine that the job's settings name."""
     if job.execution.engine == "ray":
         from stream_store.prepare.engines.on_ray import RayEngine

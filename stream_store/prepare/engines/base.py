@@ -6,27 +6,33 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store.prepare.encoders.base import EncoderSettings, Target
 from stream_store.prepare.encoders.interface import Advance, DeviceFull, Encoder
-from stream_store.prepare.encoders.trial import ROUNDING, Trial, difference, trial_items
+from stream_store.prepare.encoders.self_check import (
+    ROUNDING,
+    SelfCheck,
+    difference,
+    self_check_items,
+)
 from stream_store.prepare.engines.throughput import DeviceUsage
-from stream_store.prepare.opening import Request
+from stream_store.prepare.opening import DatasetRequest
 from stream_store.prepare.parallel.pool import MAX_DEFAULT_WORKERS, WorkerPool
 from stream_store.prepare.settings import Execution
+from stream_store.prepare.shard_plan import ShardGroup, ShardPlan
 from stream_store.prepare.sources.base import Content, Rows
 from stream_store.prepare.sources.items import MediaFile
-from stream_store.prepare.work import ShardGroup, Work
 from stream_store.store.layout import network_path
 
 SPARE_WORKERS = 2  # On the CPU, this many times more workers start than the self-check suggests.
 
 
 @dataclass(frozen=True)
-class Job:
+class ExtractionJob:
     """Everything that a process needs in order to load the encoder and read the dataset."""
 
     name: str
-    request: Request
+    request: DatasetRequest
     content: Content
     settings: EncoderSettings
     execution: Execution
@@ -37,7 +43,7 @@ class Job:
         network = network_path(self.request.root, self.name)
         return self.settings.load(Target(self.content, device, self.execution.compile, network))
 
-    def checked_encoder(self, device: str, items: Sequence[Any]) -> tuple[Encoder, Trial]:
+    def checked_encoder(self, device: str, items: Sequence[Any]) -> tuple[Encoder, SelfCheck]:
         """Loads the encoder and runs its self-check on some items.
 
         On CUDA, the precision `auto` is float16 if that gives the features of float32 to within
@@ -45,7 +51,7 @@ class Job:
         """
         if not (device.startswith("cuda") and self.settings.chooses_precision()):
             encoder = self.encoder(device)
-            return encoder, Trial.of(encoder, self.settings.title(), items)
+            return encoder, SelfCheck.of(encoder, self.settings.title(), items)
         in_float32 = self.at_precision("float32")
         uncompiled = self.execution.model_copy(update={"compile": False})
         # Only the features are kept, so that two copies are never on the device together.
@@ -60,8 +66,10 @@ class Job:
         except StreamStoreError:
             pass  # The model fails its self-check in float16 alone.
         encoder, trial = in_float32.checked_encoder(device, items)
-        reason = f"{trial.name} gives other features in float16, so it runs in float32."
-        return encoder, replace(trial, notes=[*trial.notes, reason])
+        summary = f"{trial.name} gives other features in float16, so it runs in float32."
+        return encoder, replace(
+            trial, notices=[*trial.notices, Notice("float16-unusable", summary)]
+        )
 
     def at_precision(self, precision: str | None) -> Self:
         """Returns this job with the precision `auto` replaced by the given one."""
@@ -69,7 +77,9 @@ class Job:
             return self
         return replace(self, settings=self.settings.model_copy(update={"precision": precision}))
 
-    def worker_pool(self, encoder: Encoder, trial: Trial, device: str, cores: int) -> WorkerPool:
+    def worker_pool(
+        self, encoder: Encoder, trial: SelfCheck, device: str, cores: int
+    ) -> WorkerPool:
         """Returns the workers for one copy of the encoder, which may use `cores` cores."""
         if encoder.prepare is list:  # There is nothing to prepare.
             return WorkerPool(0)
@@ -83,20 +93,20 @@ class Job:
 
 def items_to_try(rows: Rows) -> list[Any]:
     """Returns items for the self-check. They are the first, as some sources only read forwards."""
-    items = trial_items(rows.load(int(row)) for row in rows.ids)
+    items = self_check_items(rows.load(int(row)) for row in rows.ids)
     return [item.portable() if isinstance(item, MediaFile) else item for item in items]
 
 
 class Engine(Protocol):
     """Runs an encoder over shards."""
 
-    def try_out(self, rows: Rows) -> Trial:
+    def try_out(self, rows: Rows) -> SelfCheck:
         """Tries the encoder on a few rows, where it will run, and refuses it if it is unsound."""
 
     def start(self, groups: int) -> str:
         """Gets ready to encode that many groups of shards, and says where it will run."""
 
-    def run(self, work: Work, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
+    def run(self, work: ShardPlan, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
         """Makes the groups' shards, and calls `advance` with each number of rows encoded."""
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from stream_store.prepare.encoders.interface import Advance, Encoder
 from stream_store.prepare.engines.throughput import DeviceUsage
 from stream_store.prepare.parallel.pool import WorkerPool, chunked
-from stream_store.prepare.work import ShardGroup, Work
+from stream_store.prepare.shard_plan import ShardGroup, ShardPlan
 from stream_store.store.reader import Features
 
 
@@ -25,7 +25,7 @@ class GroupQueue:
             loaded when it is handed out. Otherwise each is loaded when it is needed.
     """
 
-    def __init__(self, work: Work, groups: Sequence[ShardGroup], in_order: bool) -> None:
+    def __init__(self, work: ShardPlan, groups: Sequence[ShardGroup], in_order: bool) -> None:
         self.work = work
         self.stopped = threading.Event()  # Setting it ends every device's loop after its batch.
         self._groups = deque(groups)
@@ -91,7 +91,7 @@ class DeviceLoop:
         workers = self._pool.size if self._pool.uses_processes(self._rows) else 0
         return DeviceUsage(time.perf_counter() - start, self._idle_seconds, workers)
 
-    def _write(self, work: Work, group: ShardGroup, wait: Callable[[], Features]) -> None:
+    def _write(self, work: ShardPlan, group: ShardGroup, wait: Callable[[], Features]) -> None:
         try:
             features = wait()
         finally:

@@ -3,27 +3,27 @@
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from stream_store._util.devices import usable_cores
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store.prepare.encoders.interface import Advance, DeviceFull, Encoder
-from stream_store.prepare.encoders.trial import Trial
-from stream_store.prepare.engines.base import Job, items_to_try
+from stream_store.prepare.encoders.self_check import SelfCheck
+from stream_store.prepare.engines.base import ExtractionJob, items_to_try
 from stream_store.prepare.engines.device_loop import DeviceLoop, GroupQueue
 from stream_store.prepare.engines.throughput import DeviceUsage
+from stream_store.prepare.shard_plan import ShardGroup, ShardPlan
 from stream_store.prepare.sources.base import Rows
-from stream_store.prepare.work import ShardGroup, Work
 
 
 class LocalEngine:
     """An `Engine` with a thread for each device. A GPU that has no room is left out."""
 
-    _trial: Trial
+    _trial: SelfCheck
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExtractionJob) -> None:
         self._job = job
         self._unused_devices = job.settings.devices(job.execution.device)[:]
         self._copies: list[tuple[str, Encoder]] = []
 
-    def try_out(self, rows: Rows) -> Trial:
+    def try_out(self, rows: Rows) -> SelfCheck:
         items = items_to_try(rows)
         while not self._copies:
             device = self._unused_devices.pop(0)
@@ -51,7 +51,7 @@ class LocalEngine:
                 self._note_full(device)
         return ", ".join(device for device, _ in self._copies)
 
-    def run(self, work: Work, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
+    def run(self, work: ShardPlan, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
         queue = GroupQueue(work, groups, in_order=self._job.content == "texts")
         rows = sum(map(work.count, groups))
         cores = usable_cores() // len(self._copies)
@@ -76,4 +76,7 @@ class LocalEngine:
         return encoder
 
     def _note_full(self, device: str) -> None:
-        note(f"{self._job.name}: {device} has too little free memory, so it is not used.")
+        warn(
+            "device-full",
+            f"{self._job.name}: {device} has too little free memory, so it is not used.",
+        )

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line
-from stream_store._util.progress import counted
 from stream_store._util.ray_cluster import connect
 from stream_store._util.seeding import Indices
+from stream_store._util.text import format_count
 from stream_store.prepare.encoders.interface import Advance
-from stream_store.prepare.encoders.trial import Trial
-from stream_store.prepare.engines.base import Job, items_to_try
+from stream_store.prepare.encoders.self_check import SelfCheck
+from stream_store.prepare.engines.base import ExtractionJob, items_to_try
 from stream_store.prepare.engines.device_loop import DeviceLoop, GroupQueue
 from stream_store.prepare.engines.ray_layout import choose_device, lay_out
 from stream_store.prepare.engines.throughput import DeviceUsage
 from stream_store.prepare.opening import open_dataset
 from stream_store.prepare.parallel.pool import chunked
+from stream_store.prepare.shard_plan import ShardGroup, ShardPlan
 from stream_store.prepare.sources.base import Rows
-from stream_store.prepare.work import ShardGroup, Work
 from stream_store.store.layout import feature_set_path
 
 RESTARTS = 5  # of one actor
@@ -32,7 +32,7 @@ MAX_GROUPS_PER_TASK = 16
 class RayEngine:
     """An `Engine` with an actor for each GPU or node."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExtractionJob) -> None:
         self._job = job
         self._ours = connect(job.execution.ray_address)
         import ray
@@ -48,22 +48,22 @@ class RayEngine:
             raise
         self._threads = max(cpus, 1)
         self._resources: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus}
-        self._trial: Trial | None = None
+        self._trial: SelfCheck | None = None
 
-    def try_out(self, rows: Rows) -> Trial:
+    def try_out(self, rows: Rows) -> SelfCheck:
         import ray
 
         task = ray.remote(**self._resources)(_try_out)
         items = items_to_try(rows)
-        trial: Trial = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
+        trial: SelfCheck = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
         self._trial, self._job = trial, self._job.at_precision(trial.metadata.get("precision"))
         return trial
 
     def start(self, groups: int) -> str:
         self._actors = min(self._actors, groups)
-        return f"{self._device}, with {counted(self._actors, 'Ray actor', 'Ray actors')}"
+        return f"{self._device}, with {format_count(self._actors, 'Ray actor', 'Ray actors')}"
 
-    def run(self, work: Work, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
+    def run(self, work: ShardPlan, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
         import ray.data
 
         context = ray.data.DataContext.get_current()
@@ -119,10 +119,10 @@ class RayEngine:
 class _Setup:
     """What every actor is given when it starts. A task is then only an index into `tasks`."""
 
-    job: Job
+    job: ExtractionJob
     device: str
     cores: int
-    trial: Trial
+    trial: SelfCheck
     folder: Path
     origins: Indices
     tasks: list[list[ShardGroup]]
@@ -134,7 +134,7 @@ class _ShardActor:
 
     def __init__(self, setup: _Setup) -> None:
         self._setup = setup
-        self._ready: tuple[Work, DeviceLoop] | None = None
+        self._ready: tuple[ShardPlan, DeviceLoop] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         groups = self._setup.tasks[int(batch["item"][0])]
@@ -147,7 +147,7 @@ class _ShardActor:
         result = {"rows": rows, "error": message, **usage._asdict()}
         return {key: [value] for key, value in result.items()}
 
-    def _load(self) -> tuple[Work, DeviceLoop]:
+    def _load(self) -> tuple[ShardPlan, DeviceLoop]:
         setup, job = self._setup, self._setup.job
         if not setup.folder.is_dir():
             raise StreamStoreError(
@@ -156,7 +156,9 @@ class _ShardActor:
         encoder = job.encoder(setup.device)
         opened = open_dataset(job.request, job.execution.workers, check_files=False)
         path = feature_set_path(job.request.root, job.name)
-        work = Work(path, opened, replace(setup.trial, metadata=encoder.metadata), setup.origins)
+        work = ShardPlan(
+            path, opened, replace(setup.trial, metadata=encoder.metadata), setup.origins
+        )
         if work.folder != setup.folder:
             raise StreamStoreError(
                 "a Ray worker has other data, code, weights or libraries than this machine."
@@ -166,7 +168,7 @@ class _ShardActor:
         return work, DeviceLoop(encoder, pool, setup.rows)
 
 
-def _try_out(job: Job, device: str, items: list[Any]) -> Trial:
+def _try_out(job: ExtractionJob, device: str, items: list[Any]) -> SelfCheck:
     return job.checked_encoder(device, items)[1]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stream_store._util.errors import StreamStoreError
 
 
-class Layout(NamedTuple):
+class ActorLayout(NamedTuple):
     """The number of actors, and the CPUs and GPUs of each."""
 
     actors: int
@@ -45,7 +45,9 @@ def choose_device(nodes: Sequence[Mapping[str, float]], asked: str, platform: st
     return "cuda"
 
 
-def lay_out(nodes: Sequence[Mapping[str, float]], wants_gpu: bool, asked: int | None) -> Layout:
+def lay_out(
+    nodes: Sequence[Mapping[str, float]], wants_gpu: bool, asked: int | None
+) -> ActorLayout:
     """Sizes the actors so that all of them fit on the nodes at once."""
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
     cores = [cpus for cpus, _ in sizes if cpus]
@@ -58,9 +60,9 @@ def lay_out(nodes: Sequence[Mapping[str, float]], wants_gpu: bool, asked: int | 
         )
     if not all_gpus:
         per_node = -(-actors // len(cores))
-        return Layout(actors, max(min(cores) // per_node, 1), 0)
+        return ActorLayout(actors, max(min(cores) // per_node, 1), 0)
     # An actor's CPUs must be on the node that has its GPU.
     for each in range(max(cores), 0, -1):
         if sum(min(gpus, cpus // each) for cpus, gpus in sizes) >= actors:
-            return Layout(actors, each, 1)
-    return Layout(actors, 0, 1)  # fewer CPUs than GPUs, so they are shared
+            return ActorLayout(actors, each, 1)
+    return ActorLayout(actors, 0, 1)  # fewer CPUs than GPUs, so they are shared

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stream_store._util.progress import counted
+from stream_store._util.text import format_count
 
 MAX_IDLE_SHARE = 0.2  # If the model is idle for longer than this, the host is the bottleneck.
 
@@ -27,11 +27,13 @@ def describe_throughput(rows: int, seconds: float, usages: Sequence[DeviceUsage]
     idle = sum(usage.idle_seconds for usage in usages) / sum(usage.seconds for usage in usages)
     workers = max(usage.workers for usage in usages)
     rate = rows / seconds
-    text = f"encoded {counted(rows, 'row', 'rows')} in {seconds:,.1f} s, at "
+    text = f"encoded {format_count(rows, 'row', 'rows')} in {seconds:,.1f} s, at "
     text += f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}"
     text += " rows a second"
     if workers:
-        text += f", with {counted(workers, 'worker process', 'worker processes')} for each device"
+        text += (
+            f", with {format_count(workers, 'worker process', 'worker processes')} for each device"
+        )
     text += f". The model was busy for {1 - idle:.0%} of that time, so the bottleneck was "
     if idle > MAX_IDLE_SHARE:
         return text + "the host, which reads and prepares the inputs."

@@ -15,8 +15,8 @@ from typing import Any, Self
 
 from stream_store._util.devices import usable_cores
 from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.messages import warn
 from stream_store._util.processes import start_process_pool
-from stream_store._util.progress import note
 from stream_store.prepare.parallel.shared_results import PackedResult, ResultFiles, pack
 from stream_store.prepare.sources.items import MediaFile
 
@@ -110,7 +110,7 @@ def _read_ahead(values: Iterator[Any], count: int) -> Iterator[Any]:
 
 
 @dataclass
-class _Task:
+class _SentChunk:
     """A chunk that was sent to the workers. `future` is None if it has to be sent again."""
 
     function_path: str
@@ -131,7 +131,7 @@ class _Processes:
         self._folder = Path(tempfile.mkdtemp(prefix="stream-store-"))
         resource_tracker.register(str(self._folder), "folder")  # It is deleted even after a kill.
         self._results = ResultFiles(self._folder)
-        self._unfinished: deque[_Task] = deque()
+        self._unfinished: deque[_SentChunk] = deque()
 
     def map(
         self, function: ChunkFunction, chunks: Iterable[list[Any]], read_ahead: int
@@ -153,14 +153,14 @@ class _Processes:
         shutil.rmtree(self._folder, ignore_errors=True)
         resource_tracker.unregister(str(self._folder), "folder")
 
-    def _start(self, function_path: str, chunk: list[Any]) -> _Task:
+    def _start(self, function_path: str, chunk: list[Any]) -> _SentChunk:
         items = [item.portable() if isinstance(item, MediaFile) else item for item in chunk]
-        task = _Task(function_path, items, self._results.reserve())
+        task = _SentChunk(function_path, items, self._results.reserve())
         self._unfinished.append(task)
         self._send(task)
         return task
 
-    def _send(self, task: _Task) -> None:
+    def _send(self, task: _SentChunk) -> None:
         try:
             # loky would pickle the items with cloudpickle, which takes several times as long.
             task.future = self._executor.submit(
@@ -169,13 +169,16 @@ class _Processes:
         except BrokenExecutor:
             task.future = None
 
-    def _finish(self, task: _Task) -> PackedResult:
+    def _finish(self, task: _SentChunk) -> PackedResult:
         """Waits for the oldest task. After a crash it runs alone, to show if it was the cause."""
         self._unfinished.popleft()
         if packed := _result(task):
             return packed
         for _ in range(ATTEMPTS_ALONE):
-            note("A worker process died. The workers are restarted, and no row is lost.")
+            warn(
+                "worker-died",
+                "A worker process died. The workers are restarted, and no row is lost.",
+            )
             self._executor.shutdown(kill_workers=True)
             self._executor = start_process_pool(self._size, threads=1)
             self._send(task)
@@ -191,7 +194,7 @@ class _Processes:
         )
 
 
-def _result(task: _Task) -> PackedResult | None:
+def _result(task: _SentChunk) -> PackedResult | None:
     """Waits for a task. Returns None if a worker died before it was finished."""
     try:
         return task.future.result() if task.future else None

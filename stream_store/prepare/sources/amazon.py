@@ -17,7 +17,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 
 DEFAULT_CATEGORIES = ("Industrial_and_Scientific", "Prime_Pantry", "Software")
 _PREFIX = "https://mcauleylab.ucsd.edu/public_datasets/data/amazon_v2/"
@@ -29,16 +29,16 @@ _CHECKSUMS = {
 }
 
 
-def copy_of(categories: Sequence[str], full: bool) -> Copy:
+def copy_of(categories: Sequence[str], full: bool) -> Distribution:
     """The 5-core files of these categories, or their full ones."""
     folder, suffix = ("categoryFiles", "") if full else ("categoryFilesSmall", "_5")
     stems = sorted({f"{category}{suffix}" for category in categories})
-    return Copy(
+    return Distribution(
         _read, hosted((_PREFIX,), {f"{folder}/{s}.json.gz": _CHECKSUMS.get(s) for s in stems})
     )
 
 
-def _chosen(settings: Any, mirrored: list[Path]) -> list[Copy]:
+def _chosen(settings: Any, mirrored: list[Path]) -> list[Distribution]:
     """The categories that were asked for, or else those in the mirror, or else the default."""
     full = bool(settings.full)
     files = [path for folder in mirrored for path in folder.glob("[!.]*.json.gz")]

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 
 _FILES = hosted(
     (
@@ -40,5 +40,5 @@ def _read(files: dict[str, Path]) -> Dataset:
 SOURCE = Source(
     content="texts",
     credit="Casanueva et al. (2020), Efficient Intent Detection with Dual Sentence Encoders",
-    copies=(Copy(_read, _FILES),),
+    copies=(Distribution(_read, _FILES),),
 )

@@ -60,7 +60,7 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Copy:
+class Distribution:
     """One published form of a dataset. Row order may differ between copies."""
 
     read: Callable[[dict[str, Path]], Dataset]
@@ -74,11 +74,11 @@ class Source:
 
     content: Content
     credit: str
-    copies: tuple[Copy, ...]  # in the order that downloads try them
+    copies: tuple[Distribution, ...]  # in the order that downloads try them
     folder: str | None = None  # where several datasets share their files
     options: tuple[str, ...] = ()  # the dataset settings that it alone takes
     # In place of `copies`, where they depend on those settings and on the mirror's folders.
-    choose_copies: Callable[[Any, list[Path]], list[Copy]] | None = None
+    choose_copies: Callable[[Any, list[Path]], list[Distribution]] | None = None
 
 
 DIGITS = {digit: str(digit) for digit in range(10)}

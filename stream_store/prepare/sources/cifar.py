@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stream_store.prepare.sources import pickles
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 from stream_store.prepare.sources.hub import hub_copy, image_rows
 from stream_store.prepare.sources.images import pixel_rows
 
@@ -84,7 +84,7 @@ def _source(classes: int, columns: _Columns) -> Source:
         credit="Krizhevsky (2009), Learning Multiple Layers of Features from Tiny Images",
         copies=(  # the Hub first: the official host can take an hour
             hub_copy(f"uoft-cs/cifar{classes}", revision, folder, "test", from_hub),
-            Copy(
+            Distribution(
                 functools.partial(_read, columns),
                 hosted(prefixes, {f"cifar-{classes}-python.tar.gz": sha256}),
             ),

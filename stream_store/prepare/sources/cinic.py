@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_store.prepare.sources.base import Copy, Dataset, RemoteFile, Rows, Source
+from stream_store.prepare.sources.base import Dataset, Distribution, RemoteFile, Rows, Source
 from stream_store.prepare.sources.hub import hub_copy, image_rows
 from stream_store.prepare.sources.images import ImageFile
 
@@ -63,7 +63,7 @@ SOURCE = Source(
     content="images",
     credit="Darlow et al. (2018), CINIC-10 is not ImageNet or CIFAR-10",
     copies=(
-        Copy(_read, (_FILE,)),
+        Distribution(_read, (_FILE,)),
         hub_copy("flwrlabs/cinic10", _REVISION, "data", "validation", _read_hub),
     ),
 )

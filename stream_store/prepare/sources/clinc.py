@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 
 _FILES = hosted(
     (
@@ -37,5 +37,5 @@ SOURCE = Source(
     content="texts",
     credit="Larson et al. (2019), An Evaluation Dataset for Intent Classification and Out-of-Scope "
     "Prediction",
-    copies=(Copy(_read, _FILES),),
+    copies=(Distribution(_read, _FILES),),
 )

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 from stream_store.prepare.sources.file_references import ZipMember
 from stream_store.prepare.sources.images import ImageFile
 
@@ -56,7 +56,7 @@ def _source(domain: str, images: str, train: str, test: str) -> Source:
     return Source(
         content="images",
         credit="Peng et al. (2019), Moment Matching for Multi-Source Domain Adaptation",
-        copies=(Copy(functools.partial(_read, domain), files),),
+        copies=(Distribution(functools.partial(_read, domain), files),),
         folder="domainnet",
     )
 

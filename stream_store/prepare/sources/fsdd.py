@@ -8,7 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from stream_store.prepare.sources.audio import AudioFile
-from stream_store.prepare.sources.base import DIGITS, Copy, Dataset, RemoteFile, Rows, Source
+from stream_store.prepare.sources.base import (
+    DIGITS,
+    Dataset,
+    Distribution,
+    RemoteFile,
+    Rows,
+    Source,
+)
 
 FIRST_TRAINING_TAKE = 5
 _MEMBER = re.compile(r"(?:.*/)?recordings/((\d)_([a-z]+)_(\d+)\.wav)")
@@ -53,5 +60,5 @@ _FILE = RemoteFile(
 SOURCE = Source(
     content="audio",
     credit="Jackson and others, Free Spoken Digit Dataset",
-    copies=(Copy(_read, (_FILE,)),),
+    copies=(Distribution(_read, (_FILE,)),),
 )

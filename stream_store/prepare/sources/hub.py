@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import require_pipeline
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, hosted
 from stream_store.prepare.sources.images import ImageFile
 
 
 def hub_copy(
     repository: str, revision: str, folder: str, test: str, read: Callable[[Any, Any], Dataset]
-) -> Copy:
+) -> Distribution:
     """`read` gets the training and the test table, as `datasets.Dataset`s."""
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
     names = [f"{split}-00000-of-00001.parquet" for split in ("train", test)]
@@ -23,7 +23,7 @@ def hub_copy(
         dataset.metadata["origin"] = f"{repository}@{revision}"
         return dataset
 
-    return Copy(read_files, hosted((prefix,), dict.fromkeys(names)), "hub")
+    return Distribution(read_files, hosted((prefix,), dict.fromkeys(names)), "hub")
 
 
 def read_parquet(path: Path) -> Any:

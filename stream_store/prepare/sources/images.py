@@ -25,7 +25,7 @@ IMAGE_NAME = re.compile(
 )
 # A JPEG is decoded at no less than six times ViT's input, or the model's if that is larger.
 # At four times, ViT's features fell below a cosine of 0.9999 with the full decoding's.
-DECODE_MARGIN, SMALLEST_INPUT = 6, 224
+DECODE_MARGIN, MIN_INPUT_SIDE = 6, 224
 _ORIENTATION = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -72,7 +72,7 @@ def as_image(item: ImageFile | NDArray[Any], final_side: int | None = None) -> "
     from PIL import Image
 
     if isinstance(item, ImageFile):
-        at_least = final_side and max(final_side, SMALLEST_INPUT) * DECODE_MARGIN
+        at_least = final_side and max(final_side, MIN_INPUT_SIDE) * DECODE_MARGIN
         return decode(item.read(), item.name, at_least)
     return Image.fromarray(item).convert("RGB")
 

@@ -4,7 +4,7 @@ import re
 import tarfile
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 
 RATINGS = (1, 2, 3, 4, 7, 8, 9, 10)
 _ARCHIVE = "aclImdb_v1.tar.gz"
@@ -38,5 +38,5 @@ def _read(files: dict[str, Path]) -> Dataset:
 SOURCE = Source(
     content="texts",
     credit="Maas et al. (2011), Learning Word Vectors for Sentiment Analysis",
-    copies=(Copy(_read, _FILES),),
+    copies=(Distribution(_read, _FILES),),
 )

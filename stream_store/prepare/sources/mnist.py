@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_store.prepare.sources.base import DIGITS, Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import DIGITS, Dataset, Distribution, Rows, Source, hosted
 from stream_store.prepare.sources.images import pixel_rows
 
 _FILES = hosted(
@@ -35,5 +35,5 @@ def _read(files: dict[str, Path]) -> Dataset:
 SOURCE = Source(
     content="images",
     credit="LeCun, Cortes and Burges (1998), The MNIST database of handwritten digits",
-    copies=(Copy(_read, _FILES),),
+    copies=(Distribution(_read, _FILES),),
 )

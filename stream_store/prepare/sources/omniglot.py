@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_store.prepare.sources.base import Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
 from stream_store.prepare.sources.images import ImageFile
 
 LAST_TRAINING_DRAWER = 15
@@ -50,5 +50,5 @@ SOURCE = Source(
     content="images",
     credit="Lake, Salakhutdinov and Tenenbaum (2015), Human-level concept learning through "
     "probabilistic program induction",
-    copies=(Copy(_read, _FILES),),
+    copies=(Distribution(_read, _FILES),),
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import require_pipeline
-from stream_store.prepare.sources.base import DIGITS, Copy, Dataset, Rows, Source, hosted
+from stream_store.prepare.sources.base import DIGITS, Dataset, Distribution, Rows, Source, hosted
 from stream_store.prepare.sources.hub import hub_copy, image_rows
 from stream_store.prepare.sources.images import pixel_rows
 
@@ -38,7 +38,7 @@ SOURCE = Source(
     credit="Netzer et al. (2011), Reading Digits in Natural Images with Unsupervised Feature "
     "Learning",
     copies=(
-        Copy(_read, _FILES),
+        Distribution(_read, _FILES),
         hub_copy("ufldl-stanford/svhn", "main", "cropped_digits", "test", _read_hub),
     ),
 )

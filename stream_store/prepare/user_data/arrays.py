@@ -10,12 +10,12 @@ import numpy as np
 
 from stream_store._util.errors import StreamStoreError, first_line, require_pipeline
 from stream_store._util.split_names import split_named
+from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.collection import Collection, Side
 from stream_store.prepare.user_data.tree import File
 from stream_store.store.arrays import check_features
-from stream_store.store.label_checks import first_names
 
 BLOCK_BYTES = 16 << 20
 _ROLES = {
@@ -76,9 +76,9 @@ def _add_arrays(
 ) -> None:
     splits = _by_split(path, keys, collection.settings)
     used = [key for named in splits.values() for key in named.values()]
-    collection.read_as.append(f"the arrays {first_names(used)}")
+    collection.read_as.append(f"the arrays {format_names(used)}")
     if unused := [key for key in keys if key not in used]:
-        collection.left_out.append(f"the arrays {first_names(unused)}")
+        collection.left_out.append(f"the arrays {format_names(unused)}")
     if len(splits) > 1:
         collection.split_from = "the arrays' names"
     for own_split, named in splits.items():
@@ -99,7 +99,7 @@ def _add_arrays(
                 )
             spelt = values.astype(str) if role == "time" else values
             columns[role] = spelt.ravel().tolist()
-        reader = _RowReader(x)
+        reader = _ArrayRows(x)
         rows = zip(columns["y"], columns["domain"], columns["time"], strict=True)
         for row, (label, domain, time) in enumerate(rows):
             where, load = f"{path}, {named['x']}[{row}]", functools.partial(reader, row)
@@ -138,7 +138,7 @@ def _by_split(
     return dict(sorted(splits.items(), key=lambda item: item[0] not in (None, "train")))
 
 
-class _RowReader:
+class _ArrayRows:
     """Reads a block at a time, since HDF5 is slow by the row."""
 
     def __init__(self, x: Any) -> None:

@@ -1,19 +1,21 @@
 """Turns gathered rows into a dataset: chooses the test split, then checks and numbers labels."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note, printable
+from stream_store._util.messages import warn
 from stream_store._util.sampling import TEST_SHARE, held_out, holdout_of_distinct
 from stream_store._util.split_names import evaluation_as_test
+from stream_store._util.text import format_names, printable
 from stream_store.prepare.sources.base import Dataset, Rows
 from stream_store.prepare.user_data import labels, times
 from stream_store.prepare.user_data.collection import Collection, Row
 from stream_store.prepare.user_data.media import MEDIA_NAME
-from stream_store.store.label_checks import first_names, minus_one_is_missing
+from stream_store.store.label_checks import minus_one_is_missing
 
 SUSPICIOUS_ROWS = 20  # a test split as large as this does not have one class by chance
 
@@ -25,21 +27,7 @@ def assemble(collection: Collection) -> Dataset:
     _drop_hidden_splits(collection)
     _drop_unlabelled_rows(collection)
     sizes = Counter(row.split for row in collection.rows.values())
-    for wanted, name in (settings.split_names or {}).items():
-        if not sizes[wanted]:
-            raise StreamStoreError(f"{title} has no split {name!r} with labelled rows.")
-    if not sizes["train"]:
-        raise StreamStoreError(f"{title} has no readable {'training ' if sizes else ''}rows.")
-    tested = next((split for split in ("test", "validation") if sizes[split]), None)
-    if tested == "validation" and (tests := evaluation_as_test(collection.spelt)):
-        raise StreamStoreError(
-            f"{title}: is {min(tests)!r} the test split, or more validation rows? Name the split "
-            "to test on with --split-names test=NAME."
-        )
-    if tested == "test" and sizes["validation"]:
-        collection.unused_splits["validation"] = sizes["validation"]
-    for split, count in collection.unused_splits.items():
-        collection.left_out.append(f"the {count:,} rows of the split {printable(split)}")
+    tested = _choose_test_split(collection, sizes)
     used = {i: row for i, row in collection.rows.items() if row.split in ("train", tested)}
     every = list(used.values())
     _unify_spellings(collection, every)
@@ -66,7 +54,10 @@ def assemble(collection: Collection) -> Dataset:
         how = f"the data's own {tested} split{collection.split_from and ', by '}"
         how += collection.split_from
         if leaked := int(np.isin(hashes[~trains], hashes[trains]).sum()):
-            note(f"{title}: {leaked:,} of {sizes[tested]:,} test rows are also training rows.")
+            warn(
+                "test-rows-in-training",
+                f"{title}: {leaked:,} of {sizes[tested]:,} test rows are also training rows.",
+            )
     else:
         share = TEST_SHARE if settings.holdout is None else settings.holdout
         trains, how = holdout_of_distinct(numbers, hashes, share), held_out(share)
@@ -82,6 +73,27 @@ def assemble(collection: Collection) -> Dataset:
     return Dataset(train, test, class_names, metadata, domain_names)
 
 
+def _choose_test_split(collection: Collection, sizes: Counter[Any]) -> str | None:
+    """Returns the split to test on, if there is one, and records the splits that are left out."""
+    title, settings = collection.title, collection.settings
+    for wanted, name in (settings.split_names or {}).items():
+        if not sizes[wanted]:
+            raise StreamStoreError(f"{title} has no split {name!r} with labelled rows.")
+    if not sizes["train"]:
+        raise StreamStoreError(f"{title} has no readable {'training ' if sizes else ''}rows.")
+    tested = next((split for split in ("test", "validation") if sizes[split]), None)
+    if tested == "validation" and (tests := evaluation_as_test(collection.spelt)):
+        raise StreamStoreError(
+            f"{title}: is {min(tests)!r} the test split, or more validation rows? Name the split "
+            "to test on with --split-names test=NAME."
+        )
+    if tested == "test" and sizes["validation"]:
+        collection.unused_splits["validation"] = sizes["validation"]
+    for split, count in collection.unused_splits.items():
+        collection.left_out.append(f"the {count:,} rows of the split {printable(split)}")
+    return tested
+
+
 def _drop_hidden_splits(collection: Collection) -> None:
     """Many public test splits have no labels, or one placeholder for all."""
     trained = {row.label for row in collection.rows.values() if row.split == "train"}
@@ -91,7 +103,7 @@ def _drop_hidden_splits(collection: Collection) -> None:
         uniform = len(found) == 1 and len(trained) > 1 and len(rows) >= SUSPICIOUS_ROWS
         placeholders = {label.casefold() for label in found} <= labels.HIDDEN
         if rows and placeholders and (uniform or not found & trained):
-            marked = f" but {first_names(sorted(found))}" if any(found) else ""
+            marked = f" but {format_names(sorted(found))}" if any(found) else ""
             collection.left_out.append(f"the {len(rows):,} {split} rows, with no label{marked}")
             for position in rows:
                 del collection.rows[position]
@@ -178,8 +190,8 @@ def _unify_spellings(collection: Collection, rows: list[Row]) -> None:
         for row in among if names else ():
             setattr(row, field, names.get(getattr(row, field), getattr(row, field)))
         if names:
-            pairs = first_names([f"{old!r} as {new!r}" for old, new in names.items()])
-            note(f"{collection.title}: reading {pairs}. {why}")
+            pairs = format_names([f"{old!r} as {new!r}" for old, new in names.items()])
+            warn("spellings-merged", f"{collection.title}: reading {pairs}. {why}")
 
     if collection.typed and not collection.settings.keep_case:
         for field in ("label", "domain"):
@@ -195,6 +207,12 @@ def _unify_spellings(collection: Collection, rows: list[Row]) -> None:
 def _note_doubtful_classes(title: str, rows: list[Row], numbers: np.ndarray) -> None:
     if lone := np.flatnonzero(np.bincount(numbers)[numbers] == 1).tolist():
         row = rows[lone[0]]  # often a line of totals, or a typing slip
-        note(f"{printable(row.where)}: no other row has its label, {row.label!r}. Is it a class?")
+        warn(
+            "single-row-class",
+            f"{printable(row.where)}: no other row has its label, {row.label!r}. Is it a class?",
+        )
     if joined := labels.lists_of({row.label for row in rows}, "|;,+ "):
-        note(f"{title}: {first_names(joined)} look like lists of labels, but each is one class.")
+        warn(
+            "multi-label-classes",
+            f"{title}: {format_names(joined)} look like lists of labels, but each is one class.",
+        )

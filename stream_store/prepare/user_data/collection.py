@@ -11,8 +11,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import printable
 from stream_store._util.split_names import split_named, splits_among
+from stream_store._util.text import printable
 from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.audio import AudioFile

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from stream_store._util.errors import StreamStoreError, first_line
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.collection import MAX_TEXT_LENGTH
@@ -57,8 +57,9 @@ def read_delimited(file: File, settings: DatasetSettings) -> list[Table]:
     # Many files, TSV above all, have no quoting: a quote in them is part of the text.
     quoted = not (broken or swallowing) or any(len(c) not in (0, width) for _, c in parsed(False))
     if swallowing and not quoted:
-        note(
-            f"{file.where}: every line is a whole row, so its quotes are read as part of the text."
+        warn(
+            "quotes-read-as-text",
+            f"{file.where}: every line is a whole row, so its quotes are read as part of the text.",
         )
     headings = next(parsed(quoted))[1]
     if isinstance(headings, str):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store._util.split_names import split_mentioned, split_named
 from stream_store.prepare.sources.audio import AUDIO_NAME, AudioFile
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
@@ -143,7 +143,10 @@ def _label_source(
     if listings.problem and listings.files and not has_labels:
         if "class" not in layout.roles or settings.label_column or unlabelled:
             raise StreamStoreError(listings.problem)
-        note(f"The folders give the classes; --label-column would use {listings.files[0]}.")
+        warn(
+            "label-file-unused",
+            f"The folders give the classes; --label-column would use {listings.files[0]}.",
+        )
     if not listings.files and (
         settings.label_column or settings.split_column or settings.time_column
     ):
@@ -170,11 +173,16 @@ def _label_source(
             "folders of --layout. Put * in place of class there to use those labels."
         )
     if settings.layout:
-        note(f"{collection.title}: the labels in {named(listings.files)} differ from the folders'.")
+        warn(
+            "labels-differ-from-folders",
+            f"{collection.title}: the labels in {named(listings.files)} differ from the folders'.",
+        )
         return True, {}
     if listings.trusted:
-        note(
-            f"{collection.title}: the folders are not its classes: {named(listings.files)} says so."
+        warn(
+            "folders-are-not-classes",
+            f"{collection.title}: the folders are not its classes: "
+            f"{named(listings.files)} says so.",
         )
         return False, {}
     raise StreamStoreError(

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store._util.split_names import split_mentioned, words_of
+from stream_store._util.text import format_names
 from stream_store.prepare.user_data.collection import Collection
-from stream_store.store.label_checks import first_names
 
 Folder = tuple[str, ...]
 
@@ -80,7 +80,8 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
     splits = collection.splits_among(_names(paths.values(), level)) if level is not None else {}
     if level is not None and "train" not in splits.values():
         raise StreamStoreError(
-            f"{collection.title}: none of the folders {first_names(_names(paths.values(), level))} "
+            f"{collection.title}: none of the folders "
+            f"{format_names(_names(paths.values(), level))} "
             "is a training split. Name the splits, as in --split-names train=A,test=B."
         )
     for folder in folders:
@@ -115,9 +116,10 @@ def _note_unnamed_level(paths: Names[Folder], layout: str, title: str) -> None:
             inside[path[:depth]].add(path[depth])
     for folder, names in inside.items():
         if len(names) > 1:
-            note(
+            warn(
+                "folders-merged",
                 f"{title}: --layout {layout} merges the folders in {'/'.join(folder)}, such as "
-                f"{first_names(sorted(names))}. If they are classes or domains, add a level."
+                f"{format_names(sorted(names))}. If they are classes or domains, add a level.",
             )
             return
 
@@ -193,7 +195,7 @@ def _inferred(paths: dict[Folder, int], collection: Collection) -> Layout:
         # Anomaly datasets train on `good` alone. Are the objects the classes, or the defects?
         inner = _names(paths, level + 1)
         if level and roles == ["class"] and not all(map(_BATCH.fullmatch, inner)):
-            roles, doubt = [], f"the classes could be the top folders, or {first_names(inner)}"
+            roles, doubt = [], f"the classes could be the top folders, or {format_names(inner)}"
     if level is not None:
         roles += ["*"] * (level - len(roles))
         roles.insert(level, "split")
@@ -213,7 +215,7 @@ def _class_levels(paths: Counter[Folder]) -> tuple[list[str], str]:
     mostly_holders = any(map(_HOLDER.fullmatch, tops)) and 2 * len(holders) >= len(tops)
     numbered_parts = all(_BATCH.fullmatch(top) and not top.isdecimal() for top in tops)
     if mostly_holders or numbered_parts:
-        return [], f"the folders {first_names(tops)} do not look like classes"
+        return [], f"the folders {format_names(tops)} do not look like classes"
     shared = [n for n, count in Counter(n for s in inside.values() for n in s).items() if count > 1]
     direct = sum(count for path, count in paths.items() if len(path) == 1)
     mostly_direct = 2 * direct >= paths.total() or all((top,) in paths for top in tops)
@@ -233,7 +235,7 @@ def _class_levels(paths: Counter[Folder]) -> tuple[list[str], str]:
         thirds = _names(paths, 2)
         if len(thirds) < 2 or all(map(_BATCH.fullmatch, thirds)):
             return ["domain", "class"], ""
-    return [], f"the classes could be {first_names(tops)}, or the folders inside those"
+    return [], f"the classes could be {format_names(tops)}, or the folders inside those"
 
 
 def _are_domains(names: list[str]) -> bool:

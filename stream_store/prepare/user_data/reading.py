@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.split_names import split_mentioned
+from stream_store._util.text import format_names
 from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.base import Content, Dataset
@@ -18,7 +19,6 @@ from stream_store.prepare.user_data.location import hub_id, on_disk, receipt
 from stream_store.prepare.user_data.media import MEDIA_NAME
 from stream_store.prepare.user_data.table import Table, find_column, matches
 from stream_store.prepare.user_data.tree import File, named
-from stream_store.store.label_checks import first_names
 
 _ADVICE = {
     **dict.fromkeys((".xls", ".ods", ".numbers"), "Save the sheet as .xlsx or CSV."),
@@ -118,6 +118,12 @@ def _read_files(files: list[File], collection: Collection) -> None:
         except NoLabels:  # a logo or a figure may lie among tables
             if len(images) > 10 or not any(_named_as_split(file, collection) for file in others):
                 raise
+    _read_tables_and_arrays(files, others, collection)
+
+
+def _read_tables_and_arrays(files: list[File], others: list[File], collection: Collection) -> None:
+    """Reads the data files among `others`, which are the `files` that are not images or clips."""
+    settings = collection.settings
     texts = Counter(file.parts[:-1] for file in others if file.suffix in (".txt", ""))
     if sum(count >= MANY_FILES for count in texts.values()) > 1:
         raise StreamStoreError(
@@ -179,7 +185,7 @@ def _data_files(files: list[File], collection: Collection) -> dict[File, Side | 
             found[folder] = {f: Side(splits[name]) for f, name in names.items() if name in splits}
     if shallowest := [f for f in found if len(f) == min(map(len, found))]:
         if len(shallowest) > 1:
-            folders = first_names(["/".join(folder) for folder in shallowest])
+            folders = format_names(["/".join(folder) for folder in shallowest])
             raise StreamStoreError(f"{title} has splits in {folders}. Choose one with --subset.")
         collection.split_from = "the files' names"
         return dict(found[shallowest[0]])

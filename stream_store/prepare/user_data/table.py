@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, unknown
-from stream_store._util.progress import note
+from stream_store._util.messages import warn
 from stream_store._util.split_names import split_named, words_of
+from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.labels import label_text
-from stream_store.store.label_checks import first_names
 
 TITLE_LINES = 50  # how far down the header may be
 SAMPLE_ROWS = 200
@@ -161,8 +161,8 @@ def one_hot_as_labels(table: Table, settings: DatasetSettings) -> Table:
     # Columns that are merely constant would pass for one class.
     if len(classes) < 2 or sum(marks[marked] for marked in classes) <= marks.total() / 2:
         return table
-    names = first_names([table.headings[column] for column in flags])
-    note(f"{table.where}: reading the columns {names} as one column, 'label'.")
+    names = format_names([table.headings[column] for column in flags])
+    warn("one-hot-labels", f"{table.where}: reading the columns {names} as one column, 'label'.")
 
     def records() -> Iterator[Record]:
         for where, cells in table.records():

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.audio import AudioFile
 from stream_store.prepare.sources.images import ImageFile
@@ -27,7 +28,6 @@ from stream_store.prepare.user_data.table import (
     split_column,
 )
 from stream_store.prepare.user_data.tree import File
-from stream_store.store.label_checks import first_names
 
 READERS: dict[str, Callable[[File, DatasetSettings], list[Table]]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), delimited.read_delimited),
@@ -49,7 +49,7 @@ def add_tables(tables: list[Table], collection: Collection, split: Side | None =
         if settings.subset not in names and (settings.subset or len(usable) != 1):
             problem = unknown("part", settings.subset, names) if settings.subset else ""
             raise StreamStoreError(
-                f"{collection.title} has the parts {first_names(names)}, and none is a training "
+                f"{collection.title} has the parts {format_names(names)}, and none is a training "
                 f"split. {problem}Choose one with --subset, or several with --split-names "
                 "train=NAME,test=NAME."
             )
@@ -59,7 +59,7 @@ def add_tables(tables: list[Table], collection: Collection, split: Side | None =
     else:
         collection.split_from = "the names of its parts"
     if unused := [name for name in names if name not in chosen]:
-        collection.left_out.append(f"the parts {first_names(unused)}")
+        collection.left_out.append(f"the parts {format_names(unused)}")
     collection.headings |= training_headings(t for t in tables if chosen.get(t.name) == "train")
     for table in tables:
         if table.name in chosen:
@@ -92,7 +92,7 @@ def _add_table(table: Table, collection: Collection, split: Side | None) -> None
     roles = {"label": label, "domain": domain, "time": time, "split": None if split else side}
     if item is None:
         numbers = _feature_columns(table, collection, [label, domain, time, side])
-        names = first_names([headings[column] for column in numbers])
+        names = format_names([headings[column] for column in numbers])
         collection.read_as.append(f"{len(numbers):,} columns of numbers ({names})")
     else:
         kind = "image" if item in table.images else "clip" if item in table.clips else "text"
@@ -121,10 +121,9 @@ def _add_table(table: Table, collection: Collection, split: Side | None) -> None
             labels = cells[label], own, *(None if c is None else cells[c] for c in (domain, time))
             if item is None:
                 _add_numbers(collection, where, [cells[c] for c in numbers], table, labels)
-            elif item in table.images:
-                collection.add_file(ImageFile(where, cast(Any, cells[item])), *labels)
-            elif item in table.clips:
-                collection.add_file(AudioFile(where, cast(Any, cells[item])), *labels)
+            elif item in table.images or item in table.clips:
+                file_type = ImageFile if item in table.images else AudioFile
+                collection.add_file(file_type(where, cast(Any, cells[item])), *labels)
             else:
                 collection.add_text(where, cells[item], *labels)
 
@@ -176,7 +175,7 @@ def _feature_columns(table: Table, collection: Collection, taken: list[int | Non
     free = [index for index in range(len(table.headings)) if index not in taken]
     counters = [index for index in free if plain(table.headings[index]) in _ROW_NUMBERS]
     if counters:
-        listed = first_names([repr(table.headings[index]) for index in counters])
+        listed = format_names([repr(table.headings[index]) for index in counters])
         collection.left_out.append(f"the column {listed}, which numbers the rows")
     columns = [index for index in free if index not in counters]
     names = [plain(table.headings[index]) for index in columns]

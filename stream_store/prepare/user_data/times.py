@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.progress import printable
 from stream_store._util.seeding import Indices
+from stream_store._util.text import printable
 
 LONGEST = 100  # characters
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
@@ -30,7 +30,7 @@ _PLAINLY = "Write dates as 2024-01 or 2024-01-31"
 _OPTION = "--date-order dmy, mdy or ymd (in params.yaml, `date_order`)"
 
 
-class _Unreadable(Exception):
+class _UnreadableTime(Exception):
     """Its arguments are the text, and what is wrong with it."""
 
 
@@ -49,11 +49,13 @@ def ranked(cells: Sequence[Any], places: Sequence[str], order: str | None) -> tu
     try:
         if all(map(_NUMBER.fullmatch, distinct)):
             if order:
-                raise _Unreadable(distinct[0], f"is a number, so it has no date order. {_PLAINLY}")
+                raise _UnreadableTime(
+                    distinct[0], f"is a number, so it has no date order. {_PLAINLY}"
+                )
             values: list[Any] = _numbers(distinct)
         else:
             values = _dates(distinct, order)
-    except _Unreadable as error:
+    except _UnreadableTime as error:
         text, fault = error.args
         where = printable(places[texts.index(text)])
         raise StreamStoreError(f"{where}: its time, {text[:LONGEST]!r}, {fault}.") from None
@@ -68,13 +70,13 @@ def _numbers(texts: list[str]) -> list[Decimal]:
     """Exact, since nanoseconds have more digits than a float."""
     for pattern, looks_like in _DISGUISED.items():
         if all(re.fullmatch(pattern, text) for text in texts):
-            raise _Unreadable(texts[0], f"could be a number or {looks_like}. {_PLAINLY}")
+            raise _UnreadableTime(texts[0], f"could be a number or {looks_like}. {_PLAINLY}")
     months = [re.fullmatch(r"(?:19|20)\d\d\.([1-9]|1[0-2])", text) for text in texts]
     if all(months) and len({len(month[1]) for month in months if month}) > 1:
-        raise _Unreadable(texts[0], f"could be a number or a year and a month. {_PLAINLY}")
+        raise _UnreadableTime(texts[0], f"could be a number or a year and a month. {_PLAINLY}")
     with_commas = [text for text in texts if "," in text]
     if with_commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", t) for t in with_commas):
-        raise _Unreadable(with_commas[0], "may have a comma for decimals or for thousands")
+        raise _UnreadableTime(with_commas[0], "may have a comma for decimals or for thousands")
     return [Decimal(text.replace(",", ".")) for text in texts]
 
 
@@ -86,14 +88,14 @@ def _dates(texts: list[str], order: str | None) -> list[datetime]:
         spelt = text
         if found := triples.get(text):
             if not (day := _day(found, order)):
-                raise _Unreadable(text, f"is no date as {_ORDERS[order]}")
+                raise _UnreadableTime(text, f"is no date as {_ORDERS[order]}")
             spelt = day + found[5]
         dates.append(_date(text, spelt))
     zones = [_kind_of_zone(date) for date in dates]
     for text, zone in zip(texts, zones, strict=True):
         if zone != zones[0]:
             fault = f"has {zone}, but {texts[0]!r} has {zones[0]}. Give all an offset, as in +01:00"
-            raise _Unreadable(text, fault)
+            raise _UnreadableTime(text, fault)
     return dates
 
 
@@ -105,7 +107,7 @@ def _order_of(triples: dict[str, re.Match[str]]) -> str:
     if not possible:
         likeliest = min(readings, key=lambda order: readings[order].count(None))
         text = list(days)[readings[likeliest].index(None)].string
-        raise _Unreadable(text, f"is no date as {_ORDERS[likeliest]}, which the others are")
+        raise _UnreadableTime(text, f"is no date as {_ORDERS[likeliest]}, which the others are")
     # Years are fewer than days, so 15/01/24 and 16/01/24 are not a year apart.
     firsts, lasts = ({found[place] for found in days} for place in (1, 4))
     if "dmy" in possible and "ymd" in possible and len(firsts) > max(len(lasts), 12):
@@ -114,7 +116,7 @@ def _order_of(triples: dict[str, re.Match[str]]) -> str:
         if len(set(read)) > 1:
             ways = " or ".join(_ORDERS[order] for order in possible)
             fault = f"is ambiguous: it could be {ways}, and no other row settles that"
-            raise _Unreadable(found.string, f"{fault}. Say which with {_OPTION}")
+            raise _UnreadableTime(found.string, f"{fault}. Say which with {_OPTION}")
     return possible[0]
 
 
@@ -131,7 +133,7 @@ def _day(found: re.Match[str], order: str) -> str | None:
 
 def _date(text: str, spelt: str) -> datetime:
     if _NUMBER.fullmatch(text):
-        raise _Unreadable(text, "is a number among dates")
+        raise _UnreadableTime(text, "is a number among dates")
     with suppress(ValueError):
         return datetime.fromisoformat(spelt)
     # dateutil would read GMT+2 as POSIX does, two hours behind. JavaScript adds the zone's name.
@@ -148,9 +150,9 @@ def _date(text: str, spelt: str) -> datetime:
             for year in (2000, 2004)
         )
     except (ValueError, OverflowError):
-        raise _Unreadable(text, "is not a number or a date such as 2024-01-31 14:30") from None
+        raise _UnreadableTime(text, "is not a number or a date such as 2024-01-31 14:30") from None
     if first != second:
-        raise _Unreadable(text, "has no year that can be told from a day")
+        raise _UnreadableTime(text, "has no year that can be told from a day")
     return first
 
 

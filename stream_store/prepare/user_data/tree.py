@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.text import MAX_NAMES_SHOWN, format_names
 from stream_store.prepare.sources.file_references import (
     MAX_FILE_BYTES,
     UNPACKING_ERRORS,
@@ -28,7 +29,6 @@ from stream_store.prepare.sources.file_references import (
     ZipMember,
     read_whole,
 )
-from stream_store.store.label_checks import NAMES_SHOWN, first_names
 
 _ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$")
 _DECOMPRESS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -144,13 +144,13 @@ def with_archives_opened(files: list[File], encoding: str | None) -> list[File]:
 
 def named(files: Sequence[File]) -> str:
     """A few files by name, or many by their folders."""
-    if len(files) <= NAMES_SHOWN:
-        return first_names(files)
+    if len(files) <= MAX_NAMES_SHOWN:
+        return format_names(files)
     for depth in (3, 2, 1):
         counts = Counter("/".join(file.parts[:-1][:depth]) or "." for file in files)
-        if len(counts) <= NAMES_SHOWN:
+        if len(counts) <= MAX_NAMES_SHOWN:
             break
-    return first_names([f"{count:,} in {folder}/" for folder, count in counts.items()])
+    return format_names([f"{count:,} in {folder}/" for folder, count in counts.items()])
 
 
 def _is_visible(name: str) -> bool:

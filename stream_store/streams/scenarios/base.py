@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+from stream_store._util.messages import Notice
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.options import StreamOptions
 from stream_store.streams.parts import Part
@@ -42,7 +43,7 @@ class Scenario(StreamOptions):
         plain = not (self.permutations or self.rotations)
         return plain and self.labels == "disjoint" and self._dataset_count() > 1
 
-    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+    def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
         """What may not be as the user meant it, given the number of tasks in one round."""
         yield from ()
 

@@ -18,7 +18,7 @@ from stream_store.streams.scenarios.groups import positions_by_task
 from stream_store.streams.scenarios.protocols import InOrder
 
 TASKS = 5
-MOST_DRAWS = 200
+MAX_DRAWS = 200
 
 
 class SiBlurry(InOrder, Classes):
@@ -49,7 +49,7 @@ class SiBlurry(InOrder, Classes):
     def divide(self, whole: Part, seed: int) -> list[Part]:
         labels = {split: rows.labels() for split, rows in whole.splits.items()}
         count = self.experiences or TASKS
-        draws = MOST_DRAWS if count <= len(whole.train) else 0
+        draws = MAX_DRAWS if count <= len(whole.train) else 0
         for draw in range(draws):  # random cuts may leave a task with no rows
             homes, trained_in = self._draw(labels["train"], whole, (seed, "si-blurry", draw))
             if len(np.unique(trained_in)) == count:

@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store._util.seeding import Indices
+from stream_store._util.text import format_names
 from stream_store._util.validation import Count, Numbers, checked, names_or_numbers, option
 from stream_store.store.caveats import is_users_own
-from stream_store.store.label_checks import first_names
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.classes import Classes
@@ -65,27 +66,31 @@ class ClassOrder(InOrder, Classes):
         if self.shuffle and self.class_order is not None and len(set(self.increments or ())) > 1:
             raise ValueError(f"shuffling would move the first task from its place. {_FOR_ORDERS}")
 
-    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
-        yield from super().warnings(sets, round_length)
+    def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
+        yield from super().notices(sets, round_length)
         if self.shuffle and self.class_order is not None:
-            yield f"shuffle=true only reorders the tasks that class_order makes. {_FOR_ORDERS}"
+            summary = "shuffle=true only reorders the tasks that class_order makes."
+            yield Notice("shuffle-keeps-classes", summary, _FOR_ORDERS)
         if len(sets) > 1:
-            yield "The class order and the increments apply to each feature set by itself, in turn."
+            summary = "The class order and the increments apply to each feature set separately."
+            yield Notice("class-order-per-set", summary)
         yield from filter(None, map(self._numbering, sets))
 
     def names_used(self, features: FeatureSet) -> dict[int, str]:
         order, names = self.class_order, features.class_names
         return names if isinstance(order, tuple) and set(order) != names.keys() else {}
 
-    def _numbering(self, features: FeatureSet) -> str | None:
+    def _numbering(self, features: FeatureSet) -> Notice | None:
         names = [name for _, name in sorted(features.class_names.items())]
         drawn = isinstance(self.class_order, int) and is_users_own(features)
         from_images = features.modality == "vision" and "encoder" in features.provenance
         if drawn and from_images and names != sorted(names):
-            return (
+            return Notice(
+                "class-numbering",
                 f"The classes of {features.name} are not numbered as torchvision's ImageFolder "
-                "would (10 before 2, Z before a). If a paper's code reads them that way, its order "
-                f"{self.class_order} has other tasks: give class_order as its list of names."
+                "would number them (10 before 2, Z before a).",
+                f"If a paper's code reads them that way, its order {self.class_order} has other "
+                "tasks. Give class_order as the paper's list of names.",
             )
         return None
 
@@ -128,7 +133,7 @@ def _listed(given: Sequence[int | str], whole: Part, present: list[int]) -> Indi
     if left_out := trained - set(order):
         names = [name for name, label in labels.items() if label in left_out]
         raise StreamStoreError(
-            f"class_order leaves out {first_names(names)} of {whole.title}. List every class; "
+            f"class_order leaves out {format_names(names)} of {whole.title}. List every class; "
             "`tasks` can then end the stream early."
         )
     return np.array(order)

@@ -6,9 +6,10 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator
 
+from stream_store._util.messages import Notice
 from stream_store._util.seeding import Indices
+from stream_store._util.text import format_names
 from stream_store._util.validation import names_or_numbers, option
-from stream_store.store.label_checks import first_names
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.domains import Domains
@@ -41,15 +42,16 @@ class DomainOrder(InOrder, Domains):
     def names_used(self, features: FeatureSet) -> dict[int, str]:
         return features.domain_names
 
-    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
-        yield from super().warnings(sets, round_length)
+    def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
+        yield from super().notices(sets, round_length)
         listed = set(map(str, self.domain_order or ()))
         for features in sets:
             left_out = [name for name in features.domain_names.values() if name not in listed]
             if left_out and self.standardise:
-                yield (
+                yield Notice(
+                    "standardised-on-unused-domains",
                     f"`standardise` is fitted on all training rows of {features.name}, including "
-                    f"the domains that domain_order leaves out: {first_names(left_out)}."
+                    f"the domains that domain_order leaves out: {format_names(left_out)}.",
                 )
 
     def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store._util.seeding import Indices
 from stream_store._util.validation import PositiveCount, option
 from stream_store.store.reader import FeatureSet
@@ -54,16 +55,17 @@ class Groups(Scenario):
         """What a group's tasks are called."""
         return f"{whole.title}/part-{index}"
 
-    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+    def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
         if self.tasks and self.tasks != round_length:
             if self.tasks < round_length:
                 effect = "ends the stream early, and the later ones' rows are not learnt or tested"
             else:
                 effect = "goes on with copies of them, whose features are permuted"
-            yield (
-                f"The {self.keys_are} make {round_length} tasks, so tasks={self.tasks} {effect}. "
+            yield Notice(
+                "tasks-differ-from-groups",
+                f"The {self.keys_are} make {round_length} tasks, so tasks={self.tasks} {effect}.",
                 f"To divide them into {self.tasks}, set experiences={self.tasks} in place of "
-                "`tasks` and any `increments`."
+                "`tasks` and any `increments`.",
             )
 
     def divide(self, whole: Part, seed: int) -> list[Part]:

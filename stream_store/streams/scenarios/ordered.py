@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store._util.seeding import Indices, Key
 from stream_store._util.validation import PositiveCount, option
 from stream_store.store.reader import FeatureSet
@@ -47,23 +48,26 @@ class Ordered(InOrder):
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | {"experiences": 1}
 
-    def warnings(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[str]:
+    def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
         if self.standardise:
-            yield (
+            yield Notice(
+                "standardised-on-future-rows",
                 "`standardise` is fitted on all training rows, so each prediction uses the means "
-                "and scales of future rows. For strictly online scores, leave it out."
+                "and scales of future rows.",
+                "For strictly online scores, leave it out.",
             )
         for features in sets:
-            if (
-                "time" not in features.train.columns
-                and np.diff(features.train.labels()).min(initial=0) == 0
-            ):
-                yield f"{features.name} has no time column, and its source is sorted by class."
+            has_times = "time" in features.train.columns
+            if not has_times and np.diff(features.train.labels()).min(initial=0) == 0:
+                summary = f"{features.name} has no time column, and its source is sorted by class."
+                yield Notice("sorted-by-class", summary)
             if len(features.test):
-                yield (
+                yield Notice(
+                    "test-rows-not-online",
                     f"{features.name} has {len(features.test):,} test rows, which are not in the "
-                    "online scores. To predict and learn every row, build it with --holdout 0, "
-                    "from data that has no test split."
+                    "online scores.",
+                    "To predict and learn every row, build it with --holdout 0, from data that has "
+                    "no test split.",
                 )
 
     def divide(self, whole: Part, seed: int) -> list[Part]:

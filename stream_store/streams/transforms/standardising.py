@@ -21,8 +21,8 @@ Blocks = Callable[[], Iterable[Features]]  # gives the training rows, in blocks 
 
 MAX_WHITENED = 2048  # columns or channels; fitting takes their cube
 STEP_BITS, RANGE_BITS = 12, 11  # standardised values are rounded to 2**-12, and kept within 2**11
-LEAST_SHRINKAGE = 1e-6
-MOST_ITERATIONS, CONVERGED = 50, 1e-5
+MIN_SHRINKAGE = 1e-6
+MAX_ITERATIONS, CONVERGED = 50, 1e-5
 
 
 class Standardise(Operation):
@@ -105,7 +105,7 @@ def _shrunk(correlations: Doubles, rows: int) -> Doubles:
     width = len(correlations)
     squares = math.fsum(_row_by_row(correlations * correlations))
     oracle = (squares + width * width) / ((rows + 1) * (squares - width) or 1)
-    share = max(min(oracle, width * width / (rows * rows), 1), LEAST_SHRINKAGE)
+    share = max(min(oracle, width * width / (rows * rows), 1), MIN_SHRINKAGE)
     return (1 - share) * correlations + share * np.eye(width)
 
 
@@ -113,7 +113,7 @@ def _inverse_root(matrix: Doubles) -> Doubles:
     """By the Newton-Schulz iteration, which needs only products. LAPACK's last bits vary."""
     norm, identity = math.sqrt(math.fsum(_row_by_row(matrix * matrix))), np.eye(len(matrix))
     root, inverse = matrix / norm, identity
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(MAX_ITERATIONS):
         error = identity - _product(inverse, root)
         if np.abs(error).max() < CONVERGED:
             break

@@ -10,6 +10,7 @@ import transformers
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store.prepare.encoders.models import padding, waveforms
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.blocks import BlockReader
@@ -20,7 +21,7 @@ from stream_store.prepare.encoders.options import OutputOptions
 from stream_store.prepare.sources.audio import RESAMPLING
 from stream_store.prepare.sources.items import EachItem
 
-SHORTEST_SECONDS = 0.025  # This makes one frame. A shorter clip is padded with silence.
+MIN_CLIP_SECONDS = 0.025  # This makes one frame. A shorter clip is padded with silence.
 FRAMES_A_SECOND = 50  # In Whisper, in wav2vec 2.0, and in the budget of a batch.
 _INPUTS = ("input_values", "input_features")
 _AST = "audio-spectrogram-transformer"
@@ -80,7 +81,7 @@ class AudioTransformer(BatchedEncoder):
         self._blocks = self._block_reader(options, clip_input, name)
         self.metadata |= self._blocks.metadata
         if self._window:
-            self.notes = [f"{name} hears only {heard} of a clip."]
+            self.notices = [Notice("clips-truncated", f"{name} hears only {heard} of a clip.")]
 
     def _load_model(
         self, pretrained: Pretrained, compute: Compute, config: Any, saved_as: str
@@ -113,7 +114,7 @@ class AudioTransformer(BatchedEncoder):
             # The head's convolutions must leave two frames, or they have no standard deviation.
             spans = zip(config.tdnn_kernel, config.tdnn_dilation, strict=True)
             min_frames += 1 + sum((kernel - 1) * dilation for kernel, dilation in spans)
-        min_seconds = SHORTEST_SECONDS + (min_frames - 1) / FRAMES_A_SECOND
+        min_seconds = MIN_CLIP_SECONDS + (min_frames - 1) / FRAMES_A_SECOND
         return ClipInput(extractor, self._input_name, min_seconds, drops_padding)
 
     def _block_reader(self, options: OutputOptions, prepare: ClipInput, name: str) -> BlockReader:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stream_store._util.progress import note
+from stream_store._util.messages import logger
 from stream_store.prepare.encoders.interface import Advance, DeviceFull, Encoder
 from stream_store.prepare.encoders.models import backends
 from stream_store.prepare.encoders.models.compute import Compute
@@ -122,4 +122,4 @@ class BatchedEncoder(Encoder):
                 "Free some, or use another device."
             ) from None
         self._budget = rows // 2 * size
-        note(f"{self.compute.device} ran out of memory, so batches are now half as large.")
+        logger.info(f"{self.compute.device} ran out of memory, so batches are now half as large.")

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.options import OutputOptions
 
-Run = Callable[[], Tensor]  # Runs the model on one batch, and returns its usual features.
+ForwardPass = Callable[[], Tensor]  # Runs the model on one batch, and returns its usual features.
 Pool = Callable[[Tensor], Tensor]  # Maps that batch's (rows, tokens, width) states to features.
 
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
@@ -43,7 +43,7 @@ class Trace:
     pooled_norm: nn.Module
 
     @classmethod
-    def of(cls, model: nn.Module, run: Run) -> Self | None:
+    def of(cls, model: nn.Module, run: ForwardPass) -> Self | None:
         """Watches `run`. Returns None unless it runs one stack of attention blocks of one shape."""
         features, calls = _watch(model, run)
         stacks = _stacks(model, calls)
@@ -78,7 +78,7 @@ class BlockReader:
         model: nn.Module,
         options: OutputOptions,
         name: str,
-        run: Run,
+        run: ForwardPass,
         pool: Pool,
         first_tokens: int | None = None,
     ) -> None:
@@ -114,7 +114,7 @@ class BlockReader:
         for number in numbers[:-1] if self._run_gives_last else numbers:
             trace.blocks[number].register_forward_hook(self._on_block)
 
-    def read(self, run: Run, pool: Pool) -> Tensor:
+    def read(self, run: ForwardPass, pool: Pool) -> Tensor:
         """Returns one batch's features, with the blocks side by side in block order."""
         self._pool, self._pooled = pool, []
         try:
@@ -133,7 +133,7 @@ class BlockReader:
         return pool(self._norm(states[:, : self._first_tokens]))
 
 
-def traced(model: nn.Module, run: Run, name: str, option: str) -> Trace:
+def traced(model: nn.Module, run: ForwardPass, name: str, option: str) -> Trace:
     """Returns a model's trace, or refuses the option that needs it."""
     trace = Trace.of(model, run)
     if trace is None:
@@ -162,7 +162,7 @@ def states_of(output: Any) -> Any:
     return output[0] if isinstance(output, tuple | list) and output else output
 
 
-def reproduces(compute: Run, expected: Tensor) -> bool:
+def reproduces(compute: ForwardPass, expected: Tensor) -> bool:
     """Returns whether `compute` runs and gives the expected features, apart from rounding."""
     try:
         with torch.no_grad():
@@ -178,7 +178,7 @@ def reproduces(compute: Run, expected: Tensor) -> bool:
 
 
 def drop_later_blocks(
-    blocks: nn.ModuleList | nn.Sequential, last: int, run: Run, expected: Tensor
+    blocks: nn.ModuleList | nn.Sequential, last: int, run: ForwardPass, expected: Tensor
 ) -> bool:
     """Removes the blocks after `last` if `run` then gives `expected`. Returns whether it does."""
     later = list(blocks)[last + 1 :]
@@ -199,7 +199,7 @@ class _Call:
     output: Any
 
 
-def _watch(model: nn.Module, run: Run) -> tuple[Tensor, list[_Call]]:
+def _watch(model: nn.Module, run: ForwardPass) -> tuple[Tensor, list[_Call]]:
     """Returns what `run` returns, and the calls of norms and of list members as they ended."""
     calls = []
 

@@ -21,7 +21,7 @@ from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.encoders.models.text import (
     EXAMPLE_TEXTS,
     GPU_TOKENS,
-    first_token_notes,
+    first_token_notices,
     recorded_options,
 )
 from stream_store.prepare.encoders.models.tokens import (
@@ -96,7 +96,7 @@ class Sentences(BatchedEncoder):
         )
         self._blocks = self._block_reader(output, name)
         self.metadata |= self._blocks.metadata
-        self.notes = first_token_notes(model, output, self._prompt, name)
+        self.notices = first_token_notices(model, output, self._prompt, name)
 
     def _use_tokenizer(self, tokenizer: Any) -> None:
         example = self._model.preprocess([EXAMPLE_TEXTS[0]], prompt=self._prompt)

@@ -8,6 +8,7 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import Notice
 from stream_store.prepare.encoders.models import padding, positions
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.blocks import BlockReader, states_of, unreadable_blocks
@@ -85,13 +86,15 @@ class TextTransformer(BatchedEncoder):
         )
         self._blocks = self._block_reader(output, name)
         self.metadata |= self._blocks.metadata
-        self.notes = first_token_notes(self._model, output, text.prompt, name)
+        self.notices = first_token_notices(self._model, output, text.prompt, name)
         if pretrained.has_file("modules.json"):
-            self.notes.append(
-                f"{name} declares its own pooling, length and normalising for "
-                f"sentence-transformers. They are ignored: this takes the {self.metadata['output']}"
-                f", from {kept}. For the declared embedding, use st:{name}."
+            summary = (
+                f"{name} declares its own pooling, length and normalisation for "
+                f"sentence-transformers, but they are ignored. The features are the "
+                f"{self.metadata['output']}, from {kept}."
             )
+            advice = f"For the declared embedding, use st:{name}."
+            self.notices.append(Notice("declared-pooling-ignored", summary, advice))
 
     def _load_tokenizer(self, pretrained: Pretrained, model: Any, options: TextOptions) -> str:
         """Sets `prepare` and the way to pad, and returns a description of the tokens kept."""
@@ -188,9 +191,9 @@ def recorded_options(output: OutputOptions, text: TextOptions) -> dict[str, Any]
     return {name: value for name, value in given.items() if value is not None}
 
 
-def first_token_notes(
+def first_token_notices(
     model: Any, options: OutputOptions, prompt: str | None, name: str
-) -> list[str]:
+) -> list[Notice]:
     """Warns if `pooling` picks a token that sees little of its text, and refuses if none."""
     is_causal = any(getattr(module, "is_causal", False) for module in model.modules())
     if options.pooling != "cls" or not is_causal:
@@ -200,10 +203,11 @@ def first_token_notes(
             f"{name} reads from left to right, so with pooling=cls it would see only the prompt, "
             "and every text would get the same features. Use mean or last."
         )
-    return [
+    summary = (
         f"{name} reads from left to right, so with pooling=cls a text's features depend on its "
-        "first token alone. Use mean or last to cover the whole text."
-    ]
+        "first token alone."
+    )
+    return [Notice("first-token-only", summary, "Use mean or last to cover the whole text.")]
 
 
 def _model_class(pretrained: Pretrained) -> Any:

@@ -75,7 +75,7 @@ class Conv1(BatchedEncoder):
         return self._layer(self._normalise(*tensors).to(self.compute.dtype))
 
 
-class Pooled(BatchedEncoder):
+class PooledTimmEncoder(BatchedEncoder):
     """Gives what the model's classifier would read, after the model's own preprocessing."""
 
     def __init__(self, pretrained: Pretrained, compute: Compute, options: ImageOptions) -> None:

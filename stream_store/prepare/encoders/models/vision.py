@@ -105,7 +105,7 @@ class AnyBackbone(BatchedEncoder):
             features.append(self._blocks.read(*self._steps(inputs)))
         return torch.cat(features)
 
-    def _steps(self, inputs: Inputs) -> tuple[blocks.Run, blocks.Pool]:
+    def _steps(self, inputs: Inputs) -> tuple[blocks.ForwardPass, blocks.Pool]:
         return lambda: self._features(inputs), lambda states: self._pool(states, inputs)
 
     def _inputs(self, tensors: Any) -> Inputs:

@@ -51,7 +51,7 @@ class Vit(BatchedEncoder):
         self._normalise = Normalise(mean, deviation).to(compute.device)
         self._embeddings, self._norm = model.embeddings, model.layernorm
         heads = model.config.num_attention_heads
-        self._blocks = [_Block(layer, heads) for layer in layers[: self._stored[-1] + 1]]
+        self._blocks = [_ViTBlock(layer, heads) for layer in layers[: self._stored[-1] + 1]]
         for module in (self._embeddings, self._norm, *self._blocks):
             module.to(compute.device, compute.dtype)
 
@@ -67,7 +67,7 @@ class Vit(BatchedEncoder):
         return torch.cat(features, 1)
 
 
-class _Block(nn.Module):
+class _ViTBlock(nn.Module):
     def __init__(self, layer: Any, heads: int) -> None:
         super().__init__()
         # By order, since transformers has renamed these between releases.

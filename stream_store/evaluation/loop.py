@@ -1,0 +1,180 @@
+"""The loop that trains a learner on a stream and scores it. The learner never sees a task id."""
+
+import inspect
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from stream_store._util import methods, seeding
+from stream_store._util.footprint import bytes_held
+from stream_store._util.messages import warn
+from stream_store._util.progress import progress
+from stream_store.detectors import Detector
+from stream_store.evaluation.detector_monitor import DetectorMonitor
+from stream_store.evaluation.domains import domain_scores
+from stream_store.evaluation.feeding import BatchFeed, BatchPart, WholeTaskFeed
+from stream_store.evaluation.online import OnlineScorer
+from stream_store.evaluation.options import RunOptions
+from stream_store.evaluation.task_scorer import TaskScorer
+from stream_store.evaluation.task_tester import TaskTester
+from stream_store.evaluation.tracker import Stopwatch, Tracker
+from stream_store.learners import Learner
+from stream_store.learners.base import BuiltInLearner
+from stream_store.learners.tags import LearnerTags
+from stream_store.streams.boundaries import Boundaries
+from stream_store.streams.stream import Stream
+from stream_store.streams.task import Task
+
+# A learner's constructor receives those of these arguments that it has parameters for.
+INJECTED_ARGUMENTS = ("shape", "num_classes", "seed", "device", "whole_tasks", "detector")
+
+
+class LearnerFactory(Protocol):
+    """What the loop needs to know about a learner before it exists."""
+
+    @property
+    def name(self) -> str:
+        """The learner's name, for the progress bar."""
+
+    @property
+    def tags(self) -> LearnerTags:
+        """What the learner declares about itself."""
+
+    def takes(self, parameter: str) -> bool:
+        """Returns whether the learner's constructor has that parameter."""
+
+    def make(self, injected: Mapping[str, Any]) -> Any:
+        """Returns the learner, given values for `INJECTED_ARGUMENTS`."""
+
+
+def train_and_score(
+    stream: Stream,
+    factory: LearnerFactory,
+    detector: Detector | None,
+    options: RunOptions,
+    variants: Sequence[Mapping[str, Any]] = ({},),
+    only_score: str | None = None,
+) -> list[dict[str, Any]]:
+    """Trains a learner once on a stream, and returns its metrics for each variant.
+
+    Args:
+        stream: The stream, which must have an end.
+        factory: Makes the learner.
+        detector: A novelty detector that is ready to use, or None. It is modified.
+        options: How the learner is fed and tested.
+        variants: Sets of options that the learner can change without learning again, such as a
+            ridge penalty. Every test is repeated with each set.
+        only_score: One of `FINAL_SCORES`, to skip all tests that this score does not need.
+    """
+    stopwatch, restarts = Stopwatch(), factory.tags.restarts_each_task
+    monitor = None if detector is None else DetectorMonitor(detector, stream.num_classes, stopwatch)
+    injected = injected_arguments(stream, options, monitor)
+    with global_seeds(stream.seed):
+        learner = factory.make(injected)
+        methods.require_methods(learner, "learner", "learn", "predict")
+        if monitor and not factory.takes("detector"):
+            monitor.attach_to(learner)
+        feed = _make_feed(stream, options, monitor)
+        tester = TaskTester(stream, options.split, stopwatch)
+        scorers = [
+            TaskScorer(tester, options, sum(feed.task_rows), restarts, variant, only_score)
+            for variant in variants
+        ]
+        online = OnlineScorer(stream, stopwatch) if stream.ordered else None
+        trackers = [each for each in (*scorers, online, monitor) if each is not None]
+        calls_end_task = _has_end_task(learner)
+
+        with progress(f"{factory.name}, seed {stream.seed}", feed.batch_count, "batch") as advance:
+            for task in stream:
+                if restarts and task.index:
+                    learner = factory.make(injected)
+                for batch in stopwatch.measure_loading(feed.batches(task.index)):
+                    _learn_batch(learner, task, batch, trackers, stopwatch)
+                    advance(batch.whole is not None)
+                if calls_end_task:
+                    with stopwatch.measure("learning"):
+                        learner.end_task()
+                for tracker in trackers:
+                    tracker.on_task_end(learner, task)
+
+    metrics = {
+        "batches": feed.batch_count,
+        "bytes": bytes_held(learner, excluding=None if factory.takes("detector") else monitor),
+        "passes": [rows / len(t.train) for rows, t in zip(feed.task_rows, stream, strict=True)],
+        "late_rows": feed.late_rows,
+        "class_incremental": stream.class_incremental,
+        "end_task": calls_end_task,
+    }
+    if isinstance(learner, BuiltInLearner) and (chosen := learner.chosen()):
+        metrics["chosen"] = chosen
+    if not restarts and not only_score:
+        metrics |= domain_scores(learner, stream, options.split)
+    if online:
+        metrics |= online.metrics()
+    if monitor:
+        metrics |= monitor.score_alarms(Boundaries.of(stream, stream.batches(options.batch_size)))
+    return [scorer.metrics() | metrics | {"seconds": stopwatch.seconds} for scorer in scorers]
+
+
+def injected_arguments(stream: Stream, options: RunOptions, detector: Any) -> dict[str, Any]:
+    """Returns the values of `INJECTED_ARGUMENTS`, which are all that a learner is told."""
+    values = vars(stream) | vars(options) | {"detector": detector}
+    return {name: values[name] for name in INJECTED_ARGUMENTS}
+
+
+@contextmanager
+def global_seeds(seed: int) -> Iterator[None]:
+    """Seeds the global random generators for users' methods, and restores them afterwards."""
+    number = seeding.integer((seed, "global"), 32)
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(number)
+        np.random.seed(number)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            undo.enter_context(torch.random.fork_rng([]))
+            torch.default_generator.manual_seed(number)
+        yield
+
+
+def _learn_batch(
+    learner: Learner,
+    task: Task,
+    batch: BatchPart,
+    trackers: Sequence[Tracker],
+    stopwatch: Stopwatch,
+) -> None:
+    for tracker in trackers:
+        tracker.before_batch(learner, task, batch)
+    with stopwatch.measure("learning"):
+        learner.learn(batch.x, batch.y)
+    for tracker in trackers:
+        tracker.after_batch(learner)
+
+
+def _make_feed(
+    stream: Stream, options: RunOptions, monitor: DetectorMonitor | None
+) -> BatchFeed | WholeTaskFeed:
+    if options.whole_tasks:
+        return WholeTaskFeed(stream)
+    # A short batch would reveal the boundary to a detector that sees the learner's own steps.
+    sees_steps = monitor is not None and not monitor.updated_by_loop
+    return BatchFeed(stream, options.batch_size, keep_whole=sees_steps or options.whole_batches)
+
+
+def _has_end_task(learner: Learner) -> bool:
+    """Returns whether the learner has an `end_task` method that needs no arguments."""
+    end_task = getattr(learner, "end_task", None)
+    if not callable(end_task):
+        return False
+    try:
+        inspect.signature(end_task).bind()
+    except TypeError:
+        summary = f"{type(learner).__name__}.end_task is never called, because it needs arguments."
+        warn("end-task-not-called", summary)
+        return False
+    return True

@@ -1,0 +1,25 @@
+"""Reads the user's files as `add` does, short of encoding them."""
+
+from pathlib import Path
+
+from helpers import loaded
+
+from stream_store.prepare.opening import DatasetRequest, open_dataset
+from stream_store.prepare.settings import DatasetSettings
+
+
+def opened(path, **options):
+    return open_dataset(
+        DatasetRequest(Path(), "mine", DatasetSettings(path=str(path), **options))
+    ).dataset
+
+
+def labelled(dataset, split=None):
+    """(item, label's name) in source order, of one split or of both."""
+    splits = [getattr(dataset, name) for name in ([split] if split else ["train", "test"])]
+    found = {
+        row: (loaded(rows, row), dataset.class_names[label])
+        for rows in splits
+        for row, label in zip(rows.ids.tolist(), rows.labels, strict=True)
+    }
+    return [found[row] for row in sorted(found)]

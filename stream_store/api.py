@@ -1,4 +1,4 @@
-"""`Store`: the way in to feature sets and streams."""
+"""`Store`: the entry point for feature sets and streams."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,11 +30,11 @@ class Store:
             else `data`.
         cache: The folder into which a URL's shards are fetched as they are needed. By default
             `~/.cache/stream-store`.
-        cache_bytes: The most that the cache may hold.
+        cache_bytes: The size limit of the cache, in bytes.
         storage_options: For the URL's fsspec driver, such as `{"anon": True}` for a public bucket.
             They are never written to a file or shown in a message.
         timeout: The seconds of silence after which a request counts as failed.
-        retry_seconds: For how long a request that fails, is cut or stalls is tried again.
+        retry_seconds: For how long a request is retried if it fails, is interrupted or stalls.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Store:
         if "://" in given:
             folder = _absolute(cache) if cache else ShardCache.default_folder()
             size = whole_number("cache_bytes", cache_bytes)
-            if not isinstance(storage_options, Mapping | None):  # its value may be a secret
+            if not isinstance(storage_options, Mapping | None):  # The value may be a secret.
                 raise StreamStoreError("storage_options must be a dict.")
             timeout = checked(timeout, Positive, "timeout")
             retry_seconds = checked(retry_seconds, NotNegative, "retry_seconds")
@@ -87,16 +87,17 @@ class Store:
         """Stores features that you already have as arrays.
 
         Args:
-            name: The new set. It replaces any set of that name.
+            name: The new set's name. It replaces any set of that name.
             train: `(x, y)` or `(x, y, domains)`. `x` is (rows, width) or (rows, channels, height,
                 width). Labels are whole numbers, which are kept as they are, or texts.
-            test: The same. Without it, a seeded fifth of each class is held out.
+            test: The test rows, in the same form. Without them,
+                a seeded fifth of each class is held out.
             modality: What the features are of, such as "vision" or "text".
             class_names: A name for each label: a list, {label: name} or {name: label}. Labels
                 that are those names get those numbers.
-            holdout: The share that is held out in place of a fifth. With 0 there are no test rows.
+            holdout: The fraction to hold out instead of a fifth. With 0 there are no test rows.
         """
-        from stream_store.store.arrays import write_arrays  # zarr is slow to import
+        from stream_store.store.arrays import write_arrays  # Importing zarr is slow.
 
         path = feature_set_path(writable(self.root), name)
         write_arrays(path, train, test, modality, class_names, holdout)
@@ -126,8 +127,8 @@ class Store:
         It needs the `pipeline` extra. A `params.yaml` beside the store gives the defaults.
 
         Args:
-            name: The new set. It replaces any set of that name once it is whole. Given alone,
-                it is read as <dataset>-<encoder>.
+            name: The new set's name. It replaces any set of that name once it is complete. Given
+                alone, it is read as <dataset>-<encoder>.
             data: Your own file or folder, a Hugging Face dataset, or your own source, as a class
                 or as "module:Class".
             dataset: In place of `data`: a dataset that is built in, installed or in params.yaml.
@@ -141,14 +142,14 @@ class Store:
             device: auto, cpu, cuda, cuda:N or mps.
             workers: The number of processes that decode and tokenise, for each device. By default
                 there are as many as the device needs. With 0, one thread does that work.
-            **options: Those of `DatasetSettings`.
+            **options: The fields of `DatasetSettings`.
         """
         from stream_store.project.building import build_feature_set
 
         changes = {"model": model, "precision": precision, **(encoder_options or {})}
-        where = {"device": device, "workers": workers}
+        execution = {"device": device, "workers": workers}
         return build_feature_set(
-            writable(self.root), name, data, dataset, encoder, changes, mirror, where, options
+            writable(self.root), name, data, dataset, encoder, changes, mirror, execution, options
         )
 
     @keyword_options(Recipe.descriptions())
@@ -164,7 +165,7 @@ class Store:
         Args:
             features: A recipe's name, a feature set's name, or a list of feature sets.
             seed: Fixes the tasks' order and transforms, and the order of their rows.
-            **options: Those of `Recipe`.
+            **options: The fields of `Recipe`.
         """
         return make_stream(self.root, features, seed, options)
 

@@ -1,1 +1,1 @@
-"""Plumbing that every layer may use. Nothing here knows of stores, streams or learners."""
+"""General utilities that every layer may use. They know nothing of stores, streams or learners."""

@@ -8,7 +8,7 @@ import os
 import struct
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,7 +17,7 @@ from stream_store._util.messages import warn
 
 _PACKAGE = Path(__file__).parents[1]
 _METHOD_FOLDERS = [_PACKAGE / name for name in ("learners", "detectors")]
-_first_seen: dict[Path, tuple[object, bytes]] = {}  # each loaded file's import, and its content
+_first_seen: dict[Path, tuple[object, bytes]] = {}  # Each file's module spec and content.
 
 
 def code_hash(value: Any, named_in: ModuleType | None = None) -> str:
@@ -34,17 +34,17 @@ def code_hash(value: Any, named_in: ModuleType | None = None) -> str:
     if not (inspect.isclass(value) or inspect.isroutine(value)):
         value = type(value)
     modules = [sys.modules.get(each.__module__) for each in getattr(value, "__mro__", [value])]
-    files = [file for module in modules if (file := _file(module))]
-    imported, own = set(), set()
+    files = [file for module in modules if (file := _source_file(module))]
+    imported, user_files = set(), set()
     for file in files:
         if file.parent in _METHOD_FOLDERS:
             imported |= _imported_files(file, _PACKAGE.parent, lambda top: top == _PACKAGE.name)
     for module in (modules[0], named_in):
-        if module and _file(module):
-            own |= _own_files(module)
-    files += sorted((imported | own) - set(files))
-    names = set(map(str, own))
-    loaded = [module for module in list(sys.modules.values()) if _name_of_file(module) in names]
+        if module and _source_file(module):
+            user_files |= _user_files(module)
+    files += sorted((imported | user_files) - set(files))
+    names = set(map(str, user_files))
+    loaded = [module for module in list(sys.modules.values()) if _module_file_name(module) in names]
     if stale := [module.__name__ for module in loaded if _edited_since_import(module)]:
         summary = f"{stale[0]} was edited after it was imported, so its older code runs."
         warn("module-edited", summary, "Reload it, or restart Python.")
@@ -52,15 +52,16 @@ def code_hash(value: Any, named_in: ModuleType | None = None) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
-def _name_of_file(module: Any) -> Any:
+def _module_file_name(module: Any) -> Any:
     return vars(module).get("__file__") if isinstance(module, ModuleType) else None
 
 
 def _edited_since_import(module: ModuleType) -> bool:
+    """Returns whether a module's file differs from the code that Python imported."""
     file = Path(str(module.__file__))
     content = file.read_bytes()
     spec, seen = _first_seen.get(file, (object(), b""))
-    if spec is module.__spec__:  # a reload makes a new one
+    if spec is module.__spec__:  # Reloading a module creates a new spec.
         return seen != content
     # Importing left the source's time and size in the header of its bytecode (PEP 552).
     cached, status = Path(getattr(module, "__cached__", None) or file / "none"), file.stat()
@@ -72,17 +73,17 @@ def _edited_since_import(module: ModuleType) -> bool:
     return content != file.read_bytes()
 
 
-def _file(module: ModuleType | None) -> Path | None:
+def _source_file(module: ModuleType | None) -> Path | None:
     file = getattr(module, "__file__", None)
     return Path(file) if file and Path(file).is_file() else None
 
 
-def _own_files(module: ModuleType) -> set[Path]:
-    """The files that a module imports, directly or not, from its own package or folder."""
+def _user_files(module: ModuleType) -> set[Path]:
+    """Returns the user's files that a module imports, directly or not, from its own folder."""
     start = Path(str(module.__file__))
     root = start.parents[module.__name__.count(".") + (start.stem == "__init__")]
     package = module.__name__.partition(".")[0]
-    installed = root.name in ("site-packages", "dist-packages")  # its neighbours are libraries
+    installed = root.name in ("site-packages", "dist-packages")  # Its neighbours are libraries.
     if package == _PACKAGE.name or start.suffix != ".py":
         return set()
     return _imported_files(
@@ -95,30 +96,28 @@ def _imported_files(start: Path, root: Path, follows: Callable[[str], bool]) -> 
 
     An import is followed only if `follows` accepts the name of its top-level package.
     """
-    found, waiting = set(), [start]
-    while waiting:
-        found.add(file := waiting.pop())
-        for parts in _cached_imports(file, root, file.read_bytes()):
+    found, pending = set(), [start]
+    while pending:
+        found.add(file := pending.pop())
+        for parts in _imports(file, root, file.read_bytes()):
             if follows(parts[0]):
                 path = root.joinpath(*parts)
                 candidates = {path.with_suffix(".py"), path / "__init__.py"} - found
-                waiting += [each for each in candidates if each.is_file()]
+                pending += [each for each in candidates if each.is_file()]
     return found
 
 
 @functools.lru_cache(maxsize=512)
-def _cached_imports(file: Path, root: Path, source: bytes) -> list[list[str]]:
-    return list(_imports(file, root, source))
-
-
-def _imports(file: Path, root: Path, source: bytes) -> Iterator[list[str]]:
-    """Each module that a file may import, as the parts of its absolute name."""
+def _imports(file: Path, root: Path, source: bytes) -> list[list[str]]:
+    """Returns each module that a file may import, as the parts of its absolute name."""
+    names = []
     for node in ast.walk(ast.parse(source, file)):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            names += [alias.name.split(".") for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             parent = list(file.relative_to(root).parts[: -node.level]) if node.level else []
             parent += node.module.split(".") if node.module else []
             if parent:
-                yield parent
-            yield from ([*parent, alias.name] for alias in node.names)
+                names.append(parent)
+            names += [[*parent, alias.name] for alias in node.names]
+    return names

@@ -1,4 +1,4 @@
-"""Cores and torch devices, for code that does not import torch until it is given one."""
+"""CPU cores and torch devices. Nothing here imports torch unless it is given a device."""
 
 import os
 import sys
@@ -6,17 +6,17 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line, require_torch
 
-DEVICE_SHARE = 0.5  # of the free memory, for one split; the model needs the rest
+DEVICE_SHARE = 0.5  # One split may use this share of the free memory. The model needs the rest.
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
+    """Returns the number of cores that this process may run on."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def checked_device(device: Any) -> Any:
-    """The `torch.device` that a name stands for, if it works. None stays None."""
+    """Returns the `torch.device` for a name, after checking that it works. None stays None."""
     if device is None:
         return None
     require_torch()
@@ -29,7 +29,7 @@ def checked_device(device: Any) -> Any:
 
 
 def to_device(values: Any, device: Any) -> Any:
-    """A numpy array as a tensor on the device. Without a device it stays an array."""
+    """Converts a numpy array to a tensor on the device. Without a device, it stays an array."""
     if device is None:
         return values
     import torch
@@ -38,7 +38,7 @@ def to_device(values: Any, device: Any) -> Any:
 
 
 def is_tensor(values: Any) -> bool:
-    """Whether the value is a torch tensor. The check does not import torch."""
+    """Returns whether the value is a torch tensor. The check does not import torch."""
     tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
     return tensor_type is not None and isinstance(values, tensor_type)
 
@@ -53,7 +53,7 @@ def to_host(values: Any) -> Any:
 
 
 def room_on(device: Any) -> float:
-    """How many bytes of features may be kept on a device."""
+    """Returns how many bytes of features may be kept on a device."""
     import torch
 
     if device.type == "cuda":
@@ -61,4 +61,4 @@ def room_on(device: Any) -> float:
     if device.type == "mps":
         free = torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
         return DEVICE_SHARE * free
-    return 0  # on the CPU the mapped files are already there, and tensors share numpy's memory
+    return 0  # On the CPU, tensors share the memory of the mapped files, so no copy is needed.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 
 class StreamStoreError(Exception):
-    """Says what is wrong, where, and what to do."""
+    """The base class of errors that a user can cause. The message says what to do."""
 
 
 class CorruptStoreError(StreamStoreError):
@@ -24,7 +24,7 @@ class CorruptStoreError(StreamStoreError):
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
-    """Words a mistyped name, with the nearest match and every valid choice."""
+    """Returns the message for a mistyped name, with the nearest match and every valid choice."""
     valid = list(choices)
     nearest = difflib.get_close_matches(str(name).lower(), valid, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -32,14 +32,14 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
 
 
 def whole_number(name: str, value: object, minimum: int = 0) -> int:
-    """The value as an int, or an error that names the argument."""
+    """Returns the value as an int, or raises an error that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise StreamStoreError(f"{name} must be a whole number, {minimum} or more; got {value!r}.")
     return int(value)
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Names the extra to install, where an import would only name a module."""
+    """Raises an error that names the extra to install, if any of the modules is missing."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
         raise StreamStoreError(
@@ -49,28 +49,28 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def require_pipeline(*modules: str) -> None:
-    """`require_extra`, for what extraction needs."""
+    """Checks for modules of the `pipeline` extra, which extraction needs."""
     require_extra("pipeline", *modules)
 
 
 def require_baselines(*modules: str) -> None:
-    """`require_extra`, for what learners and reports need."""
+    """Checks for modules of the `baselines` extra, which learners and reports need."""
     require_extra("baselines", *modules)
 
 
 def require_torch() -> None:
-    """For code that needs torch, and nothing else from an extra."""
+    """Checks that torch is installed, for code that needs nothing else from an extra."""
     if importlib.util.find_spec("torch") is None:
         raise StreamStoreError("this needs torch. Install it, or stream-store's `pipeline` extra.")
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's message, short enough to quote."""
+    """Returns the first line of another library's error message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """The error, then what it was raised from or while handling, down to the first."""
+    """Returns the error, followed by the chain of errors that caused it."""
     chain = [error]
     while True:
         # Even a suppressed context counts: httpx hides the socket's own error in one.
@@ -81,10 +81,10 @@ def causes(error: BaseException) -> list[BaseException]:
 
 
 def explanation(error: BaseException, limit: int = 600) -> str:
-    """Another library's whole message as one line, of at most `limit` characters.
+    """Returns another library's whole message as one line of at most `limit` characters.
 
-    Later lines often hold the choices or the remedy. The error that it was raised from is added
-    if that says more, since a wrapper may blame the connection for anything.
+    Later lines often hold the valid choices or the remedy. The original cause is appended if it
+    adds something, because a wrapping error may blame the connection for any problem.
     """
     origin, seen = error, [error]
     while origin.__cause__ is not None and origin.__cause__ not in seen:
@@ -106,8 +106,8 @@ def _shortened(text: str, limit: int) -> str:
 
 
 def bad_certificate(error: BaseException) -> str | None:
-    """What was wrong with a host's certificate, if that is what caused the error."""
-    import ssl  # not at the top: the loader has no use for it
+    """Returns what is wrong with a host's certificate, if that caused the error."""
+    import ssl  # Imported here to keep the loader's start fast.
 
     for cause in causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent."""
+"""Writes files atomically, and checks that there is room and permission to write them."""
 
 import csv
 import glob
@@ -18,8 +18,8 @@ from stream_store._util.errors import StreamStoreError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` if all goes well."""
-    # Renaming also leaves alone the DVC cache entry that the old file may be hard-linked to.
+    """Yields a temporary path, which replaces `path` if the `with` block succeeds."""
+    # Renaming does not modify the old file, which may be a hard link into DVC's cache.
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.partial")
     try:
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[Path]:
-    """`replacing`, for a large file: it first clears away what a killed writer left."""
+    """Acts like `replacing`, but holds a lock and first removes what a killed writer left."""
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,8 +42,8 @@ def sole_writer(path: Path) -> Iterator[Path]:
     except Timeout:
         raise StreamStoreError(f"another process is writing {path}.") from None
     try:
-        for left in path.parent.glob(f"{glob.escape(stem)}{'?' * 12}.partial"):
-            left.unlink()
+        for leftover in path.parent.glob(f"{glob.escape(stem)}{'?' * 12}.partial"):
+            leftover.unlink()
         with replacing(path) as partial:
             yield partial
     finally:
@@ -52,23 +52,23 @@ def sole_writer(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    """Writes a file whole, or not at all."""
+    """Writes a file atomically, so that it is either complete or unchanged."""
     with replacing(path) as partial:
         partial.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    """The same, as UTF-8."""
+    """Writes a UTF-8 text file atomically."""
     write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: object) -> None:
-    """The same, as indented JSON."""
+    """Writes an indented JSON file atomically."""
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
 def parsed_json(content: str | bytes) -> Any:
-    """`json.loads`, whose every complaint is a ValueError."""
+    """Parses JSON. Unlike `json.loads`, it raises ValueError for very deep nesting too."""
     try:
         return json.loads(content)
     except RecursionError:
@@ -76,7 +76,7 @@ def parsed_json(content: str | bytes) -> Any:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """A leading quote keeps a spreadsheet from taking a name for a formula."""
+    """Returns CSV, with a quote before any text that a spreadsheet would run as a formula."""
     text, risky = io.StringIO(), ("=", "+", "-", "@", "'", "\t", "\r")
     csv.writer(text, lineterminator="\n").writerows(
         [f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in row]
@@ -86,26 +86,26 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def file_name(text: str) -> str:
-    """Any text as a short, plain name."""
+    """Converts any text to a short, safe file name."""
     return re.sub(r"[^\w+,-]+", "_", text, flags=re.ASCII)[:60] or "_"
 
 
 def check_writable(folder: Path, advice: str) -> None:
-    """Tries a write where the folder is or will be, so that long work is not done in vain."""
+    """Tries to write in a folder, or its nearest existing parent, before long work starts."""
     try:
-        with tempfile.TemporaryFile(dir=_existing(folder)) as trial:
-            trial.write(bytes(1 << 18))
+        with tempfile.TemporaryFile(dir=_nearest_existing(folder)) as probe:
+            probe.write(bytes(1 << 18))
     except OSError as error:
         raise StreamStoreError(f"cannot write in {folder}: {error.strerror}. {advice}") from None
 
 
-def _existing(folder: Path) -> Path:
+def _nearest_existing(folder: Path) -> Path:
     return next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
 
 
 def check_free_space(folder: Path, needed: int, what: str) -> None:
-    """Refuses to start on something that the folder's disk cannot hold."""
-    existing = _existing(folder)
+    """Raises an error if the folder's disk has fewer than `needed` free bytes for `what`."""
+    existing = _nearest_existing(folder)
     free = shutil.disk_usage(existing).free
     if needed > free:
         raise StreamStoreError(

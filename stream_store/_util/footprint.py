@@ -1,4 +1,4 @@
-"""How much memory a learner holds."""
+"""Measures how much memory a learner holds."""
 
 import inspect
 from collections import deque
@@ -8,27 +8,31 @@ import numpy as np
 
 
 def bytes_held(learner: object, excluding: object = None) -> int:
-    """Every array and tensor that its attributes lead to, once: weights, optimiser, stored rows."""
+    """Returns the size of all arrays and tensors that can be reached from a learner's attributes.
+
+    That covers weights, optimiser state and stored rows. Shared memory is counted once, and the
+    object `excluding` is not followed.
+    """
     sizes: dict[object, int] = {}
     visited: set[int] = {id(excluding)}
-    waiting: list[Any] = [learner]
-    while waiting:
-        if id(each := waiting.pop()) in visited:
+    pending: list[Any] = [learner]
+    while pending:
+        if id(value := pending.pop()) in visited:
             continue
-        visited.add(id(each))
-        if isinstance(each, np.ndarray):
-            while isinstance(each.base, np.ndarray):
-                each = each.base
-            sizes[each.ctypes.data] = each.nbytes
-        elif inspect.isclass(each) or inspect.ismodule(each) or inspect.isroutine(each):
+        visited.add(id(value))
+        if isinstance(value, np.ndarray):
+            while isinstance(value.base, np.ndarray):
+                value = value.base
+            sizes[value.ctypes.data] = value.nbytes
+        elif inspect.isclass(value) or inspect.ismodule(value) or inspect.isroutine(value):
             continue
-        elif hasattr(type(each), "untyped_storage"):
-            if not each.is_sparse:
-                sizes[each.untyped_storage().data_ptr()] = each.untyped_storage().nbytes()
-        elif isinstance(each, dict):
-            waiting += each.values()
-        elif isinstance(each, list | tuple | set | deque):
-            waiting += each
+        elif hasattr(type(value), "untyped_storage"):
+            if not value.is_sparse:
+                sizes[value.untyped_storage().data_ptr()] = value.untyped_storage().nbytes()
+        elif isinstance(value, dict):
+            pending += value.values()
+        elif isinstance(value, list | tuple | set | deque):
+            pending += value
         else:
-            waiting += getattr(each, "__dict__", {}).values()
+            pending += getattr(value, "__dict__", {}).values()
     return sum(sizes.values())

@@ -8,7 +8,7 @@ _ALL: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
 class Lock:
-    """Like `threading.Lock`, but its copy in a pickle or a forked worker is always free."""
+    """A `threading.Lock` whose copy in a pickle or a forked process is always unlocked."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -26,7 +26,7 @@ class Lock:
 
 def _free_all() -> None:
     for each in _ALL:
-        each.lock = threading.Lock()  # the thread that held it was not forked
+        each.lock = threading.Lock()  # The thread that held it does not exist after a fork.
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from stream_store._util.errors import StreamStoreError, unknown
 
-MAX_OPTION_VALUE = 1e30  # products with it stay finite
+MAX_OPTION_VALUE = 1e30  # Products of such values stay finite.
 
 
 class _SignatureWithoutTypes:
@@ -39,11 +39,11 @@ class Method:
         entries, gap, later_sections = rest.partition("\n\n")
         for parent in cls.__mro__[1:]:
             section = inspect.cleandoc(parent.__doc__ or "").partition("\n\nArgs:\n")[2]
-            lacking = False
+            is_missing = False
             for line in section.partition("\n\n")[0].splitlines():
-                if not line.startswith(" " * 8):  # deeper lines go on with the entry above
-                    lacking = f"\n{line.partition(':')[0]}:" not in entries
-                if lacking:
+                if not line.startswith(" " * 8):  # A deeper line continues the entry above.
+                    is_missing = f"\n{line.partition(':')[0]}:" not in entries
+                if is_missing:
                     entries += f"\n{line}"
         cls.__doc__ = text + heading + entries + gap + later_sections
 
@@ -56,12 +56,12 @@ class Method:
         self._start()
 
     def _start(self) -> None:
-        """Makes the state of a method that has seen nothing."""
+        """Creates the state of a method that has seen no data."""
 
 
 def checked_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the given values that are fields of a dataclass, converted to the fields' types."""
-    from stream_store._util.validation import checked  # pydantic takes a tenth of a second
+    """Returns the given values that are fields of a dataclass, converted to the fields' types."""
+    from stream_store._util.validation import checked  # Importing pydantic is slow.
 
     hints = get_type_hints(kind, include_extras=True)
     names = [field.name for field in dataclasses.fields(kind) if field.name in given]
@@ -69,51 +69,51 @@ def checked_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def takes(factory: Callable[..., Any], parameter: str) -> bool:
-    """Whether a class or function has a parameter of that name."""
+    """Returns whether a class or function has a parameter of that name."""
     return parameter in signature_of(factory).parameters
 
 
 def build(
-    factory: Callable[..., Any], options: Mapping[str, Any], context: Mapping[str, Any]
+    factory: Callable[..., Any], options: Mapping[str, Any], injected: Mapping[str, Any]
 ) -> Any:
-    """Calls a class with the user's options, and with whatever it asks of `context` by name."""
-    return factory(**arguments_for(factory, options, context))
+    """Calls a factory with the user's options, and with the `injected` arguments that it takes."""
+    return factory(**arguments_for(factory, options, injected))
 
 
 def arguments_for(
-    factory: Callable[..., Any], options: Mapping[str, Any], context: Mapping[str, Any]
+    factory: Callable[..., Any], options: Mapping[str, Any], injected: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """What `build` calls it with. It refuses options that are unknown or missing."""
+    """Returns the arguments that `build` passes. It refuses unknown or missing options."""
     title = getattr(factory, "__name__", "the method")
     signature = signature_of(factory)
     parameters = signature.parameters
-    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for key in options:
-        if key in context:
+        if key in injected:
             raise StreamStoreError(f"{title}: {key} is set by the run, and is not an option.")
-        if key not in parameters and not open_ended:
-            choices = [each for each in parameters if each not in context]
+        if key not in parameters and not takes_any_keyword:
+            choices = [each for each in parameters if each not in injected]
             raise StreamStoreError(f"{title}: {unknown('option', key, choices)}")
-    arguments = {key: value for key, value in context.items() if key in parameters}
+    arguments = {key: value for key, value in injected.items() if key in parameters}
     arguments.update(options)
     try:
         signature.bind(**arguments)
     except TypeError as error:
-        offered = f" It may also take {', '.join(context)}." if context else ""
+        offered = f" It may also take {', '.join(injected)}." if injected else ""
         raise StreamStoreError(f"{title}: {error}. Give it as an option.{offered}") from None
     return arguments
 
 
 def require_methods(value: object, kind: str, *names: str) -> None:
-    """Refuses an object that lacks one of the methods that its kind must have."""
+    """Raises an error if an object lacks a method that its `kind`, such as "learner", needs."""
     if missing := [name for name in names if not callable(getattr(value, name, None))]:
         raise StreamStoreError(
-            f"{type(value).__name__} is no {kind}: it has no {' or '.join(missing)} method."
+            f"{type(value).__name__} is not a {kind}: it has no {' or '.join(missing)} method."
         )
 
 
 def signature_of(factory: Callable[..., Any]) -> inspect.Signature:
-    """Refuses a built-in type, which has none."""
+    """Returns a factory's signature, or raises a clear error for a built-in type that has none."""
     try:
         return inspect.signature(factory)
     except (ValueError, TypeError):

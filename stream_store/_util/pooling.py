@@ -1,4 +1,4 @@
-"""Shrinks maps, so that a probe or a picture of them is quick."""
+"""Shrinks feature maps by average pooling, so that probes and pictures of them are fast."""
 
 from typing import Any
 
@@ -9,12 +9,12 @@ SIDE = 4
 
 
 def pooled_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """What `pooled` makes of a row's shape."""
+    """Returns the shape of a row after `pooled`."""
     return (shape[0], *(min(size, SIDE) for size in shape[1:]))
 
 
 def pooled(x: NDArray[Any]) -> NDArray[Any]:
-    """The means of a grid of patches. Vectors stay as they are."""
+    """Averages each feature map down to at most 4x4 values. Vectors are returned unchanged."""
     for axis in range(2, x.ndim):
         patches = np.array_split(x, min(x.shape[axis], SIDE), axis)
         x = np.stack([patch.mean(axis) for patch in patches], axis)

@@ -14,12 +14,15 @@ from stream_store._util.errors import StreamStoreError, first_line, require_extr
 
 
 def connect(address: str | None) -> bool:
-    """Joins a cluster, or starts one that talks to nobody. False if the program has its own."""
+    """Joins a Ray cluster, or starts a local one that uses only the loopback interface.
+
+    Returns False if the program was already connected, so that the caller must not disconnect.
+    """
     require_extra("ray", "ray")
     address = address or os.environ.get("RAY_ADDRESS")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if not address and "ray" not in sys.modules:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback alone
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Use only loopback.
     import ray
 
     if ray.is_initialized():
@@ -36,7 +39,7 @@ def connect(address: str | None) -> bool:
     variable = "USERPROFILE" if sys.platform == "win32" else "HOME"  # What Python expands ~ to.
     home, environment = tempfile.mkdtemp(prefix="ray-home-"), {variable: str(Path.home())}
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or it would go in that home
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray would save one there.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ[variable] = home
     try:

@@ -11,9 +11,9 @@ TEST_SHARE = 0.2
 
 
 def stratified_sample(labels: Indices, size: int, key: Key) -> Indices:
-    """Positions of `size` rows, ascending, in the classes' own proportions.
+    """Returns the ascending positions of `size` rows, in the proportions of the classes.
 
-    Every class keeps a row if `size` allows.
+    Every class keeps at least one row if `size` allows.
     """
     if size >= len(labels):
         return np.arange(len(labels))
@@ -24,19 +24,19 @@ def stratified_sample(labels: Indices, size: int, key: Key) -> Indices:
 
 
 def holdout(labels: Indices, key: Key, share: float = TEST_SHARE) -> tuple[Indices, Indices]:
-    """Training and test positions. That share of each class is held out, but never its only row."""
+    """Returns the training and the test positions. A class's only row is never held out."""
     rank, count = rank_in_class(labels, key)
-    held = rank < np.minimum(np.maximum(np.rint(count * share), 1), count - 1)
-    if not held.any():
+    is_test = rank < np.minimum(np.maximum(np.rint(count * share), 1), count - 1)
+    if not is_test.any():
         raise StreamStoreError(
             f"cannot make a test split: none of the {len(labels)} distinct rows shares its "
             "label with another. Check the labels, give a test split, or set the holdout to 0."
         )
-    return np.flatnonzero(~held), np.flatnonzero(held)
+    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
 
 def held_out(share: float) -> str:
-    """In words, what `holdout_of_distinct` does."""
+    """Describes in words what `holdout_of_distinct` does. The text is stored in manifests."""
     part = "fifth" if share == TEST_SHARE else f"{100 * share:g}%"
     how = f"a seeded {part} of each class is held out; identical rows stay together"
     return how if share else "none, so every row trains"
@@ -45,18 +45,18 @@ def held_out(share: float) -> str:
 def holdout_of_distinct(
     labels: Indices, hashes: NDArray[np.uint64], share: float, key: Key = ("holdout",)
 ) -> NDArray[np.bool_]:
-    """Which rows train. Copies of a row follow its first, so that none leaks into the test."""
+    """Returns a mask of the training rows. Rows with equal `hashes` stay on one side."""
     if not share:
         return np.ones(len(labels), bool)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     originals = np.sort(firsts)
-    trains = np.zeros(len(labels), bool)
-    trains[originals[holdout(labels[originals], key, share)[0]]] = True
-    return trains[firsts[groups]]
+    is_train = np.zeros(len(labels), bool)
+    is_train[originals[holdout(labels[originals], key, share)[0]]] = True
+    return is_train[firsts[groups]]
 
 
 def rank_in_class(labels: Indices, key: Key) -> tuple[Indices, Indices]:
-    """Each row's place in a shuffle of its class, and the size of that class."""
+    """Returns each row's position in a seeded shuffle of its class, and that class's size."""
     shuffled = seeding.permutation(key, len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)

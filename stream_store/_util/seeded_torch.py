@@ -1,4 +1,4 @@
-"""Networks whose randomness follows a seed and leaves torch's global generator alone."""
+"""Seeded randomness for networks, which does not change torch's global generator."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +10,13 @@ from stream_store._util import seeding
 
 
 def generator(*key: int | str) -> torch.Generator:
-    """A generator of its own for that seed and purpose."""
+    """Returns a separate generator for a key, such as a seed and a purpose."""
     return torch.Generator().manual_seed(seeding.integer(key, 63))
 
 
 @contextmanager
 def initialising(*key: int | str) -> Iterator[None]:
-    """For making layers, which draw their weights from the global generator."""
+    """Seeds the global generator while layers draw their weights, and then restores it."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seeding.integer(key, 63))
         yield

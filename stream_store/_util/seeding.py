@@ -1,4 +1,4 @@
-"""Randomness that a seed fixes for good.
+"""Random numbers that are the same for a key on every platform and in every release.
 
 numpy may change what its `Generator` methods draw, but not Philox's raw bits, so everything here
 is built on those bits and on SHA-256. Any change to this file changes every published stream.
@@ -17,18 +17,18 @@ Indices = NDArray[np.int64]
 
 
 def digest(value: object) -> str:
-    """SHA-256 of a value's canonical JSON."""
+    """Returns the SHA-256 of a value's canonical JSON."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def integer(key: Key, bits: int) -> int:
-    """A uniform integer of that many bits."""
+    """Returns a uniform random integer of that many bits."""
     return int(digest([ORDER_VERSION, *key]), 16) >> (256 - bits)
 
 
 def permutation(key: Key, size: int) -> Indices:
-    """A uniform permutation of `range(size)`."""
+    """Returns a uniform random permutation of `range(size)`."""
     draws = np.random.Philox(key=integer(key, 128)).random_raw(size)
     # With its position in the low bits every draw is unique, so any sort gives one answer, and a
     # plain sort is several times faster than an argsort.
@@ -41,7 +41,7 @@ def permutation(key: Key, size: int) -> Indices:
 
 
 def uniforms(key: Key, positions: Indices) -> NDArray[np.float64]:
-    """A draw in [0, 1) for each position, whichever others are asked for (SplitMix64)."""
+    """Returns a number in [0, 1) for each position, independent of the others (SplitMix64)."""
     word = np.uint64
     bits = (positions.astype(word) + word(1)) * word(0x9E3779B97F4A7C15) + word(integer(key, 64))
     bits = (bits ^ (bits >> word(30))) * word(0xBF58476D1CE4E5B9)
@@ -50,7 +50,7 @@ def uniforms(key: Key, positions: Indices) -> NDArray[np.float64]:
 
 
 def failures_before_success(key: Key, probability: float) -> int:
-    """A geometric draw. It only multiplies, because logarithms differ between platforms."""
+    """Draws from the geometric distribution, without logarithms, which vary by platform."""
     uniform = (integer(key, 52) + 1) / 2**52
     powers = [1.0 - probability]
     while powers[-1] >= uniform:

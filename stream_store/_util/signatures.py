@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def keyword_options(
     descriptions: Mapping[str, str], defaults: Mapping[str, Any] | None = None
 ) -> Callable[[F], F]:
-    """Spells a function's `**options` out, in its signature and in its docstring."""
+    """Returns a decorator that lists a function's `**options` in its signature and docstring."""
 
     def decorate(function: Any) -> Any:
         signature = inspect.signature(function)

@@ -23,7 +23,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def write(path: Path, kind: str, metadata: Mapping[str, Any], arrays: Arrays) -> None:
-    """Writes the file whole, or not at all. `kind` says what it holds."""
+    """Writes the file atomically. `kind` says what it holds, such as "detector"."""
     require_baselines("safetensors")
     from safetensors.numpy import save
 
@@ -37,7 +37,7 @@ def write(path: Path, kind: str, metadata: Mapping[str, Any], arrays: Arrays) ->
 def read(
     path: Path, kind: str, schema: type, names: Iterable[str] | None = None
 ) -> tuple[Any, Arrays]:
-    """The metadata, checked against a `TypedDict`, and every array or only the named ones."""
+    """Returns the metadata, validated by the TypedDict `schema`, and all or the named arrays."""
     require_baselines("safetensors")
     from safetensors import SafetensorError, safe_open
 
@@ -61,7 +61,7 @@ def read(
 
 def _intact(header: dict[str, Any], arrays: Arrays) -> bool:
     if "checksum" not in header and "hashes" not in header:
-        # Format 1 allows a file without them. Of such a file's damage, only zeros can be told.
+        # Format 1 allows a file without them. Its damage can be seen only if it is all zeros.
         return not arrays or any(array.any() for array in arrays.values())
     if header.pop("checksum") != digest(header):
         return False

@@ -31,14 +31,14 @@ def _as_list(value: object) -> object:
 
 
 def _as_numbers(value: object) -> object:
-    """As typed on a command line, with or without brackets."""
+    """Splits a list of numbers that was typed as text, with or without brackets."""
     if isinstance(value, str):
         return [part for part in re.split(r"[\s,;()\[\]]+", value) if part]
     return _as_list(value)
 
 
 def names_or_numbers(value: object) -> list[int | str]:
-    """A list of classes or domains. In a typed one, digits are a number unless they are quoted."""
+    """Parses a list of classes or domains. In text, digits are a number unless they are quoted."""
     if isinstance(value, str):
         parts = [part.strip() for part in value.strip().strip("[]").split(",") if part.strip()]
         value = [int(p) if re.fullmatch(r"0|[1-9]\d*", p) else p.strip("\"'") for p in parts]
@@ -54,7 +54,7 @@ def names_or_numbers(value: object) -> list[int | str]:
     return listed
 
 
-def _not_a_flag(value: object) -> object:
+def _refuse_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, not {str(value).lower()}.")
     return value
@@ -62,9 +62,9 @@ def _not_a_flag(value: object) -> object:
 
 OneOrMore = BeforeValidator(_as_list)
 Numbers = BeforeValidator(_as_numbers)
-Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
-PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_refuse_bool)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_refuse_bool)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Positive = Annotated[Real, Field(gt=0)]
 NotNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
@@ -94,16 +94,16 @@ class Settings(BaseModel):
             for key in given:
                 if key not in cls.model_fields:
                     raise ValueError(unknown("parameter", key, cls.model_fields))
-        return {} if given is None else given  # YAML reads an empty section as null
+        return {} if given is None else given  # YAML reads an empty section as null.
 
     @classmethod
     def refuses_unknown_keys(cls) -> bool:
-        """False for settings that hand their other keys on."""
+        """Returns False for settings that pass their other keys on."""
         return cls.model_config.get("extra") != "allow"
 
     @classmethod
     def descriptions(cls) -> dict[str, str]:
-        """Each option that has a description, with it and with the value that it has if unset."""
+        """Returns the description of each documented option, followed by its default."""
         found = {}
         for name, field in cls.model_fields.items():
             default = _neutral(field) if field.default is None else field.default
@@ -114,19 +114,19 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, given: object, where: str) -> Self:
-        """Validates `key: value` pairs. An error begins with `where`."""
+        """Validates options given by name. An error message begins with `where`."""
         try:
             return cls.model_validate(given)
         except ValidationError as error:
             raise StreamStoreError(f"{where}: {_first_problem(error)}") from None
 
     def changed(self, where: str, /, **overrides: object) -> Self:
-        """A validated copy with the overrides that are not None."""
+        """Returns a validated copy with those overrides that are not None."""
         given = {key: value for key, value in overrides.items() if value is not None}
         return self.parse(self.model_dump() | given, where)
 
     def in_effect(self) -> dict[str, Any]:
-        """The options that are set, and not to their neutral value."""
+        """Returns the options that are set to something other than their neutral value."""
         found = {}
         for name, value in self:
             if value is not None and value != _neutral(type(self).model_fields.get(name)):
@@ -134,14 +134,14 @@ class Settings(BaseModel):
         return found
 
     def as_json(self) -> dict[str, Any]:
-        """Leaves out unset options, so that new ones never change an old hash."""
+        """Returns the options that are set, so that adding an option changes no stored hash."""
         return self.model_dump(mode="json", exclude_none=True)
 
 
 def checked(
     value: object, annotation: Any, where: str, failure: type[Exception] = StreamStoreError
 ) -> Any:
-    """A value converted to a type. Otherwise raises `failure`, with a message that says `where`."""
+    """Converts a value to a type, or raises `failure` with a message that begins with `where`."""
     try:
         return TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
@@ -181,10 +181,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     parser.Constructor = KeepingText
     try:
         content = parser.load(path)
-        size = _size(content, {})
+        size = _expanded_size(content, {})
     except RecursionError:
         raise StreamStoreError(f"{path} is nested too deeply, or contains itself.") from None
-    except (YAMLError, ValueError, TypeError) as error:  # such as 2024-13-45, taken for a date
+    except (YAMLError, ValueError, TypeError) as error:  # 2024-13-45 fails as a date.
         advice = "" if isinstance(error, YAMLError) else ". Put the value in quotes."
         raise StreamStoreError(f"{path} is not valid YAML: {error}{advice}") from None
     if size > MAX_YAML_VALUES:
@@ -194,11 +194,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content or {}
 
 
-def _size(value: object, known: dict[int, int]) -> int:
-    """How many values there would be with every alias written out."""
+def _expanded_size(value: object, known: dict[int, int]) -> int:
+    """Counts the values that there would be if every YAML alias were expanded."""
     if not isinstance(value, dict | list):
         return 1
     if id(value) not in known:
         inner = value.values() if isinstance(value, dict) else value
-        known[id(value)] = 1 + sum(_size(each, known) for each in inner)
+        known[id(value)] = 1 + sum(_expanded_size(each, known) for each in inner)
     return known[id(value)]

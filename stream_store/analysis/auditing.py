@@ -1,4 +1,4 @@
-"""What is wrong with a stream's data, or should be said beside its results."""
+"""Finds leaks and other problems in a stream's data."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -20,10 +20,10 @@ from stream_store.streams.stream import Stream, task_sets
 
 SPLITS = ("train", "test")
 LEVELS = ("leak", "warning", "note")
-IMBALANCED = 3  # the commonest class's rows over the rarest's
-LISTED = 10
+IMBALANCE_RATIO = 3  # The rows of the largest class, divided by those of the smallest.
+MAX_LISTED_ROWS = 10
 Finding = dict[str, Any]
-SplitKey = tuple[FeatureSet, str]  # a split
+SplitKey = tuple[FeatureSet, str]  # A feature set and the name of a split.
 
 
 class Audit(TypedDict):
@@ -49,24 +49,24 @@ def audit(stream: Stream) -> Audit:
     """
     sets, scans = task_sets(stream), {}
     require_baselines("scipy", "sklearn")
-    # A set is compared with itself on its own scale, so that its company changes no count.
+    # A set is compared with itself on its own scale, so that the other sets change no count.
     own = {features: sketch_weights([features]) for features in sets}
     shared = {
         shape: sketch_weights(each) if len(each) > 1 else None
         for shape, each in _by_shape(sets).items()
     }
-    places = [(f, split) for f, split in itertools.product(sets, SPLITS) if len(getattr(f, split))]
-    with progress(f"auditing {stream.name}", len(places), "split") as advance:
-        for features, split in places:
+    splits = [(f, split) for f, split in itertools.product(sets, SPLITS) if len(getattr(f, split))]
+    with progress(f"auditing {stream.name}", len(splits), "split") as advance:
+        for features, split in splits:
             rows = getattr(features, split)
             scans[features, split] = Scan(rows, own[features], shared[features.shape])
             advance(1)
-    findings = list(_duplicates(sets, scans))
+    findings = list(_duplicate_findings(sets, scans))
     if notice := check_class_names(sets, stream.concepts, stream.recipe.labels):
         findings.append(_finding("warning", "class names", sets[-1], str(notice)))
     for features in sets:
-        findings += _classes(stream, features)
-        findings += _constant_columns(features, scans[features, "train"])
+        findings += _class_findings(stream, features)
+        findings += _constant_column_findings(features, scans[features, "train"])
         for stored in stored_sets(features):
             for notice in caveat_notices(stored):
                 findings.append(_finding("note", notice.code, stored, str(notice)))
@@ -86,21 +86,24 @@ def _finding(level: str, kind: str, features: FeatureSet, message: str, **detail
 
 
 def _by_shape(sets: Sequence[FeatureSet]) -> dict[tuple[int, ...], list[FeatureSet]]:
-    """Only sets of one shape can share a row."""
+    """Groups the sets by shape, because only sets of one shape can share a row."""
     found = defaultdict(list)
     for features in sets:
         found[features.shape].append(features)
     return found
 
 
-def _pairs(
+def _candidate_pairs(
     sets: Sequence[FeatureSet], scans: dict[SplitKey, Scan]
 ) -> list[tuple[SplitKey, SplitKey]]:
-    """The pairs of splits that may share rows, in the order of the sets."""
+    """Returns the pairs of splits that may share rows, in the order of the sets."""
     compared = [(features, features) for features in sets]
-    for alike in _by_shape(sets).values():
-        own = [[scans[each, split] for split in SPLITS if (each, split) in scans] for each in alike]
-        compared += [(alike[first], alike[second]) for first, second in overlapping(own)]
+    for same_shape in _by_shape(sets).values():
+        own = [
+            [scans[each, split] for split in SPLITS if (each, split) in scans]
+            for each in same_shape
+        ]
+        compared += [(same_shape[first], same_shape[second]) for first, second in overlapping(own)]
     pairs = [
         ((first, ours), (second, theirs))
         for first, second in compared
@@ -112,20 +115,23 @@ def _pairs(
     return sorted(pairs, key=lambda pair: (order[pair[0]], order[pair[1]]))
 
 
-def _duplicates(sets: Sequence[FeatureSet], scans: dict[SplitKey, Scan]) -> Iterator[Finding]:
-    for pair in _pairs(sets, scans):
+def _duplicate_findings(
+    sets: Sequence[FeatureSet], scans: dict[SplitKey, Scan]
+) -> Iterator[Finding]:
+    """Yields a finding for each pair of splits that share rows, and each split that repeats one."""
+    for pair in _candidate_pairs(sets, scans):
         # A leak is counted in test rows.
-        here, there = sorted(pair, key=lambda each: each[1] == "train")
-        (features, split), (other, other_split) = here, there
+        first_key, second_key = sorted(pair, key=lambda each: each[1] == "train")
+        (features, split), (other, other_split) = first_key, second_key
         repeated = (
-            scans[here].repeated()
-            if here == there
-            else scans[here].found_in(scans[there], features is other)
+            scans[first_key].repeated()
+            if first_key == second_key
+            else scans[first_key].found_in(scans[second_key], features is other)
         )
         if not (count := int(repeated.sum())):
             continue
         where = f"also in {other.name}'s {other_split} rows"
-        if here == there:
+        if first_key == second_key:
             where = "there more than once"
         yield _finding(
             "leak" if split != other_split else "warning",
@@ -135,14 +141,14 @@ def _duplicates(sets: Sequence[FeatureSet], scans: dict[SplitKey, Scan]) -> Iter
             split=split,
             other={"features": other.name, "split": other_split},
             rows=count,
-            row_ids=getattr(features, split).row_ids()[repeated][:LISTED].tolist(),
+            row_ids=getattr(features, split).row_ids()[repeated][:MAX_LISTED_ROWS].tolist(),
         )
 
 
-def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
-    """Of the rows that the stream uses, by concept where it has them."""
-    every = stream._schedule.parts  # noqa: SLF001 (a long stream's tasks are too many to ask)
-    parts = [part for part in every if part.features is features]
+def _class_findings(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
+    """Yields findings on missing classes, unscored rows and imbalance, by concept if there are any."""
+    all_parts = stream._schedule.parts  # noqa: SLF001 (a stream may be endless)
+    parts = [part for part in all_parts if part.features is features]
     concepts, names = stream.concepts.get(features.name), class_names(features, stream.concepts)
 
     def sizes(split: str, selections: list[Any]) -> Counter[int]:
@@ -167,16 +173,16 @@ def _classes(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
             "scored: no task trains on their class or domain."
         )
         yield _finding("warning", "unscored rows", features, message, rows=unused)
-    most, fewest = max(trained, key=trained.__getitem__), min(trained, key=trained.__getitem__)
-    if (ratio := trained[most] / trained[fewest]) >= IMBALANCED:
+    largest, smallest = max(trained, key=trained.__getitem__), min(trained, key=trained.__getitem__)
+    if (ratio := trained[largest] / trained[smallest]) >= IMBALANCE_RATIO:
         message = (
-            f"Classes have from {trained[fewest]:,} training rows ({names[fewest]}) to "
-            f"{trained[most]:,} ({names[most]})."
+            f"Classes have from {trained[smallest]:,} training rows ({names[smallest]}) to "
+            f"{trained[largest]:,} ({names[largest]})."
         )
         yield _finding("warning", "imbalance", features, message, ratio=ratio)
 
 
-def _constant_columns(features: FeatureSet, scan: Scan) -> Iterator[Finding]:
+def _constant_column_findings(features: FeatureSet, scan: Scan) -> Iterator[Finding]:
     constant = np.flatnonzero(scan.lowest == scan.highest)
     if len(constant):
         message = f"{len(constant):,} of {len(scan.lowest):,} columns never vary in training."

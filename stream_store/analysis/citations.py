@@ -29,7 +29,7 @@ CD_IMM_PAPER = (
     'Castellana, Carta and Bacciu, "CD-IMM: The Benefits of Domain-based Mixture Models in '
     'Bayesian Continual Learning"'
 )
-# By the start of a model's id. For any other model, its card says what to cite.
+# The keys are prefixes of model ids. For any other model, its model card says what to cite.
 MODEL_PAPERS = {
     ("google/vit-", "timm/vit_"): (
         'Dosovitskiy et al., "An Image is Worth 16x16 Words: Transformers for Image Recognition at '
@@ -59,11 +59,11 @@ MODEL_PAPERS = {
 }
 RESULT_FILES = ("comparison.json", "results.json")
 SECTIONS = ("datasets", "models", "methods", "protocols", "software")
-Citation = tuple[str, str]  # its section, and its text
+Citation = tuple[str, str]  # Its section and its text.
 
 
-class _Used(TypedDict):
-    """What is read of a result."""
+class _CitedResult(TypedDict):
+    """The keys of a result that are needed for its citations."""
 
     recipe: dict[str, Any]
     features: dict[str, str]
@@ -72,7 +72,7 @@ class _Used(TypedDict):
 
 
 def cite(store: Store, *used: Any) -> dict[str, list[str]]:
-    """What to cite for some results or streams.
+    """Returns what to cite for some results or streams.
 
     Args:
         store: The store with their feature sets, whose manifests name the datasets and models.
@@ -86,19 +86,21 @@ def cite(store: Store, *used: Any) -> dict[str, list[str]]:
     lines: list[Citation] = []
     for each in used:
         if isinstance(each, Stream):
-            lines += _of_stream(store, each.feature_sets, each.recipe.as_json())
+            lines += _cite_stream(store, each.feature_sets, each.recipe.as_json())
             continue
-        for result in _results(each):
-            lines += _of_stream(store, _feature_sets(store, result), result["recipe"])
-            lines += _of_method(learners.REGISTRY, result["learner"])
+        for result in _read_results(each):
+            lines += _cite_stream(store, _feature_sets(store, result), result["recipe"])
+            lines += _cite_method(learners.REGISTRY, result["learner"])
             if result["detector"]:
-                lines += _of_method(detectors.REGISTRY, result["detector"])
+                lines += _cite_method(detectors.REGISTRY, result["detector"])
     lines.append(("software", f"stream-store {metadata.version('stream-store')}."))
-    return {name: [text for own, text in dict.fromkeys(lines) if own == name] for name in SECTIONS}
+    return {
+        name: [text for part, text in dict.fromkeys(lines) if part == name] for name in SECTIONS
+    }
 
 
 def holds_results(name: str) -> bool:
-    """Whether what was typed is a file or folder of results, and not a stream or its lock file."""
+    """Returns whether a name is a file or folder of results, and not a stream or a lock file."""
     if not os.path.isfile(name):  # noqa: PTH113 (it never raises)
         return bool(_result_files(name))
     with suppress(ValueError, TypeError):
@@ -107,28 +109,30 @@ def holds_results(name: str) -> bool:
 
 
 def _result_files(folder: str | os.PathLike[str]) -> list[Path]:
-    """A comparison's or a method's own file, or else those of the folders just inside."""
+    """Returns a folder's own file of results, or else those of its direct subfolders."""
     if not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
         return []
     own = [path for name in RESULT_FILES if (path := Path(folder, name)).is_file()]
     return own[:1] or sorted(p for name in RESULT_FILES for p in Path(folder).glob(f"*/{name}"))
 
 
-def _results(given: Any) -> list[_Used]:
+def _read_results(given: Any) -> list[_CitedResult]:
+    """Returns the results in a dict, a JSON file or a folder."""
     where = "the result"
     if not isinstance(given, Mapping):
         if inside := _result_files(given):
-            return [result for path in inside for result in _results(path)]
+            return [result for path in inside for result in _read_results(path)]
         where = str(given)
         try:
             given = parsed_json(Path(given).read_bytes())
         except (OSError, ValueError) as error:
             raise StreamStoreError(f"cannot read results from {where}: {error}") from None
     listed = given.get("results", [given]) if isinstance(given, Mapping) else None
-    return checked(listed, list[_Used], f"{where} is not what `run` or `compare` gives")
+    return checked(listed, list[_CitedResult], f"{where} is not what `run` or `compare` gives")
 
 
-def _feature_sets(store: Store, result: _Used) -> list[FeatureSet]:
+def _feature_sets(store: Store, result: _CitedResult) -> list[FeatureSet]:
+    """Opens the feature sets that a result used, and checks that they are unchanged."""
     sets = [store[name] for name in result["features"]]
     for features in sets:
         if features.fingerprint != result["features"][features.name]:
@@ -139,18 +143,18 @@ def _feature_sets(store: Store, result: _Used) -> list[FeatureSet]:
     return sets
 
 
-def _of_stream(
+def _cite_stream(
     store: Store, sets: Sequence[FeatureSet], recipe: dict[str, Any]
 ) -> Iterator[Citation]:
-    datasets = sets[:1] if recipe.get("concat") else sets  # joined sets have the same rows
+    datasets = sets[:1] if recipe.get("concat") else sets  # Joined sets share their rows.
     for features in datasets:
         source = features.provenance.get("source", {})
         credit = source.get("credit") or "no reference is recorded; cite where you got it"
         yield "datasets", f"{source.get('dataset', features.name)}: {credit.rstrip('.')}."
     for features in sets:
-        yield from _of_model(features.provenance.get("encoder", {}))
+        yield from _cite_model(features.provenance.get("encoder", {}))
     if recipe.get("concepts"):
-        yield from _of_model(ConceptTable.read(store.root, recipe["concepts"]).model)
+        yield from _cite_model(ConceptTable.read(store.root, recipe["concepts"]).model)
     if recipe.get("permutations") or recipe.get("rotations") or recipe.get("concepts"):
         yield "protocols", f"Tasks by transforms and concepts: {STREAM_PAPER}."
     if recipe.get("group_by") == "domain":
@@ -166,7 +170,7 @@ def _of_stream(
         )
 
 
-def _of_model(made_by: Mapping[str, Any]) -> Iterator[Citation]:
+def _cite_model(made_by: Mapping[str, Any]) -> Iterator[Citation]:
     if model := made_by.get("model"):
         papers = (paper for starts, paper in MODEL_PAPERS.items() if model.startswith(starts))
         revision = f" (revision {made_by['revision'][:8]})" if made_by.get("revision") else ""
@@ -175,19 +179,19 @@ def _of_model(made_by: Mapping[str, Any]) -> Iterator[Citation]:
         yield "models", f"convnet, trained here: after {CD_IMM_PAPER}."
 
 
-def _of_method(registry: Registry, method: MethodDescription) -> Iterator[Citation]:
+def _cite_method(registry: Registry, method: MethodDescription) -> Iterator[Citation]:
     name = method["name"]
-    if name not in list(registry):  # never imported: a result file must not choose code to run
+    if name not in list(registry):  # It is not imported, because a data file must not run code.
         yield "methods", f"{name}: your own; cite what it builds on."
         return
-    kind = registry.load(name)
-    section = inspect.cleandoc(kind.__doc__ or "").partition("References:\n")[2]
+    method_class = registry.load(name)
+    section = inspect.cleandoc(method_class.__doc__ or "").partition("References:\n")[2]
     references = " ".join(section.partition("\n\n")[0].split())
     references = references.replace('Fostiropoulos, Zhu and Itti, "Stream"', STREAM_PAPER)
     references = references.replace('Castellana, Carta and Bacciu, "CD-IMM"', CD_IMM_PAPER)
     own = "stream-store's own." if name in registry.built_in else "its class names no reference."
     yield "methods", f"{name}: {references or own}"
-    for option in get_tags(kind).inner_learners:
-        inner = str(method["options"].get(option, getattr(kind, option)))
+    for option in get_tags(method_class).inner_learners:
+        inner = str(method["options"].get(option, getattr(method_class, option)))
         if inner != name:
-            yield from _of_method(learners.REGISTRY, {"name": inner, "options": {}})
+            yield from _cite_method(learners.REGISTRY, {"name": inner, "options": {}})

@@ -24,31 +24,33 @@ from stream_store.streams.transforms.base import Transform
 PROBES = ("linear", "resmlp")
 MAX_TASKS = 10_000
 BATCH_ROWS = 64
-MIN_STEPS = 200  # or a network would hardly train on a small sample
+MIN_STEPS = 200  # With fewer steps, a network would learn little from a small sample.
 Tester = Callable[[Task], Value]
 
 
 class Prober:
-    """`trained(task)` gives a function from any task to the probe's AUC on its test rows."""
+    """Trains probes. `train(task)` returns a function that gives the probe's AUC on any task."""
 
     def __init__(
-        self, stream: Stream, probe: str, test_rows: int = MAX_ROWS, tests_kept: int = 2
+        self, stream: Stream, probe: str, test_rows: int = MAX_ROWS, cached_tests: int = 2
     ) -> None:
         if (kind := probe.strip().lower()) not in PROBES:
             raise StreamStoreError(unknown("probe", probe, PROBES))
         require_baselines("sklearn" if kind == "linear" else "torch")
-        self.trained = self._linear if kind == "linear" else self._network
+        self.train = self._train_linear if kind == "linear" else self._train_network
         self._stream = stream
-        self._plain: dict[TaskSplit, Probe] = {}
-        self._test = functools.lru_cache(tests_kept)(lambda task: task.test.sample(test_rows))
+        self._untransformed_probes: dict[TaskSplit, Probe] = {}
+        self._test = functools.lru_cache(cached_tests)(lambda task: task.test.sample(test_rows))
 
-    def _linear(self, task: Task) -> Tester:
+    def _train_linear(self, task: Task) -> Tester:
         classes = self._stream.num_classes
-        if task.transform.lossless:  # one probe of the stored rows serves all such tasks
-            plain = task.train.with_transform(Transform())
-            if plain not in self._plain:
-                self._plain[plain] = Probe.fit(*plain.sample(MAX_ROWS), classes)
-            probe = self._plain[plain].moved(task.transform)
+        if task.transform.lossless:  # One probe of the stored rows serves all such tasks.
+            untransformed = task.train.with_transform(Transform())
+            if untransformed not in self._untransformed_probes:
+                self._untransformed_probes[untransformed] = Probe.fit(
+                    *untransformed.sample(MAX_ROWS), classes
+                )
+            probe = self._untransformed_probes[untransformed].moved(task.transform)
         else:
             probe = Probe.fit(*task.train.sample(MAX_ROWS), classes)
 
@@ -58,7 +60,7 @@ class Prober:
 
         return tester
 
-    def _network(self, task: Task) -> Tester:
+    def _train_network(self, task: Task) -> Tester:
         stream, classes = self._stream, self._stream.num_classes
         learner = learners.SGD(shape=stream.shape, num_classes=classes, seed=stream.seed)
         steps = stream.recipe.epochs * len(task.train.batches(BATCH_ROWS))
@@ -104,20 +106,22 @@ def measure_gaps(stream: Stream, probe: str = "linear") -> Gaps:
         raise StreamStoreError(f"gaps are measured for up to {MAX_TASKS:,} tasks. Ask for fewer.")
     stream = with_dense_labels(stream)
     prober, tasks = Prober(stream, probe), []
-    before: Tester | None = None
+    previous_probe: Tester | None = None
     with progress(f"probing, seed {stream.seed}", len(stream), "task") as advance:
         for task in stream:
-            transfer = before(task) if before else None
-            before = prober.trained(task)
-            heading = {"index": task.index, "name": task.name, "gap": task.gap}
-            tasks.append(heading | {"transfer": transfer, "own": before(task)})
+            transfer = previous_probe(task) if previous_probe else None
+            previous_probe = prober.train(task)
+            identity = {"index": task.index, "name": task.name, "gap": task.gap}
+            tasks.append(identity | {"transfer": transfer, "own": previous_probe(task)})
             advance(1)
-    heading = {"stream": stream.name, "seed": stream.seed, "fingerprint": stream.fingerprint}
-    return cast(Gaps, heading | {"probe": probe.strip().lower(), "tasks": tasks} | gap_means(tasks))
+    identity = {"stream": stream.name, "seed": stream.seed, "fingerprint": stream.fingerprint}
+    return cast(
+        Gaps, identity | {"probe": probe.strip().lower(), "tasks": tasks} | gap_means(tasks)
+    )
 
 
 def gap_means(tasks: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """The mean scores of some measured tasks, in all and by kind of gap."""
+    """Returns the mean scores of some measured tasks, overall and by kind of gap."""
     listed = list(tasks)
     by_gap = {}
     for gap in sorted({task["gap"] for task in listed if task["gap"]}):
@@ -128,12 +132,12 @@ def gap_means(tasks: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def transfer_matrix(stream: Stream, count: int, test_rows: int) -> list[list[Value]]:
-    """Among the first tasks: a row for the task learnt, a column for the task tested."""
+    """Returns the AUC from each of the first `count` tasks (a row) to each of them (a column)."""
     stream = with_dense_labels(stream)
     tasks, rows = stream[:count], []
     prober = Prober(stream, "linear", test_rows, count)
     with progress(f"probing {stream.name}", len(tasks), "task") as advance:
         for task in tasks:
-            rows.append(list(map(prober.trained(task), tasks)))
+            rows.append(list(map(prober.train(task), tasks)))
             advance(1)
     return rows

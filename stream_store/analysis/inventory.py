@@ -13,7 +13,7 @@ from stream_store.store.remote import children
 
 
 def summary(features: FeatureSet) -> dict[str, Any]:
-    """A feature set in one line. It has the key `layers` only if the set stores layers."""
+    """Returns the main facts of a feature set. The key `layers` exists only if it stores layers."""
     found = {
         "name": features.name,
         "modality": features.modality,
@@ -29,7 +29,7 @@ def summary(features: FeatureSet) -> dict[str, Any]:
 
 
 def summaries(store: Store) -> tuple[list[dict[str, Any]], list[str]]:
-    """That of every set which opens, and the errors of those which do not."""
+    """Returns the summary of every set that opens, and the error messages of the others."""
     found, failures = [], []
     for name in store:
         try:
@@ -40,7 +40,7 @@ def summaries(store: Store) -> tuple[list[dict[str, Any]], list[str]]:
 
 
 def problems(store: Store, names: Sequence[str] | None) -> dict[str, list[str]]:
-    """The damage in each named set, or in every set and concept table."""
+    """Returns the damage found in each named set, or in every set and concept table."""
     found = {}
     for name in names or store:
         try:

@@ -1,6 +1,7 @@
 """How well a stream's tasks can be told apart from their inputs alone."""
 
 import itertools
+import math
 from typing import TypedDict
 
 import numpy as np
@@ -12,15 +13,19 @@ from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
 MAX_TASKS = 40
-FITTED_ROWS, CORRELATED_ROWS, TESTED_ROWS, BATCH_ROWS = 10_000, 512, 128, 64  # of each task
+# These numbers of rows are taken from each task.
+FITTED_ROWS = 10_000
+PCA_ROWS = 512
+TESTED_ROWS = 128
+BATCH_ROWS = 64
 MIN_ROWS = 4
-DIRECTIONS = 16  # of correlation, for each task
+PCA_COMPONENTS = 16
 
 
 class Chances(TypedDict):
-    """The mean probability of the right task, from one row and from a batch of up to 64.
+    """The mean probability of the correct task, given one row or a batch of up to 64.
 
-    Counting the likeliest task instead would make much of differences that are mere rounding.
+    The accuracy of the most likely task is not used, because it would magnify rounding errors.
     """
 
     row: float
@@ -28,16 +33,16 @@ class Chances(TypedDict):
 
 
 class TaskCue(TypedDict):
-    """A Gaussian is fitted to each task's training inputs, and is asked about held-out ones."""
+    """How well a Gaussian fitted to each task's training inputs identifies held-out inputs."""
 
     tasks: int
     chance: float
-    by_columns: Chances  # from each column's mean and variance
-    by_correlations: Chances  # from those, and the strongest correlations
+    by_columns: Chances  # This uses each column's mean and variance.
+    by_correlations: Chances  # This also uses the strongest correlations.
 
 
 def task_cue(stream: Stream) -> TaskCue | None:
-    """Of the first tasks that differ. None unless two have enough training and held-out rows."""
+    """Measures the first distinct tasks. Returns None unless two of them have enough rows."""
     distinct = {task.name: task for task in itertools.islice(stream, 10 * MAX_TASKS)}
     tasks = [t for t in distinct.values() if min(len(t.train), len(t.test)) >= MIN_ROWS]
     tasks = tasks[:MAX_TASKS]
@@ -57,7 +62,7 @@ def task_cue(stream: Stream) -> TaskCue | None:
 
 
 def cue_sentence(cue: TaskCue) -> str:
-    """What the command and the report say of it."""
+    """Returns the sentences with which the command and the report describe the result."""
     columns, correlations = cue["by_columns"], cue["by_correlations"]
     return (
         f"Without labels, each column's mean and variance give the right one of {cue['tasks']} "
@@ -72,37 +77,41 @@ def _flat(x: Features) -> Features:
 
 
 def _log_densities(task: Task, rows: Features) -> NDArray[np.float64]:
-    """(2, rows): under a diagonal Gaussian, and under probabilistic PCA of what that leaves."""
+    """Returns the log densities of `rows` under two models of a task, as a (2, rows) array.
+
+    The first is a diagonal Gaussian. The second adds probabilistic PCA of the standardised rows.
+    """
     from sklearn.utils.extmath import randomized_svd
 
     x = _flat(task.train.sample(FITTED_ROWS)[0])
-    mean, deviation = (
-        x.mean(0, np.float64).astype(np.float32),
-        np.sqrt(floored(x.var(0, np.float64))).astype(np.float32),
+    mean = x.mean(0, np.float64).astype(np.float32)
+    deviation = np.sqrt(floored(x.var(0, np.float64))).astype(np.float32)
+    x = x[:: math.ceil(len(x) / PCA_ROWS)]
+    train_z, z = (x - mean) / deviation, (rows - mean) / deviation
+    squares, log_determinant = (
+        (z * z).sum(1, np.float64),
+        2 * np.log(deviation).sum(dtype=np.float64),
     )
-    x = x[:: -(-len(x) // CORRELATED_ROWS)]
-    own, z = (x - mean) / deviation, (rows - mean) / deviation
-    squares, volume = (z * z).sum(1, np.float64), 2 * np.log(deviation).sum(dtype=np.float64)
 
-    count = min(DIRECTIONS, len(x) // 4, x.shape[1] - 1)
+    count = min(PCA_COMPONENTS, len(x) // 4, x.shape[1] - 1)
     if not count:
-        return -np.stack([squares + volume] * 2) / 2
-    _, values, directions = randomized_svd(own, count, n_iter=2, random_state=0)
+        return -np.stack([squares + log_determinant] * 2) / 2
+    _, values, directions = randomized_svd(train_z, count, n_iter=2, random_state=0)
     variances, others = values.astype(np.float64) ** 2 / len(x), x.shape[1] - count
-    noise = max((own.var(0).sum() - variances.sum()) / others, 0.01)
-    variances, along = np.maximum(variances, noise), (z @ directions.T) ** 2
-    correlated = (squares - along.sum(1)) / noise + along @ (1 / variances)
+    noise = max((train_z.var(0).sum() - variances.sum()) / others, 0.01)
+    variances, projected = np.maximum(variances, noise), (z @ directions.T) ** 2
+    correlated = (squares - projected.sum(1)) / noise + projected @ (1 / variances)
     correlated += np.log(variances).sum() + others * np.log(noise)
-    return -np.stack([squares + volume, correlated + volume]) / 2
+    return -np.stack([squares + log_determinant, correlated + log_determinant]) / 2
 
 
 def _chances(by_task: list[NDArray[np.float64]]) -> Chances:
-    """Means over tasks, from each one's (rows, tasks) log densities."""
+    """Averages over tasks, given a (rows, tasks) array of log densities for each task's rows."""
     from scipy.special import softmax
 
     rows, batches = [], []
-    for number, own in enumerate(by_task):
-        rows.append(softmax(own, 1)[:, number].mean())
-        parts = np.array_split(own, -(-len(own) // BATCH_ROWS))
+    for number, densities in enumerate(by_task):
+        rows.append(softmax(densities, 1)[:, number].mean())
+        parts = np.array_split(densities, math.ceil(len(densities) / BATCH_ROWS))
         batches.append(np.mean([softmax(part.sum(0))[number] for part in parts]))
     return Chances(row=float(np.mean(rows)), batch=float(np.mean(batches)))

@@ -19,24 +19,26 @@ from stream_store.commands import (
 from stream_store.commands.flags import Quiet, with_shared_flags
 
 
-class _OneMessagePerMistake(TyperGroup):
+class _GroupWithShortErrors(TyperGroup):
+    """Prints an error that the user caused as one message, without a traceback."""
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # `| head` is no mistake, and Typer exits quietly on it
+            raise  # A pipe into `head` is not an error, and Typer exits quietly on it.
         except (StreamStoreError, OSError) as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(1) from None
 
 
 app = typer.Typer(
-    cls=_OneMessagePerMistake,
+    cls=_GroupWithShortErrors,
     help="Seeded task streams for continual learning, from frozen features.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # importing rich would double the time that --help takes
+    rich_markup_mode=None,  # Importing rich would double the time that --help takes.
 )
 COMMANDS: dict[str, Any] = {
     "init": building.init,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import stream_store
-from stream_store.commands.flags import Json, Root, typed_pairs
+from stream_store.commands.flags import Json, Root, parse_typed_pairs
 from stream_store.commands.printing import print_json, print_summaries, print_table
 
 if TYPE_CHECKING:
@@ -25,9 +25,11 @@ SourceOptions = Annotated[
     typer.Option("--source-option", "-S", metavar="KEY=VALUE", help="For a source of your own."),
 ]
 SkipUnreadable = Annotated[
-    bool, typer.Option("--skip-unreadable", help="List unreadable rows and go on.")
+    bool, typer.Option("--skip-unreadable", help="List unreadable rows and continue.")
 ]
-Column = Annotated[str | None, typer.Option(metavar="C", help="A heading, or a position from 1.")]
+Column = Annotated[
+    str | None, typer.Option(metavar="C", help="A column's name, or its position from 1.")
+]
 Limit = Annotated[
     int | None, typer.Option(metavar="N", help="A seeded, stratified sample of N rows a split.")
 ]
@@ -50,7 +52,9 @@ Workers = Annotated[
 
 
 def init(
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="It may exist.")] = Path(),
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder. It may already exist.")
+    ] = Path(),
     root: Annotated[str, typer.Option(metavar="NAME", help="The store's folder in DIR.")] = "data",
 ) -> None:
     """Start a DVC project outside the checkout."""
@@ -107,8 +111,8 @@ def extract(
         encoder=encoder,
         model=model,
         precision=precision,
-        encoder_options=typed_pairs("--encoder-option", encoder_options),
-        source_options=typed_pairs("--source-option", source_options) or None,
+        encoder_options=parse_typed_pairs("--encoder-option", encoder_options),
+        source_options=parse_typed_pairs("--source-option", source_options) or None,
         mirror=mirror,
         device=device,
         workers=workers,
@@ -159,7 +163,7 @@ def add(
         typer.Option(metavar="0.2", help="The share held out if there is no test split, or 0."),
     ] = None,
     header: Annotated[
-        bool | None, typer.Option(help="Whether a table's first row holds its headings.")
+        bool | None, typer.Option(help="Whether a table's first row holds the column names.")
     ] = None,
     split_names: Annotated[
         str | None, typer.Option(metavar="train=A,test=B", help="What the data calls its splits.")
@@ -193,8 +197,8 @@ def add(
         encoder=encoder,
         model=model,
         precision=precision,
-        encoder_options=typed_pairs("--encoder-option", encoder_options),
-        source_options=typed_pairs("--source-option", source_options) or None,
+        encoder_options=parse_typed_pairs("--encoder-option", encoder_options),
+        source_options=parse_typed_pairs("--source-option", source_options) or None,
         device=device,
         workers=workers,
         text_column=text_column,

@@ -1,4 +1,4 @@
-"""The command that makes a paper's table."""
+"""The commands that make a paper's table and its references."""
 
 import sys
 import textwrap
@@ -15,7 +15,7 @@ from stream_store._util.files import check_writable
 from stream_store._util.messages import logger
 from stream_store._util.text import printable
 from stream_store.commands import flags
-from stream_store.commands.method_flags import methods_from
+from stream_store.commands.method_flags import parse_methods
 from stream_store.commands.printing import Bold, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
@@ -49,8 +49,8 @@ def compare(
         str | None, _option("SCORE", "Picks a point of a grid. [default: accuracy]")
     ] = None,
     validation_seeds: Annotated[str, _option("0-2", "Each point is tried under these.")] = "0",
-    jobs: Annotated[int | None, _option("N", "How many run at once. [default: 1]")] = None,
-    threads: Annotated[int | None, _option("N", "Of each job. [default: 1]")] = None,
+    jobs: Annotated[int | None, _option("N", "How many jobs run at once. [default: 1]")] = None,
+    threads: Annotated[int | None, _option("N", "The threads of each job. [default: 1]")] = None,
     engine: Annotated[str | None, _option("E", "local or ray. [default: params.yaml's]")] = None,
     scores: Annotated[
         list[str] | None, _option("SCORE", "A column for each stream; repeat it.", "--score")
@@ -61,7 +61,7 @@ def compare(
         Path | None, _option("DIR", "Saves the table in each format, the runs and the curves.")
     ] = None,
     options: RunOptions,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     folder: flags.Folder = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Run finished jobs again.")] = False,
     as_json: flags.Json = False,
@@ -72,7 +72,7 @@ def compare(
     from stream_store.evaluation.scores import score_key
     from stream_store.experiments.comparison import describe_failure
 
-    # A slip in these must not wait for the end of the jobs.
+    # These are checked now, so that a typing error is not reported only after all jobs.
     keys = [score_key(name) for given in scores or () for name in given.split(",")]
     spread = checked_spread(spread)
     form = {"md": "markdown", "tex": "latex"}.get(form.lower(), form.lower())
@@ -84,27 +84,27 @@ def compare(
         check_writable(output, "Choose another --output.")
 
     given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
-    workers = _workers(chosen) | {key: value for key, value in given.items() if value is not None}
-    if workers.get("engine") != "ray" and workers.get("jobs") is None:
-        workers["jobs"] = (
-            1  # in a process of its own, so that one which runs out of memory is named
-        )
-    with redirect_stdout(sys.stderr):  # what Ray or a learner prints must not spoil the table
+    settings = _project_settings(stream_flags) | {
+        key: value for key, value in given.items() if value is not None
+    }
+    if settings.get("engine") != "ray" and settings.get("jobs") is None:
+        settings["jobs"] = 1  # A separate process lets us report a job that runs out of memory.
+    with redirect_stdout(sys.stderr):  # Output of Ray or a learner must not mix with the table.
         found = stream_store.compare(
-            _streams(names, ",".join(seeds) if seeds else None, chosen),
-            methods_from(learners, learner_options, detector, detector_options),
+            _open_streams(names, ",".join(seeds) if seeds else None, stream_flags),
+            parse_methods(learners, learner_options, detector, detector_options),
             choose_by=choose_by,
             validation_seeds=flags.parse_seeds(validation_seeds),
-            dummy=chosen.dummies(dummy),
-            folder=chosen.work_folder(folder),
+            dummy=stream_flags.dummies(dummy),
+            folder=stream_flags.work_folder(folder),
             fresh=fresh,
-            **workers,
+            **settings,
             **asdict(options),
         )
     if as_json:
         print_json(found)
     elif form == "terminal":
-        _print(PaperTable(method_results(found), keys, None, spread))
+        _print_comparison(PaperTable(method_results(found), keys, None, spread))
     else:
         typer.echo(found.table(form, keys, spread=spread), nl=False)
     if output:
@@ -115,39 +115,40 @@ def compare(
         raise StreamStoreError(f"jobs that failed: {len(failures)}. The first is {first}")
 
 
-def _streams(names: list[str], seeds: str | None, chosen: flags.StreamFlags) -> Any:
-    """A benchmark that was changed must not go by its plain name."""
-    found = [chosen.streams(name, seeds) for name in dict.fromkeys(names)]
-    if changes := ", ".join(f"{key}={value}" for key, value in chosen.overrides().items()):
+def _open_streams(names: list[str], seeds: str | None, stream_flags: flags.StreamFlags) -> Any:
+    """Opens the streams. If flags change them, their titles say how."""
+    found = [stream_flags.streams(name, seeds) for name in dict.fromkeys(names)]
+    if changes := ", ".join(f"{key}={value}" for key, value in stream_flags.overrides().items()):
         return {f"{each[0].name} [{changes}]": each for each in found}
     return [stream for each in found for stream in each]
 
 
-def _workers(chosen: flags.StreamFlags) -> dict[str, Any]:
-    """As the project that holds the store has them."""
+def _project_settings(stream_flags: flags.StreamFlags) -> dict[str, Any]:
+    """Returns the executor's settings from the params.yaml beside the store."""
     from stream_store.experiments.executors import ExecutorSettings
     from stream_store.project.params_file import params_beside
 
-    root = chosen.store.root
+    root = stream_flags.store.root
     params = params_beside(root) if isinstance(root, Path) else {}
     return {key: params[key] for key in ExecutorSettings.model_fields if key in params}
 
 
-def _print(table: Any) -> None:
+def _print_comparison(table: Any) -> None:
+    """Prints a `PaperTable` for a terminal."""
     from stream_store.analysis.comparison.table import CHOICE_HEADERS
 
     for columns in table.pages():
         streams = [column.stream for column in columns]
-        firsts = [name if name not in streams[:n] else "" for n, name in enumerate(streams)]
-        rows = [["", *firsts], ["Method", *(column.label for column in columns)]]
+        stream_headers = [name if name not in streams[:n] else "" for n, name in enumerate(streams)]
+        rows = [["", *stream_headers], ["Method", *(column.label for column in columns)]]
         for method in (*table.methods, *table.upper_bounds):
             cells = [table.cell(method, column) for column in columns]
             shown = [Bold(f"{c.text} {c.lead.mark}") if c.lead else c.text for c in cells]
             rows.append([method, *shown])
         print_table([""] * len(rows[0]), rows)
         typer.echo()
-    for note in table.caption(table.columns):
-        typer.echo(textwrap.fill(printable(note), 100))
+    for sentence in table.caption(table.columns):
+        typer.echo(textwrap.fill(printable(sentence), 100))
     if choices := table.choices():
         typer.echo()
         print_table(CHOICE_HEADERS, choices)
@@ -167,9 +168,9 @@ def cite(
     """Print the references of the datasets, models and methods that a result used."""
     from stream_store.analysis import citations
 
-    chosen = flags.StreamFlags(root=root)
-    given = [name if citations.holds_results(name) else chosen.stream(name) for name in used]
-    found = citations.cite(chosen.store, *given)
+    stream_flags = flags.StreamFlags(root=root)
+    given = [name if citations.holds_results(name) else stream_flags.stream(name) for name in used]
+    found = citations.cite(stream_flags.store, *given)
     if as_json:
         print_json(found)
         return

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stream_store.commands import flags
-from stream_store.commands.printing import figure, print_json, print_table
+from stream_store.commands.printing import format_score, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
 
@@ -19,7 +19,7 @@ def record(
     ] = None,
     batch_size: flags.BatchSize = RunOptions.batch_size,
     device: flags.Device = RunOptions.device,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     folder: flags.Folder = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -27,9 +27,9 @@ def record(
     from stream_store.detectors.meta_statistics import NAMES
     from stream_store.evaluation import recordings
 
-    folder, rows = chosen.work_folder(folder), []
+    folder, rows = stream_flags.work_folder(folder), []
     names = statistics.lower().replace(",", " ").split() if statistics else NAMES
-    for stream in chosen.streams(name, seeds):
+    for stream in stream_flags.streams(name, seeds):
         made = recordings.record(stream, names, batch_size=batch_size, device=device, folder=folder)
         path = recordings.recording_path(folder, stream, batch_size)
         counts = {"batches": len(made), "boundaries": len(made.boundaries)}
@@ -51,7 +51,7 @@ def train_detector(
     detector_options: flags.DetectorOptions = None,
     batch_size: flags.BatchSize = RunOptions.batch_size,
     device: flags.Device = RunOptions.device,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     folder: flags.Folder = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -60,17 +60,19 @@ def train_detector(
     from stream_store.experiments import detector_tuning
 
     flags.check_replaceable(output, output.suffix == ".safetensors", "a .safetensors file")
-    options = flags.typed_pairs("--detector-option", detector_options)
+    options = flags.parse_typed_pairs("--detector-option", detector_options)
     streams = (
-        chosen.streams(name, seeds) if seeds else recordings.dummy_streams(chosen.stream(name))
+        stream_flags.streams(name, seeds)
+        if seeds
+        else recordings.dummy_streams(stream_flags.stream(name))
     )
     found = detector_tuning.train_detector(
-        streams, detector, options, output, batch_size, device, chosen.work_folder(folder)
+        streams, detector, options, output, batch_size, device, stream_flags.work_folder(folder)
     )
     if as_json:
         print_json(found)
     else:
-        f1 = figure(found["dummy_f1"])
+        f1 = format_score(found["dummy_f1"])
         typer.echo(f"{output}: threshold {found['threshold']:.4g}, F1 {f1} on its own training")
 
 
@@ -81,16 +83,18 @@ def protocols(
     dummy: flags.Dummy = None,
     batch_size: flags.BatchSize = RunOptions.batch_size,
     device: flags.Device = RunOptions.device,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     folder: flags.Folder = None,
     as_json: flags.Json = False,
 ) -> None:
     """Compare the Stream paper's 63 heuristic detectors on stored statistics."""
     from stream_store.experiments.detector_tuning import compare_heuristics
 
-    streams = chosen.streams(name, seeds)
-    tuned_on = flags.StreamFlags(root=chosen.root).stream(dummy) if dummy else streams[0]
-    rows = compare_heuristics(streams, tuned_on, batch_size, device, chosen.work_folder(folder))
+    streams = stream_flags.streams(name, seeds)
+    tuned_on = flags.StreamFlags(root=stream_flags.root).stream(dummy) if dummy else streams[0]
+    rows = compare_heuristics(
+        streams, tuned_on, batch_size, device, stream_flags.work_folder(folder)
+    )
     if as_json:
         print_json(rows)
         return
@@ -98,7 +102,7 @@ def protocols(
         ("detector", "statistic", "aggregate", "f1", "dummy f1", "vmr"),
         (
             [row["detector"], row["statistic"], row["aggregate"] or "-"]
-            + [figure(row[key]) for key in ("f1", "dummy_f1", "vmr")]
+            + [format_score(row[key]) for key in ("f1", "dummy_f1", "vmr")]
             for row in rows
         ),
     )

@@ -8,7 +8,7 @@ import typer
 import stream_store
 from stream_store._util.errors import StreamStoreError
 from stream_store.commands import flags
-from stream_store.commands.printing import figure, print_json, print_table
+from stream_store.commands.printing import format_score, print_json, print_table
 
 
 def gaps(
@@ -16,13 +16,13 @@ def gaps(
     *,
     seeds: flags.Seeds = None,
     probe: Annotated[str, typer.Option(metavar="NAME", help="linear or resmlp.")] = "linear",
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     as_json: flags.Json = False,
 ) -> None:
     """Measure the forward transfer from each task to the next."""
     from stream_store.analysis.gaps import gap_means, measure_gaps
 
-    streams = chosen.streams(name, seeds)
+    streams = stream_flags.streams(name, seeds)
     runs = [measure_gaps(stream, probe) for stream in streams]
     means = gap_means(task for run in runs for task in run["tasks"])
     if as_json:
@@ -32,14 +32,14 @@ def gaps(
         ("seed", "task", "name", "gap", "transfer", "own auc"),
         (
             [run["seed"], task["index"], task["name"], task["gap"] or "-"]
-            + [figure(task[key]) for key in ("transfer", "own")]
+            + [format_score(task[key]) for key in ("transfer", "own")]
             for run in runs
             for task in run["tasks"]
         ),
     )
     if by_gap := means["by_gap"]:
         typer.echo()
-        rows = ([gap, *map(figure, scores.values())] for gap, scores in by_gap.items())
+        rows = ([gap, *map(format_score, scores.values())] for gap, scores in by_gap.items())
         print_table(("gap", "transitions", "mean transfer"), rows)
 
 
@@ -47,11 +47,11 @@ def audit(
     name: flags.StreamName,
     *,
     seed: flags.Seed = None,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     as_json: flags.Json = False,
 ) -> None:
     """Look for leaks and other faults in a stream's data. Exits with 1 on a leak."""
-    found = stream_store.audit(chosen.stream(name, seed))
+    found = stream_store.audit(stream_flags.stream(name, seed))
     if as_json:
         print_json(found)
     elif found["findings"]:
@@ -75,7 +75,7 @@ def report(
     ] = None,
     *,
     seed: flags.Seed = None,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="[default: report.html in the store]")
     ] = None,
@@ -83,14 +83,14 @@ def report(
     as_json: flags.Json = False,
 ) -> None:
     """Write one self-contained page on streams and their runs, with tables as LaTeX and CSV."""
-    store = chosen.store
-    if not names and (chosen.overrides() or seed is not None):
+    store = stream_flags.store
+    if not names and (stream_flags.overrides() or seed is not None):
         raise StreamStoreError("--seed and --set need the name of a stream.")
     if not output and not isinstance(store.root, Path):
         raise StreamStoreError(f"{store.root} is only read. Give --output FILE.html.")
-    output = output or chosen.work_folder(None) / "report.html"
+    output = output or stream_flags.work_folder(None) / "report.html"
     flags.check_replaceable(output, output.suffix.lower() in (".html", ".htm"), "an .html file")
-    streams = [chosen.stream(name, seed) for name in names or ()]
+    streams = [stream_flags.stream(name, seed) for name in names or ()]
     paths = stream_store.write_report(store, output, streams or None, folder=folder)
     written = [str(path) for path in paths]
     if as_json:

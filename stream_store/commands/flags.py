@@ -26,7 +26,7 @@ MAX_SEEDS = 10_000
 
 
 def run_option(name: str) -> Any:
-    """The flag of a field of `RunOptions`."""
+    """Returns the flag for a field of `RunOptions`."""
     return typer.Option(f"--{name.replace('_', '-')}", help=DESCRIPTIONS[name])
 
 
@@ -101,7 +101,7 @@ class StreamFlags:
         return stream_store.Store(self.root)
 
     def overrides(self) -> dict[str, Any]:
-        """The options that were given."""
+        """Returns the recipe's options that the flags change."""
         from stream_store.streams.recipe import Recipe
 
         named = {
@@ -112,13 +112,13 @@ class StreamFlags:
             "concat": self.concat,
         }
         given = {key: value for key, value in named.items() if value is not None}
-        changes = pairs("--set", self.changes, "blur=0.2")
+        changes = parse_pairs("--set", self.changes, "blur=0.2")
         for key, value in changes.items():
             another = re.search(r"[,;\s](\w+)=", value)
             if another and another[1] in Recipe.model_fields:
                 raise StreamStoreError(f"give {key} and {another[1]} each a --set of its own.")
             if key in given:
-                _note_repeated(key, value)
+                _warn_repeated(key, value)
         return given | changes
 
     def stream(self, name: str, seed: int | None = None) -> "Stream":
@@ -136,7 +136,7 @@ class StreamFlags:
         return stream
 
     def streams(self, name: str, seeds: str | None) -> list["Stream"]:
-        """The same under each seed."""
+        """Opens a recipe, a lock file or some feature sets, once for each seed."""
         first, *others = [None] if seeds is None else parse_seeds(seeds)
         if _is_lock_file(name) and others:
             raise StreamStoreError(
@@ -146,7 +146,7 @@ class StreamFlags:
         return [stream, *(stream.with_seed(seed) for seed in others if seed is not None)]
 
     def dummies(self, name: str | None) -> list["Stream"] | None:
-        """What `--dummy` names, under the dummy seeds. The other flags do not change it."""
+        """Opens the `--dummy` stream under the dummy seeds. The other flags do not apply to it."""
         from stream_store.evaluation.recordings import dummy_streams
 
         if name and (changed := ", ".join(self.overrides())):
@@ -157,7 +157,7 @@ class StreamFlags:
         return dummy_streams(StreamFlags(root=self.root).stream(name)) if name else None
 
     def work_folder(self, given: Path | None) -> Path:
-        """Where results go."""
+        """Returns the folder for results: the given one, or else the store."""
         if given and given.is_file():
             raise StreamStoreError(f"--folder takes a folder, and {given} is a file.")
         if not isinstance(folder := given or self.store.root, Path):
@@ -214,7 +214,7 @@ def parse_seeds(text: str) -> list[int]:
     return list(dict.fromkeys(seeds))
 
 
-def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str]:
+def parse_pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str]:
     """Reads a repeated KEY=VALUE flag."""
     found = {}
     for pair in given or ():
@@ -223,22 +223,22 @@ def pairs(flag: str, given: Iterable[str] | None, example: str) -> dict[str, str
             raise StreamStoreError(f"{flag} takes KEY=VALUE, such as {example}; got {pair!r}.")
         key = key.strip().replace("-", "_")
         if key in found:
-            _note_repeated(key, value)
+            _warn_repeated(key, value)
         found[key] = value if key == "prompt" else value.strip()  # A prompt often ends in a space.
     return found
 
 
-def _note_repeated(key: str, value: str) -> None:
+def _warn_repeated(key: str, value: str) -> None:
     warn("option-repeated", f"{key} is given more than once. Only the value {value!r} is used.")
 
 
-def typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
+def parse_typed_pairs(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
     """Reads a repeated KEY=VALUE flag, whose values may be numbers, truth values or lists."""
     from stream_store._util.validation import TEXT_OPTIONS
 
     found = {}
-    for key, text in pairs(flag, given, "size=8").items():
-        value = typed(text)
+    for key, text in parse_pairs(flag, given, "size=8").items():
+        value = parse_value(text)
         is_same_number = type(value) in (int, float) and str(value) == text
         found[key] = text if key in TEXT_OPTIONS and not is_same_number else value
     return found
@@ -251,7 +251,7 @@ def check_replaceable(path: Path, same_kind: bool, kind: str) -> None:
 
 
 def holds_json(path: Path) -> bool:
-    """Whether a file begins as a lock file does."""
+    """Returns whether a path is a file that begins with a JSON object."""
     if len(path.name) > 255 or not path.is_file():
         return False
     with path.open("rb") as file:
@@ -259,11 +259,11 @@ def holds_json(path: Path) -> bool:
 
 
 def _is_lock_file(name: str) -> bool:
-    """A stray file that shares a recipe's name must not hide the recipe."""
+    """Returns whether a name is a lock file. Another file with a recipe's name is not."""
     return "://" in name or name.lower().endswith(".json") or holds_json(Path(name))
 
 
-def typed(text: str) -> Any:
+def parse_value(text: str) -> Any:
     """Returns a number, a truth value or a list if the text reads as one, and else the text.
 
     Digits after a leading zero, and numbers too large for a float, are identifiers and stay text.

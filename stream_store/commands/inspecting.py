@@ -56,13 +56,14 @@ def show(
     skipped = details["source"].get("skipped", [])
     details["source"] = details["source"] | {"skipped": None}
     listed = [("skipped", f"{entry['row']}: {entry['reason']}") for entry in skipped]
-    print_table(("", ""), [*_flattened(details), *listed])
+    print_table(("", ""), [*_flatten(details), *listed])
 
 
-def _flattened(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+def _flatten(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yields nested values with dotted keys, and leaves out empty ones."""
     for key, value in details.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         elif value not in (None, []):
             yield prefix + key, ", ".join(map(str, value)) if isinstance(value, list) else value
 

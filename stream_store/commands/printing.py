@@ -1,4 +1,4 @@
-"""How commands print."""
+"""Prints the results of commands."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -13,8 +13,8 @@ class Bold(str):
     """A cell that a terminal shows in bold."""
 
 
-def figure(value: float | None, interval: float | None = None) -> str:
-    """A score, with its interval if it has one."""
+def format_score(value: float | None, interval: float | None = None) -> str:
+    """Formats a score, with its interval if it has one."""
     if value is None:
         return "-"
     text = str(value) if isinstance(value, int) else f"{value:.3f}"
@@ -22,12 +22,12 @@ def figure(value: float | None, interval: float | None = None) -> str:
 
 
 def print_json(value: object) -> None:
-    """On standard output, which then holds nothing else."""
+    """Prints a value as JSON on standard output."""
     typer.echo(json.dumps(value, indent=2))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Aligned columns, in which users' text stays text."""
+    """Prints aligned columns. Users' text is never interpreted as markup."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -35,7 +35,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
     table = Table(*headers, box=None, pad_edge=False, show_header=any(headers))
     for row in rows:
         table.add_row(*(Text(printable(c), "bold" if isinstance(c, Bold) else "") for c in row))
-    # Names are for copying, so rich must not cut them to fit the terminal.
+    # Users copy names from the table, so rich must not shorten them to fit the terminal.
     console = Console(width=100_000)
     with console.capture() as captured:
         console.print(table)
@@ -43,7 +43,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> Non
 
 
 def print_summaries(summaries: list[dict[str, Any]]) -> None:
-    """A line for each feature set."""
+    """Prints a table with one line for each feature set."""
     from stream_store.analysis.formatting import format_layers
 
     rows = []

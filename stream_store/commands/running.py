@@ -11,7 +11,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import logger
 from stream_store._util.text import printable
 from stream_store.commands import flags
-from stream_store.commands.printing import figure, print_json, print_table
+from stream_store.commands.printing import format_score, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
 MAX_TASKS_PRINTED = 100
@@ -33,7 +33,7 @@ def run(
     detector_options: flags.DetectorOptions = None,
     dummy: flags.Dummy = None,
     options: RunOptions,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     folder: flags.Folder = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Run finished seeds again.")] = False,
     as_json: flags.Json = False,
@@ -42,14 +42,14 @@ def run(
     from stream_store.experiments.run_store import RunStore
     from stream_store.experiments.summaries import method_title
 
-    runs = RunStore(chosen.work_folder(folder))
+    runs = RunStore(stream_flags.work_folder(folder))
     results = stream_store.evaluate(
-        chosen.streams(name, seeds),
+        stream_flags.streams(name, seeds),
         learner,
         detector,
-        learner_options=flags.typed_pairs("--learner-option", learner_options),
-        detector_options=flags.typed_pairs("--detector-option", detector_options),
-        dummy=chosen.dummies(dummy),
+        learner_options=flags.parse_typed_pairs("--learner-option", learner_options),
+        detector_options=flags.parse_typed_pairs("--detector-option", detector_options),
+        dummy=stream_flags.dummies(dummy),
         folder=runs.root,
         fresh=fresh,
         **asdict(options),
@@ -78,25 +78,29 @@ def _print_scores(results: Any) -> None:
         if (each.main or each.printed) and mean.get(k) is not None
     }
     rows = [
-        [run["seed"], *(figure(run[key]) for key in shown), f"{run['seconds']['learning']:.1f}"]
+        [
+            run["seed"],
+            *(format_score(run[key]) for key in shown),
+            f"{run['seconds']['learning']:.1f}",
+        ]
         for run in results["runs"]
     ]
     if len(rows) > 1:
-        means = (figure(mean[key], interval[key]) for key in shown)
+        means = (format_score(mean[key], interval[key]) for key in shown)
         rows.append(["mean ± 95%", *means, f"{mean['seconds']['learning']:.1f}"])
     print_table(["seed", *shown.values(), "seconds"], rows)
-    _print_course(results)
+    _print_details(results)
     if by_gap := mean.get("by_gap"):
         keys = ("f1", "recall", "delay", "false_alarms")
         typer.echo()
         print_table(
             ["gap", *(key.replace("_", " ") for key in keys)],
-            ([gap, *(figure(own[key]) for key in keys)] for gap, own in by_gap.items()),
+            ([gap, *(format_score(own[key]) for key in keys)] for gap, own in by_gap.items()),
         )
 
 
-def _print_course(results: Any) -> None:
-    """What the learner was fed, and how it did on the way."""
+def _print_details(results: Any) -> None:
+    """Prints what the learner was trained on, and its intermediate scores."""
     from stream_store.evaluation import metrics
     from stream_store.evaluation.scores import ONLINE, SCORES
     from stream_store.experiments.results import is_class_incremental
@@ -112,16 +116,18 @@ def _print_course(results: Any) -> None:
     lines.append(["passes a task", format_passes(results)])
     if is_class_incremental(results) and runs[0]["curve"]:
         after = map(metrics.mean, zip(*(run["seen_accuracy"] for run in runs), strict=True))
-        figures = [figure(each) for each in after]
-        for start in range(0, min(len(figures), MAX_TASKS_PRINTED), 10):
-            heading = "" if start else "seen-class accuracy after each task"
-            lines.append([heading, " ".join(figures[start : start + 10])])
-        if len(figures) > MAX_TASKS_PRINTED:
+        values = [format_score(each) for each in after]
+        for start in range(0, min(len(values), MAX_TASKS_PRINTED), 10):
+            label = "" if start else "seen-class accuracy after each task"
+            lines.append([label, " ".join(values[start : start + 10])])
+        if len(values) > MAX_TASKS_PRINTED:
             lines.append(["", "The rest are in results.json."])
-    for key in ONLINE if 1 < len(runs[0].get("periods", ())) <= MAX_PERIODS_PRINTED else ():
-        by_period = zip(*([period[key] for period in run["periods"]] for run in runs), strict=True)
-        figures = [figure(metrics.mean(each)).rjust(5) for each in by_period]
-        lines.append([f"{SCORES[key].label}, by period", " ".join(figures)])
+    if 1 < len(runs[0].get("periods", ())) <= MAX_PERIODS_PRINTED:
+        by_period = list(zip(*(run["periods"] for run in runs), strict=True))
+        for key in ONLINE:
+            means = [metrics.mean(period[key] for period in seeds) for seeds in by_period]
+            values = [format_score(mean).rjust(5) for mean in means]
+            lines.append([f"{SCORES[key].label}, by period", " ".join(values)])
     if anytime := runs[0].get("anytime"):
         lines.append(["rows between anytime tests", f"{anytime['every']:,}"])
     for name, value in runs[0].get("chosen", {}).items():

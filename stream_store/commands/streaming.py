@@ -18,7 +18,7 @@ def emit(
     name: flags.StreamName,
     *,
     seed: flags.Seed = None,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a lock file.")] = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -28,7 +28,7 @@ def emit(
     from stream_store.store.views import chosen_blocks
     from stream_store.streams.stream import warn_about
 
-    stream = chosen.stream(name, seed)
+    stream = stream_flags.stream(name, seed)
     if output:
         flags.check_replaceable(output, flags.holds_json(output), "a lock file")
         stream.save(output)
@@ -68,13 +68,13 @@ def export(
     *,
     output: Annotated[Path, typer.Option(metavar="FILE.h5")],
     seed: flags.Seed = None,
-    chosen: flags.StreamFlags,
+    stream_flags: flags.StreamFlags,
     as_json: flags.Json = False,
 ) -> None:
     """Write every task's rows, transformed, to an HDF5 file."""
     from stream_store.interop import hdf5
 
-    stream = chosen.stream(name, seed)
+    stream = stream_flags.stream(name, seed)
     flags.check_replaceable(output, output.suffix.lower() in (".h5", ".hdf5"), "an .h5 file")
     hdf5.export(stream, output)
     size = output.stat().st_size

@@ -9,6 +9,8 @@ from stream_store.streams.task_split import TaskSplit
 
 
 class _WithTargets:
+    """A split as a dataset with the `targets` attribute that Avalanche needs."""
+
     def __init__(self, rows: TaskSplit) -> None:
         self._rows = rows
         self.targets = rows.labels().tolist()
@@ -23,7 +25,7 @@ class _WithTargets:
 
 
 def benchmark(tasks: list[Task]) -> Any:
-    """An experience for each task."""
+    """Returns an Avalanche benchmark with one experience for each task."""
     if importlib.util.find_spec("avalanche") is None:
         raise StreamStoreError("to_avalanche needs Avalanche: pip install avalanche-lib.")
     from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline

@@ -16,11 +16,11 @@ from stream_store.streams.task import Task
 from stream_store.streams.task_split import TaskSplit
 
 FORMAT = 1
-SPLIT_BYTES = 3500  # HDF5's own records of a group, its arrays and its share of the task's
+SPLIT_BYTES = 3500  # An estimate of HDF5's own metadata for each split.
 
 
 def export(stream: Stream, path: Path) -> None:
-    """Writes the file whole, or not at all, in bounded memory."""
+    """Writes the file atomically, in bounded memory."""
     require_pipeline("h5py")
     if path.is_dir():
         raise StreamStoreError(f"{path} is a folder. Name the file to write.")
@@ -29,7 +29,7 @@ def export(stream: Stream, path: Path) -> None:
     needed = sum(sizes) * (4 * math.prod(stream.shape) + 24) + len(sizes) * SPLIT_BYTES
     with sole_writer(path) as partial:
         check_free_space(path.parent, needed, str(path))
-        with _Output(partial, "w+") as output:
+        with _ErrorRecordingFile(partial, "w+") as output:
             try:
                 _write(stream, output, path.name, sum(sizes))
             finally:
@@ -37,40 +37,40 @@ def export(stream: Stream, path: Path) -> None:
                     raise StreamStoreError(f"cannot write {path}: {output.failure.strerror}.")
 
 
-class _Output(io.FileIO):
-    """Keeps a full disk from HDF5, which answers a failed write with tracebacks or a crash."""
+class _ErrorRecordingFile(io.FileIO):
+    """A file that records a failed write instead of raising it, because HDF5 may crash on one."""
 
     failure: OSError | None = None
 
     def write(self, content: Any) -> int:
-        left = memoryview(content).cast("B")
-        size = len(left)
-        with self._noting_failure():
-            while left:
-                left = left[super().write(left) :]
+        remaining = memoryview(content).cast("B")
+        size = len(remaining)
+        with self._recording_failure():
+            while remaining:
+                remaining = remaining[super().write(remaining) :]
         return size
 
     def truncate(self, size: int | None = None) -> int:
-        with self._noting_failure():
+        with self._recording_failure():
             super().truncate(size)
         return size or 0
 
     @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             self.failure = error
 
 
-def _write(stream: Stream, output: _Output, title: str, rows: int) -> None:
+def _write(stream: Stream, output: _ErrorRecordingFile, title: str, rows: int) -> None:
     import h5py
 
     with h5py.File(output, "w") as file, progress(title, rows, "row") as advance:
         file.attrs.update(format=FORMAT, name=stream.name, fingerprint=stream.fingerprint)
         file.attrs.update(seed=str(stream.seed), num_classes=stream.num_classes)
         file["lock"] = json.dumps(stream.describe())
-        digits = max(len(str(len(stream) - 1)), 3)  # so that names sort in task order
+        digits = max(len(str(len(stream) - 1)), 3)  # Leading zeros keep names in task order.
         for task in stream:
             if output.failure:
                 return

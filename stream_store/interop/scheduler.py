@@ -16,7 +16,7 @@ from stream_store.streams.transforms.base import Transform
 from stream_store.streams.transforms.permutation import Permutation
 from stream_store.streams.transforms.rotation import Rotation
 
-# The authors' name for a stream -> its recipe, and their names for its datasets.
+# For each of the authors' streams: our recipe, and their names for its datasets.
 _STREAMS = {
     "snum": ("s-num", ("MNIST", "SVHN")),
     "snumv": ("s-num-vector", ("MNIST", "SVHN")),
@@ -30,7 +30,7 @@ HEAD_SIZE = 10
 
 @dataclass(frozen=True)
 class _TorchPermutation(Permutation):
-    """The authors' permutations are drawn by torch."""
+    """A permutation that is drawn by torch, as in the authors' code."""
 
     def _order(self, size: int) -> seeding.Indices:
         import torch
@@ -46,7 +46,7 @@ class TaskScheduler:
     Args:
         dataset_root_path: The store.
         dataset: The authors' name for a stream: snum, snumv, svis, smodal, pmnist or splitcifar.
-        batch_size: The rows in a batch.
+        batch_size: The number of rows in a batch.
         stream_seed: Fixes the tasks' order and transforms, as the authors' code does.
         num_rotations: How many rotations each dataset meets.
         num_perm: How many permutations each dataset meets.
@@ -78,7 +78,7 @@ class TaskScheduler:
             raise StreamStoreError(
                 f"{dataset} has {len(names)} datasets, but the recipe {recipe} gives {len(parts)}."
             )
-        random = np.random.RandomState(self._seed)  # numpy has frozen this generator
+        random = np.random.RandomState(self._seed)  # numpy never changes this generator.
         transforms = [Transform()]
         if dataset != "splitcifar":
             transforms = self._transforms(random, num_rotations, num_perm)
@@ -89,33 +89,33 @@ class TaskScheduler:
         ]
         self._tasks = [tasks[index] for index in random.permutation(len(tasks))]
         self.task_names = [name for name, _, _ in self._tasks]
-        self._given = 0
+        self._tasks_returned = 0
 
     def __len__(self) -> int:
         return len(self._tasks)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        if self._given == len(self):
-            self._given = 0
+        if self._tasks_returned == len(self):
+            self._tasks_returned = 0
         return self
 
     def __next__(self) -> tuple[Any, Any]:
-        if self._given == len(self):
+        if self._tasks_returned == len(self):
             raise StopIteration
-        self._given += 1
+        self._tasks_returned += 1
         return self.get_dataloader("train"), self.get_dataloader("val")
 
     @property
     def task_name(self) -> str:
-        """The task last handed out, or the first one before that."""
+        """The name of the task that was last returned, or of the first task before that."""
         return self.task_names[self._current]
 
     def get_dataloader(self, split: str, batch_size: int | None = None) -> Any:
-        """A `DataLoader` of the current task.
+        """Returns a `DataLoader` of the current task.
 
         Args:
             split: "train", "val" or "test". "val" is the test split, as it is in the paper.
-            batch_size: In place of the scheduler's own.
+            batch_size: Overrides the scheduler's batch size.
         """
         import torch
 
@@ -125,15 +125,15 @@ class TaskScheduler:
         rows = TaskSplit(part.splits["train" if split == "train" else "test"], transform, None)
         seed = seeding.integer((self._seed, "scheduler", self._current), 63)
         return torch.utils.data.DataLoader(
-            _Keyed(rows),  # type: ignore[arg-type]
+            _DictDataset(rows),  # type: ignore[arg-type]
             whole_number("batch_size", self.batch_size if batch_size is None else batch_size, 1),
             shuffle=split == "train",
-            collate_fn=_keyed_batch,
+            collate_fn=_collate_dicts,
             generator=torch.Generator().manual_seed(seed),
         )
 
     def make_backbone_config(self) -> dict[str, Any]:
-        """The `name`, `input_dim` and `output_dim` of the authors' network for this stream."""
+        """Returns the `name`, `input_dim` and `output_dim` of the authors' network."""
         shape = self._stream.shape
         return {
             "name": "linear" if len(shape) == 1 else "resnet18",
@@ -143,9 +143,10 @@ class TaskScheduler:
 
     @property
     def _current(self) -> int:
-        return max(self._given - 1, 0)
+        return max(self._tasks_returned - 1, 0)
 
     def _transforms(self, random: Any, rotations: int, permutations: int) -> list[Transform]:
+        """Draws the transforms with the same generators, in the same order, as the authors."""
         import torch
 
         angles = range(5, 40, 5) if len(self._stream.shape) == 1 else range(0, 360, 30)
@@ -162,13 +163,15 @@ class TaskScheduler:
 
 def _task_name(name: str, features: FeatureSet, transform: Transform) -> str:
     source = features.provenance["source"]
-    if "layout" in source:  # a stand-in keeps its own name
+    if "layout" in source:  # Other data in a dataset's layout keeps its own name.
         name = source["dataset"].replace("_", "-")
     kind = "perm" if transform.kind == "permutation" else "rot"
     return f"{features.modality}:{name}_{kind}_{transform.value}"
 
 
-class _Keyed:
+class _DictDataset:
+    """A split as a dataset of {"x", "y"} samples."""
+
     def __init__(self, rows: TaskSplit) -> None:
         self._rows = rows
 
@@ -181,19 +184,19 @@ class _Keyed:
         x, y = self._rows[index]
         return {"x": torch.from_numpy(x), "y": int(y)}
 
-    def __getitems__(self, indices: Sequence[int]) -> "_KeyedSamples":
-        return _KeyedSamples(self._rows.__getitems__(indices))
+    def __getitems__(self, indices: Sequence[int]) -> "_DictSamples":
+        return _DictSamples(self._rows.__getitems__(indices))
 
 
-class _KeyedSamples(list[dict[str, Any]]):
-    """Lets a loader of the user's own collate `_Keyed` as usual."""
+class _DictSamples(list[dict[str, Any]]):
+    """A list of {"x", "y"} samples for any collate function, which also keeps the whole batch."""
 
     def __init__(self, samples: Any) -> None:
         super().__init__({"x": x, "y": y} for x, y in samples)
         self.samples = samples
 
 
-def _keyed_batch(batch: Any) -> dict[str, Any]:
+def _collate_dicts(batch: Any) -> dict[str, Any]:
     import torch
 
     return dict(zip("xy", torch.utils.data.default_collate(batch.samples), strict=True))

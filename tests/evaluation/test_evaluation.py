@@ -315,7 +315,7 @@ def test_what_a_comparisons_flags_do_not_reach_is_named(learnable):
     methods = ("--learner=er", "--learner=Mine=ncm(detector=z)", "-L", "memory=20")
     result = command("compare", *flags, *methods, "--format=markdown")
     assert "The dummy other keeps its own recipe" in result.stderr
-    assert "memory is no option of Mine" in result.stderr
+    assert "memory is not an option of Mine" in result.stderr
     assert "With a detector tuned on other: Mine." in result.stdout
 
 

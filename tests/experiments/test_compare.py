@@ -11,7 +11,7 @@ import pytest
 from helpers import blobs, command, command_error, command_json, run
 
 from stream_store import StreamStoreError, compare, evaluate, learners
-from stream_store.commands.method_flags import methods_from
+from stream_store.commands.method_flags import parse_methods
 
 SHRINKAGES = [1e-6, 0.01, 0.9]
 OWN = """
@@ -245,7 +245,7 @@ def test_validation_trials_stay_out_of_the_runs(store, stream):
 
 def test_methods_as_people_type_them():
     typed = ["My net (big) = er( memory = 20; 50 , learning-rate=0.1 detector=z )", "ncm,isolated"]
-    er, ncm, isolated = methods_from(typed, ["momentum=0,0.9"], "ewma", ["statistic=energy"])
+    er, ncm, isolated = parse_methods(typed, ["momentum=0,0.9"], "ewma", ["statistic=energy"])
     assert (er["title"], er["learner"], er["detector"]) == ("My net (big)", "er", "z")
     assert er["grid"] == {"momentum": [0, 0.9], "memory": [20, 50]}
     assert er["learner_options"] == {"learning_rate": 0.1}

@@ -38,48 +38,54 @@ def write_report(
 
     path = Path(output)
     check_writable(path.parent, "Choose another --output.")
-    place = Path(folder) if folder else store.root
-    summaries = RunStore(place).results() if isinstance(place, Path) else []
-    chosen = [streams] if isinstance(streams, Stream) else streams or _known(store, summaries)
+    run_folder = Path(folder) if folder else store.root
+    summaries = RunStore(run_folder).results() if isinstance(run_folder, Path) else []
+    chosen = (
+        [streams] if isinstance(streams, Stream) else streams or _default_streams(store, summaries)
+    )
     if not chosen:
         raise StreamStoreError(f"{store.root} has nothing to report on. `dvc repro` builds it.")
     if streams:
         summaries = [each for each in summaries if each["stream"] in {s.name for s in chosen}]
-    usual = list(chosen) if streams else [_named(store, each) for each in chosen]
-    files = {path: page.rendered(store, list(chosen), usual, summaries)}
+    unmodified = list(chosen) if streams else [_unmodified_stream(store, each) for each in chosen]
+    files = {path: page.render(store, list(chosen), unmodified, summaries)}
     if summaries:
-        by_split = tables.results_tables(summaries, usual)
+        by_split = tables.results_tables(summaries, unmodified)
         latex = [f"% On {split} rows.\n{table.latex()}" for split, table in by_split.items()]
         files[path.with_name(f"{path.stem}-results.tex")] = "\n".join(latex)
         files[path.with_name(f"{path.stem}-results.csv")] = tables.results_table(
-            summaries, usual
+            summaries, unmodified
         ).csv()
     for file, text in files.items():
         write_text(file, text)
     return list(files)
 
 
-def _known(store: Store, summaries: list[Results]) -> list[Stream]:
-    """Failing those, each feature set."""
+def _default_streams(store: Store, summaries: list[Results]) -> list[Stream]:
+    """Returns the streams that have a lock file or runs, or else a stream for each feature set."""
     locks = {}
     for folder in children(store.root / "streams"):
         seeds = [each for each in children(folder) if each.name.startswith("seed-")]
         if seeds:
             locks[folder.name] = min(seeds, key=lambda each: (len(each.name), each.name))
-    ran: dict[str, list[Results]] = {}
+    results_by_stream: dict[str, list[Results]] = {}
     for summary in summaries:
-        ran.setdefault(summary["stream"], []).append(summary)
+        results_by_stream.setdefault(summary["stream"], []).append(summary)
     streams = []
-    for name in sorted(locks | ran):
+    for name in sorted(locks | results_by_stream):
         try:
-            streams.append(store.load(str(locks[name])) if name in locks else _of(store, ran[name]))
+            streams.append(
+                store.load(str(locks[name]))
+                if name in locks
+                else _stream_of_runs(store, results_by_stream[name])
+            )
         except StreamStoreError as error:
             warn("stream-left-out", f"{name} is left out: {error}")
     return streams or [store.stream([name]) for name in store]
 
 
-def _of(store: Store, summaries: list[Results]) -> Stream:
-    """A stream that was run: the one that the name stands for, if possible."""
+def _stream_of_runs(store: Store, summaries: list[Results]) -> Stream:
+    """Rebuilds the stream of some runs. It prefers the recipe that now has the stream's name."""
     name, seed = summaries[-1]["stream"], summaries[-1]["runs"][0]["seed"]
     with suppress(StreamStoreError):
         named = store.stream(name, seed)
@@ -91,8 +97,8 @@ def _of(store: Store, summaries: list[Results]) -> Stream:
     return stream
 
 
-def _named(store: Store, stream: Stream) -> Stream:
-    """What its name stands for, beside which each run's own options show."""
+def _unmodified_stream(store: Store, stream: Stream) -> Stream:
+    """Returns the stream that the name alone stands for. Titles show how runs differ from it."""
     try:
         return store.stream(stream.name, stream.seed)
     except StreamStoreError:

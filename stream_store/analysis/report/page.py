@@ -1,4 +1,4 @@
-"""Gathers the pictures and tables of each stream, and fills the page in."""
+"""Renders the report's HTML page from the pictures and tables of each stream."""
 
 import base64
 from contextlib import suppress
@@ -17,13 +17,13 @@ from stream_store.experiments.results import Results, Run
 from stream_store.store.concepts import ConceptTable
 from stream_store.streams.stream import Stream
 
-MAX_DRAWN = 20  # methods of a stream; the table has them all
+MAX_DRAWN = 20  # The plots show this many methods for each stream. The table has all.
 
 
-def rendered(
-    store: Store, streams: list[Stream], usual: list[Stream], summaries: list[Results]
+def render(
+    store: Store, streams: list[Stream], unmodified: list[Stream], summaries: list[Results]
 ) -> str:
-    """The page's HTML. A run's title has the options in which it differs from a `usual` stream."""
+    """Returns the HTML. A run's title shows how its stream differs from the `unmodified` one."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -33,28 +33,31 @@ def rendered(
     environment.filters |= {"embedded": _embedded, "printable": printable, "svg": drawing.svg}
     with drawing.style():
         sections = [
-            _section(store, stream, plain, [s for s in summaries if s["stream"] == stream.name])
-            for stream, plain in zip(streams, usual, strict=True)
+            _section(store, stream, base, [s for s in summaries if s["stream"] == stream.name])
+            for stream, base in zip(streams, unmodified, strict=True)
         ]
         return environment.get_template("page.html").render(
             sections=sections,
-            results=tables.results_tables(summaries, usual),
+            results=tables.results_tables(summaries, unmodified),
             limits=stream_pictures,
             most_drawn=MAX_DRAWN,
         )
 
 
 def _section(
-    store: Store, stream: Stream, usual: Stream, summaries: list[Results]
+    store: Store, stream: Stream, unmodified: Stream, summaries: list[Results]
 ) -> dict[str, Any]:
-    found, names = audit(stream), None
-    with suppress(StreamStoreError):  # a lock file outlives its table
+    """Returns the pictures and tables for one stream, by their names in the template."""
+    audited, names = audit(stream), None
+    with suppress(StreamStoreError):  # A lock file may outlive its concept table.
         names = ConceptTable.read(store.root, stream.recipe.concepts or "")
     summaries = [each for each in summaries if each["protocol"]["split"] == "test"]
-    drawn = {tables.title_with_stream_changes(each, usual): each for each in summaries[:MAX_DRAWN]}
-    curved = {title: each for title, each in drawn.items() if _was_tested(each["runs"][0])}
-    timed = {title: each for title, each in drawn.items() if "over_time" in each["runs"][0]}
-    firsts = {
+    drawn = {
+        tables.title_with_stream_changes(each, unmodified): each for each in summaries[:MAX_DRAWN]
+    }
+    with_curves = {title: each for title, each in drawn.items() if _was_tested(each["runs"][0])}
+    online = {title: each for title, each in drawn.items() if "over_time" in each["runs"][0]}
+    first_runs = {
         f"{title}, seed {each['runs'][0]['seed']}": each["runs"][0] for title, each in drawn.items()
     }
     return {
@@ -68,18 +71,18 @@ def _section(
         "classes": tables.classes_table(stream),
         "task_classes": tables.task_classes_table(stream),
         "provenance": tables.provenance_table(stream),
-        "leak": found["leak"],
-        "cue": found["task_cue"] and cue_sentence(found["task_cue"]),
-        "audit": tables.audit_table(found["findings"]),
+        "leak": audited["leak"],
+        "cue": audited["task_cue"] and cue_sentence(audited["task_cue"]),
+        "audit": tables.audit_table(audited["findings"]),
         "methods": len(summaries),
-        "curves": run_pictures.curves(curved) if curved else None,
-        "over_time": run_pictures.over_time(timed) if timed else None,
+        "curves": run_pictures.curves(with_curves) if with_curves else None,
+        "over_time": run_pictures.over_time(online) if online else None,
         "matrices": {
-            t: run_pictures.task_matrix(run) for t, run in firsts.items() if _was_tested(run)
+            t: run_pictures.task_matrix(run) for t, run in first_runs.items() if _was_tested(run)
         },
         "detectors": {
             title: run_pictures.detector_scores(run)
-            for title, run in firsts.items()
+            for title, run in first_runs.items()
             if "detection" in run
         },
     }

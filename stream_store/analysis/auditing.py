@@ -146,7 +146,7 @@ def _duplicate_findings(
 
 
 def _class_findings(stream: Stream, features: FeatureSet) -> Iterator[Finding]:
-    """Yields findings on missing classes, unscored rows and imbalance, by concept if there are any."""
+    """Yields findings on missing classes, unscored rows and imbalance. Concepts are classes."""
     all_parts = stream._schedule.parts  # noqa: SLF001 (a stream may be endless)
     parts = [part for part in all_parts if part.features is features]
     concepts, names = stream.concepts.get(features.name), class_names(features, stream.concepts)

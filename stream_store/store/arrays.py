@@ -1,4 +1,4 @@
-"""Checks a program's own arrays and stores them as a feature set."""
+"""Checks the arrays that are passed to `Store.add`, and stores them as a feature set."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,43 +38,49 @@ def write_arrays(
     class_names: ClassNames | None,
     holdout: float | None,
 ) -> None:
-    """`Store.add`, which explains the arguments."""
+    """Validates `(x, y)` or `(x, y, domains)` arrays and writes them as the set at `path`.
+
+    If `test` is None, a fraction `holdout` of each class (by default, a fifth) is the test split.
+    """
     name = path.stem
     if not isinstance(modality, str) or not modality.strip():
         raise StreamStoreError(f"{name}: modality must be a word such as 'vision' or 'text'.")
-    share = TEST_SHARE if holdout is None else checked(holdout, HeldShare, f"{name}: holdout")
+    test_share = TEST_SHARE if holdout is None else checked(holdout, HeldShare, f"{name}: holdout")
     if holdout and test is not None:
         raise StreamStoreError(f"{name}: give `test` or a `holdout`, not both.")
-    given = {"train": train} | ({} if test is None else {"test": test})
-    splits = {split: _columns(given[split], f"{name}, {split} split") for split in given}
-    for what, layouts in (
-        ("row shapes", [columns[0].shape[1:] for columns in splits.values()]),
-        ("numbers of arrays", [len(columns) for columns in splits.values()]),
+    titles = [f"{name}, train split", f"{name}, test split"]
+    splits = [_parse_split(train, titles[0])]
+    if test is not None:
+        splits.append(_parse_split(test, titles[1]))
+    features = [columns[0] for columns in splits]
+    for quantity, values in (
+        ("row shapes", [x.shape[1:] for x in features]),
+        ("numbers of arrays", [len(columns) for columns in splits]),
     ):
-        if len(set(layouts)) > 1:
-            raise StreamStoreError(f"{name}: train and test have different {what}: {layouts}.")
+        if len(set(values)) > 1:
+            raise StreamStoreError(f"{name}: train and test have different {quantity}: {values}.")
 
-    labels, names = _classes([columns[1] for columns in splits.values()], class_names, name)
+    labels, names = _encode_labels([columns[1] for columns in splits], class_names, name)
     domains: Sequence[Indices | None] = [None] * len(splits)
     domain_names: dict[int, str] = {}
-    if len(splits["train"]) == 3:
-        domains, domain_names = _numbered([c[2] for c in splits.values()], f"{name}: domains")
+    if len(splits[0]) == 3:
+        domains, domain_names = _encode_values([split[2] for split in splits], f"{name}: domains")
 
-    features = [columns[0] for columns in splits.values()]
+    # For each stored split: the index of the input split that it comes from, and its rows there.
     if test is None:
-        trains = holdout_of_distinct(labels[0], _hashes(features[0]), share)
-        parts = [(0, np.flatnonzero(trains)), (0, np.flatnonzero(~trains))]
-        how = held_out(share) if share else "no row is held out"
-        logger.info(f"{name}: {how}. The {len(names):,} classes: {format_names(names.values())}.")
+        is_train = holdout_of_distinct(labels[0], _hash_rows(features[0]), test_share)
+        selections = [(0, np.flatnonzero(is_train)), (0, np.flatnonzero(~is_train))]
+        rule = held_out(test_share) if test_share else "no row is held out"
+        logger.info(f"{name}: {rule}. The {len(names):,} classes: {format_names(names.values())}.")
     else:
-        parts = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
-    trained, tested = (labels[index][rows] for index, rows in parts)
-    # One number for all training rows, or one for each, is no set of classes. It marks the rows.
-    if splits["train"][1].dtype.kind not in "iu" or 1 < len(np.unique(trained)) < len(trained):
-        check_classes(name, names, trained, tested)
+        selections = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
+    train_y, test_y = (labels[index][rows] for index, rows in selections)
+    # Integer labels that are all equal or all different are treated as IDs, and are not checked.
+    if splits[0][1].dtype.kind not in "iu" or 1 < len(np.unique(train_y)) < len(train_y):
+        check_classes(name, names, train_y, test_y)
     contents = {
-        split: _content(features[i], labels[i], domains[i], rows, f"{name}, {list(given)[i]} split")
-        for split, (i, rows) in zip(("train", "test"), parts, strict=True)
+        split: _split_content(features[index], labels[index], domains[index], rows, titles[index])
+        for split, (index, rows) in zip(("train", "test"), selections, strict=True)
     }
     check_free_space(path.parent, sum(4 * x.size + 24 * len(x) for x in features), name)
     with sole_builder(path):
@@ -91,27 +97,31 @@ def write_arrays(
         clear_staging(path)
 
 
-def _columns(given: Sequence[Any], title: str) -> list[NDArray[Any]]:
-    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+def _parse_split(split: Sequence[Any], title: str) -> list[NDArray[Any]]:
+    """Converts one split to validated arrays: features, labels and, if present, domains."""
+    if not isinstance(split, tuple | list) or len(split) not in (2, 3):
         raise StreamStoreError(f"{title} must be (x, y) or (x, y, domains).")
     try:
-        x = np.asarray(given[0])
-        # As objects, or numpy would turn a NaN among texts into a text.
-        others = [np.asarray(c, object if isinstance(c, list | tuple) else None) for c in given[1:]]
-    except (ValueError, TypeError, RuntimeError) as error:  # ragged rows, tensors on a GPU
+        x = np.asarray(split[0])
+        # Lists become object arrays, because numpy would turn a NaN among strings into a string.
+        columns = [
+            np.asarray(column, object if isinstance(column, list | tuple) else None)
+            for column in split[1:]
+        ]
+    except (ValueError, TypeError, RuntimeError) as error:  # ragged rows, or tensors on a GPU
         raise StreamStoreError(f"{title} cannot be read as arrays: {error}") from None
     check_features(x, title)
-    others = [column[:, 0] if column.shape[1:] == (1,) else column for column in others]
-    for what, column in zip(("labels", "domains"), others, strict=False):
+    columns = [column[:, 0] if column.shape[1:] == (1,) else column for column in columns]
+    for noun, column in zip(("labels", "domains"), columns, strict=False):
         if column.shape != (len(x),):
             raise StreamStoreError(
-                f"{title} has {len(x)} rows but {what} of shape {column.shape}; give one a row."
+                f"{title} has {len(x)} rows but {noun} of shape {column.shape}. Give one per row."
             )
-    return [x, *(_typed(column, title) for column in others)]
+    return [x, *(_infer_dtype(column, title) for column in columns)]
 
 
-def _typed(column: NDArray[Any], title: str) -> NDArray[Any]:
-    """An array of numbers or of texts. A missing value among texts is refused."""
+def _infer_dtype(column: NDArray[Any], title: str) -> NDArray[Any]:
+    """Converts objects to an array of numbers or strings. Missing strings raise an error."""
     if column.dtype.kind not in "OU":
         return column
     values = [value.tolist() if hasattr(value, "tolist") else value for value in column.tolist()]
@@ -125,14 +135,14 @@ def _typed(column: NDArray[Any], title: str) -> NDArray[Any]:
     return np.array(values)
 
 
-def _hashes(x: NDArray[Any]) -> NDArray[np.uint64]:
+def _hash_rows(x: NDArray[Any]) -> NDArray[np.uint64]:
     with np.errstate(over="ignore"):
         rows = (np.ascontiguousarray(row, np.float32).data for row in x)
         return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(x))
 
 
 def check_features(x: Any, title: str) -> None:
-    """Refuses an array that is not rows of vectors or of maps."""
+    """Raises an error unless `x` has at least one row, of real vectors or feature maps."""
     if x.dtype.kind not in "biuf":
         raise StreamStoreError(f"{title}: features must be real numbers, not {x.dtype}.")
     if x.ndim not in (2, 4) or 0 in x.shape:
@@ -142,95 +152,105 @@ def check_features(x: Any, title: str) -> None:
         )
 
 
-def _numbered(columns: list[NDArray[Any]], title: str) -> tuple[list[Indices], dict[int, str]]:
-    """Keeps whole numbers from 0 up as they are, and numbers anything else in sorted order."""
-    columns = [np.array(c.tolist()) if c.dtype == object else c for c in columns]
-    columns = [_decoded(c) if c.dtype.kind == "S" else c for c in columns]
+def _encode_values(columns: list[NDArray[Any]], title: str) -> tuple[list[Indices], dict[int, str]]:
+    """Returns each column as integer codes, and the name of each code.
+
+    Integers from 0 to below `MAX_CLASSES` are their own codes. If there are any other values, all
+    values are numbered in sorted order.
+    """
+    columns = [_decode(column) for column in columns]
     kinds = {"text" if column.dtype.kind in "SUT" else column.dtype.kind for column in columns}
     if kinds != {"text"} and not kinds <= set("biuf"):
         raise StreamStoreError(f"{title} must be all text or all whole numbers, with none missing.")
     values = np.concatenate(columns)
     if kinds != {"text"}:
-        whole = np.isfinite(values) & (values == np.floor(values))
-        if not whole.all():
-            raise StreamStoreError(f"{title} must be classes, but one is {values[whole.argmin()]}.")
-    distinct, numbers = np.unique(values, return_inverse=True)
+        invalid = values[~np.isfinite(values) | (values != np.floor(values))]
+        if len(invalid):
+            raise StreamStoreError(f"{title} must be classes, but one is {invalid[0]}.")
+    distinct, codes = np.unique(values, return_inverse=True)
     if kinds == {"text"}:
         names = dict(enumerate(distinct.tolist()))
     elif distinct[0] >= 0 and distinct[-1] < MAX_CLASSES:
-        numbers = values.astype(np.int64)
+        codes = values.astype(np.int64)
         names = {int(value): str(int(value)) for value in distinct}
     else:
-        names = {number: str(int(value)) for number, value in enumerate(distinct)}
-    return np.split(numbers, np.cumsum([len(column) for column in columns[:-1]], dtype=int)), names
+        names = {code: str(int(value)) for code, value in enumerate(distinct)}
+    return np.split(codes, np.cumsum([len(column) for column in columns[:-1]], dtype=int)), names
 
 
-def _decoded(column: NDArray[Any]) -> NDArray[Any]:
-    """Bytes that are not UTF-8 are spelt out, so that different labels stay different."""
-    return np.char.decode(column, "utf-8", "backslashreplace")
+def _decode(column: NDArray[Any]) -> NDArray[Any]:
+    if column.dtype == object:
+        column = np.array(column.tolist())
+    if column.dtype.kind == "S":
+        # Bytes that are not UTF-8 are escaped, so that different labels stay different.
+        return np.char.decode(column, "utf-8", "backslashreplace")
+    return column
 
 
-def _classes(
-    columns: list[NDArray[Any]], given: ClassNames | None, name: str
+def _encode_labels(
+    columns: list[NDArray[Any]], class_names: ClassNames | None, name: str
 ) -> tuple[list[Indices], dict[int, str]]:
-    """Each split's labels, and their names."""
-    labels, found = _numbered(columns, f"{name}: labels")
-    are_texts = columns[0].dtype.kind in "SUT"
-    renumbered = not are_texts and found.get(0, "0") != "0"  # as when some are negative
+    """Returns each split's integer labels, and the class name of each label."""
+    labels, default_names = _encode_values(columns, f"{name}: labels")
+    are_strings = columns[0].dtype.kind in "SUT"
+    # Integer labels were renumbered if, for example, some are negative.
+    renumbered = not are_strings and default_names.get(0, "0") != "0"
     if (
         renumbered
-        and found[0] == "-1"
-        and (minus_one_is_missing(found.values()) or 0 not in labels[0])
+        and default_names[0] == "-1"
+        and (minus_one_is_missing(default_names.values()) or 0 not in labels[0])
     ):
         raise StreamStoreError(
             f"{name}: some rows have the label -1, which marks a missing one. Leave them out "
             "or, if it is a class, give the labels as texts."
         )
-    if given is None:
-        return labels, found
-    names = _declared(given, name)
-    numbers = {text: label for label, text in names.items()}
-    texts = list(found.values())
-    if (are_texts or renumbered) and set(texts) <= numbers.keys():
-        table = np.array([numbers[text] for text in texts])  # they name the labels
-        return [table[each] for each in labels], names
-    if are_texts and all(text.isdecimal() and int(text) in names for text in texts):
-        return [np.array(list(map(int, texts)))[each] for each in labels], names
+    if class_names is None:
+        return labels, default_names
+    names = _parse_class_names(class_names, name)
+    label_by_name = {text: label for label, text in names.items()}
+    texts = list(default_names.values())
+    if (are_strings or renumbered) and set(texts) <= label_by_name.keys():  # labels are names
+        new_labels = np.array([label_by_name[text] for text in texts])
+        return [new_labels[y] for y in labels], names
+    if are_strings and all(text.isdecimal() and int(text) in names for text in texts):
+        new_labels = np.array([int(text) for text in texts])
+        return [new_labels[y] for y in labels], names
     if renumbered and set(map(int, texts)) <= names.keys():
-        return labels, {label: names[int(text)] for label, text in found.items()}
-    for label, text in found.items() if are_texts else ():
-        # Texts are numbered by the alphabet, which a list fits only by luck, unless it spells them.
-        if not names.get(label, "").casefold().startswith(text.casefold()):
+        return labels, {label: names[int(text)] for label, text in default_names.items()}
+    # Strings are numbered alphabetically, and `class_names` may be in another order. It is
+    # accepted only if each name starts with the string that has the same number.
+    for label, text in default_names.items():
+        if are_strings and not names.get(label, "").casefold().startswith(text.casefold()):
             raise StreamStoreError(
                 f"{name}: the label {text!r} is not among the class_names. Give the labels as "
                 "those names, or as numbers."
             )
-    if unnamed_labels := sorted(found.keys() - names.keys()):
+    if unnamed_labels := sorted(default_names.keys() - names.keys()):
         raise StreamStoreError(f"{name}: class_names has no name for label {unnamed_labels[0]}.")
     return labels, {label: text for label, text in names.items() if label >= 0}
 
 
-def _declared(given: Any, name: str) -> dict[int, str]:
-    """From a list, from {label: name}, or from {name: label}, as torchvision has it."""
+def _parse_class_names(names: Any, name: str) -> dict[int, str]:
+    """Returns {label: name} from a list, {label: name} or torchvision's {name: label}."""
     try:
-        pairs = list(given.items() if isinstance(given, Mapping) else enumerate(given))
+        pairs = list(names.items() if isinstance(names, Mapping) else enumerate(names))
         if all(isinstance(k, str) and isinstance(v, int | np.integer) for k, v in pairs):
             pairs = [(label, text) for text, label in pairs]
-        names = {int(label): str(text) for label, text in pairs}
+        parsed = {int(label): str(text) for label, text in pairs}
     except (TypeError, ValueError):
-        names = {}
-    if isinstance(given, str | set) or not names or len(names) < len(pairs):
+        parsed = {}
+    if isinstance(names, str | set) or not parsed or len(parsed) < len(pairs):
         raise StreamStoreError(
             f"{name}: class_names must be a list, {{label: name}} or {{name: label}}, with one "
             "name for each label."
         )
-    return names
+    return parsed
 
 
-def _content(
+def _split_content(
     x: NDArray[Any], y: Indices, domains: Indices | None, rows: Indices, title: str
 ) -> SplitContent:
-    size = rows_per_shard(len(rows), 4 * x[0].size)
-    parts = (rows[start : start + size] for start in range(0, len(rows), size))
-    shards = (Shard(padded(finite_float32(x[part], part, title), size)) for part in parts)
+    shard_rows = rows_per_shard(len(rows), 4 * x[0].size)
+    parts = (rows[start : start + shard_rows] for start in range(0, len(rows), shard_rows))
+    shards = (Shard(padded(finite_float32(x[part], part, title), shard_rows)) for part in parts)
     return SplitContent(shards, y[rows], rows, None if domains is None else domains[rows])

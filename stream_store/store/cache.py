@@ -1,4 +1,4 @@
-"""The folder that keeps fetched shards, within a bound."""
+"""A size-limited cache on disk for the shards that were downloaded from a URL."""
 
 import io
 import os
@@ -12,32 +12,35 @@ from stream_store._util.locks import Lock
 from stream_store._util.messages import warn
 
 DEFAULT_CACHE_BYTES = 4 << 30
-ABANDONED_SECONDS = 3600  # a half-written shard of this age is from a process that was killed
+ABANDONED_SECONDS = 3600  # A partial file of this age was left by a process that was killed.
 
 
 class ShardCache:
-    """Files named by their hash, so stores and processes can share it. The least used go first."""
+    """A folder of shards, from which the least recently used are evicted first.
+
+    Each file is named by its hash, so several stores and processes can share the folder.
+    """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self.max_bytes = folder, max_bytes
         self._lock = Lock()
-        self._room = 0  # what may be written before the folder is measured again
-        self._writing = 0
+        self._free_bytes = 0  # This much may be written before the folder is measured again.
+        self._pending_bytes = 0
 
     def __reduce__(self) -> tuple[type, tuple[Path, int]]:
         return ShardCache, (self.folder, self.max_bytes)
 
     @staticmethod
     def default_folder() -> Path:
-        """In the user's cache folder."""
+        """Returns the `stream-store` folder in the user's cache folder."""
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-store")
 
     def has(self, key: str) -> bool:
-        """Whether that shard is here now."""
+        """Returns whether the shard with this hash is in the cache now."""
         return os.path.exists(self._path(key))  # noqa: PTH110 (never raises)
 
-    def get(self, key: str) -> io.BufferedReader | None:
-        """An open file, or None. It stays readable even if it is evicted."""
+    def open(self, key: str) -> io.BufferedReader | None:
+        """Opens a cached shard, or returns None. The file stays readable after an eviction."""
         path = self._path(key)
         try:
             file = path.open("rb")
@@ -48,7 +51,7 @@ class ShardCache:
         return file
 
     def put(self, key: str, content: bytes) -> None:
-        """Keeps a shard if there is room. A disk that refuses it does not stop the reading."""
+        """Stores a shard if it fits. A failed write gives a warning, not an error."""
         if not self._reserve(len(content)):
             return
         try:
@@ -62,43 +65,48 @@ class ShardCache:
             )
         finally:
             with self._lock:
-                self._writing -= len(content)
+                self._pending_bytes -= len(content)
 
     def discard(self, key: str) -> None:
-        """Drops a shard that turned out to be damaged."""
+        """Deletes a shard that was found to be damaged."""
         with suppress(OSError):
             self._path(key).unlink()
 
     @contextmanager
-    def sole_fetcher(self, key: str, seconds: float) -> Iterator[None]:
-        """Ranks want the same shard at the same moment. One fetches it, and the others wait."""
+    def download_lock(self, key: str, timeout: float) -> Iterator[None]:
+        """Locks a shard across processes, so that one rank downloads it while the others wait."""
         from filelock import FileLock
 
         path = self._path(key).with_suffix(".lock")
         with ExitStack() as stack:
-            with suppress(OSError):  # a timeout too: without the lock, a shard is fetched twice
+            # This includes a timeout. Without the lock, the shard is only downloaded twice.
+            with suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(path).acquire(seconds, poll_interval=0.01))
+                stack.enter_context(FileLock(path).acquire(timeout, poll_interval=0.01))
             yield
         with suppress(OSError):
             path.unlink()
 
     def _path(self, key: str) -> Path:
-        return self.folder / f"{int(key, 16):032x}.shard"  # a manifest cannot name a path
+        # The key is parsed as a number, so that a manifest cannot make it point to another path.
+        return self.folder / f"{int(key, 16):032x}.shard"
 
     def _reserve(self, size: int) -> bool:
+        """Reserves `size` bytes, evicting shards if needed. Returns False if they cannot fit."""
         with self._lock:
-            if size + self._writing > self.max_bytes:
+            if size + self._pending_bytes > self.max_bytes:
                 return False
-            if size > self._room:
-                # Measuring takes a `stat` a file, so room is made for several shards at a time.
-                self._room = min(max(size, self.max_bytes // 32), self.max_bytes - self._writing)
-                self._trim(self.max_bytes - self._writing - self._room)
-            self._room -= size
-            self._writing += size
+            if size > self._free_bytes:
+                # Measuring calls `stat` on each file, so space is freed for many shards at once.
+                available = self.max_bytes - self._pending_bytes
+                self._free_bytes = min(max(size, self.max_bytes // 32), available)
+                self._trim(available - self._free_bytes)
+            self._free_bytes -= size
+            self._pending_bytes += size
         return True
 
-    def _trim(self, most: int) -> None:
+    def _trim(self, max_bytes: int) -> None:
+        """Deletes abandoned partial files, and evicts shards until at most `max_bytes` remain."""
         shards = []
         with suppress(OSError):
             for entry in os.scandir(self.folder):
@@ -110,7 +118,7 @@ class ShardCache:
                         status.st_mtime < time.time() - ABANDONED_SECONDS
                     ):
                         Path(entry.path).unlink()
-        excess = sum(size for _, size, _ in shards) - most
+        excess = sum(size for _, size, _ in shards) - max_bytes
         for _, size, path in sorted(shards):
             if excess <= 0:
                 break

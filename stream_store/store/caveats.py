@@ -1,4 +1,4 @@
-"""Reads a feature set's provenance for what a reader of results should know."""
+"""Finds the caveats in a feature set's provenance that a reader of results should know."""
 
 from stream_store._util.messages import Notice
 from stream_store.store.reader import FeatureSet
@@ -31,6 +31,6 @@ def caveats(features: FeatureSet) -> list[str]:
 
 
 def is_users_own(features: FeatureSet) -> bool:
-    """False for a built-in dataset, and for files in the layout of one."""
+    """Returns False for a built-in dataset or files in the layout of one, and otherwise True."""
     source = features.provenance["source"]
     return "rows_hash" in source or not {"credit", "layout"} & source.keys()

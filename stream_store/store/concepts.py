@@ -1,4 +1,4 @@
-"""Concept tables: a CSV for people to read, and beside it its hash and how it was made."""
+"""Concept tables. Each is a CSV file, and a JSON file with its hash and how it was made."""
 
 import csv
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self, cast
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
 from stream_store._util.files import csv_text, parsed_json, write_json, write_text
 from stream_store._util.seeding import digest
-from stream_store.store.layout import P, checked_name
+from stream_store.store.layout import LocationT, checked_name
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import Location
 
 FORMAT = 1
-_REBUILD = "Run `dvc repro` with a stream that uses it, or `stream-store concepts`."
+_REMEDY = "Run `dvc repro` with a stream that uses it, or `stream-store concepts`."
 
 
 class Concept(NamedTuple):
@@ -24,14 +24,15 @@ class Concept(NamedTuple):
 
 
 def class_key(name: str) -> str:
-    """`The_Eiffel_Tower` and `the eiffel tower` are one class."""
+    """Normalises a class name, so that `The_Eiffel_Tower` equals `the eiffel tower`."""
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-def concept_paths(root: P, name: str) -> tuple[P, P]:
-    """A table's CSV, and the JSON beside it."""
+def concept_paths(root: LocationT, name: str) -> tuple[LocationT, LocationT]:
+    """Returns the paths of a concept table's CSV file and JSON file."""
     stem = checked_name(name, "a concept table")
-    return cast(P, root / "concepts" / f"{stem}.csv"), cast(P, root / "concepts" / f"{stem}.json")
+    folder = root / "concepts"
+    return cast(LocationT, folder / f"{stem}.csv"), cast(LocationT, folder / f"{stem}.json")
 
 
 @dataclass(frozen=True)
@@ -44,65 +45,73 @@ class ConceptTable:
 
     @property
     def hash(self) -> str:
-        """Covers the grouping, but not the concepts' names."""
+        """Returns a hash of how the classes are grouped. Concept names do not affect it."""
         return digest({key: concept.number for key, concept in self.concepts.items()})
 
     def label_map(self, features: FeatureSet) -> dict[int, int]:
-        """The concept of each of a set's labels."""
-        for name in features.class_names.values():
+        """Returns the concept number of each label of a feature set."""
+        concept_numbers = {}
+        for label, name in features.class_names.items():
             if class_key(name) not in self.concepts:
                 raise StreamStoreError(
                     f"{features.name} has the class {name!r}, which its concept table lacks. "
-                    f"{_REBUILD}"
+                    f"{_REMEDY}"
                 )
-        names = features.class_names
-        return {label: self.concepts[class_key(names[label])].number for label in names}
+            concept_numbers[label] = self.concepts[class_key(name)].number
+        return concept_numbers
 
     def write(self, root: Path, name: str) -> None:
-        """Saves it in a store."""
-        table, record = concept_paths(root, name)
+        """Saves the table under `name` in the store at `root`."""
+        csv_path, json_path = concept_paths(root, name)
         ordered = sorted((concept, key) for key, concept in self.concepts.items())
         rows = [(key, concept.number, concept.name) for concept, key in ordered]
-        write_text(table, csv_text([("class", "concept", "concept_name"), *rows]))
+        write_text(csv_path, csv_text([("class", "concept", "concept_name"), *rows]))
         metadata = {
             "format": FORMAT,
             "hash": self.hash,
             "settings": self.settings,
             "model": self.model,
         }
-        write_json(record, metadata)
+        write_json(json_path, metadata)
 
     @classmethod
     def read(cls, root: Location, name: str) -> Self:
-        """Opens it, and refuses one that was edited."""
-        table, record = concept_paths(root, name)
+        """Loads a table from a store. Raises an error if it is missing or was edited."""
+        csv_path, json_path = concept_paths(root, name)
         try:
-            metadata = parsed_json(record.read_bytes())
+            metadata = parsed_json(json_path.read_bytes())
             if metadata["format"] > FORMAT:
-                raise StreamStoreError(f"{record} has a newer format. Upgrade stream-store.")
-            lines = table.read_bytes().decode("utf-8-sig").splitlines()
+                raise StreamStoreError(f"{json_path} has a newer format. Upgrade stream-store.")
+            lines = csv_path.read_bytes().decode("utf-8-sig").splitlines()
             rows = [row for row in csv.reader(lines) if row][1:]
             concepts = {
-                key.removeprefix("'"): Concept(int(number), title.removeprefix("'"))
-                for key, number, title in rows
+                key.removeprefix("'"): Concept(int(number), concept_name.removeprefix("'"))
+                for key, number, concept_name in rows
             }
-            found = cls(concepts, metadata["settings"], metadata["model"])
-            if found.hash == metadata["hash"]:
-                return found
+            table = cls(concepts, metadata["settings"], metadata["model"])
+            if table.hash == metadata["hash"]:
+                return table
         except FileNotFoundError as error:
             raise StreamStoreError(
-                f"there is no concept table {error.filename}. {_REBUILD}"
+                f"there is no concept table {error.filename}. {_REMEDY}"
             ) from None
         except (ValueError, KeyError, TypeError, csv.Error):
             pass
-        raise CorruptStoreError(f"{table} no longer matches its hash in {record.name}. {_REBUILD}")
+        raise CorruptStoreError(
+            f"{csv_path} no longer matches its hash in {json_path.name}. {_REMEDY}"
+        )
 
 
 def label_maps(root: Location, name: str, sets: list[FeatureSet]) -> dict[str, dict[int, int]]:
-    """For the sets that the table was made from. The others keep their own labels."""
+    """Returns {set name: {label: concept number}} for the sets that a concept table covers.
+
+    The other sets are left out, and keep their own labels.
+    """
     table = ConceptTable.read(root, name)
     covered = table.settings["features"]
-    maps = {each.name: table.label_map(each) for each in sets if each.name in covered}
+    maps = {
+        features.name: table.label_map(features) for features in sets if features.name in covered
+    }
     if not maps:
         raise StreamStoreError(
             f"the concept table {name!r} is for {', '.join(covered)}, and this stream has none of "

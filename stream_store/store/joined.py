@@ -11,7 +11,7 @@ from stream_store.store.shards import Locate, RowArray, RowWindow, ShardedArray,
 
 
 class JoinedArray(RowArray):
-    """Each row is the rows of the `arrays`, which hold vectors, one after another."""
+    """An array whose rows are the concatenated rows of several arrays of vectors."""
 
     def __init__(self, arrays: Sequence[ShardedArray]) -> None:
         super().__init__(
@@ -29,7 +29,7 @@ class JoinedArray(RowArray):
         return JoinedArray, (self._arrays,)
 
     def anywhere(self) -> Locate:
-        return _side_by_side([array.anywhere(self.nbytes - array.nbytes) for array in self._arrays])
+        return _concatenate([array.anywhere(self.nbytes - array.nbytes) for array in self._arrays])
 
     def window(self, rows: Indices) -> RowWindow:
         return _JoinedWindow([array.window(rows) for array in self._arrays])
@@ -44,21 +44,21 @@ class JoinedArray(RowArray):
 
 
 class _JoinedWindow:
-    """Opens a window on each array, with room for all of them, so that none evicts another."""
+    """Opens a window on each array, and reserves memory for all so that none evicts another."""
 
     def __init__(self, windows: list[Window]) -> None:
         self._windows = windows
 
     def open(self, again: bool, prefetch: bool = True) -> Locate:
-        total = sum(window.nbytes for window in self._windows)
-        return _side_by_side(
-            [window.open(again, prefetch, total - window.nbytes) for window in self._windows]
+        total_bytes = sum(window.nbytes for window in self._windows)
+        return _concatenate(
+            [window.open(again, prefetch, total_bytes - window.nbytes) for window in self._windows]
         )
 
 
-def _side_by_side(locators: list[Locate]) -> Locate:
+def _concatenate(locators: list[Locate]) -> Locate:
     def locate(rows: Indices) -> tuple[NDArray[Any], Indices]:
-        located = (each(rows) for each in locators)
+        located = (locator(rows) for locator in locators)
         pieces = [values.take(positions, 0) for values, positions in located]
         return np.concatenate(pieces, axis=1), np.arange(len(rows))
 

@@ -25,29 +25,28 @@ class StoredLayers:
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> Self | None:
-        """Reads a set's provenance. Returns None if the set was extracted without `layers`."""
+        """Returns the layers in a set's provenance, or None if it was built without `layers`."""
         match provenance.get("encoder"):
             case {"layers": list(blocks), "blocks": int(model_blocks)} if blocks:
                 return cls(tuple(blocks), model_blocks)
         return None
 
-    def resolve(self, wanted: Sequence[int], set_name: str) -> tuple[int, ...]:
-        """Returns the wanted blocks, counted from 0 and sorted. Each must be stored."""
-        spellings: dict[int, int] = {}
-        for number in wanted:
+    def resolve(self, requested: Sequence[int], set_name: str) -> tuple[int, ...]:
+        """Returns the requested blocks, counted from 0 and sorted. Each must be stored."""
+        number_by_block: dict[int, int] = {}
+        for number in requested:
             block = number + self.model_blocks if number < 0 else number
             if not 0 <= block < self.model_blocks:
                 raise self._error(f"the model has no block {number}", set_name)
             if block not in self.blocks:
                 alias = f" (given as {number})" if number < 0 else ""
                 raise self._error(f"block {block}{alias} is not stored", set_name)
-            if block in spellings:
-                alias = (
-                    "" if spellings[block] == number else f", as {spellings[block]} and {number}"
-                )
+            if block in number_by_block:
+                earlier = number_by_block[block]
+                alias = "" if earlier == number else f", as {earlier} and {number}"
                 raise self._error(f"block {block} is listed twice{alias}", set_name)
-            spellings[block] = number
-        return tuple(sorted(spellings))
+            number_by_block[block] = number
+        return tuple(sorted(number_by_block))
 
     def _error(self, problem: str, set_name: str) -> StreamStoreError:
         return StreamStoreError(
@@ -62,30 +61,30 @@ class LayerColumns:
     """The columns of some layers, in rows that hold several layers of equal width.
 
     Attributes:
-        positions: The place of each chosen layer among the stored ones.
-        stored: How many layers a stored row holds.
+        positions: The index of each chosen layer among the stored ones.
+        stored_count: How many layers a stored row holds.
         layer_width: How many columns one layer has.
     """
 
     positions: tuple[int, ...]
-    stored: int
+    stored_count: int
     layer_width: int
 
     @property
     def width(self) -> int:
-        """How many columns are chosen."""
+        """Returns the number of chosen columns."""
         return len(self.positions) * self.layer_width
 
     def take(self, table: NDArray[Any], rows: Indices) -> NDArray[Any]:
         """Copies the chosen columns of some rows of a table. No other column is read."""
         # `take` would first copy the whole of a column slice, because a slice is not contiguous.
-        # Reshaped to one layer a row, the table is contiguous and needs no slicing.
+        # Reshaped to one layer per row, the table is contiguous and needs no slicing.
         layers = table.reshape(-1, self.layer_width)
-        wanted = rows[:, None] * self.stored + self.positions
-        return layers.take(wanted, 0).reshape(len(rows), self.width)
+        indices = rows[:, None] * self.stored_count + self.positions
+        return layers.take(indices, 0).reshape(len(rows), self.width)
 
     def locate(self, table: NDArray[Any], rows: Indices) -> tuple[NDArray[Any], Indices]:
-        """Returns an array of the chosen columns, and the positions of those rows in it."""
+        """Returns an array of the chosen columns, and the positions of `rows` in it."""
         if len(self.positions) > 1:
             return self.take(table, rows), np.arange(len(rows))
-        return table.reshape(-1, self.layer_width), rows * self.stored + self.positions[0]
+        return table.reshape(-1, self.layer_width), rows * self.stored_count + self.positions[0]

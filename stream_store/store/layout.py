@@ -1,4 +1,4 @@
-"""Where things lie under a store's root."""
+"""The names and paths of the files in a store."""
 
 import re
 from pathlib import Path
@@ -7,48 +7,50 @@ from typing import TypeVar, cast
 from stream_store._util.errors import StreamStoreError
 from stream_store.store.remote import Location, children
 
-P = TypeVar("P", bound=Location)
+LocationT = TypeVar("LocationT", bound=Location)
 
 METADATA = "zarr.json"
-INPUTS = "input_hash"
+INPUT_HASHES = "input_hash"
 NAME = r"\w[\w.-]{0,99}"
 
-# The shuffle's units. They are part of every seed's meaning; shard sizes follow them.
+# Rows are shuffled in blocks and windows of these sizes, and shard sizes are chosen to match.
+# Changing them would change the stream that every seed gives.
 BLOCK_ROWS = 1024
 WINDOW_ROWS = 128 * BLOCK_ROWS
 
 
-def checked_name(name: str, of: str) -> str:
-    """Refuses a name that is not safe as a file's."""
+def checked_name(name: str, description: str) -> str:
+    """Returns `name`, or raises an error if it is not safe to use as a file name."""
     if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise StreamStoreError(
-            f"{name!r} cannot name {of}. Use up to 100 letters, digits, '_', '-' and '.', "
+            f"{name!r} cannot name {description}. Use up to 100 letters, digits, '_', '-' and '.', "
             "starting with a letter or digit."
         )
     return name
 
 
-def feature_set_path(root: P, name: str) -> P:
-    """A set's Zarr group."""
-    return cast(P, root / "features" / f"{checked_name(name, 'a feature set')}.zarr")
+def feature_set_path(root: LocationT, name: str) -> LocationT:
+    """Returns the path of a feature set's Zarr group."""
+    return cast(LocationT, root / "features" / f"{checked_name(name, 'a feature set')}.zarr")
 
 
 def has_feature_set(root: Location, name: str) -> bool:
-    """True of a damaged one too, so that opening it says what is wrong."""
+    """Returns whether a set exists. A damaged set counts, so opening it reports the damage."""
     path = feature_set_path(root, name)
     return path.is_dir() if isinstance(path, Path) else (path / METADATA).is_file()
 
 
 def network_path(root: Path, name: str) -> Path:
-    """The weights of the encoder that was trained for a set."""
+    """Returns the path of the weights of the encoder that was trained for a feature set."""
     return root / "networks" / f"{checked_name(name, 'a feature set')}.safetensors"
 
 
 def feature_set_names(root: Location) -> list[str]:
-    """Sorted. A server that lists nothing gives none."""
-    return sorted(each.stem for each in children(root / "features") if each.name.endswith(".zarr"))
+    """Returns the sorted names of a store's sets, or [] if it has no `features` folder."""
+    entries = children(root / "features")
+    return sorted(entry.stem for entry in entries if entry.name.endswith(".zarr"))
 
 
 def shard_name(index: int, row_dimensions: int) -> str:
-    """Zarr's key for a chunk that spans whole rows."""
+    """Returns the file name of a shard, which is Zarr's key for a chunk of whole rows."""
     return f"c.{index}" + ".0" * row_dimensions

@@ -28,16 +28,16 @@ class ArrayRecord:
     shard_rows: int
     shard_hashes: list[str]
     metadata_hash: str
-    content_hash: str  # of the rows alone, however they are sharded
+    content_hash: str  # This covers only the rows, and does not depend on their sharding.
 
     @property
     def row_bytes(self) -> int:
-        """The size of one row."""
+        """Returns the size of one row."""
         return np.dtype(self.dtype).itemsize * math.prod(self.shape[1:])
 
     @property
     def shard_bytes(self) -> int:
-        """The size of every shard's file."""
+        """Returns the size of a shard file. All shards of an array have the same size."""
         return self.shard_rows * self.row_bytes
 
 
@@ -50,11 +50,11 @@ class Manifest:
     domain_names: dict[int, str]
     provenance: dict[str, Any]
     splits: dict[str, dict[str, ArrayRecord]]
-    inputs: dict[str, ArrayRecord]  # by split: what each row was encoded from, if that is known
+    inputs: dict[str, ArrayRecord]  # For each split, the hashes of the encoder's inputs, if known.
 
     @property
     def fingerprint(self) -> str:
-        """Identifies the rows, not their origin or sharding."""
+        """Returns a hash of the rows. It does not depend on their origin or their sharding."""
         return digest(
             {
                 f"{split}/{name}": [record.dtype, record.shape, record.content_hash]
@@ -64,7 +64,7 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
-        """Saves it with its checksum. That completes a set."""
+        """Saves the manifest with a checksum. This is the last step in writing a set."""
         # JSON turns integer keys into text, which changes how they sort.
         body = json.loads(json.dumps({"format": FORMAT, **asdict(self)}))
         attributes = {ATTRIBUTE: body | {"checksum": digest(body)}}
@@ -74,7 +74,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Location) -> Self:
-        """Opens it, and refuses one that is damaged or newer."""
+        """Loads a set's manifest. Raises an error if it is missing, damaged or too new."""
         path = folder / METADATA
         try:
             body = parsed_json(path.read_bytes())["attributes"][ATTRIBUTE]
@@ -96,16 +96,18 @@ class Manifest:
             raise CorruptStoreError(f"the manifest in {path} is damaged or altered", REMEDY)
         return cls(
             modality=body["modality"],
-            class_names=_by_number(body["class_names"]),
-            domain_names=_by_number(body["domain_names"]),
+            class_names=_with_integer_keys(body["class_names"]),
+            domain_names=_with_integer_keys(body["domain_names"]),
             provenance=body["provenance"],
             splits={
                 split: {name: ArrayRecord(**record) for name, record in arrays.items()}
                 for split, arrays in body["splits"].items()
             },
-            inputs={split: ArrayRecord(**each) for split, each in body.get("inputs", {}).items()},
+            inputs={
+                split: ArrayRecord(**record) for split, record in body.get("inputs", {}).items()
+            },
         )
 
 
-def _by_number(names: dict[str, str]) -> dict[int, str]:
+def _with_integer_keys(names: dict[str, str]) -> dict[int, str]:
     return dict(sorted((int(number), name) for number, name in names.items()))

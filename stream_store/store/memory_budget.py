@@ -1,4 +1,4 @@
-"""One bound, for the whole process, on the features that stay in memory after they were read."""
+"""A process-wide limit on the features that stay in memory after they were read."""
 
 import weakref
 from typing import Protocol
@@ -8,8 +8,8 @@ from stream_store._util.locks import Lock
 MEMORY_BUDGET_BYTES = 512 << 20
 
 
-class Holder(Protocol):
-    """Something that keeps rows at hand. Letting go costs time later, and changes no row."""
+class MemoryHolder(Protocol):
+    """An object that keeps rows in memory. Evicting them slows later reads but changes no row."""
 
     @property
     def nbytes(self) -> int: ...
@@ -17,21 +17,24 @@ class Holder(Protocol):
     def evict(self) -> None: ...
 
 
-_HOLDERS: "weakref.WeakKeyDictionary[Holder, None]" = weakref.WeakKeyDictionary()  # oldest first
+# The keys form an ordered set, with the oldest holder first.
+_HOLDERS: weakref.WeakKeyDictionary[MemoryHolder, None] = weakref.WeakKeyDictionary()
 _LOCK = Lock()
 
 
-def make_room(holder: Holder, more: int, allowance: int = 0) -> None:
-    """Has holders let go, the oldest first, until `more` bytes fit in.
+def make_room(holder: MemoryHolder, new_bytes: int, min_budget: int = 0) -> None:
+    """Evicts holders, oldest first, until `new_bytes` more fit in the budget.
 
-    `allowance` raises the bound, for a shuffle window that is larger.
+    `holder`, which needs the memory, becomes the newest holder. If `min_budget` is larger than the
+    budget, it is used instead, so that a large shuffle window still fits.
     """
     with _LOCK:
         _HOLDERS.pop(holder, None)
         _HOLDERS[holder] = None
         holders = list(_HOLDERS)
-    excess = more + sum(each.nbytes for each in holders) - max(MEMORY_BUDGET_BYTES, allowance)
-    for each in holders:
-        if excess > 0 and each.nbytes:
-            excess -= each.nbytes
-            each.evict()
+    used_bytes = sum(candidate.nbytes for candidate in holders)
+    excess = used_bytes + new_bytes - max(MEMORY_BUDGET_BYTES, min_budget)
+    for candidate in holders:
+        if excess > 0 and candidate.nbytes:
+            excess -= candidate.nbytes
+            candidate.evict()

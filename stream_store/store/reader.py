@@ -5,12 +5,7 @@ from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import (
-    INPUTS,
-    METADATA,
-    feature_set_path,
-    has_feature_set,
-)
+from stream_store.store.layout import INPUT_HASHES, METADATA, feature_set_path, has_feature_set
 from stream_store.store.manifest import ArrayRecord, Manifest
 from stream_store.store.remote import Location, children_if_allowed, refusal_hint
 from stream_store.store.shards import RowArray, ShardedArray
@@ -24,32 +19,32 @@ class Split:
     def __init__(
         self, folder: Location, records: dict[str, ArrayRecord], inputs: ArrayRecord | None
     ) -> None:
-        # For the loader and the builder. These three are not part of the public interface.
+        # These three attributes are for the loader and the builder, and are not public.
         self.columns = {name: ShardedArray(folder / name, records[name]) for name in records}
-        self.x: RowArray = self.columns["x"]  # the features as they are read; a view replaces it
-        self.inputs = ShardedArray(folder / INPUTS, inputs) if inputs else None
+        self.x: RowArray = self.columns["x"]  # A `FeatureView` replaces this with its own columns.
+        self.inputs = ShardedArray(folder / INPUT_HASHES, inputs) if inputs else None
 
     def __len__(self) -> int:
         return self.columns["y"].record.shape[0]
 
     def arrays(self) -> tuple[Features, Indices]:
-        """A copy of all features and labels."""
+        """Returns a copy of all features and labels."""
         return self.x.read(), self.labels()
 
     def labels(self) -> Indices:
-        """Each row's class: a key of the set's `class_names`."""
+        """Returns each row's class, as a key of the set's `class_names`."""
         return self.columns["y"].read()
 
     def row_ids(self) -> Indices:
-        """Each row's position in its source."""
+        """Returns each row's position in its source."""
         return self.columns["row_id"].read()
 
     def domains(self) -> Indices | None:
-        """Each row's domain: a key of the set's `domain_names`. None if the set has none."""
+        """Returns each row's domain, as a key of `domain_names`, or None if the set has none."""
         return self.columns["domain"].read() if "domain" in self.columns else None
 
     def times(self) -> Indices | None:
-        """Each row's place among the set's distinct times, from 0. None if it has no times."""
+        """Returns each row's rank among the set's distinct times, from 0, or None without times."""
         return self.columns["time"].read() if "time" in self.columns else None
 
 
@@ -62,7 +57,7 @@ class FeatureSet:
     Attributes:
         name: Its name in the store.
         modality: Such as "vision" or "text". It decides the kind of gap between two tasks.
-        shape: That of one row: (width,) or (channels, height, width).
+        shape: The shape of one row: (width,) or (channels, height, width).
         class_names: Each label's name.
         domain_names: Each domain's name; empty if the rows have none.
         provenance: The source and the encoder that made it.
@@ -91,7 +86,7 @@ class FeatureSet:
         )
 
     def verify(self) -> list[str]:
-        """Hashes every file and describes each damaged one. Empty means intact."""
+        """Hashes every file and describes each damaged one. The list is empty if all are intact."""
         problems = []
         for name, split in (("train", self.train), ("test", self.test)):
             if not (group := self.path / name / METADATA).is_file():
@@ -102,16 +97,16 @@ class FeatureSet:
 
 
 def open_feature_set(root: Location, name: str) -> FeatureSet:
-    """A store's set of that name, or an error that lists the others."""
+    """Opens a feature set by name. If it is missing, the error lists the stored sets."""
     if not has_feature_set(root, name):
-        listed = children_if_allowed(root / "features")
-        stored = [each.stem for each in listed if each.name.endswith(".zarr")]
-        if name in stored and refusal_hint(root):
+        entries = children_if_allowed(root / "features")
+        stored_names = [entry.stem for entry in entries if entry.name.endswith(".zarr")]
+        if name in stored_names and refusal_hint(root):
             raise StreamStoreError(
                 f"{root} lists {name}, which cannot be read.{refusal_hint(root)}"
             )
-        stored = [each for each in stored if each != name]
-        problem = unknown("feature set", name, stored) if stored else f"no feature set {name!r}."
+        others = [other for other in stored_names if other != name]
+        problem = unknown("feature set", name, others) if others else f"no feature set {name!r}."
         raise StreamStoreError(
             f"{root}: {problem} To build it, add its stream to `streams` in params.yaml "
             f"and run `dvc repro`, or use `stream-store extract`.{refusal_hint(root)}"

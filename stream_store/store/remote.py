@@ -1,4 +1,4 @@
-"""A place in a store: a folder's `Path`, or a `Remote` at an fsspec URL."""
+"""Locations in a store: a local `Path`, or a `Remote` at an fsspec URL."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -17,7 +17,7 @@ class Remote:
     path: str = ""
 
     def __str__(self) -> str:
-        return self.connection.location(self.path)
+        return self.connection.display_path(self.path)
 
     def __repr__(self) -> str:
         return f"Remote({str(self)!r})"
@@ -38,17 +38,14 @@ class Remote:
 
     def is_file(self) -> bool:
         try:
-            self.read_bytes()  # only ever asked of small files, and HEAD requests are unreliable
-        except (
-            FileNotFoundError,
-            AccessRefused,
-        ):  # S3's answer to those who may not list the bucket
+            self.read_bytes()  # Only small files are tested, and HEAD requests are unreliable.
+        except (FileNotFoundError, AccessRefused):  # S3 answers 403 if listing is not allowed.
             return False
         return True
 
     def iterdir(self) -> list["Remote"]:
         try:
-            return [self / name for name in self.connection.names(self.path)]
+            return [self / name for name in self.connection.list_names(self.path)]
         except AccessRefused:
             raise AccessRefused(
                 f"the server refuses to list {self}. Name the feature sets that you want."
@@ -59,7 +56,7 @@ Location = Path | Remote
 
 
 def writable(root: Location) -> Path:
-    """A store's folder. A URL is refused."""
+    """Returns the root of a local store. Raises an error for a URL, which is read-only."""
     if isinstance(root, Remote):
         raise StreamStoreError(
             f"{root} is a URL, which is only read. Build in a folder, then copy it there."
@@ -68,16 +65,17 @@ def writable(root: Location) -> Path:
 
 
 def children(folder: Location) -> list[Location]:
-    """A folder's visible entries, sorted; none if it is absent."""
+    """Returns a folder's sorted entries, without hidden ones. A missing folder has none."""
     try:
         entries: list[Location] = list(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return sorted((e for e in entries if not e.name.startswith(".")), key=lambda e: e.name)
+    visible = [entry for entry in entries if not entry.name.startswith(".")]
+    return sorted(visible, key=lambda entry: entry.name)
 
 
 def children_if_allowed(folder: Location) -> list[Location]:
-    """The same, and none if the server refuses to list it."""
+    """Returns a folder's sorted visible entries, or none if the server refuses to list them."""
     try:
         return children(folder)
     except AccessRefused:
@@ -85,7 +83,7 @@ def children_if_allowed(folder: Location) -> list[Location]:
 
 
 def refusal_hint(root: Location) -> str:
-    """What to add to a message that something was not found."""
+    """Returns advice to append to a "not found" message, or "" if no request got a 403."""
     if isinstance(root, Remote) and root.connection.refused:
         return (
             " The server answered 403, which may also mean that your credentials, or the lack of "

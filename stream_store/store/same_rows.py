@@ -13,11 +13,14 @@ from stream_store.store.shards import ShardedArray
 
 _COLUMN_TITLES = {"row_id": "row ids", "y": "labels", "domain": "domains", "time": "times"}
 _SPLITS = ("train", "test")
-_MAX_VALUE_LENGTH = 80  # of a provenance value in a message
+_MAX_VALUE_LENGTH = 80  # Longer provenance values are truncated in messages.
 
 
 def require_same_rows(sets: Sequence[FeatureSet]) -> None:
-    """Raises an error that names the first difference. For equal rows, it reads no shard."""
+    """Raises an error that names the first difference between the rows of the sets.
+
+    No shard is read if the rows are equal.
+    """
     # Every pair is compared, because only some of the sets may have input hashes.
     for first, second in itertools.combinations(sets, 2):
         for features in (first, second):
@@ -34,29 +37,31 @@ def require_same_rows(sets: Sequence[FeatureSet]) -> None:
 
 
 def _differences(first: FeatureSet, second: FeatureSet) -> Iterator[str]:
-    """Describes how the rows differ. Each check relies on the earlier ones having passed."""
+    """Yields descriptions of how the rows differ. Each check assumes the earlier ones passed."""
     splits = [(name, getattr(first, name), getattr(second, name)) for name in _SPLITS]
-    for name, ours, theirs in splits:
-        if len(ours) != len(theirs):
-            yield f"their numbers of {name} rows: {len(ours):,} and {len(theirs):,}"
+    for name, left, right in splits:
+        if len(left) != len(right):
+            yield f"their numbers of {name} rows: {len(left):,} and {len(right):,}"
     for column, title in _COLUMN_TITLES.items():
-        for name, ours, theirs in splits:
-            if (column in ours.columns) != (column in theirs.columns):
-                owner = first if column in ours.columns else second
+        for name, left, right in splits:
+            if (column in left.columns) != (column in right.columns):
+                owner = first if column in left.columns else second
                 yield f"their {title}: only {owner.name} has any"
-            elif column in ours.columns:
-                yield from _unequal(title, name, ours.columns[column], theirs.columns[column])
-    yield from _unequal_values("class names", first.class_names, second.class_names)
-    yield from _unequal_values("domain names", first.domain_names, second.domain_names)
+            elif column in left.columns:
+                yield from _diff_arrays(title, name, left.columns[column], right.columns[column])
+    yield from _diff_dicts("class names", first.class_names, second.class_names)
+    yield from _diff_dicts("domain names", first.domain_names, second.domain_names)
     if first.train.inputs and second.train.inputs:
-        for name, ours, theirs in splits:
-            if ours.inputs and theirs.inputs:
-                yield from _unequal("input hashes", name, ours.inputs, theirs.inputs)
+        for name, left, right in splits:
+            if left.inputs and right.inputs:
+                yield from _diff_arrays("input hashes", name, left.inputs, right.inputs)
     else:
-        yield from _unequal_values("sources", *_comparable_sources(first, second))
+        yield from _diff_dicts("sources", *_comparable_sources(first, second))
 
 
-def _unequal(title: str, split: str, first: ShardedArray, second: ShardedArray) -> Iterator[str]:
+def _diff_arrays(
+    title: str, split: str, first: ShardedArray, second: ShardedArray
+) -> Iterator[str]:
     if first.content_hash != second.content_hash:
         rows = np.unique(np.nonzero(first.read() != second.read())[0])
         yield (
@@ -65,24 +70,24 @@ def _unequal(title: str, split: str, first: ShardedArray, second: ShardedArray) 
         )
 
 
-def _unequal_values(title: str, first: dict[Any, Any], second: dict[Any, Any]) -> Iterator[str]:
+def _diff_dicts(title: str, first: dict[Any, Any], second: dict[Any, Any]) -> Iterator[str]:
     for key in first | second:
         if first.get(key) != second.get(key):
-            ours, theirs = (_shown(each.get(key)) for each in (first, second))
-            yield f"their {title}: {key} is {ours} in the first and {theirs} in the second"
+            left, right = _format_value(first.get(key)), _format_value(second.get(key))
+            yield f"their {title}: {key} is {left} in the first and {right} in the second"
 
 
-def _shown(value: object) -> str:
+def _format_value(value: object) -> str:
     text = "missing" if value is None else repr(value)
     return text if len(text) <= _MAX_VALUE_LENGTH else text[:_MAX_VALUE_LENGTH] + "..."
 
 
 def _comparable_sources(first: FeatureSet, second: FeatureSet) -> list[dict[str, Any]]:
-    """What the provenance of each set says about the content of its rows."""
+    """Returns the part of each set's provenance that determines the content of its rows."""
     sources = [features.provenance["source"] for features in (first, second)]
-    if all("rows_hash" in source for source in sources):  # it covers every row that was read
+    if all("rows_hash" in source for source in sources):  # It covers every row that was read.
         return [{"rows_hash": source["rows_hash"]} for source in sources]
-    ignored = {"limit"}  # the row ids show which rows were kept
+    ignored = {"limit"}  # The row ids show which rows were kept.
     if is_users_own(first) and is_users_own(second):
-        ignored.add("dataset")  # it is only the name that the user gave to the set
+        ignored.add("dataset")  # It is only the name that the user gave to the set.
     return [{key: source[key] for key in source if key not in ignored} for source in sources]

@@ -1,4 +1,4 @@
-"""An array's shard files, in a folder or at a URL. Each is checked before its rows are used."""
+"""An array's shard files, local or at a URL. Each is verified before its rows are used."""
 
 import io
 import mmap
@@ -15,55 +15,61 @@ from stream_store.store.layout import METADATA, shard_name
 from stream_store.store.manifest import REMEDY, ArrayRecord
 from stream_store.store.remote import Location, Remote
 
-FETCHES = 3  # of a shard that arrives damaged, as when a reply with no stated length is cut
+# A shard can arrive damaged, for example if a response without Content-Length is cut short.
+MAX_DOWNLOAD_ATTEMPTS = 3
 
 
 class ShardFiles:
-    """Those of a folder."""
+    """Reads the shard files of one array from a local folder, and verifies them."""
 
     def __init__(self, folder: Location, record: ArrayRecord) -> None:
         self.folder, self.record = folder, record
-        self.hashed: dict[int, tuple[int, ...]] = {}  # the version of each file known to be good
+        self.verified_versions: dict[int, tuple[int, ...]] = {}  # by shard
 
     def open(self, shard: int) -> io.BufferedReader:
-        """A file of the right size. Its content still has to pass `check`."""
+        """Opens a shard and checks its size. The caller must still pass its content to `verify`."""
         self._stat(shard)
         return Path(self._path(shard)).open("rb")
 
-    def check(self, shard: int, file: io.BufferedReader, content: Any) -> None:
-        """Hashes what was mapped from a file, unless that version of it has passed already."""
+    def verify(self, shard: int, file: io.BufferedReader, content: Any) -> None:
+        """Checks the hash of a file's mapped content, unless this version was already verified."""
         version = self._version(os.fstat(file.fileno()))
-        if self.hashed.get(shard) != version:
+        if self.verified_versions.get(shard) != version:
             self._check_hash(shard, content)
-            self.hashed[shard] = version
+            self.verified_versions[shard] = version
 
-    def content(self, shard: int) -> Any:
-        """A shard's bytes, checked."""
+    def load(self, shard: int) -> Any:
+        """Returns the verified bytes of a shard."""
         with self.open(shard) as file:
-            return self._mapped(shard, file)
+            return self._map_and_verify(shard, file)
 
     def is_cached(self, shard: int) -> bool:
-        """Whether a shard can be had without a request."""
+        """Returns whether a shard can be read without a network request."""
         return True
 
-    def rewritten(self) -> list[int]:
-        """Finds missing and cut shards, and gives those that have changed since their check."""
-        versions = [self._version(self._stat(n)) for n in range(len(self.record.shard_hashes))]
-        changed = [n for n, known in self.hashed.copy().items() if versions[n] != known]
+    def invalidate_changed(self) -> list[int]:
+        """Marks the shards that changed since their verification as unverified, and returns them.
+
+        Raises an error if any shard is missing or has the wrong size.
+        """
+        shards = range(len(self.record.shard_hashes))
+        versions = [self._version(self._stat(shard)) for shard in shards]
+        verified = self.verified_versions.copy()
+        changed = [shard for shard in verified if versions[shard] != verified[shard]]
         for shard in changed:
-            self.hashed.pop(shard, None)
+            self.verified_versions.pop(shard, None)
         return changed
 
     def confirm(self) -> None:
-        """Raises if a file that was read has since been written over, which a mapping shows."""
-        for shard, known in self.hashed.copy().items():
-            with suppress(FileNotFoundError):  # a mapping outlives its file's name
-                now = self._version(os.stat(self._path(shard)))  # noqa: PTH116
-                if now != known and now[0] == known[0]:
+        """Raises an error if a verified file was overwritten in place, which alters mapped rows."""
+        for shard, verified_version in self.verified_versions.copy().items():
+            with suppress(FileNotFoundError):  # A mapping stays valid after its file is deleted.
+                version = self._version(os.stat(self._path(shard)))  # noqa: PTH116
+                if version != verified_version and version[0] == verified_version[0]:
                     self._read(shard)
 
     def problems(self) -> Iterator[str]:
-        """Reads every file afresh and describes each that differs from the manifest."""
+        """Reads every file again, and describes each one that differs from the manifest."""
         metadata = self.folder / METADATA
         if not metadata.is_file():
             yield f"{metadata} is missing"
@@ -79,7 +85,7 @@ class ShardFiles:
         return shard_name(shard, len(self.record.shape) - 1)
 
     def _path(self, shard: int) -> str:
-        # Joined as text: a large set has thousands of shards, and `Path` costs more than `stat`.
+        # A large set has thousands of shards, and building a `Path` costs more than a `stat`.
         return f"{self.folder}/{self._name(shard)}"
 
     def _stat(self, shard: int) -> os.stat_result:
@@ -91,11 +97,12 @@ class ShardFiles:
         return status
 
     def _version(self, status: os.stat_result) -> tuple[int, ...]:
+        """Returns values that change when the file changes. The first is its inode."""
         return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
-    def _mapped(self, shard: int, file: io.BufferedReader) -> mmap.mmap:
+    def _map_and_verify(self, shard: int, file: io.BufferedReader) -> mmap.mmap:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.check(shard, file, content)
+        self.verify(shard, file, content)
         return content
 
     def _read(self, shard: int) -> bytes:
@@ -115,49 +122,53 @@ class ShardFiles:
         if xxh3_128_hexdigest(content) != self.record.shard_hashes[shard]:
             raise self._error(shard, "fails its hash: it was altered, or rebuilt while open")
 
-    def _error(self, shard: int, fault: str) -> CorruptStoreError:
-        return CorruptStoreError(f"shard {self.folder / self._name(shard)} {fault}", REMEDY)
+    def _error(self, shard: int, problem: str) -> CorruptStoreError:
+        return CorruptStoreError(f"shard {self.folder / self._name(shard)} {problem}", REMEDY)
 
 
-class FetchedShards(ShardFiles):
-    """Those at a URL, through its cache."""
+class RemoteShardFiles(ShardFiles):
+    """Reads the shard files of one array from a URL, through the cache on disk."""
 
     folder: Remote
 
-    def content(self, shard: int) -> Any:
-        cache, key = self.folder.cache, self.record.shard_hashes[shard]
+    def load(self, shard: int) -> Any:
+        cache = self.folder.cache
+        key = self.record.shard_hashes[shard]
         if self.record.shard_bytes > cache.max_bytes:
             return self._read(shard)
-        if content := self._cached(shard):
+        if content := self._read_cached(shard):
             return content
-        with cache.sole_fetcher(key, self.folder.connection.timeout):
-            if not (content := self._cached(shard)):
-                cache.put(key, content := self._read(shard))
+        with cache.download_lock(key, self.folder.connection.timeout):
+            content = self._read_cached(shard)  # Another process may have downloaded it by now.
+            if not content:
+                content = self._read(shard)
+                cache.put(key, content)
         return content
 
     def is_cached(self, shard: int) -> bool:
         return self.folder.cache.has(self.record.shard_hashes[shard])
 
-    def rewritten(self) -> list[int]:
-        return []  # a request for each shard would be a download up front
+    def invalidate_changed(self) -> list[int]:
+        return []  # Checking would need a request for every shard before the first batch.
 
     def confirm(self) -> None:
-        """Nothing to do: fetched rows are copies."""
+        """Does nothing, because downloaded rows are copies that cannot be overwritten."""
 
     def _version(self, status: os.stat_result) -> tuple[int, ...]:
-        return status.st_ino, status.st_mtime_ns  # the cache marks each use, which moves ctime
+        return status.st_ino, status.st_mtime_ns  # Each use of the cache changes ctime.
 
-    def _cached(self, shard: int) -> Any:
+    def _read_cached(self, shard: int) -> Any:
+        """Returns a shard's verified bytes from the cache, or None. Deletes a damaged file."""
         key = self.record.shard_hashes[shard]
-        if file := self.folder.cache.get(key):
+        if file := self.folder.cache.open(key):
             with file, suppress(CorruptStoreError):
                 self._check_size(shard, os.fstat(file.fileno()).st_size)
-                return self._mapped(shard, file)
+                return self._map_and_verify(shard, file)
             self.folder.cache.discard(key)
         return None
 
     def _read(self, shard: int) -> bytes:
-        for _ in range(FETCHES - 1):
+        for _ in range(MAX_DOWNLOAD_ATTEMPTS - 1):
             with suppress(CorruptStoreError):
                 return super()._read(shard)
         return super()._read(shard)

@@ -1,4 +1,4 @@
-"""One stored array, and the choice of how to keep the rows that are being read at hand."""
+"""Stored arrays that are read by rows, either from mapped shards or from a `RowBuffer`."""
 
 import functools
 import math
@@ -19,20 +19,26 @@ from stream_store.store.layers import LayerColumns
 from stream_store.store.manifest import ArrayRecord
 from stream_store.store.remote import Location, Remote
 from stream_store.store.row_buffer import RowBuffer
-from stream_store.store.shard_files import FetchedShards, ShardFiles
+from stream_store.store.shard_files import RemoteShardFiles, ShardFiles
 
-READ_BYTES = 64 << 20
-SCATTERED = 1.5  # rows are, if their shards are this many times their own size
+READ_BLOCK_BYTES = 64 << 20
+SCATTER_RATIO = 1.5  # Rows are scattered if their shards are this many times as large as the rows.
+_WHOLE_ARRAY = ""  # The key of a buffer that holds all rows.
 
-# From rows to an array and their positions in it. Its other positions must not be read.
+# A function that takes row indices, and returns an array and the positions of those rows in it.
+# The other positions of that array must not be read.
 Locate = Callable[[Indices], tuple[NDArray[Any], Indices]]
 
 
 class RowWindow(Protocol):
-    """Some rows that will all be read soon. It holds none of them until it is opened."""
+    """A group of rows that will all be read soon. It uses no memory for them until opened."""
 
     def open(self, again: bool, prefetch: bool = True) -> Locate:
-        """The rows stay in memory while the result lives and, with `again`, while there is room."""
+        """Returns a function that locates the rows. They stay in memory while it exists.
+
+        With `again`, they also stay afterwards, as long as the memory budget allows. With
+        `prefetch`, background threads start to load any rows that have to be copied.
+        """
 
 
 class RowArray(ABC):
@@ -65,27 +71,27 @@ class RowArray(ABC):
 
     @abstractmethod
     def anywhere(self) -> Locate:
-        """Prepares to read rows that are not known in advance."""
+        """Returns a function that locates any rows, for when they are not known in advance."""
 
     @abstractmethod
     def window(self, rows: Indices) -> RowWindow:
-        """Prepares to read rows that will all be needed soon, in any order."""
+        """Returns a window for rows that will all be read soon, in any order."""
 
     @abstractmethod
     def inspect(self) -> None:
-        """Finds missing and cut shards at once, and has rewritten ones hashed again."""
+        """Raises an error for a missing or truncated shard. Changed shards are verified again."""
 
     @abstractmethod
     def confirm(self) -> None:
-        """Raises an error if a shard was written over after it was read."""
+        """Raises an error if a shard was overwritten after it was read."""
 
     def take(self, rows: Indices) -> NDArray[Any]:
-        """A copy of those rows."""
+        """Returns a copy of the given rows."""
         values, positions = self.anywhere()(rows)
         return values.take(positions, axis=0)
 
     def on_device(self, device: Any) -> Any:
-        """All rows as one tensor, copied once. None if they would crowd that device."""
+        """Returns all rows as one cached tensor, or None if the device has too little memory."""
         import torch
 
         if device not in self._on_devices:
@@ -100,15 +106,16 @@ class RowArray(ABC):
         return self._on_devices[device]
 
     def blocks(self) -> Iterator[NDArray[Any]]:
-        """All rows in order, a block at a time."""
+        """Yields all rows in order, one block at a time."""
         self.inspect()
         for start in range(0, self.shape[0], self.block_rows):
             yield self.take(np.arange(start, min(start + self.block_rows, self.shape[0])))
         self.confirm()
 
     def read(self) -> NDArray[Any]:
-        """A copy of all rows."""
-        values, start = np.empty(self.shape, self.dtype), 0
+        """Returns a copy of all rows."""
+        values = np.empty(self.shape, self.dtype)
+        start = 0
         for block in self.blocks():
             values[start : start + len(block)] = block
             start += len(block)
@@ -118,146 +125,155 @@ class RowArray(ABC):
 class ShardedArray(RowArray):
     """The rows of one stored array, from a folder or through a URL's cache.
 
-    A folder's shards are mapped. Rows are copied if they come from a URL, so that no mapping pins
-    an evicted file, or if they lie scattered over more shards than may be held.
+    Local shards are memory-mapped. Rows are copied into a buffer instead if they come from a URL,
+    so that no mapping keeps an evicted file on disk, or if they are scattered over more shards
+    than the memory budget allows.
 
     Args:
         folder: The Zarr array.
-        record: What the manifest says about it.
+        record: The array's record in the manifest.
         layers: If given, only these columns are read or copied.
     """
 
     def __init__(
         self, folder: Location, record: ArrayRecord, layers: LayerColumns | None = None
     ) -> None:
-        shape, content_hash = tuple(record.shape), record.content_hash
+        shape = tuple(record.shape)
+        content_hash = record.content_hash
         if layers:
             shape = (record.shape[0], layers.width)
-            content_hash = digest([content_hash, layers.positions, layers.stored])
+            content_hash = digest([content_hash, layers.positions, layers.stored_count])
         super().__init__(
             shape=shape,
             dtype=record.dtype,
             content_hash=content_hash,
             stored_row_bytes=record.row_bytes,
-            block_rows=max(READ_BYTES // record.shard_bytes, 1) * record.shard_rows,
+            block_rows=max(READ_BLOCK_BYTES // record.shard_bytes, 1) * record.shard_rows,
             remote=isinstance(folder, Remote),
         )
         self.record, self._layers = record, layers
-        self.files = (FetchedShards if self.remote else ShardFiles)(folder, record)
-        self._small = self.nbytes <= memory_budget.MEMORY_BUDGET_BYTES
+        self.files = (RemoteShardFiles if self.remote else ShardFiles)(folder, record)
+        budget = memory_budget.MEMORY_BUDGET_BYTES
+        self._fits_budget = self.nbytes <= budget
         # The chosen layers may fit in memory where their shards do not. They are then copied once.
-        only_copy_fits = (
-            self._small and record.shape[0] * record.row_bytes > memory_budget.MEMORY_BUDGET_BYTES
-        )
+        only_buffer_fits = self._fits_budget and record.shape[0] * record.row_bytes > budget
         mappable = table.CAN_MAP and not self.remote and bool(record.shard_hashes)
-        self._mapped = mappable and not only_copy_fits
+        self._use_mapping = mappable and not only_buffer_fits
         self._table: table.MappedTable | None = None
-        self._copies: weakref.WeakValueDictionary[str, RowBuffer] = weakref.WeakValueDictionary()
-        self._kept: dict[str, _Kept] = {}
+        self._buffers: weakref.WeakValueDictionary[str, RowBuffer] = weakref.WeakValueDictionary()
+        self._retained: dict[str, _Kept] = {}
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker process reads the files itself; it is not sent a copy."""
+        """Leaves out the rows, so that a worker process reads the files itself."""
         return ShardedArray, (self.files.folder, self.record, self._layers)
 
     def anywhere(self, other_bytes: int = 0) -> Locate:
-        """Prepares to read rows that are not known in advance. For `other_bytes`, see `copy`."""
-        if self._mapped:
-            return self.mapped()
-        if self._small:
-            return self.copy("", None, True, other_bytes).locate
+        """Returns a function that locates any rows, leaving `other_bytes` for joined arrays."""
+        if self._use_mapping:
+            return self.mapped_locator()
+        if self._fits_budget:
+            return self.get_buffer(_WHOLE_ARRAY, None, True, other_bytes).locate
         return lambda rows: RowBuffer(self.files, np.unique(rows), self._layers).locate(rows)
 
     def window(self, rows: Indices) -> "Window":
-        if self._small and not self._mapped:
-            return Window(self, rows, "", self.nbytes)
-        if self._small:
+        """Returns a window for the rows, and chooses whether they are mapped or copied."""
+        if self._fits_budget and not self._use_mapping:
+            return Window(self, rows, _WHOLE_ARRAY, self.nbytes)
+        if self._fits_budget:
             return Window(self, rows, None, len(self.record.shard_hashes) * self.record.shard_bytes)
-        own = len(rows) * self.nbytes // self.shape[0]
-        spanned = len(shards_of(self.record, rows)) * self.record.shard_bytes
-        scattered = spanned > max(
-            memory_budget.MEMORY_BUDGET_BYTES, SCATTERED * len(rows) * self.record.row_bytes
+        buffer_bytes = len(rows) * self.nbytes // self.shape[0]
+        spanned_bytes = len(_shards_containing(self.record, rows)) * self.record.shard_bytes
+        scattered = spanned_bytes > max(
+            memory_budget.MEMORY_BUDGET_BYTES, SCATTER_RATIO * len(rows) * self.record.row_bytes
         )
-        if self._mapped and not (scattered and own <= row_buffer.COPY_BYTES):
-            return Window(self, rows, None, 0 if scattered else spanned)
+        if self._use_mapping and not (scattered and buffer_bytes <= row_buffer.COPY_BYTES):
+            return Window(self, rows, None, 0 if scattered else spanned_bytes)
         rows = np.sort(rows)
-        return Window(self, rows, xxh3_128_hexdigest(rows.data), own)
+        return Window(self, rows, xxh3_128_hexdigest(rows.data), buffer_bytes)
 
-    def mapped(self, allowance: int = 0) -> Locate:
-        """Reads from the mapped shards. `allowance` raises the bound on resident bytes."""
-        locate, layers = self.table().locate, self._layers
-        if layers:
-            return lambda rows: layers.locate(*locate(rows, allowance))
-        return functools.partial(locate, allowance=allowance) if allowance else locate
+    def mapped_locator(self, min_budget: int = 0) -> Locate:
+        """Returns a function that locates rows in the mapped shards.
 
-    def table(self) -> table.MappedTable:
-        """The mapped shards."""
+        If `min_budget` is larger than the memory budget, it is used instead.
+        """
         if self._table is None:
             self._table = table.MappedTable(self.files)
-        return self._table
+        locate = self._table.locate
+        layers = self._layers
+        if layers:
+            return lambda rows: layers.locate(*locate(rows, min_budget))
+        return functools.partial(locate, min_budget=min_budget) if min_budget else locate
 
-    def copy(self, key: str, rows: Indices | None, keep: bool, other_bytes: int = 0) -> RowBuffer:
-        """The one copy of those rows. With `keep`, it outlives its readers while there is room.
+    def get_buffer(
+        self, key: str, rows: Indices | None, keep: bool, other_bytes: int = 0
+    ) -> RowBuffer:
+        """Returns the shared buffer with this key, and creates it for `rows` if there is none.
 
-        Room is also left for `other_bytes`, which the arrays that are joined to this one need.
+        With `keep`, the buffer outlives its readers as long as the memory budget allows. The budget
+        also leaves `other_bytes` for the arrays that are joined to this one.
         """
-        if (found := self._copies.get(key)) and (key in self._kept or not keep):
-            return found
+        buffer = self._buffers.get(key)
+        if buffer and (key in self._retained or not keep):
+            return buffer
         with self._lock:
-            found = self._copies.get(key) or RowBuffer(self.files, rows, self._layers)
-            self._copies[key] = found
-        kept = _Kept(found, self._kept, key)
-        if found.values.ndim > 1:  # labels and ids are too small to count
-            size = found.values.nbytes
-            memory_budget.make_room(kept, size, size + other_bytes)
-            kept.nbytes = size
+            buffer = self._buffers.get(key) or RowBuffer(self.files, rows, self._layers)
+            self._buffers[key] = buffer
+        retained = _Kept(buffer, self._retained, key)
+        if buffer.values.ndim > 1:  # Labels and ids are too small to count.
+            size = buffer.values.nbytes
+            memory_budget.make_room(retained, size, size + other_bytes)
+            retained.nbytes = size
         if keep:
-            self._kept[key] = kept
-        return found
+            self._retained[key] = retained
+        return buffer
 
     def inspect(self) -> None:
-        if self.files.rewritten():
+        if self.files.invalidate_changed():
             self._table = None
-            self._copies.clear()
-            self._kept.clear()
+            self._buffers.clear()
+            self._retained.clear()
 
     def confirm(self) -> None:
         self.files.confirm()
 
 
 class Window:
-    """How some rows will be read. It holds none of them until it is opened.
+    """A plan for reading some rows. It uses no memory for them until it is opened.
 
-    `key` names the copy that they are read from, with "" for a copy of the whole array. Without
-    one they are mapped. `nbytes` is the memory that is set aside for them while they are read.
+    `key` identifies the buffer that they are read from, and is `_WHOLE_ARRAY` for a buffer of all
+    rows. If it is None, they are read from the mapped shards. `nbytes` is the memory that is
+    reserved for them while they are read.
     """
 
     def __init__(self, array: ShardedArray, rows: Indices, key: str | None, nbytes: int) -> None:
         self._array, self._key, self.nbytes = array, key, nbytes
         self._rows = rows if key else None
-        self._shards = None if key is None else shards_of(array.record, rows)
+        self._shards = None if key is None else _shards_containing(array.record, rows)
 
     def open(self, again: bool, prefetch: bool = True, other_bytes: int = 0) -> Locate:
-        """Opens it as `RowWindow.open` does. For `other_bytes`, see `ShardedArray.copy`."""
+        """Implements `RowWindow.open`, and leaves `other_bytes` of memory for joined arrays."""
         if self._key is None or self._shards is None:
-            return self._array.mapped(self.nbytes + other_bytes)
-        copy = self._array.copy(self._key, self._rows, again or not self._key, other_bytes)
+            return self._array.mapped_locator(self.nbytes + other_bytes)
+        keep = again or self._key == _WHOLE_ARRAY
+        buffer = self._array.get_buffer(self._key, self._rows, keep, other_bytes)
         if prefetch:
-            copy.prefetch(self._shards)
-        return copy.locate
+            buffer.prefetch(self._shards)
+        return buffer.locate
 
 
 class _Kept:
-    """A copy that no reader may be using."""
+    """Keeps a buffer alive when it has no readers, until the memory budget evicts it."""
 
-    def __init__(self, copy: RowBuffer, among: dict[str, "_Kept"], key: str) -> None:
-        self.copy, self.nbytes = copy, 0
-        self._among, self._key = among, key
+    def __init__(self, buffer: RowBuffer, registry: dict[str, "_Kept"], key: str) -> None:
+        self.buffer = buffer
+        self.nbytes = 0
+        self._registry, self._key = registry, key
 
     def evict(self) -> None:
-        self._among.pop(self._key, None)
+        self._registry.pop(self._key, None)
 
 
-def shards_of(record: ArrayRecord, rows: Indices) -> Indices:
-    """The shards in which those rows lie."""
+def _shards_containing(record: ArrayRecord, rows: Indices) -> Indices:
+    """Returns the sorted indices of the shards that contain the rows."""
     return np.flatnonzero(np.bincount(rows // record.shard_rows))

@@ -1,4 +1,4 @@
-"""Builds a feature set aside, one builder at a time, and swaps it in whole."""
+"""Builds a feature set in a staging folder, under a lock, and then swaps it into place."""
 
 import ctypes
 import errno
@@ -13,22 +13,26 @@ from filelock import FileLock, Timeout
 
 from stream_store._util.errors import StreamStoreError
 
-_AT_FDCWD, _EXCHANGE = -100, 2  # macOS calls the same flag RENAME_SWAP
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2  # macOS calls the same flag RENAME_SWAP.
 
 
 def staging_folder(path: Path) -> Path:
-    """Where a set's unfinished work lies."""
-    return path.parent / ".staging" / path.stem  # on the same disk, or a rename would be a copy
+    """Returns the folder that holds the unfinished work for the set at `path`."""
+    return path.parent / ".staging" / path.stem  # On another disk, a rename would be a copy.
 
 
 @contextmanager
 def sole_builder(path: Path) -> Iterator[None]:
-    """Holds the set's lock, and tidies up after a build that was killed."""
+    """Locks a set against other builders, and cleans up after a build that was killed.
+
+    Inside the block, a full disk is reported as a `StreamStoreError`.
+    """
     folder = staging_folder(path)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f"{folder.name}.lock")).acquire(blocking=False):
-            _settle(path)  # after a build that was killed
+            _recover(path)
             yield
     except Timeout:
         raise StreamStoreError(
@@ -45,7 +49,10 @@ def sole_builder(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing_set(path: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `path` if all goes well. Needs `sole_builder`."""
+    """Yields an empty folder, which replaces `path` if the block succeeds.
+
+    The caller must hold the lock of `sole_builder`.
+    """
     new, old = staging_folder(path) / "new", staging_folder(path) / "old"
     new.mkdir(parents=True)
     try:
@@ -53,12 +60,12 @@ def replacing_set(path: Path) -> Iterator[Path]:
         if not path.exists():
             new.rename(path)
             return
-        _flush(new)  # or a power cut could lose both the old set and the new
+        _sync_files(new)  # Otherwise, a power cut could lose both the old set and the new one.
         if not _exchanged(new, path):
             path.rename(old)
             new.rename(path)
     finally:
-        _settle(path)
+        _recover(path)
 
 
 def clear_staging(path: Path) -> None:
@@ -66,7 +73,8 @@ def clear_staging(path: Path) -> None:
     shutil.rmtree(staging_folder(path), ignore_errors=True)
 
 
-def _settle(path: Path) -> None:
+def _recover(path: Path) -> None:
+    """Restores the old set if a swap was interrupted, and deletes the temporary folders."""
     new, old = staging_folder(path) / "new", staging_folder(path) / "old"
     if old.exists() and not path.exists():
         old.rename(path)
@@ -74,7 +82,7 @@ def _settle(path: Path) -> None:
         shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _flush(folder: Path) -> None:
+def _sync_files(folder: Path) -> None:
     for path in folder.rglob("*"):
         if path.is_file():
             with path.open("rb" if os.name == "posix" else "r+b") as file:
@@ -82,11 +90,12 @@ def _flush(folder: Path) -> None:
 
 
 def _exchanged(first: Path, second: Path) -> bool:
-    """Swaps two folders in one step, where the system and the file system can."""
+    """Swaps two folders atomically. Returns False if the system or file system cannot."""
     if os.name != "posix":
         return False
-    system, a, b = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
+    libc = ctypes.CDLL(None)
+    source, target = os.fsencode(first), os.fsencode(second)
     if sys.platform == "darwin":
-        return bool(system.renamex_np(a, b, _EXCHANGE) == 0)
-    swap = getattr(system, "renameat2", None)
-    return bool(swap and swap(_AT_FDCWD, a, _AT_FDCWD, b, _EXCHANGE) == 0)
+        return bool(libc.renamex_np(source, target, _RENAME_EXCHANGE) == 0)
+    swap = getattr(libc, "renameat2", None)
+    return bool(swap and swap(_AT_FDCWD, source, _AT_FDCWD, target, _RENAME_EXCHANGE) == 0)

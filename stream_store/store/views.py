@@ -13,7 +13,7 @@ from stream_store.store.reader import FeatureSet, Split
 from stream_store.store.same_rows import require_same_rows
 from stream_store.store.shards import ShardedArray
 
-WantedLayers = Literal["all"] | tuple[int, ...] | None
+RequestedLayers = Literal["all"] | tuple[int, ...] | None
 
 
 class FeatureView(FeatureSet):
@@ -25,7 +25,7 @@ class FeatureView(FeatureSet):
         sets: The stored sets.
     """
 
-    def __init__(self, sets: tuple[FeatureSet, ...], layers: WantedLayers) -> None:
+    def __init__(self, sets: tuple[FeatureSet, ...], layers: RequestedLayers) -> None:
         require_same_rows(sets)
         vars(self).update(vars(sets[0]))
         columns = [_layer_columns(features, layers) for features in sets]
@@ -46,7 +46,7 @@ _VIEWS: weakref.WeakValueDictionary[object, FeatureView] = weakref.WeakValueDict
 
 
 def views_of(
-    sets: Sequence[FeatureSet], layers: WantedLayers, concat: bool
+    sets: Sequence[FeatureSet], layers: RequestedLayers, concat: bool
 ) -> tuple[FeatureSet, ...]:
     """Applies the stream options `layers` and `concat`. With neither, it returns the sets."""
     if not layers and not concat:
@@ -61,18 +61,18 @@ def views_of(
 
 
 def stored_sets(features: FeatureSet) -> tuple[FeatureSet, ...]:
-    """Returns the stored sets behind a view. A stored set stands for itself."""
+    """Returns the stored sets behind a view. For a stored set, it returns only that set."""
     return features.sets if isinstance(features, FeatureView) else (features,)
 
 
-def chosen_blocks(features: FeatureSet, wanted: WantedLayers) -> tuple[int, ...]:
-    """The blocks that a stored set gives, counted from 0. Empty if it has no layers."""
+def chosen_blocks(features: FeatureSet, requested: RequestedLayers) -> tuple[int, ...]:
+    """Returns the requested blocks of a stored set, counted from 0, or () if it has no layers."""
     stored = StoredLayers.of(features.provenance)
-    if stored and wanted in ("all", None):
+    if stored and requested in ("all", None):
         return stored.blocks
-    if stored and isinstance(wanted, tuple):
-        return stored.resolve(wanted, features.name)
-    if wanted is None:
+    if stored and isinstance(requested, tuple):
+        return stored.resolve(requested, features.name)
+    if requested is None:
         return ()
     raise StreamStoreError(
         f"layers: {features.name} stores no layers, only one output of shape {features.shape}. "
@@ -80,23 +80,26 @@ def chosen_blocks(features: FeatureSet, wanted: WantedLayers) -> tuple[int, ...]
     )
 
 
-def canonical_layers(sets: Sequence[FeatureSet], wanted: WantedLayers) -> tuple[int, ...] | None:
-    """Checks `layers` against every set, and spells it so that equal choices compare equal.
+def canonical_layers(
+    sets: Sequence[FeatureSet], requested: RequestedLayers
+) -> tuple[int, ...] | None:
+    """Validates the `layers` option for every set, and returns it in a canonical form.
 
-    Every stored layer is spelt None. Other blocks are counted from 0, unless the sets' models
-    differ in depth, so that a negative number means a different block in each.
+    A choice of all stored layers becomes None. Other blocks are counted from 0, unless the sets'
+    models differ in depth, so that a negative number means a different block in each.
     """
-    chosen = [chosen_blocks(features, wanted) for features in sets]
-    if not isinstance(wanted, tuple) or chosen == [chosen_blocks(each, None) for each in sets]:
+    chosen = [chosen_blocks(features, requested) for features in sets]
+    stored = [chosen_blocks(features, None) for features in sets]
+    if not isinstance(requested, tuple) or chosen == stored:
         return None
     if len(set(chosen)) == 1:
         return chosen[0]
-    return tuple(sorted(wanted, key=lambda number: (number < 0, number)))
+    return tuple(sorted(requested, key=lambda number: (number < 0, number)))
 
 
-def _layer_columns(features: FeatureSet, wanted: WantedLayers) -> LayerColumns | None:
-    """The columns to read from a set, or None for all of them."""
-    stored, chosen = chosen_blocks(features, None), chosen_blocks(features, wanted)
+def _layer_columns(features: FeatureSet, requested: RequestedLayers) -> LayerColumns | None:
+    """Returns the columns to read from a set, or None to read all of them."""
+    stored, chosen = chosen_blocks(features, None), chosen_blocks(features, requested)
     if chosen == stored:
         return None
     if len(features.shape) != 1 or features.shape[0] % len(stored):

@@ -14,16 +14,19 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import BLOCK_ROWS, INPUTS, METADATA, WINDOW_ROWS, shard_name
+from stream_store.store.layout import BLOCK_ROWS, INPUT_HASHES, METADATA, WINDOW_ROWS, shard_name
 from stream_store.store.manifest import ArrayRecord, Manifest
 
 SHARD_BYTES = 4 << 20
-SMALL_BYTES = 64 << 20  # an array of this size is held whole, however it is shuffled
-MAX_SHARDS = 32_768  # each is one memory mapping, and Linux allows a process 65,530
+MAX_SMALL_ARRAY_BYTES = 64 << 20  # Up to this size, an array stays in memory whatever the shuffle.
+MAX_SHARDS = 32_768  # Each shard is one memory mapping, and Linux allows 65,530 per process.
 
 
 class Shard(NamedTuple):
-    """Padded to full size, as Zarr stores a last chunk. `file` already holds it, if given."""
+    """One shard's rows, padded to the full shard size as Zarr requires for a last chunk.
+
+    If `file` is given, it already holds these values, and is hard-linked where possible.
+    """
 
     values: NDArray[Any]
     file: Path | None = None
@@ -38,7 +41,7 @@ class SplitContent:
     row_id: Indices
     domain: Indices | None = None
     time: Indices | None = None
-    input_hash: Indices | None = None  # two numbers a row
+    input_hash: Indices | None = None  # two numbers per row
 
 
 def write_group(
@@ -62,7 +65,7 @@ def write_group(
             if (values := getattr(split, column)) is not None:
                 records[name][column] = _write_column(folder / name / column, values)
     inputs = {
-        name: _write_column(folder / name / INPUTS, split.input_hash)
+        name: _write_column(folder / name / INPUT_HASHES, split.input_hash)
         for name, split in splits.items()
         if split.input_hash is not None
     }
@@ -70,24 +73,28 @@ def write_group(
 
 
 def rows_per_shard(rows: int, row_bytes: int, shuffled: bool = True) -> int:
-    """A power of two, so that shards line up with memory pages and the shuffle's blocks."""
-    by_size = max(SHARD_BYTES // row_bytes, 1).bit_length() - 1
-    if rows > WINDOW_ROWS and rows * row_bytes > SMALL_BYTES and shuffled:
+    """Returns the number of rows in each shard of an array.
+
+    It is a power of two, so that shards align with memory pages and shuffle blocks, unless one
+    shard holds the whole array.
+    """
+    log2_by_size = max(SHARD_BYTES // row_bytes, 1).bit_length() - 1
+    if rows > WINDOW_ROWS and rows * row_bytes > MAX_SMALL_ARRAY_BYTES and shuffled:
         # A shard of several blocks would be fetched for each window that has one of them.
-        by_size = min(by_size, BLOCK_ROWS.bit_length() - 1)
-    by_count = (math.ceil(rows / MAX_SHARDS) - 1).bit_length()
-    return min(1 << max(by_size, by_count), max(rows, 1))
+        log2_by_size = min(log2_by_size, BLOCK_ROWS.bit_length() - 1)
+    log2_by_count = (math.ceil(rows / MAX_SHARDS) - 1).bit_length()
+    return min(1 << max(log2_by_size, log2_by_count), max(rows, 1))
 
 
 def padded(values: NDArray[Any], rows: int) -> NDArray[Any]:
-    """With rows of zeros added, up to a shard's size."""
+    """Returns the values as a contiguous array, with rows of zeros added up to `rows`."""
     if len(values) == rows:
         return np.ascontiguousarray(values)
     return np.concatenate([values, np.zeros((rows - len(values), *values.shape[1:]), values.dtype)])
 
 
 def finite_float32(values: NDArray[Any], row_ids: Indices, title: str) -> NDArray[Any]:
-    """The values as they are stored, or an error that names the first bad row."""
+    """Converts values to float32. Raises an error that names the first non-finite row."""
     with np.errstate(over="ignore"):
         x = np.ascontiguousarray(values, "<f4")
     finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
@@ -101,29 +108,34 @@ def finite_float32(values: NDArray[Any], row_ids: Indices, title: str) -> NDArra
 
 def _write_column(folder: Path, column: Indices) -> ArrayRecord:
     values = np.asarray(column, "<i8")
-    size = rows_per_shard(len(values), 8 * math.prod(values.shape[1:]), shuffled=False)
-    shards = (Shard(padded(values[i : i + size], size)) for i in range(0, len(values), size))
+    shard_rows = rows_per_shard(len(values), 8 * math.prod(values.shape[1:]), shuffled=False)
+    starts = range(0, len(values), shard_rows)
+    shards = (Shard(padded(values[start : start + shard_rows], shard_rows)) for start in starts)
     return _write_array(folder, values.shape, "<i8", shards)
 
 
 def _write_array(
     folder: Path, shape: tuple[int, ...], dtype: str, shards: Iterable[Shard]
 ) -> ArrayRecord:
+    """Writes an array's shards and Zarr metadata, and returns its record for the manifest."""
     folder.mkdir()
     hashes: list[str] = []
-    content, rows, size = xxh3_128(), shape[0], 1
+    content_hash = xxh3_128()
+    rows = shape[0]
+    shard_rows = 1
     for index, (values, file) in enumerate(shards):
-        target, size = folder / shard_name(index, values.ndim - 1), len(values)
-        if not (file and _linked(file, target)):
+        target = folder / shard_name(index, values.ndim - 1)
+        shard_rows = len(values)
+        if not (file and _try_hard_link(file, target)):
             target.write_bytes(values.data)
         hashes.append(xxh3_128_hexdigest(values.data))
-        content.update(values[: rows - index * size].data)
-    if len(hashes) != math.ceil(rows / size):
-        raise ValueError(f"{folder}: {len(hashes)} shards of {size} cannot hold {rows} rows")
+        content_hash.update(values[: rows - index * shard_rows].data)
+    if len(hashes) != math.ceil(rows / shard_rows):
+        raise ValueError(f"{folder}: {len(hashes)} shards of {shard_rows} cannot hold {rows} rows")
     zarr.create_array(
         folder,
         shape=shape,
-        chunks=(size, *shape[1:]),
+        chunks=(shard_rows, *shape[1:]),
         dtype=dtype,
         compressors=None,
         chunk_key_encoding={"name": "default", "separator": "."},
@@ -131,16 +143,16 @@ def _write_array(
     return ArrayRecord(
         dtype=dtype,
         shape=list(shape),
-        shard_rows=size,
+        shard_rows=shard_rows,
         shard_hashes=hashes,
         metadata_hash=xxh3_128_hexdigest((folder / METADATA).read_bytes()),
-        content_hash=content.hexdigest(),
+        content_hash=content_hash.hexdigest(),
     )
 
 
-def _linked(source: Path, target: Path) -> bool:
+def _try_hard_link(source: Path, target: Path) -> bool:
     try:
         os.link(source, target)
-    except OSError:  # this file system has no hard links
+    except OSError:  # This file system has no hard links.
         return False
     return True

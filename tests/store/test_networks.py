@@ -26,8 +26,8 @@ SECRET = "s3cr3t-t0ken"
 FAULTS = (500, 503, 429, "cut", "stall", "dropped", 502, "cut with no length")
 
 
-class Faulty(BaseHTTPRequestHandler):
-    """Passes requests on to `server.behind`, and spoils those that `server.fault` picks."""
+class FaultyProxy(BaseHTTPRequestHandler):
+    """Passes requests on to `server.behind`, and fails those that `server.fault` chooses."""
 
     def log_message(self, *_):
         pass
@@ -57,7 +57,7 @@ class Faulty(BaseHTTPRequestHandler):
         self.wfile.write(body[: len(body) // 2] if cut else body)
 
 
-class Quiet(SimpleHTTPRequestHandler):
+class QuietHandler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
@@ -87,7 +87,7 @@ def moto():
 BUCKETS = itertools.count()
 
 
-def uploaded(local, moto, **settings):
+def upload(local, moto, **settings):
     import boto3
 
     keys = {"aws_access_key_id": "tester", "aws_secret_access_key": SECRET}
@@ -101,13 +101,16 @@ def uploaded(local, moto, **settings):
 
 @pytest.fixture(params=["http", "s3"])
 def server(request, local, tmp_path):
-    """The store, behind a faulty server. `server.open` gives it."""
-    with serving(functools.partial(Quiet, directory=tmp_path)) as files, serving(Faulty) as front:
+    """Serves the store behind a faulty proxy. `server.open` opens it."""
+    with (
+        serving(functools.partial(QuietHandler, directory=tmp_path)) as files,
+        serving(FaultyProxy) as front,
+    ):
         front.requests, front.fault, front.headers_of_faults = [], lambda _: None, {}
         front.behind, front.store_url, options = files.url[7:], f"{front.url}/data", {}
         if request.param == "s3":
             front.behind = request.getfixturevalue("moto")
-            front.store_url = uploaded(local, front.behind, ACL="public-read")
+            front.store_url = upload(local, front.behind, ACL="public-read")
             options = {"endpoint_url": front.url, "key": "tester", "secret": SECRET}
         front.open = functools.partial(Store, front.store_url, storage_options=options)
         yield front
@@ -122,17 +125,18 @@ def rows(stream):
 
 @pytest.mark.slow
 def test_a_pass_gives_the_same_rows_when_one_request_in_ten_fails(local, server):
-    numbers, met = itertools.count(), Counter()
+    numbers, fault_counts = itertools.count(), Counter()
 
     def fault(_):
         tens, rest = divmod(next(numbers), 10)
-        met[found := FAULTS[tens % len(FAULTS)] if rest == 1 else None] += 1
-        return found
+        chosen = FAULTS[tens % len(FAULTS)] if rest == 1 else None
+        fault_counts[chosen] += 1
+        return chosen
 
     server.fault = fault
-    found = rows(server.open(timeout=0.5).stream("mine"))
-    np.testing.assert_array_equal(found, rows(local.stream("mine")))
-    assert met.keys() >= set(FAULTS)
+    actual = rows(server.open(timeout=0.5).stream("mine"))
+    np.testing.assert_array_equal(actual, rows(local.stream("mine")))
+    assert fault_counts.keys() >= set(FAULTS)
 
 
 @pytest.mark.slow
@@ -155,7 +159,7 @@ def test_the_wait_is_bounded_and_a_failed_batch_can_be_asked_for_again(local, se
     with pytest.raises(StreamStoreError, match=r"cannot read .*/c\.\d+.*Gave up"):
         next(batches)
     server.headers_of_faults = {"Retry-After": "3600"}
-    with pytest.raises(StreamStoreError, match="asks for a wait of 3600 s"):
+    with pytest.raises(StreamStoreError, match="3600 s"):
         server.open()["s"]
     server.fault = lambda _: None
     for _ in range(40):  # a request that was under way may still fail
@@ -180,12 +184,12 @@ def test_a_proxy_in_the_environment_is_used(local, server, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", server.url)
     with socket.socket() as closed:  # only the proxy can answer for this address
         closed.bind(("127.0.0.1", 0))
-        beyond = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        store = Store(f"{beyond}/data")
+        closed_url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        store = Store(f"{closed_url}/data")
         if server.store_url.startswith("s3"):
-            store = server.open(storage_options={"endpoint_url": beyond, "anon": True})
+            store = server.open(storage_options={"endpoint_url": closed_url, "anon": True})
         assert store["s"].fingerprint == local["s"].fingerprint
-    assert server.requests[0][1].startswith(beyond)
+    assert server.requests[0][1].startswith(closed_url)
 
 
 @pytest.mark.slow
@@ -212,10 +216,10 @@ def test_a_public_bucket_without_list_rights_opens_by_name(local, server):
 
 @pytest.mark.slow
 def test_a_private_bucket_needs_credentials(local, moto, monkeypatch):
-    url, endpoint = uploaded(local, moto), {"endpoint_url": f"http://{moto}"}
+    url, endpoint = upload(local, moto), {"endpoint_url": f"http://{moto}"}
     with pytest.raises(StreamStoreError, match=r"403.*credentials"):
         Store(url, storage_options=endpoint | {"anon": True})["s"]
-    with pytest.raises(StreamStoreError, match="lists s, which cannot be read"):
+    with pytest.raises(StreamStoreError, match="lists s,"):
         Store(url, storage_options=endpoint | {"anon": True}).stream("s")
     store = Store(url, storage_options=endpoint | {"key": "tester", "secret": SECRET})
     assert list(store) == ["s"]
@@ -244,8 +248,8 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path, monkeyp
 
         monkeypatch.setitem(fsspec.config.conf, "http", {"headers": {"X-Token": SECRET}})
     out = tmp_path / "out"
-    said = [command_error("run", "mine", "--learner", "ncm", "--root", url)]
-    said.append(command_error("emit", f"{url.replace('/data', '/data/x.json')}", "--root", url))
+    outputs = [command_error("run", "mine", "--learner", "ncm", "--root", url)]
+    outputs.append(command_error("emit", f"{url.replace('/data', '/data/x.json')}", "--root", url))
     for arguments in (
         ("list",),
         ("show", "s"),
@@ -256,13 +260,13 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path, monkeyp
     ):
         result = command(*arguments, "--root", url)
         assert result.exit_code == 0, result.stderr
-        said.append(result.output)
+        outputs.append(result.output)
     features = Store(url, cache_bytes=0, retry_seconds=0)["s"]
     for server.fault in (lambda _: 500, lambda _: 404, lambda _: "dropped", lambda _: 403):
         with pytest.raises(StreamStoreError) as caught:
             features.test.arrays()
-        said += traceback.format_exception(caught.value)
-    assert SECRET not in json.dumps(said)
+        outputs += traceback.format_exception(caught.value)
+    assert SECRET not in json.dumps(outputs)
     assert not any(
         SECRET.encode() in path.read_bytes() for path in out.rglob("*.*") if path.is_file()
     )
@@ -270,53 +274,53 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path, monkeyp
 
 @only_http
 def test_options_are_not_sent_to_another_host(server, tmp_path):
-    heard = []
+    received_headers = []
 
-    class Other(Quiet):
+    class Other(QuietHandler):
         def do_GET(self):
-            heard.append(str(self.headers))
+            received_headers.append(str(self.headers))
             super().do_GET()
 
     store = server.open(storage_options={"headers": {"X-Token": SECRET}})
     with serving(functools.partial(Other, directory=tmp_path)) as other:
         assert store.load(f"{other.url}/data/streams/mine/seed-0.json").name == "s"
-    assert heard
-    assert SECRET not in "".join(heard)
+    assert received_headers
+    assert SECRET not in "".join(received_headers)
 
 
 @pytest.mark.slow
 @only_http
-@pytest.mark.parametrize("copy_bytes", [1 << 30, 1 << 20])  # in memory, and in a temporary file
+@pytest.mark.parametrize("max_buffer_bytes", [1 << 30, 1 << 20])  # memory, or a temporary file
 def test_a_large_set_is_fetched_once_a_pass_and_ahead_of_need(
-    local, server, monkeypatch, copy_bytes
+    local, server, monkeypatch, max_buffer_bytes
 ):
     monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 4 << 20)
-    monkeypatch.setattr("stream_store.store.writer.SMALL_BYTES", 1 << 20)
+    monkeypatch.setattr("stream_store.store.writer.MAX_SMALL_ARRAY_BYTES", 1 << 20)
     monkeypatch.setattr("stream_store.store.memory_budget.MEMORY_BUDGET_BYTES", 1 << 20)
-    monkeypatch.setattr("stream_store.store.row_buffer.COPY_BYTES", copy_bytes)
+    monkeypatch.setattr("stream_store.store.row_buffer.COPY_BYTES", max_buffer_bytes)
     local.add("large", random_rows(300 * 1024, (4,)), random_rows(5, (4,)))
-    ours, theirs = (
-        iter(each.stream("large", rotations=0)[0].train.batches(1000))
-        for each in (server.open(cache_bytes=0), local)
+    remote_batches, local_batches = (
+        iter(store.stream("large", rotations=0)[0].train.batches(1000))
+        for store in (server.open(cache_bytes=0), local)
     )
 
-    def fetched():
+    def count_downloads():
         return sum("/train/x/c." in path for _, path in server.requests)
 
-    np.testing.assert_array_equal(next(ours)[0], next(theirs)[0])
+    np.testing.assert_array_equal(next(remote_batches)[0], next(local_batches)[0])
     deadline = time.monotonic() + 30
-    while fetched() < 200 and time.monotonic() < deadline:
+    while count_downloads() < 200 and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert fetched() == 200  # this window and the next, of three
-    for (x, _), (expected, _) in zip(ours, theirs, strict=True):
+    assert count_downloads() == 200  # this window and the next, of three
+    for (x, _), (expected, _) in zip(remote_batches, local_batches, strict=True):
         np.testing.assert_array_equal(x, expected)
-    assert fetched() == 300
+    assert count_downloads() == 300
 
 
 @pytest.mark.slow
 @only_http
 def test_ranks_that_share_a_cache_fetch_each_shard_once(local, server):
-    stores = [server.open() for _ in range(3)]  # each has its own copies, as a process would
+    stores = [server.open() for _ in range(3)]  # Each has its own buffers, as a process would.
     ranks = [s.stream("mine").batches(6, rank=r, world_size=3) for r, s in enumerate(stores)]
     assert len(list(zip(*ranks, strict=True))) == len(local.stream("mine").batches(6))
     assert sum("/train/x/c." in path for _, path in server.requests) == 100

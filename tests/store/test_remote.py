@@ -48,7 +48,7 @@ def served(store, small_shards, tmp_path, monkeypatch):
 
 
 def size_of(folder):
-    """Of the files that were all there at one moment: threads add and evict them meanwhile."""
+    """Returns the size of the files listed at one moment, while threads add and evict files."""
     total = 0
     for path in list(folder.glob("*")):
         with contextlib.suppress(FileNotFoundError):
@@ -87,16 +87,16 @@ def test_the_first_batch_fetches_only_its_shuffle_window_and_the_next(store, ser
 
 @pytest.mark.parametrize("cache_bytes", [0, 10 * SHARD])
 def test_the_cache_stays_within_its_bound(store, served, cache_bytes):
-    found = []
+    batches = []
     for x, _ in served.open(cache_bytes=cache_bytes).stream("s")[0].train.batches(8):
         assert size_of(served.cache) <= cache_bytes
-        found.append(x)
+        batches.append(x)
     np.testing.assert_array_equal(
-        np.concatenate(found), features(store.stream("s")[0].train.batches(8))
+        np.concatenate(batches), features(store.stream("s")[0].train.batches(8))
     )
 
 
-def test_a_damaged_cache_is_mended_and_a_damaged_server_is_named(store, served):
+def test_a_damaged_cache_is_repaired_and_a_damaged_server_is_named(store, served):
     expected = served.open()["s"].train.arrays()[0]
     for number, path in enumerate(served.cache.iterdir()):
         path.write_bytes(bytes(path.stat().st_size * (number % 2)))
@@ -109,7 +109,10 @@ def test_a_damaged_cache_is_mended_and_a_damaged_server_is_named(store, served):
         (b"cut", "has 3"),
         (None, "is missing"),
     ):
-        shard.unlink() if content is None else shard.write_bytes(content)
+        if content is None:
+            shard.unlink()
+        else:
+            shard.write_bytes(content)
         with pytest.raises(CorruptStoreError, match=f"{served.url}/.*/c.7.0 {fault}"):
             served.open()["s"].train.arrays()
 

@@ -29,9 +29,9 @@ def test_rows_come_back_exactly_and_plain_zarr_agrees(rows, shape, shard_bytes, 
         features = Store(root).add("s", train=train, test=test, modality="vision")
         group = zarr.open_group(f"{root}/features/s.zarr", mode="r")
         for name, (x, y) in (("train", train), ("test", test)):
-            found_x, found_y = getattr(features, name).arrays()
-            np.testing.assert_array_equal(found_x, x, strict=True)
-            np.testing.assert_array_equal(found_y, y, strict=True)
+            actual_x, actual_y = getattr(features, name).arrays()
+            np.testing.assert_array_equal(actual_x, x, strict=True)
+            np.testing.assert_array_equal(actual_y, y, strict=True)
             np.testing.assert_array_equal(group[f"{name}/x"][:], x, strict=True)
             np.testing.assert_array_equal(group[f"{name}/y"][:], y)
             np.testing.assert_array_equal(group[f"{name}/row_id"][:], np.arange(len(y)))
@@ -46,7 +46,7 @@ def test_zarr_finds_no_stray_files(store):
     assert members.keys() == {"x", "y", "row_id", "domain"}
 
 
-def cut(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[:-1])
 
 
@@ -68,7 +68,7 @@ READERS = {
 
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)
 @pytest.mark.parametrize("shard", ["x/c.3.0", "y/c.1"])
-@pytest.mark.parametrize("damage", [lambda path: path.unlink(), cut, flip_a_bit])
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), truncate, flip_a_bit])
 def test_a_damaged_shard_is_named(store, small_shards, read, shard, damage):
     path = store.add("s", random_rows(200), random_rows(5)).path / "train" / shard
     task = store.stream(["s"])[0]
@@ -192,7 +192,7 @@ def test_without_a_test_split_a_fifth_of_each_class_is_held_out(store):
     np.testing.assert_array_equal(features.test.arrays()[0][:, 0], ids[1])
 
 
-def test_a_second_builder_is_turned_away(store):
+def test_a_second_builder_is_refused(store):
     store.add("s", (X, Y), (X, Y))
     with (
         FileLock(store.root / "features/.staging/s.lock"),

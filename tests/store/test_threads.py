@@ -1,4 +1,4 @@
-"""Any number of threads get the right rows, from a folder or from copies."""
+"""Any number of threads get the right rows, from mapped shards or from row buffers."""
 
 import sys
 import threading
@@ -22,9 +22,9 @@ def root(tmp_path_factory):
     return store.root
 
 
-@pytest.fixture(params=["mapped", "copied"])
+@pytest.fixture(params=["mapped", "buffered"])
 def store(request, root, monkeypatch):
-    """Holds less than a window, so that threads also let go of each other's rows."""
+    """Returns a store whose budget is less than a window, so threads evict each other's rows."""
     monkeypatch.setattr("stream_store.store.memory_budget.MEMORY_BUDGET_BYTES", 1 << 20)
     monkeypatch.setattr("stream_store.store.table.CAN_MAP", request.param == "mapped")
     interval = sys.getswitchinterval()
@@ -45,8 +45,8 @@ def test_threads_index_one_pass(store):
     expected, shared = list(map(rows_of, split.batches(500))), split.batches(500)
     quarters = np.array_split(range(len(shared)), 4)  # each thread is in another window
     with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda own: [rows_of(shared[n]) for n in own[:25]], quarters)
-        assert list(found) == [[expected[n] for n in own[:25]] for own in quarters]
+        actual = pool.map(lambda part: [rows_of(shared[n]) for n in part[:25]], quarters)
+        assert list(actual) == [[expected[n] for n in part[:25]] for part in quarters]
         assert list(pool.map(lambda n: rows_of(shared[n]), range(len(shared)))) == expected
         assert [x[0] for x, _ in pool.map(split.__getitem__, range(0, ROWS, 999))] == list(
             range(0, ROWS, 999)
@@ -71,5 +71,5 @@ def test_a_shared_iterator_gives_each_batch_once(store, make):
         return list(map(rows_of, iter(lambda: next(shared, None), None)))
 
     with ThreadPoolExecutor(4) as pool:
-        found = [batch for own in pool.map(drain, range(4)) for batch in own]
-    assert sorted(found) == sorted(map(rows_of, make(stream)))
+        actual = [batch for part in pool.map(drain, range(4)) for batch in part]
+    assert sorted(actual) == sorted(map(rows_of, make(stream)))

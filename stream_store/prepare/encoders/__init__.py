@@ -1,4 +1,4 @@
-"""Frozen encoders. Naming one imports no torch; loading one may."""
+"""Frozen encoders. Parsing their settings never imports torch, but loading one may."""
 
 from typing import Any
 
@@ -9,30 +9,35 @@ from stream_store.prepare.encoders.registry import BUILT_IN, ENCODERS
 
 
 def settings_class(kind: str) -> type[EncoderSettings]:
-    """What declares an encoder's inputs and options. It imports none of the user's code."""
-    found: Any = ENCODERS.load(kind) if kind in BUILT_IN else object
-    return found if issubclass(found, EncoderSettings) else PluginSettings
+    """Returns the class that declares an encoder's options. It imports none of the user's code."""
+    loaded: Any = ENCODERS.load(kind) if kind in BUILT_IN else object
+    return loaded if issubclass(loaded, EncoderSettings) else PluginSettings
 
 
 def plain_names() -> list[str]:
-    """The encoders that a name alone specifies, with no model after it."""
+    """Returns the encoders that can be named without a model, such as `vit` but not `hf:ID`."""
     return [kind for kind in ENCODERS if not settings_class(kind).needs_model]
 
 
-def unknown_encoder(name: object, more: list[str]) -> str:
-    """Words a mistyped encoder."""
+def unknown_encoder(name: object, extra_names: list[str]) -> str:
+    """Returns the error message for a mistyped encoder, with the valid choices."""
     with_model = [f"{kind}:ID" for kind in BUILT_IN if settings_class(kind).needs_model]
-    choices = dict.fromkeys([*plain_names(), *more, *with_model, "module:Class"])
+    choices = dict.fromkeys([*plain_names(), *extra_names, *with_model, "module:Class"])
     return unknown("encoder", name, choices)
 
 
-def encoder_settings(given: object, where: str) -> EncoderSettings:
-    """From `key: value` pairs with a `kind`, or from a name: vit, hf:ID or module:Class."""
-    if isinstance(given, str):
-        prefix, _, model = given.partition(":")
-        given = {"kind": prefix, "model": model or None} if prefix in BUILT_IN else {"kind": given}
-    if not isinstance(given, dict) or not isinstance(kind := given.get("kind"), str):
-        return EncoderSettings.parse(given, where)  # which says what is wrong
+def encoder_settings(spec: object, where: str) -> EncoderSettings:
+    """Parses an encoder's settings.
+
+    Args:
+        spec: A dictionary with a `kind`, or a name such as vit, hf:ID or module:Class.
+        where: The origin of the settings, for error messages.
+    """
+    if isinstance(spec, str):
+        prefix, _, model = spec.partition(":")
+        spec = {"kind": prefix, "model": model or None} if prefix in BUILT_IN else {"kind": spec}
+    if not isinstance(spec, dict) or not isinstance(kind := spec.get("kind"), str):
+        return EncoderSettings.parse(spec, where)  # This raises an error that says what is wrong.
     if kind not in ENCODERS:
         raise StreamStoreError(f"{where}: {unknown_encoder(kind, [])}")
-    return settings_class(kind).parse(given, where)
+    return settings_class(kind).parse(spec, where)

@@ -27,85 +27,85 @@ DEFAULT_ENCODERS: dict[Content, str] = {
 
 @dataclass(frozen=True)
 class Target:
-    """What an encoder is loaded for."""
+    """The type of data that an encoder is loaded for, and how it should run."""
 
     content: Content
     device: str
     compiled: bool = False
-    network: Path | None = None  # what `train` wrote
+    network: Path | None = None  # The file that `EncoderSettings.train` wrote.
 
 
 class EncoderSettings(Settings):
-    """A subclass's fields are an encoder's options."""
+    """Describes and loads an encoder. The fields of a subclass are the encoder's options."""
 
-    reads: ClassVar[tuple[Content, ...]] = ("images",)
-    needs_model: ClassVar[bool] = False  # it is named as kind:ID
-    worth_reusing: ClassVar[bool] = True  # a row costs more to encode than to look up
-    is_trained: ClassVar[bool] = False  # on each dataset, by `train`
+    reads: ClassVar[tuple[Content, ...]] = ("images",)  # The types of data that it can encode.
+    needs_model: ClassVar[bool] = False  # Whether it must be named as kind:ID.
+    worth_reusing: ClassVar[bool] = True  # Whether a row costs more to encode than to look up.
+    is_trained: ClassVar[bool] = False  # Whether `train` must be called on each dataset.
 
     kind: str
     precision: Literal["auto", "float32"] | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        if given.get("model") and "model" not in cls.model_fields and cls.refuses_unknown_keys():
-            raise ValueError(f"{given.get('kind')} uses no model.")
-        return {key: value for key, value in given.items() if value is not None}
+    def _drop_null_options(cls, values: object) -> object:
+        if not isinstance(values, dict):
+            return values
+        if values.get("model") and "model" not in cls.model_fields and cls.refuses_unknown_keys():
+            raise ValueError(f"{values.get('kind')} uses no model.")
+        return {key: value for key, value in values.items() if value is not None}
 
     def load(self, target: Target) -> Encoder:
-        """Makes the encoder."""
+        """Loads the encoder."""
         raise NotImplementedError
 
     def train(self, rows: Rows, origin: str, path: Path) -> None:
-        """Learns from a training split, and writes the network. `origin` identifies the data."""
+        """Trains the network on `rows` and writes it to `path`. `origin` identifies the data."""
         raise NotImplementedError
 
     def title(self) -> str:
-        """What a message calls it."""
+        """Returns the encoder's name for use in messages."""
         return f"the encoder {self.kind}"
 
     def uses_device(self) -> bool:
-        """Whether it can run on a GPU."""
+        """Returns whether the encoder can run on a GPU."""
         return False
 
     def chooses_precision(self) -> bool:
-        """Whether its precision is `auto`, and it can compute in float16."""
+        """Returns whether the precision is `auto` and the encoder can compute in float16."""
         return False
 
-    def devices(self, asked: str) -> list[str]:
-        """The devices that should each get a copy of it."""
+    def devices(self, requested: str) -> list[str]:
+        """Returns the devices that should each get a copy of the encoder."""
         if not self.uses_device():
             return ["cpu"]
         require_pipeline("torch")
         from stream_store.prepare.encoders.models.compute import available_devices
 
-        return available_devices(asked)
+        return available_devices(requested)
 
     def code(self) -> str | None:
-        """A hash of its source, if that is the user's."""
+        """Returns a hash of the encoder's source code, or None if the encoder is built in."""
         return None
 
     def planned(self) -> dict[str, Any]:
-        """Its settings as the pipeline tracks them."""
+        """Returns the settings that the DVC pipeline tracks."""
         return self.as_json()
 
     def check_reads(self, content: Content, dataset: str) -> None:
-        """Refuses a dataset that it cannot encode."""
-        if content not in self._reads():
+        """Raises an error if the encoder cannot encode a dataset's type of data."""
+        if content not in self._supported_content():
             raise StreamStoreError(
                 f"{dataset} holds {content}, which {self.kind} does not encode. "
                 f"Use {DEFAULT_ENCODERS[content]}."
             )
 
-    def _reads(self) -> Sequence[str]:
+    def _supported_content(self) -> Sequence[str]:
         return self.reads
 
 
 class TorchSettings(EncoderSettings):
-    """An encoder that runs a network."""
+    """The settings of an encoder that runs a torch network."""
 
     precision: Literal["auto", "float32", "float16", "bfloat16"] | None = None  # type: ignore[assignment]
 
@@ -117,49 +117,51 @@ class TorchSettings(EncoderSettings):
 
     def load(self, target: Target) -> Encoder:
         require_pipeline("torch", "torchvision", "timm", "transformers")
-        from stream_store.prepare.encoders.models.backends import reporting_full_device
+        from stream_store.prepare.encoders.models.backends import report_full_device
         from stream_store.prepare.encoders.models.compute import Compute
 
         compute = Compute.choose(target.device, self.precision, target.compiled)
-        with reporting_full_device(compute):
+        with report_full_device(compute):
             return self.load_on(compute, target)
 
     def load_on(self, compute: "Compute", target: Target) -> Encoder:
-        """Makes the encoder on a device, in a precision."""
+        """Loads the encoder with the device and precision of `compute`."""
         raise NotImplementedError
 
 
 class PretrainedSettings(OutputOptions, TorchSettings):
-    """An encoder whose weights are on the Hugging Face Hub, or in a folder."""
+    """The settings of an encoder whose weights are on the Hugging Face Hub or in a folder."""
 
     default_model: ClassVar[str] = ""
-    model_files: ClassVar[tuple[str, ...]] = ("config.json",)  # every model has one of these
+    model_files: ClassVar[tuple[str, ...]] = ("config.json",)  # Every model has one of these.
 
     model: str | None = None
     revision: str | None = None
 
     @model_validator(mode="after")
-    def _has_a_model(self) -> Self:
+    def _check_model_is_named(self) -> Self:
         if self.needs_model and not self.model:
             raise ValueError(f"name the model, as in {self.kind}:ID.")
         return self
 
     def model_id(self) -> str:
-        """What to load."""
+        """Returns the Hub ID or the folder of the model to load."""
         return self.model or self.default_model
 
     def title(self) -> str:
         return f"the model {self.model or self.default_model}"
 
-    def wrap(self, pretrained: "Pretrained", compute: "Compute", content: Content) -> Encoder:
-        """The encoder around those weights."""
+    def make_encoder(
+        self, pretrained: "Pretrained", compute: "Compute", content: Content
+    ) -> Encoder:
+        """Returns an encoder that runs the pretrained model."""
         raise NotImplementedError
 
     def load_on(self, compute: "Compute", target: Target) -> Encoder:
         from stream_store.prepare.encoders.models.pretrained import Pretrained
 
         pretrained = Pretrained(self.model_id(), self.revision, self.model_files)
-        encoder = self.wrap(pretrained, compute, target.content)
+        encoder = self.make_encoder(pretrained, compute, target.content)
         substitute = not self.needs_model and pretrained.model != self.default_model
         encoder.metadata = pretrained.metadata | {"substitute": substitute} | encoder.metadata
         return encoder
@@ -169,7 +171,7 @@ class PretrainedSettings(OutputOptions, TorchSettings):
 
 
 class ImageSettings(ImageOptions, PretrainedSettings):
-    """A pretrained encoder that can read images."""
+    """The settings of a pretrained encoder that can read images."""
 
     def changed(self, where: str, /, **overrides: object) -> Self:
         # The command line reads `none` as None, which would leave the model's normalisation on.
@@ -181,11 +183,11 @@ class ImageSettings(ImageOptions, PretrainedSettings):
         super().check_reads(content, dataset)
         if content == "images" and self.pooling == "last":
             raise StreamStoreError(
-                f"{dataset} holds images, whose last token is only a corner. Use pooling=cls or "
-                "pooling=mean."
+                f"{dataset} holds images, whose last token is only the patch in one corner. Use "
+                "pooling=cls or pooling=mean."
             )
-        if content != "images" and self.chosen():
+        if content != "images" and self.overrides():
             raise StreamStoreError(
                 f"{dataset} holds {content}, and these options are for images: "
-                f"{', '.join(self.chosen())}. Leave them out."
+                f"{', '.join(self.overrides())}. Leave them out."
             )

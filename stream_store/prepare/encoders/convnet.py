@@ -11,7 +11,7 @@ from stream_store.prepare.sources.base import Rows
 
 
 class ConvnetSettings(TorchSettings):
-    """The CD-IMM paper's small network for Omniglot."""
+    """The settings of the small network that the CD-IMM paper trains on Omniglot."""
 
     is_trained: ClassVar[bool] = True
 

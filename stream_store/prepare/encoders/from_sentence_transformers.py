@@ -10,7 +10,7 @@ from stream_store.prepare.sources.base import Content
 
 
 class SentenceSettings(TextOptions, PretrainedSettings):
-    """The embedding that `SentenceTransformer(ID).encode` gives."""
+    """Stores the embedding that `SentenceTransformer(ID).encode` returns."""
 
     reads: ClassVar[tuple[Content, ...]] = ("texts",)
     needs_model: ClassVar[bool] = True
@@ -22,14 +22,14 @@ class SentenceSettings(TextOptions, PretrainedSettings):
 
         return hub_id(super().model_id())
 
-    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
-        from stream_store.prepare.encoders.models.sentences import Sentences
+    def make_encoder(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+        from stream_store.prepare.encoders.models.sentences import SentenceEncoder
 
-        return Sentences(pretrained, compute, output=self, text=self)
+        return SentenceEncoder(pretrained, compute, output=self, text=self)
 
 
 class MiniLmSettings(SentenceSettings):
-    """all-MiniLM-L6-v2's sentence embedding."""
+    """Stores the sentence embedding of all-MiniLM-L6-v2."""
 
     needs_model: ClassVar[bool] = False
     default_model: ClassVar[str] = "sentence-transformers/all-MiniLM-L6-v2"

@@ -17,40 +17,40 @@ class _PooledTimmSettings(ImageSettings):
 
         return hub_id(super().model_id())
 
-    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+    def make_encoder(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         from stream_store.prepare.encoders.models.timm_models import PooledTimmEncoder
 
         return PooledTimmEncoder(pretrained, compute, self)
 
 
 class Resnet18Settings(_PooledTimmSettings):
-    """ResNet-18's pooled features."""
+    """Stores the pooled features of ResNet-18."""
 
 
 class VitIn21kSettings(_PooledTimmSettings):
-    """RanPAC's "ViT-B/16 IN21K", with its preprocessing for CIFAR-100."""
+    """Stores the features of RanPAC's "ViT-B/16 IN21K", with its preprocessing for CIFAR-100."""
 
     default_model: ClassVar[str] = "timm/vit_base_patch16_224.augreg_in21k"
 
     @model_validator(mode="before")
     @classmethod
-    def _as_ranpac(cls, given: object) -> object:
-        own = {"resize": 224, "crop": 224, "interpolation": "bicubic", "normalisation": "none"}
-        if not isinstance(given, dict):
-            return given
-        return own | {key: value for key, value in given.items() if value is not None}
+    def _add_ranpac_defaults(cls, values: object) -> object:
+        ranpac = {"resize": 224, "crop": 224, "interpolation": "bicubic", "normalisation": "none"}
+        if not isinstance(values, dict):
+            return values
+        return ranpac | {key: value for key, value in values.items() if value is not None}
 
 
 class TimmSettings(_PooledTimmSettings):
-    """Any model's pooled features."""
+    """Stores the pooled features of any timm model."""
 
     needs_model: ClassVar[bool] = True
 
 
 class Conv1Settings(_PooledTimmSettings):
-    """The maps of ResNet-18's first convolution."""
+    """Stores the feature maps of ResNet-18's first convolution."""
 
-    def wrap(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
+    def make_encoder(self, pretrained: Any, compute: Any, content: Content) -> Encoder:
         from stream_store.prepare.encoders.models.timm_models import Conv1
 
         return Conv1(pretrained, compute, self)

@@ -1,4 +1,4 @@
-"""What the extraction needs from an encoder once it is loaded."""
+"""The interface through which feature extraction uses a loaded encoder."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

@@ -25,8 +25,8 @@ class OutputOptions(Settings):
 
     @field_validator("pooling", mode="before")
     @classmethod
-    def _lower_case(cls, given: object) -> object:
-        return given.lower() if isinstance(given, str) else given
+    def _lower_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
 
     def block_numbers(self, block_count: int, model: str) -> list[int]:
         """Returns the blocks to store, counted from 0 and in ascending order.

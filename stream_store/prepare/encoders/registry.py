@@ -1,4 +1,4 @@
-"""The encoders that can be named."""
+"""The table of encoders that can be selected by name."""
 
 from stream_store._util.registry import Registry
 

@@ -13,7 +13,7 @@ from stream_store.store.reader import Features
 
 
 class Raw(Encoder):
-    """Features that are ready as they come."""
+    """Passes precomputed features through unchanged."""
 
     chunk_rows = 256
 
@@ -28,7 +28,7 @@ class Raw(Encoder):
 
 
 class Pixels(Raw):
-    """28x28 greyscale pixels, flattened and normalised with MNIST's statistics."""
+    """Gives 28x28 greyscale pixels, flattened and normalised with MNIST's statistics."""
 
     def __init__(self) -> None:
         self.metadata = {
@@ -43,7 +43,7 @@ def _normalised_pixels(items: Sequence[Any]) -> list[Any]:
 
 
 class RawSettings(EncoderSettings):
-    """Keeps ready features."""
+    """Stores precomputed features unchanged."""
 
     reads: ClassVar[tuple[Content, ...]] = ("features",)
     worth_reusing: ClassVar[bool] = False
@@ -53,7 +53,7 @@ class RawSettings(EncoderSettings):
 
 
 class PixelsSettings(EncoderSettings):
-    """Small greyscale pixels."""
+    """Stores 28x28 greyscale pixels."""
 
     def load(self, target: Target) -> Encoder:
         return Pixels()

@@ -33,7 +33,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def reporting_full_device(compute: Compute) -> Iterator[None]:
+def report_full_device(compute: Compute) -> Iterator[None]:
     """Turns running out of memory while a model is loaded into a `DeviceFull` error."""
     try:
         yield
@@ -67,11 +67,11 @@ def inference(compute: Compute, varied_shapes: bool) -> Iterator[None]:
 
 
 @contextmanager
-def compiling(compute: Compute) -> Iterator[None]:
-    """Surrounds each call of a model that may be compiled.
+def compile_lock(compute: Compute) -> Iterator[None]:
+    """Holds the compilation lock during one call of a model, if the model is compiled.
 
-    Dynamo is not thread-safe, and any call may compile the model again. A GPU's work is only
-    queued under the lock, so several GPUs still compute at the same time.
+    Dynamo is not thread-safe, and any call may compile the model again. A GPU's work is only queued
+    under the lock, so several GPUs still compute at the same time.
     """
     if not compute.compiled:
         yield

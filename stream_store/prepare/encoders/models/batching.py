@@ -33,7 +33,7 @@ class BatchedEncoder(Encoder):
     varied_shapes = False
 
     def __init__(self, compute: Compute, cpu_budget: int, gpu_budget: int, **metadata: Any) -> None:
-        """The budgets are the largest total `size` of a batch, and `metadata` is recorded."""
+        """Sets the budget, which is a batch's largest total `size`, and records `metadata`."""
         self.compute = compute
         self._budget = cpu_budget if compute.device.type == "cpu" else gpu_budget
         if compute.device.type != "cpu":
@@ -104,7 +104,7 @@ class BatchedEncoder(Encoder):
             size = int(sizes[start])
             batch = inputs[start : start + max(self._budget // size, 1)]
             try:
-                with backends.compiling(self.compute):
+                with backends.compile_lock(self.compute):
                     outputs.append(self.run(batch))
             except RuntimeError as error:
                 if not backends.is_out_of_memory(error):

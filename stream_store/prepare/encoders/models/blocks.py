@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ Pool = Callable[[Tensor], Tensor]  # Maps that batch's (rows, tokens, width) sta
 
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 # The largest relative error that counts as rounding, when the same work is done in another order.
-_ROUNDING = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_MAX_ROUNDING_ERROR = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 @dataclass(frozen=True)
@@ -41,26 +41,6 @@ class Trace:
     features: Tensor
     token_norm: nn.Module
     pooled_norm: nn.Module
-
-    @classmethod
-    def of(cls, model: nn.Module, run: ForwardPass) -> Self | None:
-        """Watches `run`. Returns None unless it runs one stack of attention blocks of one shape."""
-        features, calls = _watch(model, run)
-        stacks = _stacks(model, calls)
-        if len(stacks) != 1:
-            return None
-        blocks = stacks[0]
-        last = [call.module for call in calls].index(blocks[-1])
-        norm = next((call for call in calls[last + 1 :] if _is_norm(call.module)), None)
-        identity = nn.Identity()
-        outputs = {call.module: call.output for call in calls}
-        return cls(
-            blocks,
-            [outputs[block] for block in blocks],
-            features,
-            token_norm=norm.module if norm and len(norm.input_shape) == 3 else identity,
-            pooled_norm=norm.module if norm and len(norm.input_shape) == 2 else identity,
-        )
 
 
 class BlockReader:
@@ -82,7 +62,7 @@ class BlockReader:
         pool: Pool,
         first_tokens: int | None = None,
     ) -> None:
-        """Proves on an example that the last block, read in this way, gives the usual features.
+        """Checks on an example that the last block, read in this way, gives the usual features.
 
         Args:
             model: The model, already on its device. `run` must call its blocks as modules.
@@ -94,7 +74,7 @@ class BlockReader:
             first_tokens: If `pool` reads only this many leading tokens, only they are normalised.
 
         Raises:
-            StreamStoreError: The model has no such blocks, or the proof fails.
+            StreamStoreError: The model has no such blocks, or the check fails.
         """
         self.metadata: dict[str, Any] = {}
         self._first_tokens = first_tokens
@@ -103,15 +83,16 @@ class BlockReader:
         self._run_gives_last = True
         if options.layers is None:
             return
-        trace = traced(model, run, name, "layers")
+        trace = trace_blocks(model, run, name)
         self._norm = trace.token_norm
         if not reproduces(lambda: self._features(trace.states[-1], pool), trace.features):
-            raise unreadable_blocks(name)
+            raise unreadable_blocks_error(name)
         self.metadata = options.layer_metadata(len(trace.blocks), name)
         numbers = self.metadata["layers"]
         expected = self._features(trace.states[numbers[-1]], pool)
         self._run_gives_last = drop_later_blocks(trace.blocks, numbers[-1], run, expected)
-        for number in numbers[:-1] if self._run_gives_last else numbers:
+        hooked_numbers = numbers[:-1] if self._run_gives_last else numbers
+        for number in hooked_numbers:
             trace.blocks[number].register_forward_hook(self._on_block)
 
     def read(self, run: ForwardPass, pool: Pool) -> Tensor:
@@ -127,29 +108,44 @@ class BlockReader:
     def _on_block(self, block: nn.Module, inputs: Any, output: Any) -> None:
         if self._pool is not None:
             # Without the copy, the features could be a view that keeps the whole state alive.
-            self._pooled.append(self._features(states_of(output), self._pool).clone())
+            self._pooled.append(self._features(hidden_states_of(output), self._pool).clone())
 
     def _features(self, states: Tensor, pool: Pool) -> Tensor:
         return pool(self._norm(states[:, : self._first_tokens]))
 
 
-def traced(model: nn.Module, run: ForwardPass, name: str, option: str) -> Trace:
-    """Returns a model's trace, or refuses the option that needs it."""
-    trace = Trace.of(model, run)
-    if trace is None:
-        raise no_blocks(name, option)
-    return trace
+def trace_blocks(model: nn.Module, run: ForwardPass, name: str) -> Trace:
+    """Finds a model's blocks and final norm by watching `run`.
+
+    Raises:
+        StreamStoreError: The model does not run exactly one stack of attention blocks of one shape.
+    """
+    features, calls = _record_calls(model, run)
+    stacks = _find_stacks(model, calls)
+    if len(stacks) != 1:
+        raise no_blocks_error(name, "layers")
+    blocks = stacks[0]
+    last = [call.module for call in calls].index(blocks[-1])
+    norm = next((call for call in calls[last + 1 :] if _is_norm(call.module)), None)
+    outputs = {call.module: call.output for call in calls}
+    return Trace(
+        blocks,
+        [outputs[block] for block in blocks],
+        features,
+        token_norm=norm.module if norm and len(norm.input_shape) == 3 else nn.Identity(),
+        pooled_norm=norm.module if norm and len(norm.input_shape) == 2 else nn.Identity(),
+    )
 
 
-def no_blocks(name: str, option: str) -> StreamStoreError:
-    """Returns the error for an option that only a plain transformer can obey."""
+def no_blocks_error(name: str, option: str) -> StreamStoreError:
+    """Returns the error for an option that only a plain transformer supports."""
     return StreamStoreError(
         f"`{option}` needs a transformer with one stack of separate blocks that all have the same "
         f"width and tokens, such as ViT or BERT. {name} is not one, so leave `{option}` out."
     )
 
 
-def unreadable_blocks(name: str) -> StreamStoreError:
+def unreadable_blocks_error(name: str) -> StreamStoreError:
     """Returns the error for a model whose last block does not lead to its usual features."""
     return StreamStoreError(
         f"`layers` cannot be used with {name}, because its last block, after the final norm and "
@@ -157,7 +153,7 @@ def unreadable_blocks(name: str) -> StreamStoreError:
     )
 
 
-def states_of(output: Any) -> Any:
+def hidden_states_of(output: Any) -> Any:
     """Returns the hidden states in what a block returned, which may be a tuple."""
     return output[0] if isinstance(output, tuple | list) and output else output
 
@@ -166,15 +162,15 @@ def reproduces(compute: ForwardPass, expected: Tensor) -> bool:
     """Returns whether `compute` runs and gives the expected features, apart from rounding."""
     try:
         with torch.no_grad():
-            found = compute()
+            actual = compute()
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, IndexError, ValueError):  # The model does not allow this shortcut.
         return False
-    if found.shape != expected.shape:
+    if actual.shape != expected.shape:
         return False
-    error = torch.linalg.vector_norm(found.float() - expected.float())
-    return bool(error <= _ROUNDING[expected.dtype] * torch.linalg.vector_norm(expected.float()))
+    tolerance = _MAX_ROUNDING_ERROR[expected.dtype] * torch.linalg.vector_norm(expected.float())
+    return bool(torch.linalg.vector_norm(actual.float() - expected.float()) <= tolerance)
 
 
 def drop_later_blocks(
@@ -193,42 +189,44 @@ def drop_later_blocks(
 
 
 @dataclass(frozen=True)
-class _Call:
+class _ModuleCall:
     module: nn.Module
     input_shape: tuple[int, ...]
     output: Any
 
 
-def _watch(model: nn.Module, run: ForwardPass) -> tuple[Tensor, list[_Call]]:
-    """Returns what `run` returns, and the calls of norms and of list members as they ended."""
+def _record_calls(model: nn.Module, run: ForwardPass) -> tuple[Tensor, list[_ModuleCall]]:
+    """Returns the result of `run`, and the calls of norms and list members in order of return."""
     calls = []
 
     def record(module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        given = next((each for each in (*args, *kwargs.values()) if torch.is_tensor(each)), None)
-        states = states_of(output)
+        first_input = next(filter(torch.is_tensor, (*args, *kwargs.values())), None)
+        input_shape = () if first_input is None else tuple(first_input.shape)
+        states = hidden_states_of(output)
         # The copy is needed because a later block may work in place.
-        kept = states.clone() if torch.is_tensor(states) and states.ndim == 3 else None
-        calls.append(_Call(module, () if given is None else tuple(given.shape), kept))
+        output_copy = states.clone() if torch.is_tensor(states) and states.ndim == 3 else None
+        calls.append(_ModuleCall(module, input_shape, output_copy))
 
     watched = {module for module in model.modules() if _is_norm(module)}
-    watched |= {member for each in model.modules() if _is_list(each) for member in each.children()}
+    for container in filter(_is_list, model.modules()):
+        watched.update(container.children())
     with ExitStack() as hooks, torch.no_grad():
         for module in watched:
             hooks.enter_context(module.register_forward_hook(record, with_kwargs=True))
         return run(), calls
 
 
-def _stacks(module: nn.Module, calls: list[_Call]) -> list[Any]:
+def _find_stacks(module: nn.Module, calls: list[_ModuleCall]) -> list[Any]:
     """Returns the outermost lists of attention blocks that each ran once and kept one shape."""
     if _is_list(module):
         members = list(module.children())
-        ran = [call for call in calls if call.module in members]
-        shapes: set[object] = {call.input_shape for call in ran}
-        shapes |= {None if call.output is None else tuple(call.output.shape) for call in ran}
-        once_each = [call.module for call in ran] == members
-        if once_each and len(shapes) == 1 and all(map(_has_attention, members)):
+        runs = [call for call in calls if call.module in members]
+        shapes: set[object] = {call.input_shape for call in runs}
+        shapes |= {None if call.output is None else tuple(call.output.shape) for call in runs}
+        ran_once_in_order = [call.module for call in runs] == members
+        if ran_once_in_order and len(shapes) == 1 and all(map(_has_attention, members)):
             return [module]
-    return [stack for child in module.children() for stack in _stacks(child, calls)]
+    return [stack for child in module.children() for stack in _find_stacks(child, calls)]
 
 
 def _is_list(module: nn.Module) -> bool:
@@ -241,5 +239,5 @@ def _is_norm(module: nn.Module) -> bool:
 
 def _has_attention(block: nn.Module) -> bool:
     return any(
-        _ATTENTION.search(name + type(each).__name__) for name, each in block.named_modules()
+        _ATTENTION.search(name + type(module).__name__) for name, module in block.named_modules()
     )

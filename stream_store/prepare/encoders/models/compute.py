@@ -13,7 +13,10 @@ from stream_store.store.reader import Features
 
 
 def available_devices(name: str) -> list[str]:
-    """`auto` is CUDA, then MPS, then the CPU. `cuda` is every GPU."""
+    """Returns the devices that a name stands for.
+
+    `auto` prefers CUDA, then MPS, then the CPU. `cuda` stands for every GPU.
+    """
     if name == "auto" and torch.cuda.is_available():
         name = "cuda"
     elif name == "auto":
@@ -37,20 +40,23 @@ class Compute:
 
     @classmethod
     def choose(cls, device: str, precision: str | None, compiled: bool = False) -> Self:
-        """Resolves a device's name. The precision `auto` is float32 until a self-check is made."""
+        """Resolves a device's name. The precision `auto` is float32 until a self-check has run."""
         precision = "float32" if precision in (None, "auto") else precision
-        chosen = torch.device(available_devices(device)[0])
-        if chosen.type == "cpu" and precision == "float32" and not compiled:
-            return cls(chosen, precision, matmul=choose_matmul())
-        return cls(chosen, str(precision), compiled)
+        torch_device = torch.device(available_devices(device)[0])
+        if torch_device.type == "cpu" and precision == "float32" and not compiled:
+            return cls(torch_device, precision, matmul=choose_matmul())
+        return cls(torch_device, str(precision), compiled)
 
     @property
     def dtype(self) -> torch.dtype:
-        """The precision as torch names it."""
+        """The precision as a torch dtype."""
         return getattr(torch, self.precision)
 
     def autocast(self) -> torch.autocast:
-        """Halves only the matrix products: GPT-2's sums reach thousands beside values of 0.1."""
+        """Returns a context in which only the matrix products use half precision.
+
+        The rest needs float32, because GPT-2's sums reach thousands beside values of 0.1.
+        """
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def stack(self, arrays: Sequence[Any]) -> torch.Tensor:

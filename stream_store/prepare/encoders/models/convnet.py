@@ -1,6 +1,7 @@
-"""The CD-IMM paper's small network for Omniglot: 64 features, trained on the spot."""
+"""The CD-IMM paper's small network for Omniglot. It is trained here, and gives 64 features."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,15 @@ from stream_store.prepare.sources.images import small_grey
 from stream_store.prepare.sources.items import EachItem
 
 WIDTH = 64
-MEAN, DEVIATION = 0.9221, 0.2681
-EPOCHS, BATCH_ROWS, LEARNING_RATE = 20, 128, 0.01
-MAX_SHIFT = 2  # pixels
+MEAN = 0.9221
+DEVIATION = 0.2681
+EPOCHS = 20
+BATCH_ROWS = 128
+LEARNING_RATE = 0.01
+MAX_SHIFT = 2  # Training shifts each batch at random by up to this many pixels.
 
 
-def _network() -> nn.Sequential:
+def _build_network() -> nn.Sequential:
     layers: list[nn.Module] = []
     for channels in (1, WIDTH, WIDTH, WIDTH):
         layers += [
@@ -38,28 +42,28 @@ def _network() -> nn.Sequential:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _normalised(greys: torch.Tensor) -> torch.Tensor:
+def _normalise(greys: torch.Tensor) -> torch.Tensor:
     return (greys[:, None] / 255 - MEAN) / DEVIATION
 
 
 def train(rows: Rows, origin: str, path: Path, epochs: int | None, seed: int | None) -> None:
-    """Learns to tell the rows' domains apart, or their classes if they have none.
+    """Trains the network to predict the rows' domains, or their classes if they have no domains.
 
-    It runs on the CPU, where a seed repeats exactly. `origin` identifies the dataset, so the file
-    changes whenever that does.
+    Training runs on the CPU, where a seed gives exactly the same weights each time. `origin`
+    identifies the dataset and is saved with the weights, so the file changes whenever the dataset
+    does.
     """
-    epochs, seed = epochs or EPOCHS, seed or 0
+    epochs = epochs or EPOCHS
+    seed = seed or 0
     if len(rows.ids) < 2:
         raise StreamStoreError("convnet needs at least two training rows.")
-    x = _normalised(
-        torch.from_numpy(np.stack([small_grey(rows.load(i)) for i in rows.ids.tolist()]))
-    )
-    x = nn.functional.pad(x, [MAX_SHIFT] * 4, mode="replicate")
+    greys = torch.from_numpy(np.stack([small_grey(rows.load(i)) for i in rows.ids.tolist()]))
+    x = nn.functional.pad(_normalise(greys), [MAX_SHIFT] * 4, mode="replicate")
     y = torch.from_numpy(rows.labels if rows.domains is None else rows.domains)
-    steps = -(-len(y) // BATCH_ROWS)
+    steps = math.ceil(len(y) / BATCH_ROWS)
     with torch.random.fork_rng([]), progress("training", epochs * steps, "step") as advance:
         torch.default_generator.manual_seed(seeding.integer((seed, "convnet"), 63))
-        network = _network()
+        network = _build_network()
         model = nn.Sequential(network, nn.Linear(WIDTH, int(y.max()) + 1))
         optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
         # The extra steps keep the schedule defined for the smallest samples.
@@ -81,8 +85,8 @@ class Convnet(BatchedEncoder):
     """The trained network, loaded from its file."""
 
     def __init__(self, path: Path, compute: Compute) -> None:
-        with torch.device("meta"):  # draws no random weights
-            network = _network()
+        with torch.device("meta"):  # On this device, no random weights are drawn.
+            network = _build_network()
         network.load_state_dict(load_file(path), assign=True)
         self._network = network.eval().to(compute.device, compute.dtype)
         with safe_open(path, "pt") as file:
@@ -98,4 +102,4 @@ class Convnet(BatchedEncoder):
         self.prepare = EachItem(small_grey)
 
     def forward(self, *tensors: Any) -> torch.Tensor:
-        return self._network(_normalised(*tensors).to(self.compute.dtype))
+        return self._network(_normalise(*tensors).to(self.compute.dtype))

@@ -13,7 +13,7 @@ from stream_store.prepare.encoders.models.pretrained import Pretrained
 
 Inputs = dict[str, Tensor]  # A batch, as the keyword arguments of a model.
 
-MASKS_AT_RANDOM = ("vit_mae",)
+MASKED_AUTOENCODERS = ("vit_mae",)
 CLASSIFIER_INPUT = "input of the checkpoint's classifier"
 POOLED_OUTPUT = "the model's own pooled output"
 PROJECTED = "projected embedding"
@@ -26,7 +26,7 @@ class ImageCheckpoint:
 
     Attributes:
         model: The model, on the CPU and in float32 until the caller moves it.
-        own_output: Describes what `own_features` returns. It is None if the checkpoint has no
+        native_output: Describes what `native_features` returns. It is None if the checkpoint has no
             classifier, projection or pooling of its own.
         has_class_token: Whether the model has a class token.
         prefix_tokens: The number of class, distillation and register tokens before the patches.
@@ -45,19 +45,18 @@ class ImageCheckpoint:
             _remove_classifiers(model, pretrained.model)
         missing = set(report["missing_keys"]) & set(model.state_dict())
         pretrained.check_complete(missing)
-        self.model = pretrained.frozen(model, skip=missing)
-        self.own_output = self._own_output(missing)
-        tokens = {
-            name: each for name, each in model.named_parameters() if name.endswith(_PREFIX_TOKENS)
-        }
-        self.has_class_token = any(name.endswith(_CLASS_TOKENS) for name in tokens)
-        self.prefix_tokens = sum(each.numel() // each.shape[-1] for each in tokens.values())
-        self.is_masked_autoencoder = config.model_type in MASKS_AT_RANDOM
+        self.model = pretrained.freeze(model, skip=missing)
+        self.native_output = self._describe_native_output(missing)
+        parameters = dict(model.named_parameters())
+        tokens = [parameters[name] for name in parameters if name.endswith(_PREFIX_TOKENS)]
+        self.has_class_token = any(name.endswith(_CLASS_TOKENS) for name in parameters)
+        self.prefix_tokens = sum(token.numel() // token.shape[-1] for token in tokens)
+        self.is_masked_autoencoder = config.model_type in MASKED_AUTOENCODERS
         if self.is_masked_autoencoder:
             model.config.mask_ratio = 0.0
 
-    def own_features(self, inputs: Inputs) -> Tensor:
-        """Returns the features that `own_output` describes."""
+    def native_features(self, inputs: Inputs) -> Tensor:
+        """Returns the features that `native_output` describes."""
         if hasattr(self.model, "get_image_features"):
             return self.model.get_image_features(**inputs).pooler_output
         outputs = self.model(**inputs)
@@ -75,41 +74,44 @@ class ImageCheckpoint:
         backbone = getattr(self.model, "vision_model", self.model.base_model)
         if self.is_masked_autoencoder:
             # It still shuffles the patches by their noise, which would change the last bits.
-            pixels, patches = inputs["pixel_values"], backbone.embeddings.patch_embeddings
-            order = torch.arange(patches.num_patches, device=pixels.device)
+            pixels = inputs["pixel_values"]
+            num_patches = backbone.embeddings.patch_embeddings.num_patches
+            order = torch.arange(num_patches, device=pixels.device)
             inputs = inputs | {"noise": order.expand(len(pixels), -1)}
         return backbone(**inputs).last_hidden_state
 
-    def _own_output(self, missing: Collection[str]) -> str | None:
+    def _describe_native_output(self, missing: Collection[str]) -> str | None:
         model = self.model
         if self._classifies:
             return CLASSIFIER_INPUT
         if hasattr(model, "get_image_features") or type(model).__name__.endswith("WithProjection"):
             return PROJECTED
-        # The dense pooler of ViT and its kin is copied from BERT, and no classifier reads it.
+        # The dense pooler of models like ViT is copied from BERT, and no classifier reads it.
         is_dense = any(name.startswith("pooler.dense") for name in model.state_dict())
         return None if is_dense or missing else POOLED_OUTPUT
 
 
 def _model_class(config: Any) -> Any:
     """Returns the class to load. AutoModel would drop a projection or a classifier's pooling."""
-    saved_as = (config.architectures or [""])[0]
-    has_head = "ForImageClassification" in saved_as or saved_as.endswith("ModelWithProjection")
+    saved_class = (config.architectures or [""])[0]
+    has_projection = saved_class.endswith("ModelWithProjection")
+    has_head = has_projection or "ForImageClassification" in saved_class
     # ViT's classifier reads the class token, and timm's backbones include their own pooling.
     if not has_head or config.model_type in ("vit", "timm_wrapper"):
         return AutoModel
-    return getattr(transformers, saved_as, AutoModel)
+    return getattr(transformers, saved_class, AutoModel)
 
 
 def _remove_classifiers(model: Any, name: str) -> None:
     """Makes a model return the input of its classifier as its `logits`."""
-    labels, removed = model.config.num_labels, False
+    num_labels = model.config.num_labels
+    removed = False
     for child_name, child in model.named_children():
         last = list(child.modules())[-1]
-        if child is not model.base_model and getattr(last, "out_features", None) == labels:
+        if child is not model.base_model and getattr(last, "out_features", None) == num_labels:
             setattr(model, child_name, nn.Flatten())
             removed = True
-    if labels and not removed:
+    if num_labels and not removed:
         raise StreamStoreError(
             f"{name} has no separate classifier whose input could be stored. Load it in an encoder "
             "of your own (--encoder module:Class)."

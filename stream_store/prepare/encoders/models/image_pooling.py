@@ -18,7 +18,7 @@ def check_class_token(pooling: Pooling | None, has_class_token: bool, name: str)
 
 
 def pool_tokens(
-    states: torch.Tensor, pooling: Pooling, prefix_tokens: int, real: torch.Tensor | None = None
+    states: torch.Tensor, pooling: Pooling, prefix_tokens: int, is_real: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Returns the class token, or the mean of the patch tokens, of (rows, tokens, width) states.
 
@@ -26,11 +26,11 @@ def pool_tokens(
         states: The hidden states.
         pooling: `cls` or `mean`.
         prefix_tokens: The number of class, distillation and register tokens before the patches.
-        real: Is 0 at each patch that is padding, and otherwise 1. None means that none is padding.
+        is_real: Is 0 at each patch that is padding, and otherwise 1. None means no padding.
     """
     if pooling == "cls":
         return states[:, 0]
     patches = states[:, prefix_tokens:]
-    if real is None:
+    if is_real is None:
         return patches.mean(1)
-    return (patches.float() * real[..., None]).sum(1) / real.sum(1, keepdim=True)
+    return (patches.float() * is_real[..., None]).sum(1) / is_real.sum(1, keepdim=True)

@@ -19,7 +19,9 @@ Matmul = Literal["blas", "onednn"]
 MATMUL_VARIABLE = "STREAM_STORE_MATMUL"
 # oneDNN must win clearly, so that noise in the timing does not change the choice between runs.
 MIN_SPEEDUP = 1.25
-_TIMED_ROWS, _TIMED_WIDTH, _TIMED_REPEATS = 512, 768, 7
+_TIMED_ROWS = 512
+_TIMED_WIDTH = 768
+_TIMED_REPEATS = 7
 
 
 class OneDnnProducts(TorchFunctionMode):

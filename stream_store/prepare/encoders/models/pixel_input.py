@@ -1,4 +1,7 @@
-"""Images travel to the device as bytes, a quarter of the traffic, and are normalised there."""
+"""Normalises images on the device, so that they are copied there as bytes instead of floats.
+
+That makes the copy a quarter of the size.
+"""
 
 from collections.abc import Sequence
 
@@ -13,14 +16,15 @@ def example_image() -> NDArray[np.uint8]:
 
 
 class Normalise(torch.nn.Module):
-    """(rows, height, width, channels) uint8 to (rows, channels, height, width) floats."""
+    """Maps (rows, height, width, channels) uint8 to normalised (rows, channels, height, width)."""
 
     scale: torch.Tensor
     shift: torch.Tensor
 
     def __init__(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
         super().__init__()
-        means, deviations = (torch.tensor(each).view(-1, 1, 1) for each in (mean, deviation))
+        means = torch.tensor(mean).view(-1, 1, 1)
+        deviations = torch.tensor(deviation).view(-1, 1, 1)
         self.register_buffer("scale", 1 / (255 * deviations))
         self.register_buffer("shift", -means / deviations)
 

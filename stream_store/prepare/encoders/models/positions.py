@@ -5,20 +5,20 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 
-_LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+_LIMIT_ATTRIBUTES = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
 
 
 def token_limit(model: Any, at_most: int = sys.maxsize) -> int:
     """Returns the length of the longest input that a model takes, up to `at_most`."""
     config = model.config.get_text_config()
-    stated = [getattr(config, name, None) for name in _LIMITS]
-    limits = [limit for limit in stated if limit and limit > 0]  # XLNet has none, and says -1
+    stated = [getattr(config, name, None) for name in _LIMIT_ATTRIBUTES]
+    limits = [limit for limit in stated if limit and limit > 0]  # XLNet gives -1 for no limit.
     for module in model.modules():
-        # RoBERTa and its kin count positions from just after the padding token's number.
+        # RoBERTa and similar models count positions from just after the padding token's id.
         table = getattr(module, "position_embeddings", None)
-        padding = getattr(table, "padding_idx", None)
-        if table is not None and padding is not None and hasattr(module, "padding_idx"):
-            limits.append(len(table.weight) - padding - 1)
+        padding_id = getattr(table, "padding_idx", None)
+        if table is not None and padding_id is not None and hasattr(module, "padding_idx"):
+            limits.append(len(table.weight) - padding_id - 1)
     return min([at_most, *limits])
 
 

@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 
 from stream_store._util.errors import StreamStoreError, bad_certificate, causes, explanation
 
-_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_NO_CONVERSION_VARIABLE = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 class Pretrained:
@@ -25,18 +25,15 @@ class Pretrained:
         self.model = model
         self.revision: str | None = None
         if not Path(model).is_dir():
-            with self._explained():
-                self.revision = _commit(model, revision, files)
-        self.metadata: dict[str, Any] = {
-            "model": model,
-            "revision": self.revision,
-        }
+            with self._explain_errors():
+                self.revision = _resolve_commit(model, revision, files)
+        self.metadata: dict[str, Any] = {"model": model, "revision": self.revision}
 
     def has_file(self, name: str) -> bool:
-        """Whether the model has a file. Offline, only what was fetched before counts."""
+        """Returns whether the model has a file. Offline, only files in the cache count."""
         if self.revision is None:
             return Path(self.model, name).is_file()
-        with self._explained():
+        with self._explain_errors():
             try:
                 hf_hub_download(self.model, name, revision=self.revision)
             except EntryNotFoundError:
@@ -44,25 +41,25 @@ class Pretrained:
         return True
 
     def from_transformers(self, auto_class: Any, **options: Any) -> Any:
-        """A model, tokenizer or processor, at the pinned revision."""
+        """Loads a model, tokenizer or processor with transformers, at the pinned revision."""
         with self.loading():
             return auto_class.from_pretrained(
                 self.model, revision=self.revision, trust_remote_code=False, **options
             )
 
     def backbone(self, auto_class: Any) -> Any:
-        """The frozen model. One that lacks weights for more than its pooler is refused."""
+        """Loads and freezes a model. Raises an error if weights that it needs are missing."""
         model, report = self.from_transformers(
             auto_class, dtype=torch.float32, output_loading_info=True
         )
         self.check_complete(report["missing_keys"])
-        return self.frozen(model, skip=report["missing_keys"])
+        return self.freeze(model, skip=report["missing_keys"])
 
-    def check_complete(self, absent: Collection[str]) -> None:
-        """Refuses a backbone whose checkpoint lacks weights, other than unused ones."""
+    def check_complete(self, missing: Collection[str]) -> None:
+        """Raises an error if any missing weight is needed to compute the features."""
         needed = sorted(
             key
-            for key in absent
+            for key in missing
             # `masked_spec_embed` is used only in training.
             if not key.startswith("pooler.") and not key.endswith("masked_spec_embed")
         )
@@ -70,17 +67,15 @@ class Pretrained:
             raise StreamStoreError(f"{self.model} has no weights for {needed[0]}.")
 
     def from_timm(self, **options: Any) -> Any:
-        """The model as timm builds it."""
+        """Loads the model with timm, at the pinned revision."""
         import timm
 
-        place = (
-            f"hf-hub:{self.model}@{self.revision}" if self.revision else f"local-dir:{self.model}"
-        )
-        with self._explained():
-            return timm.create_model(place, pretrained=True, **options)
+        uri = f"hf-hub:{self.model}@{self.revision}" if self.revision else f"local-dir:{self.model}"
+        with self._explain_errors():
+            return timm.create_model(uri, pretrained=True, **options)
 
-    def frozen(self, module: torch.nn.Module, skip: Collection[str] = ()) -> Any:
-        """Records the hash of a module's weights, and puts it in evaluation mode."""
+    def freeze(self, module: torch.nn.Module, skip: Collection[str] = ()) -> Any:
+        """Records the hash of a module's weights, and returns it frozen and in evaluation mode."""
         weights = xxh3_128()
         for key, tensor in sorted(module.state_dict().items()):
             if key not in skip:
@@ -90,34 +85,34 @@ class Pretrained:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """For whatever loads through transformers: quiet, and with one message on failure."""
+        """Silences transformers while it loads a model, and explains any failure in one message."""
         import transformers
 
-        transformers.logging.set_verbosity_error()  # it reports the heads that we leave out
+        transformers.logging.set_verbosity_error()  # It would report the heads that we leave out.
         transformers.logging.disable_progress_bar()
         # For a model without safetensors, it would ask a service to convert the weights, and
         # download them a second time.
-        before = os.environ.get(_NO_CONVERSION)
-        os.environ[_NO_CONVERSION] = "1"
+        previous = os.environ.get(_NO_CONVERSION_VARIABLE)
+        os.environ[_NO_CONVERSION_VARIABLE] = "1"
         try:
-            with self._explained():
+            with self._explain_errors():
                 yield
         finally:
-            if before is None:
-                os.environ.pop(_NO_CONVERSION, None)
+            if previous is None:
+                os.environ.pop(_NO_CONVERSION_VARIABLE, None)
             else:
-                os.environ[_NO_CONVERSION] = before
+                os.environ[_NO_CONVERSION_VARIABLE] = previous
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # the Hub, transformers and timm share no narrower base
+        except Exception as error:  # The Hub, transformers and timm share no narrower base class.
             raise StreamStoreError(
-                f"cannot load the model {self.model}: {self._reason(error)}"
+                f"cannot load the model {self.model}: {self._failure_reason(error)}"
             ) from error
 
-    def _reason(self, error: Exception) -> str:
+    def _failure_reason(self, error: Exception) -> str:
         if any(isinstance(cause, GatedRepoError) for cause in causes(error)):
             return (
                 f"it is gated. Ask for access at https://huggingface.co/{self.model}, then log in "
@@ -136,11 +131,14 @@ class Pretrained:
         )
 
 
-def _commit(model: str, revision: str | None, files: Sequence[str]) -> str:
-    """The cache names a snapshot's folder after its commit."""
+def _resolve_commit(model: str, revision: str | None, files: Sequence[str]) -> str:
+    """Returns the commit that a revision stands for, by fetching the first file that exists.
+
+    The Hub's cache names the folder of each snapshot after its commit.
+    """
     try:
         return Path(hf_hub_download(model, files[0], revision=revision)).parent.name
     except EntryNotFoundError:
         if len(files) == 1:
             raise
-    return _commit(model, revision, files[1:])
+    return _resolve_commit(model, revision, files[1:])

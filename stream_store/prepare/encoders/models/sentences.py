@@ -1,4 +1,4 @@
-"""Embeddings from sentence-transformers. Its modules compute them, and the batching is ours."""
+"""Computes embeddings with the modules of sentence-transformers, in batches that we form."""
 
 import math
 from pathlib import Path
@@ -13,23 +13,15 @@ from sentence_transformers.util.misc import ORIGINAL_TRANSFORMER_MODELS
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.encoders.models import padding, positions
+from stream_store.prepare.encoders.models import blocks, padding, positions, tokens
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
-from stream_store.prepare.encoders.models.blocks import BlockReader, no_blocks, unreadable_blocks
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.encoders.models.text import (
     EXAMPLE_TEXTS,
-    GPU_TOKENS,
+    GPU_BATCH_TOKENS,
     first_token_notices,
-    recorded_options,
-)
-from stream_store.prepare.encoders.models.tokens import (
-    SentenceTokens,
-    TruncatingTokenizer,
-    as_utf8,
-    check_vocabulary,
-    encodable,
+    option_metadata,
 )
 from stream_store.prepare.encoders.options import OutputOptions, TextOptions
 from stream_store.prepare.sources.items import EachItem
@@ -43,13 +35,13 @@ Batch = dict[str, Any]  # What the library's modules pass to each other.
 
 
 def hub_id(model: str) -> str:
-    """As in the library, `all-MiniLM-L6-v2` means `sentence-transformers/all-MiniLM-L6-v2`."""
+    """Returns a model's full ID. As in the library, the default owner is sentence-transformers."""
     if "/" in model or Path(model).is_dir() or model.lower() in ORIGINAL_TRANSFORMER_MODELS:
         return model
     return f"sentence-transformers/{model}"
 
 
-class Sentences(BatchedEncoder):
+class SentenceEncoder(BatchedEncoder):
     """Gives what `SentenceTransformer.encode` gives, from batches that are sorted by tokens.
 
     Most models only call a tokenizer on each text, and `prepare` does that. Any other model, such
@@ -63,13 +55,16 @@ class Sentences(BatchedEncoder):
     def __init__(
         self, pretrained: Pretrained, compute: Compute, output: OutputOptions, text: TextOptions
     ) -> None:
-        model, name = _load(pretrained), pretrained.model
+        model = _load_model(pretrained)
+        name = pretrained.model
         declared_prompt = model.prompts.get(model.default_prompt_name or "") or ""
-        self._prompt = encodable(declared_prompt if text.prompt is None else text.prompt)
+        self._prompt = tokens.replace_surrogates(
+            declared_prompt if text.prompt is None else text.prompt
+        )
         tokenizer = getattr(model[0], "tokenizer", None)
         has_tokenizer = isinstance(tokenizer, PreTrainedTokenizerBase)
         if has_tokenizer:
-            check_vocabulary(tokenizer, name)
+            tokens.check_vocabulary(tokenizer, name)
             _ensure_padding_token(tokenizer)
             if text.prompt:
                 model[0].tokenizer.truncation_side = "right"  # A long text must keep its prompt.
@@ -78,21 +73,21 @@ class Sentences(BatchedEncoder):
             _replace_pooling(model, output.pooling, name)
         self._model = model.to(compute.device)
         self._is_tokenised = _only_tokenises(model[0])
-        self.prepare = EachItem(as_utf8)
+        self.prepare = EachItem(tokens.as_utf8)
         if self._is_tokenised:
             self._use_tokenizer(tokenizer)
         super().__init__(
             compute,
             cpu_budget=512,
-            gpu_budget=GPU_TOKENS,
+            gpu_budget=GPU_BATCH_TOKENS,
             preprocessing={
                 "max_tokens": model.max_seq_length if has_tokenizer else None,
                 "prompt": self._prompt,
             },
-            output=[_described(module) for module in model],
+            output=[_describe_module(module) for module in model],
             truncated_to=model.truncate_dim,
             sentence_transformers=sentence_transformers.__version__,
-            **recorded_options(output, text),
+            **option_metadata(output, text),
         )
         self._blocks = self._block_reader(output, name)
         self.metadata |= self._blocks.metadata
@@ -101,26 +96,29 @@ class Sentences(BatchedEncoder):
     def _use_tokenizer(self, tokenizer: Any) -> None:
         example = self._model.preprocess([EXAMPLE_TEXTS[0]], prompt=self._prompt)
         # These entries, such as the prompt's length, are the same for every batch.
-        self._constants = {key: each for key, each in example.items() if not torch.is_tensor(each)}
+        self._constants = {
+            key: value for key, value in example.items() if not torch.is_tensor(value)
+        }
         self._padding_ids = {"input_ids": tokenizer.pad_token_id}
         if "token_type_ids" in example:
             self._padding_ids["token_type_ids"] = tokenizer.pad_token_type_id
-        self.prepare = SentenceTokens(
-            TruncatingTokenizer(tokenizer, min(self._model.max_seq_length, _MAX_TOKENS)),
+        self.prepare = tokens.SentenceTokens(
+            tokens.TruncatingTokenizer(tokenizer, min(self._model.max_seq_length, _MAX_TOKENS)),
             self._prompt,
             with_types="token_type_ids" in example,
         )
 
-    def _block_reader(self, options: OutputOptions, name: str) -> BlockReader:
-        first, example = self._model[0], {}
+    def _block_reader(self, options: OutputOptions, name: str) -> blocks.BlockReader:
+        first = self._model[0]
+        example = {}
         if options.layers:
             if not isinstance(first, Transformer):
-                raise no_blocks(name, "layers")
+                raise blocks.no_blocks_error(name, "layers")
             # A model that asks for all hidden states has a module that mixes them.
             if first.module_output_name != "token_embeddings" or first.config.output_hidden_states:
-                raise unreadable_blocks(name)
+                raise blocks.unreadable_blocks_error(name)
             example = self._batch(list(self.prepare(EXAMPLE_TEXTS)))
-        return BlockReader(
+        return blocks.BlockReader(
             first,
             options,
             name,
@@ -140,26 +138,24 @@ class Sentences(BatchedEncoder):
     def _batch(self, inputs: list[Any]) -> Batch:
         """Returns the input of the model's first module, on the device."""
         if self._is_tokenised:
-            batch = self._padded(inputs)
+            batch = self._pad_batch(inputs)
         else:
-            texts = [each.tobytes().decode() for each in inputs]
-            batch = self._model.preprocess(texts, prompt=self._prompt or None)
-        return {
-            key: self.compute.upload(each) if isinstance(each, np.ndarray | torch.Tensor) else each
-            for key, each in batch.items()
-        }
+            texts = [utf8.tobytes().decode() for utf8 in inputs]
+            batch = dict(self._model.preprocess(texts, prompt=self._prompt or None))
+        for key, value in batch.items():
+            if isinstance(value, np.ndarray | torch.Tensor):
+                batch[key] = self.compute.upload(value)
+        return batch
 
-    def _padded(self, inputs: list[Any]) -> Batch:
+    def _pad_batch(self, inputs: list[Any]) -> Batch:
         """Pads on the right, whatever the tokenizer prefers, so that no token's position moves."""
-        real = padding.real_positions(
-            [each.shape[1] for each in inputs], width=max(map(self.size, inputs))
+        is_real = padding.non_padding_mask(
+            [ids.shape[1] for ids in inputs], width=max(map(self.size, inputs))
         )
-        batch = self._constants | {
-            "attention_mask": real.astype(np.int64),
-            _MODEL_MASK: padding.attention_mask(self._model[0].config, real, self.compute.compiled),
-        }
+        mask = padding.attention_mask(self._model[0].config, is_real, self.compute.compiled)
+        batch = self._constants | {"attention_mask": is_real.astype(np.int64), _MODEL_MASK: mask}
         for row, (key, padding_id) in enumerate(self._padding_ids.items()):
-            batch[key] = padding.padded([each[row] for each in inputs], real, padding_id)
+            batch[key] = padding.pad_ids([ids[row] for ids in inputs], is_real, padding_id)
         return batch
 
     def forward(self, *tensors: Any) -> torch.Tensor:
@@ -171,11 +167,11 @@ class Sentences(BatchedEncoder):
             )
 
     def _embedding(self, batch: Batch) -> torch.Tensor:
-        given = dict(batch)  # The modules change their input.
+        inputs = dict(batch)  # The modules change their input.
         if not self._is_tokenised:
-            return self._after_first_module(self._model[0](given))
-        given["attention_mask"] = given.pop(_MODEL_MASK)
-        outputs = self._model[0](given)
+            return self._after_first_module(self._model[0](inputs))
+        inputs["attention_mask"] = inputs.pop(_MODEL_MASK)
+        outputs = self._model[0](inputs)
         return self._after_first_module(outputs | {"attention_mask": batch["attention_mask"]})
 
     def _after_first_module(self, batch: Batch) -> torch.Tensor:
@@ -184,7 +180,7 @@ class Sentences(BatchedEncoder):
         return batch["sentence_embedding"][:, : self._model.truncate_dim]
 
 
-def _load(pretrained: Pretrained) -> Any:
+def _load_model(pretrained: Pretrained) -> Any:
     with pretrained.loading():
         model = SentenceTransformer(
             pretrained.model,
@@ -193,21 +189,24 @@ def _load(pretrained: Pretrained) -> Any:
             trust_remote_code=False,
             model_kwargs={"dtype": torch.float32},
         )
-    return pretrained.frozen(model, skip=_never_loaded(model, pretrained))
+    return pretrained.freeze(model, skip=_missing_weights(model, pretrained))
 
 
-def _never_loaded(model: Any, pretrained: Pretrained) -> set[str]:
-    """The weights that the checkpoint lacks, if none is needed. The library leaves them random."""
+def _missing_weights(model: Any, pretrained: Pretrained) -> set[str]:
+    """Returns the names of the weights that the checkpoint lacks, which the library leaves random.
+
+    It raises an error if any of them is needed.
+    """
     skipped = set()
     for prefix, module in model.named_modules():
         if isinstance(module, PreTrainedModel):
-            absent = [
+            missing = [
                 name
                 for name, weight in module.named_parameters()
-                if not getattr(weight, "_is_hf_initialized", False)  # transformers' own mark
+                if not getattr(weight, "_is_hf_initialized", False)  # transformers sets this.
             ]
-            pretrained.check_complete(absent)
-            skipped |= {f"{prefix}.{name}" for name in absent}
+            pretrained.check_complete(missing)
+            skipped |= {f"{prefix}.{name}" for name in missing}
     return skipped
 
 
@@ -233,7 +232,8 @@ def _only_tokenises(module: Any) -> bool:
 
 def _limit_length(model: Any, options: TextOptions, prompt: str, name: str) -> None:
     """Sets the largest number of tokens that the model reads."""
-    first, backbone = model[0], model.transformers_model
+    first = model[0]
+    backbone = model.transformers_model
     tokenizer: Any = getattr(first, "tokenizer", None)
     has_limit = isinstance(tokenizer, PreTrainedTokenizerBase) and backbone is not None
     if has_limit and model.max_seq_length:
@@ -257,23 +257,23 @@ def _limit_length(model: Any, options: TextOptions, prompt: str, name: str) -> N
 def _fixes_length(module: Any) -> bool:
     """Returns whether a module's own settings override its tokenizer's limit on tokens."""
     settings = getattr(module, "processing_kwargs", None) or {}
-    given = {**settings.get("common", {}), **settings.get("text", {})}
-    pads_in_full = given.get("padding") == "max_length"
-    return pads_in_full or "max_length" in given or not given.get("truncation", True)
+    options = {**settings.get("common", {}), **settings.get("text", {})}
+    pads_to_max_length = options.get("padding") == "max_length"
+    return pads_to_max_length or "max_length" in options or not options.get("truncation", True)
 
 
 def _replace_pooling(model: Any, pooling: str, name: str) -> None:
     """Changes the mode of the model's pooling module, and keeps the modules after it."""
-    found = [module for module in model if isinstance(module, Pooling)]
-    if len(found) != 1 or not isinstance(found[0].pooling_mode, str):
+    pooling_modules = [module for module in model if isinstance(module, Pooling)]
+    if len(pooling_modules) != 1 or not isinstance(pooling_modules[0].pooling_mode, str):
         raise StreamStoreError(
             f"{name} does not pool its tokens in exactly one way that could be replaced, so leave "
             "`pooling` out."
         )
-    found[0].pooling_mode = _POOLING_MODES[pooling]
+    pooling_modules[0].pooling_mode = _POOLING_MODES[pooling]
 
 
-def _described(module: Any) -> str:
-    """A module with its settings, such as the kind of pooling."""
+def _describe_module(module: Any) -> str:
+    """Returns a module's name with its settings, such as the type of pooling."""
     settings = module.get_config_dict() if hasattr(module, "get_config_dict") else ""
     return f"{type(module).__name__}({settings})"

@@ -14,7 +14,7 @@ from stream_store._util.errors import StreamStoreError
 _ENCODING_METHODS = ("__call__", "_encode_plus", "_batch_encode_plus", "_convert_encoding")
 
 
-def encodable(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replaces any half of a surrogate pair, which JSON can hold but a tokenizer refuses."""
     return text.encode(errors="replace").decode()
 
@@ -42,7 +42,7 @@ class TruncatingTokenizer:
         """Returns each text's ids or, if `with_types` is set, its ids and its token types."""
         if isinstance(self._tokenizer, Tokenizer):
             encodings = self._tokenizer.encode_batch_fast(texts)
-            return [(each.ids, each.type_ids) if with_types else each.ids for each in encodings]
+            return [(row.ids, row.type_ids) if with_types else row.ids for row in encodings]
         encoded = self._tokenizer(texts, truncation=True, max_length=self._max_tokens)
         if with_types:
             return list(zip(encoded["input_ids"], encoded["token_type_ids"], strict=True))
@@ -66,7 +66,7 @@ class TokenIds:
     empty_id: int
 
     def __call__(self, items: Sequence[str]) -> list[NDArray[np.int32]]:
-        texts = [encodable(self.prompt + text[: self.max_characters]) for text in items]
+        texts = [replace_surrogates(self.prompt + text[: self.max_characters]) for text in items]
         return [np.array(ids or [self.empty_id], np.int32) for ids in self.tokenizer(texts)]
 
 
@@ -82,7 +82,7 @@ class SentenceTokens:
     with_types: bool
 
     def __call__(self, items: Sequence[str]) -> list[NDArray[np.int32]]:
-        texts = [encodable(self.prompt + text) for text in items]
+        texts = [replace_surrogates(self.prompt + text) for text in items]
         return [np.array(row, np.int32, ndmin=2) for row in self.tokenizer(texts, self.with_types)]
 
 

@@ -8,14 +8,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.compute import Compute
-from stream_store.prepare.encoders.models.framing import resizing
 from stream_store.prepare.encoders.models.image_pooling import DESCRIPTIONS, pool_tokens
 from stream_store.prepare.encoders.models.pixel_input import Normalise
+from stream_store.prepare.encoders.models.resizing import make_resizer
 from stream_store.prepare.encoders.options import ImageOptions
 
 
 def is_plain_vit(model: Any, processor: Any, steps: dict[str, Any]) -> bool:
-    """Returns whether `Vit` can run a model, given its image processor and that one's settings."""
+    """Returns whether `Vit` can run a model, given its image processor and its `steps`."""
     return bool(
         model.config.model_type == "vit"
         and model.config.hidden_act == "gelu"
@@ -34,34 +34,36 @@ class Vit(BatchedEncoder):
         self, model: Any, steps: dict[str, Any], compute: Compute, options: ImageOptions, name: str
     ) -> None:
         layers = [module for module in model.modules() if type(module).__name__ == "ViTLayer"]
-        self._stored = options.block_numbers(len(layers), name)
+        self._stored_blocks = options.block_numbers(len(layers), name)
         self._pooling = options.pooling or "cls"
         super().__init__(
             compute,
             cpu_budget=4,
             gpu_budget=256,
-            preprocessing=options.recorded(steps),
+            preprocessing=options.describe_preprocessing(steps),
             output=DESCRIPTIONS[self._pooling],
             **options.layer_metadata(len(layers), name),
         )
         size = steps["size"]["height"], steps["size"]["width"]
-        needed = tuple(model.embeddings.patch_embeddings.image_size)
-        self.prepare = resizing(options, size, steps["resample"], name, needed)
-        mean, deviation = options.statistics(steps["image_mean"], steps["image_std"])
+        required_size = tuple(model.embeddings.patch_embeddings.image_size)
+        self.prepare = make_resizer(options, size, steps["resample"], name, required_size)
+        mean, deviation = options.mean_and_deviation(steps["image_mean"], steps["image_std"])
         self._normalise = Normalise(mean, deviation).to(compute.device)
-        self._embeddings, self._norm = model.embeddings, model.layernorm
+        self._embeddings = model.embeddings
+        self._norm = model.layernorm
         heads = model.config.num_attention_heads
-        self._blocks = [_ViTBlock(layer, heads) for layer in layers[: self._stored[-1] + 1]]
+        self._blocks = [_ViTBlock(layer, heads) for layer in layers[: self._stored_blocks[-1] + 1]]
         for module in (self._embeddings, self._norm, *self._blocks):
             module.to(compute.device, compute.dtype)
 
     def forward(self, *tensors: Any) -> torch.Tensor:
         hidden = self._embeddings(self._normalise(*tensors).to(self.compute.dtype))
-        first_only, features = self._pooling == "cls", []
+        first_only = self._pooling == "cls"
+        features = []
         for number, block in enumerate(self._blocks):
             # If nothing reads the last block's other tokens, they need only keys and values.
             hidden = block(hidden, first_only=first_only and block is self._blocks[-1])
-            if number in self._stored:
+            if number in self._stored_blocks:
                 states = self._norm(hidden[:, :1] if first_only else hidden)
                 features.append(pool_tokens(states, self._pooling, prefix_tokens=1))
         return torch.cat(features, 1)
@@ -70,20 +72,20 @@ class Vit(BatchedEncoder):
 class _ViTBlock(nn.Module):
     def __init__(self, layer: Any, heads: int) -> None:
         super().__init__()
-        # By order, since transformers has renamed these between releases.
+        # The layers are found by their order, because transformers has renamed them over time.
         linears = [module for module in layer.modules() if isinstance(module, nn.Linear)]
-        self.query, self.key, self.value, self.mix, self.widen, self.narrow = linears
-        self.before, self.after = layer.layernorm_before, layer.layernorm_after
+        self.query, self.key, self.value, self.attention_out, self.mlp_in, self.mlp_out = linears
+        self.norm_before, self.norm_after = layer.layernorm_before, layer.layernorm_after
         self.heads = heads
 
     def forward(self, hidden: torch.Tensor, first_only: bool) -> torch.Tensor:
-        normed = self.before(hidden)
-        asking = normed[:, :1] if first_only else normed
+        normed = self.norm_before(hidden)
+        query_tokens = normed[:, :1] if first_only else normed
         query, key, value = (
             projected.unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for projected in (self.query(asking), self.key(normed), self.value(normed))
+            for projected in (self.query(query_tokens), self.key(normed), self.value(normed))
         )
         attended = scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        hidden = self.mix(attended).add_(hidden[:, :1] if first_only else hidden)
-        widened = torch.ops.aten.gelu_(self.widen(self.after(hidden)))
-        return self.narrow(widened).add_(hidden)
+        hidden = self.attention_out(attended).add_(hidden[:, :1] if first_only else hidden)
+        mlp_hidden = torch.ops.aten.gelu_(self.mlp_in(self.norm_after(hidden)))
+        return self.mlp_out(mlp_hidden).add_(hidden)

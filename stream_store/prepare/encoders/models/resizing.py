@@ -13,16 +13,18 @@ from stream_store.prepare.encoders.preprocessing import Preprocessing, height_an
 from stream_store.prepare.sources.images import as_image, resized
 from stream_store.prepare.sources.items import EachItem
 
+Shape = tuple[int, int]  # An image's height and width.
 
-def resample(options: Preprocessing, own: int) -> int:
-    """Returns Pillow's number for the interpolation to use, given the model's own."""
+
+def choose_resample(options: Preprocessing, default: int) -> int:
+    """Returns Pillow's number for the interpolation to use, given the model's default."""
     if options.interpolation:
         return Image.Resampling[options.interpolation.upper()].value
-    return int(own)
+    return int(default)
 
 
 @dataclass(frozen=True)
-class Framing:
+class ResizeAndCrop:
     """Turns an item into (height, width, 3) bytes, as torchvision's Resize and CenterCrop would.
 
     Attributes:
@@ -31,26 +33,27 @@ class Framing:
         resample: Pillow's number for the interpolation.
         final_side: Decides how far a large JPEG may be reduced while it is decoded.
         model: The model's name, for messages.
-        needed: The height and width that the model needs, if it takes only one size.
+        required_size: The height and width that the model needs, if it takes only one size.
     """
 
-    resize: int | tuple[int, int]
-    crop: int | tuple[int, int] | None
+    resize: int | Shape
+    crop: int | Shape | None
     resample: int
     final_side: int
     model: str = ""
-    needed: tuple[int, int] | None = None
+    required_size: Shape | None = None
 
     @classmethod
     def of(
-        cls, options: Preprocessing, own_resample: int, model: str, needed: tuple[int, int] | None
+        cls, options: Preprocessing, default_resample: int, model: str, required_size: Shape | None
     ) -> Self:
-        """Returns the framing that the user chose, or refuses one that the model cannot take."""
+        """Returns the user's resize and crop, or raises an error if the model cannot take them."""
         assert options.resize is not None
-        side, mode = max(height_and_width(options.resize)), resample(options, own_resample)
-        framing = cls(options.resize, options.crop, mode, side, model, needed)
-        framing._check(height_and_width(options.crop or options.resize))
-        return framing
+        side = max(height_and_width(options.resize))
+        mode = choose_resample(options, default_resample)
+        transform = cls(options.resize, options.crop, mode, side, model, required_size)
+        transform._check_size(height_and_width(options.crop or options.resize))
+        return transform
 
     def __call__(self, item: Any) -> NDArray[np.uint8]:
         image = as_image(item, self.final_side)
@@ -61,37 +64,39 @@ class Framing:
             height, width = self.resize
         image = image.resize((width, height), self.resample)
         if self.crop:
-            kept_height, kept_width = height_and_width(self.crop)
-            top, left = round((height - kept_height) / 2), round((width - kept_width) / 2)
-            image = image.crop((left, top, left + kept_width, top + kept_height))
-        self._check((image.height, image.width))  # Resizing the shorter side keeps proportions.
+            crop_height, crop_width = height_and_width(self.crop)
+            top, left = round((height - crop_height) / 2), round((width - crop_width) / 2)
+            image = image.crop((left, top, left + crop_width, top + crop_height))
+        # Resizing the shorter side keeps proportions, so the size depends on the image.
+        self._check_size((image.height, image.width))
         return np.asarray(image)
 
-    def _check(self, size: tuple[int, int]) -> None:
-        if self.needed and size != self.needed:
-            height, width = self.needed
+    def _check_size(self, size: Shape) -> None:
+        if self.required_size and size != self.required_size:
+            height, width = self.required_size
             raise StreamStoreError(
                 f"{self.model} needs images of {height}x{width}, and these options give "
                 f"{size[0]}x{size[1]}. Set crop={height},{width} or resize={height},{width}."
             )
 
 
-def resizing(
+def make_resizer(
     options: Preprocessing,
-    own_size: tuple[int, int],
-    own_resample: int,
+    default_size: Shape,
+    default_resample: int,
     model: str,
-    needed: tuple[int, int] | None,
+    required_size: Shape | None,
 ) -> EachItem:
-    """Returns the `prepare` of a model that by default only resizes to `own_size`.
+    """Returns the `prepare` of a model that by default only resizes to `default_size`.
 
     Args:
         options: What the user chose.
-        own_size: The model's own height and width.
-        own_resample: The model's own interpolation.
+        default_size: The model's default height and width.
+        default_resample: The model's default interpolation.
         model: The model's name, for messages.
-        needed: The height and width that the model needs, if it takes only one size.
+        required_size: The height and width that the model needs, if it takes only one size.
     """
     if options.resize:
-        return EachItem(Framing.of(options, own_resample, model, needed))
-    return EachItem(partial(resized, size=own_size[::-1], resample=resample(options, own_resample)))
+        return EachItem(ResizeAndCrop.of(options, default_resample, model, required_size))
+    resample = choose_resample(options, default_resample)
+    return EachItem(partial(resized, size=default_size[::-1], resample=resample))

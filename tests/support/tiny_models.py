@@ -1,4 +1,4 @@
-"""Tiny models with random weights, saved as published ones are."""
+"""Builds tiny models with random weights, and saves them in the format of published ones."""
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ def noise(*sizes):
 
 
 def tokenizer(**options):
-    """It states no limit on a text's length."""
+    """Returns a word-level tokenizer that states no limit on a text's length."""
     words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     return transformers.PreTrainedTokenizerFast(
@@ -36,17 +36,17 @@ def tokenizer(**options):
 
 
 def saved(folder, name, *companions, **config):
-    """Saves the model of that class with its tokenizer or processor, and returns it."""
+    """Saves a model of the class `name` with its tokenizer or processor, and returns the model."""
     torch.manual_seed(0)
-    kind = getattr(transformers, name)
-    model = kind(kind.config_class(**config)).eval().requires_grad_(False)
-    for each in (model, *companions):
-        each.save_pretrained(folder)
+    model_class = getattr(transformers, name)
+    model = model_class(model_class.config_class(**config)).eval().requires_grad_(False)
+    for part in (model, *companions):
+        part.save_pretrained(folder)
     return model
 
 
 def encoded(model, items, kind="hf", **options):
-    """Features from an encoder that has passed the trial that a build makes."""
+    """Returns the items' features, after the encoder has passed the self-check of a build."""
     settings = encoder_settings({"kind": kind, "model": str(model), **options}, "test")
     encoder = settings.load(Target("texts" if isinstance(items[0], str) else "images", "cpu"))
     SelfCheck.of(encoder, settings.title(), self_check_items(items))
@@ -54,7 +54,7 @@ def encoded(model, items, kind="hf", **options):
 
 
 def build(store, items, encoder, **options):
-    """A feature set whose training rows are the items, in order."""
+    """Builds a feature set whose training rows are the items, in order."""
     folder = store.root.parent / "rows"
     if isinstance(items[0], str):
         folder.mkdir(exist_ok=True)
@@ -66,6 +66,7 @@ def build(store, items, encoder, **options):
 
         for split in ("train", "test"):
             for row, pixels in enumerate(items):
-                (place := folder / split / f"c{row}").mkdir(parents=True, exist_ok=True)
-                Image.fromarray(pixels).save(place / "0.png")
+                class_folder = folder / split / f"c{row}"
+                class_folder.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels).save(class_folder / "0.png")
     return store.build("built", folder, encoder=encoder, device="cpu", **options)

@@ -182,5 +182,5 @@ def test_a_bad_clip_is_named_or_skipped(tmp_path, content, cause):
 
 def test_the_wrong_encoder_is_named(store, tmp_path):
     write_clips(tmp_path / "clips", ["a/1.wav", "a/2.wav", "b/3.wav", "b/4.wav"])
-    with pytest.raises(StreamStoreError, match="holds audio, which vit does not encode"):
+    with pytest.raises(StreamStoreError, match="vit does not encode"):
         store.build("clips", tmp_path / "clips", encoder="vit")

@@ -90,7 +90,7 @@ def test_a_speaker_model_gives_its_x_vectors(tmp_path, config):
     np.testing.assert_allclose(encoder.encode(encoder.prepare(FILES)), expected, atol=1e-4)
     blip = encoder.prepare([AudioFile.of("a", as_file(CLIPS[0][:3]))])
     assert np.isfinite(encoder.encode(blip)).all()
-    with pytest.raises(StreamStoreError, match="To use `layers`, also set `pooling`"):
+    with pytest.raises(StreamStoreError, match="set `pooling`"):
         loaded(tmp_path, layers="all")
     means = torch.cat([model.wavlm(**each).last_hidden_state.mean(1) for each in inputs])
     every = encoded(tmp_path, layers="all", pooling="mean")

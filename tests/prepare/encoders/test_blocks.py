@@ -66,7 +66,7 @@ def test_blocks_after_the_last_wanted_one_do_not_run():
 
 
 def test_a_pooling_that_is_not_the_models_own_is_refused():
-    with pytest.raises(StreamStoreError, match="does not give the model's usual features"):
+    with pytest.raises(StreamStoreError, match="usual features"):
         read(random_model("BertModel", **TEXT | DEEP), IDS, "all", lambda states: states[:, 0])
 
 

@@ -167,8 +167,8 @@ def test_each_distinct_text_is_encoded_once_by_one_of_the_devices(
     command_json("add", "t", path, *options)
 
     copies = len({id(encoder) for encoder, _ in calls})
-    tried = 9 + 3 * (copies - 1)  # three rows three times, then once by each other copy
-    assert sum(len(inputs) for _, inputs in calls) == tried + len(TEXTS)
+    self_check_rows = 9 + 3 * (copies - 1)  # three rows three times, then once by each other copy
+    assert sum(len(inputs) for _, inputs in calls) == self_check_rows + len(TEXTS)
     assert not devices or copies == len(devices)
     found = np.concatenate([store["t"].train.arrays()[0], store["t"].test.arrays()[0]])
     np.testing.assert_allclose(found, one_at_a_time(models, "gpt2", texts), atol=1e-4)

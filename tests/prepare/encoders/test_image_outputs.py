@@ -15,7 +15,7 @@ from torchvision.transforms import InterpolationMode, functional
 from stream_store import StreamStoreError
 from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import Target
-from stream_store.prepare.encoders.models.framing import Framing
+from stream_store.prepare.encoders.models.resizing import ResizeAndCrop
 
 IMAGES = noise((32, 32), (32, 32), (32, 32))
 PROCESSOR = transformers.ViTImageProcessor(size=32)
@@ -150,7 +150,7 @@ def test_framing_gives_the_bytes_of_torchvision():
         crop = tuple(generator.integers(1, min(sides) + 1, 2).tolist())
         mode = Image.Resampling(generator.choice([0, 2, 3]))
         resized = functional.resize(Image.fromarray(pixels), resize, InterpolationMode[mode.name])
-        found = Framing(resize, crop, mode.value, final_side=40)(pixels)
+        found = ResizeAndCrop(resize, crop, mode.value, final_side=40)(pixels)
         np.testing.assert_array_equal(found, functional.center_crop(resized, crop))
 
 

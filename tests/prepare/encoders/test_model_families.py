@@ -35,7 +35,9 @@ def test_mae_sees_whole_images_and_repeats_to_the_bit(store, mae):
 
 
 def test_mae_without_its_special_case_is_refused(store, mae, monkeypatch):
-    monkeypatch.setattr("stream_store.prepare.encoders.models.image_checkpoint.MASKS_AT_RANDOM", ())
+    monkeypatch.setattr(
+        "stream_store.prepare.encoders.models.image_checkpoint.MASKED_AUTOENCODERS", ()
+    )
     with pytest.raises(StreamStoreError, match="does not repeat itself"):
         build(store, IMAGES, f"hf:{mae}")
 
@@ -54,7 +56,7 @@ def test_siglip_texts_are_padded_in_full(tmp_path, name, inputs, side):
 
 def test_siglip_without_its_special_case_is_refused(store, tmp_path, monkeypatch):
     saved(tmp_path / "m", "SiglipModel", tokenizer(), text_config=TEXT, vision_config=VISION)
-    monkeypatch.setattr("stream_store.prepare.encoders.models.text.PADDED_IN_FULL", ())
+    monkeypatch.setattr("stream_store.prepare.encoders.models.text.FULLY_PADDED_MODELS", ())
     with pytest.raises(StreamStoreError, match="depends on its batch"):
         build(store, TEXTS, f"hf:{tmp_path / 'm'}")
 
@@ -112,7 +114,9 @@ def test_naflex_gets_its_mask_and_grid(tmp_path):
 
 def test_any_other_failure_of_a_model_is_one_message(store, tmp_path):
     saved(tmp_path / "m", "BertModel", tokenizer(), **TEXT | {"vocab_size": 4})
-    with pytest.raises(StreamStoreError, match=r"the model \S+ failed when tried on .*IndexError"):
+    with pytest.raises(
+        StreamStoreError, match=r"the model \S+ failed the self-check on .*IndexError"
+    ):
         build(store, TEXTS, f"hf:{tmp_path / 'm'}")
 
 

@@ -148,13 +148,13 @@ def test_a_size_that_the_model_cannot_take_is_refused(models, name, resize, give
 def test_a_processor_that_goes_its_own_way_is_refused(tmp_path):
     processor = transformers.EfficientNetImageProcessor()  # it normalises twice
     saved(tmp_path, "Dinov2Model", processor, **SIZES)
-    with pytest.raises(StreamStoreError, match="does not let `normalisation` be changed"):
+    with pytest.raises(StreamStoreError, match="`normalisation` be changed"):
         encoded(tmp_path, IMAGES, normalisation="imagenet")
 
 
 def test_texts_are_refused(store, tmp_path):
     saved(tmp_path / "m", "BertModel", tokenizer(), **TEXT)
-    with pytest.raises(StreamStoreError, match="these options are for images: resize"):
+    with pytest.raises(StreamStoreError, match="for images: resize"):
         build(store, TEXTS, f"hf:{tmp_path / 'm'}", encoder_options={"resize": 224})
     with pytest.raises(StreamStoreError, match="unknown parameter 'resize'"):
         build(store, TEXTS, "gpt2", encoder_options={"resize": 224})

@@ -1,4 +1,4 @@
-"""The trial before a build: it refuses unsound encoders, and passes honest rounding."""
+"""The self-check before a build rejects faulty encoders, and accepts rounding error."""
 
 import numpy as np
 import pytest
@@ -13,10 +13,10 @@ X = np.random.default_rng(0).standard_normal((300, 32), np.float32)
 
 
 class Rows:
-    """Its first `alike` training rows are identical."""
+    """Its first `identical` training rows are identical."""
 
-    def __init__(self, alike=0):
-        self.x = np.concatenate([np.zeros((alike, 32), np.float32), X])
+    def __init__(self, identical=0):
+        self.x = np.concatenate([np.zeros((identical, 32), np.float32), X])
 
     def train(self):
         return [(x, row % 2) for row, x in enumerate(self.x)]
@@ -26,17 +26,17 @@ class Rows:
 
 
 class Network:
-    """With `huge`, three sound columns dwarf the rest, as in GPT-2."""
+    """With `huge`, three correct columns are far larger than the rest, as in GPT-2."""
 
     def __init__(self, fault=None, huge=False, dtype="float32", seed=0):
         self.fault, self.huge, self.dtype = fault, huge, getattr(torch, dtype)
         self.weights = torch.tensor(np.random.default_rng(seed or None).normal(size=(32, 64)))
 
     def encode(self, items):
-        given = torch.tensor(np.stack(items))
-        x = given.to(self.dtype) @ self.weights.to(self.dtype)
+        inputs = torch.tensor(np.stack(items))
+        x = inputs.to(self.dtype) @ self.weights.to(self.dtype)
         if self.dtype != torch.float32 and len(items) > 1:  # as another kernel would round
-            x = (given @ self.weights.float()).to(self.dtype)
+            x = (inputs @ self.weights.float()).to(self.dtype)
         if self.fault == "dropout":
             x = torch.nn.functional.dropout(x, 0.1)
         elif self.fault == "centred":
@@ -45,7 +45,7 @@ class Network:
             x = x / x.std(0)  # NaN for one row
         elif self.fault == "batch norm":
             x = torch.nn.BatchNorm1d(64)(x)  # an error for one row
-        return torch.cat([x, 1e6 + given[:, :3]], 1) if self.huge else x
+        return torch.cat([x, 1e6 + inputs[:, :3]], 1) if self.huge else x
 
 
 class Unmasked:
@@ -61,27 +61,27 @@ class InPlace:
         return items
 
 
-def built(store, alike=0, **options):
+def build_set(store, identical=0, **options):
     options = {"seed": 1} | options
-    rows = {"alike": alike}
+    rows = {"identical": identical}
     return store.build("s", Rows, encoder=Network, encoder_options=options, source_options=rows)
 
 
 @pytest.mark.parametrize("huge", [False, True])
-@pytest.mark.parametrize("alike", [0, 200])
+@pytest.mark.parametrize("identical", [0, 200])
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
         ("dropout", "does not repeat itself"),
         ("centred", "depends on its batch"),
         ("scaled", "depends on its batch"),
-        ("batch norm", "failed when tried on one row"),
+        ("batch norm", "self-check on one row"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:std")
-def test_an_unsound_plug_in_is_refused(store, fault, message, huge, alike):
-    with pytest.raises(StreamStoreError, match=f"test_trial:Network {message}"):
-        built(store, alike, fault=fault, huge=huge)
+def test_a_faulty_plug_in_is_refused(store, fault, message, huge, identical):
+    with pytest.raises(StreamStoreError, match=f"test_self_check:Network .*{message}"):
+        build_set(store, identical, fault=fault, huge=huge)
     assert list(store) == []
 
 
@@ -91,10 +91,10 @@ def test_unmasked_padding_is_refused(store):
         build(store, texts, Unmasked)
 
 
-@pytest.mark.parametrize("alike", [0, 200])
+@pytest.mark.parametrize("identical", [0, 200])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_a_plug_ins_rounding_passes(store, warned, dtype, alike):
-    assert len(built(store, alike, dtype=dtype).train) == 300 + alike
+def test_a_plug_ins_rounding_passes(store, warned, dtype, identical):
+    assert len(build_set(store, identical, dtype=dtype).train) == 300 + identical
     if dtype != "float16":
         assert ("batch-dependence" in warned) == (dtype == "bfloat16")
 
@@ -108,12 +108,12 @@ def test_a_real_models_rounding_passes(precision):
 
 def test_copies_with_other_random_weights_are_refused(store, monkeypatch):
     monkeypatch.setattr(EncoderSettings, "devices", lambda *_: ["cpu", "cpu"])
-    built(store)
+    build_set(store)
     with pytest.raises(StreamStoreError, match="two workers' copies"):
-        built(store, seed=0)
+        build_set(store, seed=0)
 
 
-def test_the_trial_leaves_the_rows_as_they_were(store):
+def test_the_self_check_leaves_the_rows_as_they_were(store):
     x, _ = store.build("s", Rows, encoder=InPlace).train.arrays()
     np.testing.assert_array_equal(x[:10], X[:10] + 1)
 

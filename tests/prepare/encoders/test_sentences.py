@@ -111,5 +111,5 @@ def test_a_models_own_code_is_never_run(declared, tmp_path):
 
 
 def test_images_are_refused(store):
-    with pytest.raises(StreamStoreError, match="holds images, which st does not encode"):
+    with pytest.raises(StreamStoreError, match="st does not encode"):
         build(store, noise((8, 8), (8, 8)), f"st:{MINILM}")

@@ -107,9 +107,9 @@ def test_the_prompt_counts_towards_max_length(store, tmp_path, kind, name):
 @pytest.mark.parametrize("kind", ["hf", "st"])
 def test_an_impossible_max_length_is_refused(tmp_path, kind):
     saved(tmp_path, "BertModel", tokenizer(), **TEXT)
-    with pytest.raises(StreamStoreError, match="has positions for only 512 tokens"):
+    with pytest.raises(StreamStoreError, match="only 512 tokens"):
         loaded(kind, tmp_path, max_length=513)
-    with pytest.raises(StreamStoreError, match="would read none of each text"):
+    with pytest.raises(StreamStoreError, match="none of each text"):
         loaded(kind, tmp_path, max_length=2, prompt="a b ")
 
 

@@ -64,7 +64,7 @@ def test_other_models_are_refused(tmp_path, kind, name, sizes, option):
 
 def test_a_model_whose_last_block_is_not_its_end_is_refused(tmp_path):
     saved_timm(tmp_path, "cait_xxs24_224", **SMALL)  # Further blocks make its class token.
-    with pytest.raises(StreamStoreError, match="does not give the model's usual features"):
+    with pytest.raises(StreamStoreError, match="usual features"):
         encoded(tmp_path, IMAGES, "timm", layers="all")
 
 

@@ -1,4 +1,4 @@
-"""What the scripts in `pipeline/` call. Users' projects hold copies of those, so this is public."""
+"""The functions that the scripts in `pipeline/` call. Users copy those, so these are public."""
 
 import json
 import os
@@ -22,14 +22,14 @@ from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.fetch import fetch
 from stream_store.prepare.opening import DatasetRequest
-from stream_store.prepare.settings import DatasetSettings, mirror_folder
-from stream_store.prepare.sources import SOURCES
+from stream_store.prepare.settings import DatasetSettings, resolve_mirror
+from stream_store.prepare.sources import SOURCES, built_in_source
 from stream_store.prepare.user_data.location import receipt
 from stream_store.project.catch_up import remove_stand_ins
-from stream_store.project.dvc_cache import last_recorded
+from stream_store.project.dvc_cache import cached_output
 from stream_store.project.params import Params
 from stream_store.project.plan import PLAN, code_path, read_plan, receipt_path, update_plan
-from stream_store.project.template import adopt_git, run_dvc
+from stream_store.project.template import enable_git_in_dvc, run_dvc
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.staging import clear_staging, sole_builder
 from stream_store.streams.stream import Stream
@@ -53,7 +53,7 @@ _PARAMS = Path("params.yaml")
 
 
 def run(stage: Callable[..., None]) -> None:
-    """Calls a `stage` with the script's arguments. A user's mistake is one message."""
+    """Calls a `stage` with the script's arguments. A user's mistake prints no traceback."""
     # The project's own train.py or report.py must not be hidden by the scripts of those names.
     search_in(Path.cwd())
     sys.path.append(sys.path.pop(0))
@@ -70,40 +70,41 @@ def plan(root: Path) -> None:
     """Writes pipeline/plan.yaml from params.yaml, for the store at `root`."""
     update_plan(root, Params.read(_PARAMS))
     (root / "features").mkdir(parents=True, exist_ok=True)
-    adopt_git(Path())
+    enable_git_in_dvc(Path())
 
 
 def catch_up(root: Path) -> None:
-    """Runs the stages that `plan` has just added, and notes them under `root`."""
+    """Runs the stages that `plan` has just added, and records their names under `root`."""
     if added := read_plan()["added"]:
-        # Alone, since this stage holds a lock on what lies upstream of them.
+        # Their upstream stages are not run, because this stage holds a lock on those.
         run_dvc(Path(), "repro", "--single-item", *added)
     write_json(root / ".caught-up", added)
 
 
 def download(root: Path, dataset: str) -> None:
     """Fetches a `dataset`, and writes a receipt under `root`. The files stay out of DVC."""
-    _write_receipt(root, dataset, _settings("download", dataset))
+    _write_receipt(root, dataset, _stage_settings("download", dataset))
 
 
 def scan(root: Path, dataset: str) -> None:
     """Writes a checksum of the user's own `dataset` under `root`."""
-    _write_receipt(root, dataset, _settings("scan", dataset))
+    _write_receipt(root, dataset, _stage_settings("scan", dataset))
 
 
 def hash_code(root: Path, name: str) -> None:
     """Hashes the user's code behind the feature set `name`, so that an edit rebuilds it.
 
-    The hash goes under `root`, with that of the dataset's receipt, whose place it takes.
+    The output under `root` replaces the receipt as the next stage's input, so it has its hash too.
     """
     planned = read_plan()
     if name in planned["each"]["hash-code"]:
-        request, encoder = _job(root, planned["hash-code"][name])
-        source = request.settings.source_of(request.name)
-        own = SOURCES.code_hash(source) if source and not request.published else None
+        request, encoder = _stage_inputs(root, planned["hash-code"][name])
+        source = request.settings.source_name(request.name)
+        source_hash = SOURCES.code_hash(source) if source and not request.built_in_source else None
         files = sha256_of(receipt_path(root, request.name))
         write_json(
-            code_path(root, name), {"files": files, "source": own, "encoder": encoder.code()}
+            code_path(root, name),
+            {"files": files, "source": source_hash, "encoder": encoder.code()},
         )
     elif not code_path(root, name).exists():
         write_json(code_path(root, name), None)
@@ -111,8 +112,8 @@ def hash_code(root: Path, name: str) -> None:
 
 def train(root: Path, name: str) -> None:
     """Trains the network behind the feature set `name`, in the store at `root`."""
-    if settings := _settings("train", name):
-        extraction.train_network(name, *_job(root, settings))
+    if settings := _stage_settings("train", name):
+        extraction.train_network(name, *_stage_inputs(root, settings))
     else:
         write_bytes(network_path(root, name), b"")
 
@@ -120,12 +121,14 @@ def train(root: Path, name: str) -> None:
 def extract(root: Path, name: str) -> None:
     """Builds the feature set `name` in the store at `root`."""
     metrics = {}
-    if settings := _settings("extract", name):
-        started, params = time.perf_counter(), Params.read(_PARAMS)
-        with last_recorded(feature_set_path(root, name)) as earlier:
-            # DVC deletes the set if it is killed while hashing it, so the shards outlive the stage.
+    if settings := _stage_settings("extract", name):
+        started = time.perf_counter()
+        params = Params.read(_PARAMS)
+        with cached_output(feature_set_path(root, name)) as previous:
+            request, encoder = _stage_inputs(root, settings)
+            # The shards are kept, because DVC deletes the set if it is killed while hashing it.
             features = extraction.extract(
-                name, *_job(root, settings), params.execution(), keep_shards=True, replaces=earlier
+                name, request, encoder, params.execution(), keep_shards=True, replaces=previous
             )
         seconds = round(time.perf_counter() - started, 2)
         metrics = {"rows": len(features.train) + len(features.test), "seconds": seconds}
@@ -137,11 +140,11 @@ def extract(root: Path, name: str) -> None:
 def concepts(root: Path) -> None:
     """Builds the chosen streams' concept tables in the store at `root`."""
     (root / "concepts").mkdir(exist_ok=True)
-    write_bytes(root / "concepts" / ".keep", b"")  # DVC warns of an empty output
-    for name, given in read_plan()["concepts"].items():
-        settings = ConceptSettings.parse(given, str(PLAN))
-        sets = [Store(root)[each] for each in settings.features]
-        table = build_concepts(root, name, settings, sets, Params.read(_PARAMS).device)
+    write_bytes(root / "concepts" / ".keep", b"")  # DVC warns if an output is empty.
+    for name, entry in read_plan()["concepts"].items():
+        settings = ConceptSettings.parse(entry, str(PLAN))
+        feature_sets = [Store(root)[set_name] for set_name in settings.features]
+        table = build_concepts(root, name, settings, feature_sets, Params.read(_PARAMS).device)
         logger.info(f"{name}: {len(table.concepts)} classes, hash {table.hash[:12]}")
 
 
@@ -150,7 +153,8 @@ def sequences(root: Path) -> None:
     planned = read_plan()
     _remove_placeholders(root, planned)
     remove_stand_ins(planned["sequences"].get("stand_ins", []))
-    for path in (feature_set_path(root, name) for name in planned["each"]["extract"]):
+    for name in planned["each"]["extract"]:
+        path = feature_set_path(root, name)
         with suppress(StreamStoreError), sole_builder(path):
             clear_staging(path)
     shutil.rmtree(root / "streams", ignore_errors=True)
@@ -162,9 +166,8 @@ def sequences(root: Path) -> None:
             except StreamStoreError as error:
                 raise StreamStoreError(f"recipes.{name}: {error}") from None
             stream.save(_lock_path(root, name, seed))
-            logger.info(
-                f"{name}, seed {seed}: {'endless' if stream.endless else len(stream)} tasks"
-            )
+            tasks = "endless" if stream.endless else len(stream)
+            logger.info(f"{name}, seed {seed}: {tasks} tasks")
 
 
 def experiments(root: Path) -> None:
@@ -175,16 +178,21 @@ def experiments(root: Path) -> None:
     from stream_store.experiments.executors import ExecutorSettings
     from stream_store.experiments.planning import MethodError
 
-    planned, params, folder = read_plan(), Params.read(_PARAMS), root / "experiments"
-    streams, methods = _built(root, planned["sequences"]["seeds"]), []
-    places = {title: place for place, title in enumerate(params.experiments)}  # the plan is sorted
-    for title, given in sorted(planned["experiments"].items(), key=lambda e: places.get(e[0], 0)):
-        wanted = given.get("streams") or list(streams)
+    planned = read_plan()
+    params = Params.read(_PARAMS)
+    folder = root / "experiments"
+    streams = _load_streams(root, planned["sequences"]["seeds"])
+    methods = []
+    # The plan's keys are sorted, so the user's order has to come from params.yaml.
+    positions = {title: position for position, title in enumerate(params.experiments)}
+    for title in sorted(planned["experiments"], key=lambda title: positions.get(title, 0)):
+        method = planned["experiments"][title]
+        wanted = method.get("streams") or list(streams)
         for name in sorted(set(wanted) - set(planned["sequences"]["recipes"])):
             summary = f"experiments.{title} skips {name}, which is not among the chosen `streams`."
             warn("stream-skipped", summary)
         if built := [name for name in wanted if name in streams]:
-            methods.append(given | {"title": title, "streams": built})
+            methods.append(method | {"title": title, "streams": built})
     shutil.rmtree(folder / "paper", ignore_errors=True)
     write_bytes(folder / "paper" / ".keep", b"")
     if not methods:
@@ -192,31 +200,30 @@ def experiments(root: Path) -> None:
         return
     executor = {key: getattr(params, key) for key in ExecutorSettings.model_fields}
     try:
-        found = compare(streams, methods, folder=root, **executor)
+        comparison = compare(streams, methods, folder=root, **executor)
     except MethodError as error:
         raise StreamStoreError(f"experiments.{error}") from None
-    write_metric_files(folder, found)
-    found.save(folder / "paper")
+    write_metric_files(folder, comparison)
+    comparison.save(folder / "paper")
     logger.info(f"Wrote the table to {folder / 'paper'}")
-    if failures := found["failures"]:
+    if failures := comparison["failures"]:
         raise StreamStoreError(f"experiments.{describe_failure(failures[0])}")
 
 
 def report(root: Path) -> None:
-    """Writes the page on the chosen streams under `root`."""
+    """Writes the HTML report on the chosen streams under `root`."""
     from stream_store.analysis.report import write_report
 
     planned = read_plan()
     write_bytes(root / "report" / ".keep", b"")
-    if planned["report"] and (built := _built(root, planned["sequences"]["seeds"][:1])):
-        streams = [each[0] for each in built.values()]
-        logger.info(
-            f"Wrote {write_report(Store(root), root / 'report' / 'index.html', streams)[0]}"
-        )
+    if planned["report"] and (built := _load_streams(root, planned["sequences"]["seeds"][:1])):
+        streams = [by_seed[0] for by_seed in built.values()]
+        page = write_report(Store(root), root / "report" / "index.html", streams)[0]
+        logger.info(f"Wrote {page}")
 
 
-def _built(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
-    """The chosen streams, from their lock files."""
+def _load_streams(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
+    """Loads each chosen stream from its lock files, once for each distinct seed."""
     return {
         name: [Store(root).load(_lock_path(root, name, seed)) for seed in dict.fromkeys(seeds)]
         for name in read_plan()["sequences"]["recipes"]
@@ -224,20 +231,28 @@ def _built(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
     }
 
 
-def _home() -> Path:
-    """The project itself. `dvc exp run --temp` works in a copy that lacks downloads and mirrors."""
-    here, home = Path.cwd(), Path(os.environ.get("DVC_ROOT", "."))
-    repository = next((each for each in (here, *here.parents) if (each / ".dvc").is_dir()), here)
-    found = home / here.relative_to(repository)
-    return Path() if found.resolve() == here or not (found / _PARAMS).is_file() else found
+def _project_folder() -> Path:
+    """Returns the original project's folder.
+
+    `dvc exp run --temp` runs in a copy of the project, which lacks its downloads and its mirror.
+    """
+    here = Path.cwd()
+    repository = next((path for path in (here, *here.parents) if (path / ".dvc").is_dir()), here)
+    original = Path(os.environ.get("DVC_ROOT", ".")) / here.relative_to(repository)
+    if original.resolve() == here or not (original / _PARAMS).is_file():
+        return Path()
+    return original
 
 
 def _lock_path(root: Path, name: str, seed: int) -> Path:
     return root / "streams" / name / f"seed-{seed}.json"
 
 
-def _settings(group: str, key: str) -> dict[str, Any] | None:
-    """None for a dropped stage. DVC insists on outputs, so it leaves empty placeholders."""
+def _stage_settings(group: str, key: str) -> dict[str, Any] | None:
+    """Returns a stage's settings from the plan, or None if the stage is no longer needed.
+
+    DVC requires outputs even from such a stage, so it has to write empty placeholders.
+    """
     settings = read_plan()[group][key]
     if settings is None:
         logger.info(f"{key}: no chosen stream needs this any more; nothing to do.")
@@ -245,34 +260,36 @@ def _settings(group: str, key: str) -> dict[str, Any] | None:
 
 
 def _write_receipt(root: Path, dataset: str, settings: dict[str, Any] | None) -> None:
-    found = None
+    content = None
     if settings:
-        files = DatasetSettings.parse(settings["dataset"], str(PLAN))
-        mirror = mirror_folder(None, settings.get("mirror"), _home())
-        if DatasetRequest(root, dataset, files).published:
-            found = fetch(_home() / root, dataset, files, mirror).receipt
+        dataset_settings = DatasetSettings.parse(settings["dataset"], str(PLAN))
+        mirror = resolve_mirror(None, settings.get("mirror"), _project_folder())
+        if built_in_source(dataset_settings.source_name(dataset)):
+            content = fetch(_project_folder() / root, dataset, dataset_settings, mirror).receipt
         else:
-            found = receipt(files) if files.path else {}
-    write_json(receipt_path(root, dataset), found)
+            content = receipt(dataset_settings) if dataset_settings.path else {}
+    write_json(receipt_path(root, dataset), content)
 
 
-def _job(root: Path, settings: dict[str, Any]) -> tuple[DatasetRequest, EncoderSettings]:
-    received = json.loads(receipt_path(root, settings["name"]).read_bytes())
-    accepted = {"unofficial": received.get("unofficial"), "use": received.get("copy")}
-    dataset = DatasetSettings.parse(settings["dataset"] | accepted, str(PLAN))
-    mirror = mirror_folder(None, Params.read(_PARAMS).mirror, _home())
-    encoder = encoder_settings(settings["encoder"], "params.yaml")
-    return DatasetRequest(
-        root, settings["name"], dataset, mirror, downloads=_home() / root
-    ), encoder
+def _stage_inputs(root: Path, stage: dict[str, Any]) -> tuple[DatasetRequest, EncoderSettings]:
+    """Returns a stage's dataset, as its receipt records it, and the settings of its encoder."""
+    name = stage["name"]
+    stored_receipt = json.loads(receipt_path(root, name).read_bytes())
+    accepted = {"unofficial": stored_receipt.get("unofficial"), "use": stored_receipt.get("copy")}
+    dataset = DatasetSettings.parse(stage["dataset"] | accepted, str(PLAN))
+    mirror = resolve_mirror(None, Params.read(_PARAMS).mirror, _project_folder())
+    request = DatasetRequest(root, name, dataset, mirror, download_root=_project_folder() / root)
+    return request, encoder_settings(stage["encoder"], "params.yaml")
 
 
 def _remove_placeholders(root: Path, planned: dict[str, Any]) -> None:
+    """Removes the empty outputs of the stages that are no longer needed."""
+
     def dropped(group: str) -> list[str]:
         return [key for key, settings in planned.get(group, {}).items() if settings is None]
 
     for name in dropped("extract"):
-        with suppress(OSError):  # only an empty folder can be removed
+        with suppress(OSError):  # Only an empty folder can be removed.
             feature_set_path(root, name).rmdir()
             (root / "metrics" / f"{name}.json").unlink()
     placeholders = [network_path(root, name) for name in dropped("train")]

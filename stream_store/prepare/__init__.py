@@ -1,1 +1,1 @@
-"""From source files to feature sets. Needs the `pipeline` extra."""
+"""Builds feature sets from source files. This package needs the `pipeline` extra."""

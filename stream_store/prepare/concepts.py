@@ -1,6 +1,7 @@
-"""Groups classes into concepts: by k-means on their names, at random, or as Stream published."""
+"""Groups classes into concepts: by k-means on their names, at random, or as in the Stream paper."""
 
 import csv
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,12 +24,12 @@ class ConceptSettings(Settings):
     features: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
     method: Literal["kmeans", "random", "paper"] = option("kmeans, random or paper.", "kmeans")
     k: PositiveCount = option("The number of concepts.", 10)
-    seed: Annotated[Count, Field(lt=2**32)] = option("That of k-means, or of the random groups.", 0)
+    seed: Annotated[Count, Field(lt=2**32)] = option("The seed of k-means or random groups.", 0)
     model: str | None = option(f"The text model that embeds class names. By default {CLIP}.")
     revision: str | None = option("Pins that model to a commit.")
 
     @model_validator(mode="after")
-    def _options_fit(self) -> Self:
+    def _check_method_options(self) -> Self:
         if self.method != "kmeans" and (self.model or self.revision):
             raise ValueError(f"the {self.method} method uses no model.")
         if self.method == "paper" and (self.k, self.seed) != (10, 0):
@@ -37,21 +38,20 @@ class ConceptSettings(Settings):
 
 
 def build_concepts(
-    root: Path, name: str, settings: ConceptSettings, sets: list[FeatureSet], device: str
+    root: Path, name: str, settings: ConceptSettings, feature_sets: list[FeatureSet], device: str
 ) -> ConceptTable:
-    """Writes the table, unless the one that is stored has the same settings and classes."""
-    # Sorted, so that nothing depends on the order in which classes are listed.
-    classes = sorted({class_key(text) for each in sets for text in each.class_names.values()})
+    """Writes and returns a concept table. One with the same settings and classes is reused."""
+    class_names = (text for features in feature_sets for text in features.class_names.values())
+    # Sorting makes the result independent of the order in which classes are listed.
+    classes = sorted(set(map(class_key, class_names)))
     metadata: dict[str, Any] = {}
     if concept_paths(root, name)[1].exists():
-        try:
-            old = ConceptTable.read(root, name)
-            if old.settings == settings.as_json() and sorted(old.concepts) == classes:
-                return old
-        except StreamStoreError:
-            pass  # a damaged table is made again
+        with suppress(StreamStoreError):  # A damaged table is built again.
+            stored = ConceptTable.read(root, name)
+            if stored.settings == settings.as_json() and sorted(stored.concepts) == classes:
+                return stored
     if settings.method == "paper":
-        concepts = _published(classes, name)
+        concepts = _published_concepts(classes, name)
     elif settings.k > len(classes):
         raise StreamStoreError(
             f"concepts.{name}: k is {settings.k}, but there are only {len(classes)} classes in "
@@ -59,29 +59,30 @@ def build_concepts(
         )
     elif settings.method == "random":
         groups = seeding.permutation((settings.seed, "concepts"), len(classes)) % settings.k
-        concepts = _numbered(classes, groups, np.zeros(len(classes)))
+        concepts = _concepts_from_groups(classes, groups, np.zeros(len(classes)))
     else:
-        concepts, metadata = _clustered(classes, settings, device)
+        concepts, metadata = _kmeans_concepts(classes, settings, device)
     table = ConceptTable(concepts, settings.as_json(), metadata)
     table.write(root, name)
     return table
 
 
-def _published(classes: list[str], name: str) -> dict[str, Concept]:
+def _published_concepts(classes: list[str], name: str) -> dict[str, Concept]:
     with PUBLISHED.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     known = {class_key(r["class"]): Concept(int(r["concept"]), r["concept_name"]) for r in rows}
-    if absent := [each for each in classes if each not in known]:
+    if missing := [key for key in classes if key not in known]:
         raise StreamStoreError(
-            f"concepts.{name}: the published table covers DomainNet's classes, and {absent[0]!r} "
+            f"concepts.{name}: the published table covers DomainNet's classes, and {missing[0]!r} "
             "is not one. Use the kmeans method."
         )
-    return {each: known[each] for each in classes}
+    return {key: known[key] for key in classes}
 
 
-def _clustered(
+def _kmeans_concepts(
     classes: list[str], settings: ConceptSettings, device: str
 ) -> tuple[dict[str, Concept], dict[str, Any]]:
+    """Clusters embeddings of the class names. Returns the concepts and the model's metadata."""
     require_pipeline("sklearn", "torch", "transformers")
     import sklearn
     from sklearn.cluster import KMeans
@@ -101,13 +102,16 @@ def _clustered(
     distances = clusters.transform(directions).min(axis=1)
     metadata = pretrained.metadata | {
         "substitute": pretrained.model != CLIP,
-        "scikit_learn": sklearn.__version__,  # its k-means has changed between releases
+        "scikit_learn": sklearn.__version__,  # Its k-means has changed between releases.
     }
-    return _numbered(classes, clusters.labels_, distances), metadata
+    return _concepts_from_groups(classes, clusters.labels_, distances), metadata
 
 
-def _numbered(classes: list[str], groups: Any, distances: Any) -> dict[str, Concept]:
-    """Numbers groups by their first class in the alphabet; names each after its most central."""
+def _concepts_from_groups(classes: list[str], groups: Any, distances: Any) -> dict[str, Concept]:
+    """Returns each class's concept, given its group and its distance from the group's centre.
+
+    Groups are numbered in the order of their first classes, and named after their most central one.
+    """
     concepts: dict[str, Concept] = {}
     for number, group in enumerate(dict.fromkeys(groups.tolist())):
         members = np.flatnonzero(groups == group)

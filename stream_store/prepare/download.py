@@ -1,7 +1,8 @@
-"""Downloads one file. It takes its final name only once its checksum is right."""
+"""Downloads one file, which gets its final name only after it has been verified."""
 
 import gzip
 import hashlib
+import io
 import zlib
 from pathlib import Path
 
@@ -22,28 +23,28 @@ MAX_ATTEMPTS = 3
 MAX_BUSY_SECONDS = 300
 
 
-class _UrlFailed(Exception):
-    """Trying this URL again would not help."""
+class _UrlError(Exception):
+    """A download failed, and trying the same URL again would not help."""
 
 
 def sha256_of(path: Path) -> str:
-    """A file's checksum."""
+    """Returns the SHA-256 checksum of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def download(file: RemoteFile, target: Path) -> None:
-    """Tries each of the file's URLs in turn, and resumes what was begun."""
+    """Downloads a file to `target`. It tries each URL in turn, and resumes a partial download."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{target.name}.part")
     failures = []
     with FileLock(target.with_name(f".{target.name}.lock")):
-        if target.exists():  # another process got there first
+        if target.exists():  # Another process has just downloaded it.
             return
         for url in file.urls:
             try:
-                _from_url(url, file, partial)
-            except _UrlFailed as failure:
+                _download_from_url(url, file, partial)
+            except _UrlError as failure:
                 logger.info(f"{url}: {failure}")
                 failures.append(f"\n  {url}: {failure}")
             else:
@@ -55,30 +56,33 @@ def download(file: RemoteFile, target: Path) -> None:
     )
 
 
-def _from_url(url: str, file: RemoteFile, partial: Path) -> None:
+def _download_from_url(url: str, file: RemoteFile, partial: Path) -> None:
     while True:
-        resumed = _size(partial) > 0
+        resumed = _file_size(partial) > 0
         _transfer_with_retries(url, partial)
-        if not (fault := _fault(partial, file)):
+        if not (problem := _integrity_problem(partial, file)):
             return
         partial.unlink()
-        if not resumed:  # otherwise the fault may lie in the bytes that were here before
-            raise _UrlFailed(fault)
+        if not resumed:  # Otherwise the old bytes may be the problem, so it starts again.
+            raise _UrlError(problem)
 
 
-def _fault(partial: Path, file: RemoteFile) -> str | None:
-    """Without a published checksum, the file must at least be a whole one of its kind."""
+def _integrity_problem(partial: Path, file: RemoteFile) -> str | None:
+    """Returns what is wrong with a downloaded file, or None.
+
+    If there is no published checksum, it must at least be a complete Parquet or gzip file.
+    """
     if file.sha256:
-        found = (file.checksum or sha256_of)(partial)
-        return None if found == file.sha256 else f"wrong checksum: {found}, not {file.sha256}"
+        checksum = (file.checksum or sha256_of)(partial)
+        return None if checksum == file.sha256 else f"wrong checksum: {checksum}, not {file.sha256}"
     if file.name.endswith(".parquet"):
         with partial.open("rb") as content:
             head = content.read(4)
-            content.seek(max(_size(partial) - 4, 0))
+            content.seek(max(_file_size(partial) - 4, 0))
             return None if head == content.read() == b"PAR1" else "not a whole Parquet file"
     try:
         with gzip.open(partial) as unpacked:
-            size = sum(map(len, iter(lambda: unpacked.read(1 << 20), b"")))  # checks the CRC
+            size = unpacked.seek(0, io.SEEK_END)  # This reads everything, and checks the CRC.
     except (OSError, EOFError, zlib.error):
         size = 0
     return None if size else "not a whole gzip file"
@@ -86,13 +90,14 @@ def _fault(partial: Path, file: RemoteFile) -> str | None:
 
 def _transfer_with_retries(url: str, partial: Path) -> None:
     """Fetches the rest of the file. The count of attempts starts again whenever the file grows."""
-    largest_size = _size(partial)
+    largest_size = _file_size(partial)
 
     def transfer_more() -> bool:
+        """Returns True if the transfer ended, and False if it failed after making progress."""
         try:
             _transfer(url, partial)
         except requests.RequestException as error:
-            if _size(partial) > largest_size:
+            if _file_size(partial) > largest_size:
                 return False
             if _is_busy(error):
                 logger.info(f"{url}: the host is busy (HTTP {http_status(error)}).")
@@ -104,9 +109,9 @@ def _transfer_with_retries(url: str, partial: Path) -> None:
 
     try:
         while not call_with_retries(transfer_more, MAX_BUSY_SECONDS, FIRST_PAUSE_SECONDS, give_up):
-            largest_size = _size(partial)
+            largest_size = _file_size(partial)
     except requests.RequestException as error:
-        raise _UrlFailed(_describe_failure(error)) from None
+        raise _UrlError(_describe_failure(error)) from None
 
 
 def _is_busy(error: BaseException) -> bool:
@@ -126,29 +131,31 @@ def _describe_failure(error: requests.RequestException) -> str:
 
 
 def _transfer(url: str, partial: Path) -> None:
-    have = _size(partial)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    offset = _file_size(partial)
+    headers = {"Accept-Encoding": "identity"}
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
         status = response.status_code
-        if status == 416 and have:
-            return  # nothing is left to fetch; the checksum decides
+        if status == 416 and offset:
+            return  # Nothing is left to fetch. The checksum will show whether the file is right.
         response.raise_for_status()
         if response.headers.get("Content-Type", "").startswith("text/html"):
-            raise _UrlFailed("it sent a web page, not the file")
-        if status != 206:
-            have = 0
+            raise _UrlError("it sent a web page, not the file")
+        if status != 206:  # The host sends the file from its start.
+            offset = 0
         length = response.headers.get("Content-Length")
-        total = have + int(length) if length else None
-        # Some hosts label .gz files as gzip-encoded; the checksum is of the bytes as sent.
+        total = offset + int(length) if length else None
+        # Some hosts label .gz files as gzip-encoded, but the checksum covers the bytes as sent.
         response.raw.headers.pop("Content-Encoding", None)
         with (
-            partial.open("ab" if have else "wb") as output,
-            progress(partial.stem, total, "B", done=have) as advance,
+            partial.open("ab" if offset else "wb") as output,
+            progress(partial.stem, total, "B", done=offset) as advance,
         ):
             for chunk in response.iter_content(1 << 16):
                 output.write(chunk)
                 advance(len(chunk))
 
 
-def _size(path: Path) -> int:
+def _file_size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0

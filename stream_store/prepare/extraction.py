@@ -17,7 +17,7 @@ from stream_store.prepare.engines import start_engine
 from stream_store.prepare.engines.base import Engine, ExtractionJob
 from stream_store.prepare.engines.throughput import describe_throughput
 from stream_store.prepare.opening import DatasetRequest, open_dataset
-from stream_store.prepare.reuse import Hashes, PreviousBuild, input_hashes, origins_of
+from stream_store.prepare.reuse import Hashes, PreviousBuild, feature_origins, input_hashes
 from stream_store.prepare.settings import Execution
 from stream_store.prepare.shard_plan import ShardPlan
 from stream_store.prepare.sources.base import Dataset
@@ -28,9 +28,9 @@ from stream_store.store.writer import SplitContent, write_group
 
 
 def train_network(name: str, request: DatasetRequest, settings: EncoderSettings) -> None:
-    """For an encoder that is trained. It sees the training split alone."""
-    if request.published:
-        settings.check_reads(request.published.content, request.name)  # before any download
+    """Trains and saves the network of a trainable encoder. It uses only the training split."""
+    if request.built_in_source:  # A wrong encoder is reported before anything is downloaded.
+        settings.check_reads(request.built_in_source.content, request.name)
     opened = open_dataset(request)
     settings.check_reads(opened.content, request.name)
     origin = digest(opened.dataset.metadata)
@@ -45,60 +45,65 @@ def extract(
     keep_shards: bool = False,
     replaces: Path | None = None,
 ) -> FeatureSet:
-    """`settings` may be a look-up, which is asked for the data's usual encoder.
+    """Encodes a dataset, and stores and returns the feature set.
 
-    `keep_shards` leaves the shards linked in staging, for a caller yet to record the set.
-    Rows are reused from the set that this one `replaces`, which by default lies in its place.
+    Args:
+        name: The name of the feature set.
+        request: The dataset.
+        settings: The encoder's settings, or a function that returns them when it is given the name
+            of the default encoder for the dataset's content.
+        execution: Where and how the encoder runs.
+        keep_shards: Whether to keep the staged shards, until the caller has recorded the set.
+        replaces: The feature set whose rows may be reused. By default, the one with this name.
     """
     if execution.engine == "ray":
-        request = request.anchored()
+        request = request.with_absolute_paths()
     if not callable(settings):
-        request = replace(request, reads=settings.reads)
+        request = replace(request, encoder_reads=settings.reads)
     path = feature_set_path(request.root, name)
-    if not callable(settings) and request.published:
-        settings.check_reads(request.published.content, request.name)  # before any download
+    if not callable(settings) and request.built_in_source:
+        # A wrong encoder is reported before anything is downloaded.
+        settings.check_reads(request.built_in_source.content, request.name)
     with sole_builder(path):
         opened = open_dataset(request, execution.workers)
         if callable(settings):
             settings = settings(DEFAULT_ENCODERS[opened.content])
         settings.check_reads(opened.content, request.name)
         if execution.engine == "local":
-            settings.devices(execution.device)  # so that a wrong one is named before the long read
+            settings.devices(execution.device)  # Reports a wrong device before the slow hashing.
         dataset = opened.dataset
         hashes = input_hashes(dataset, name, execution.workers) if settings.worth_reusing else None
-        earlier = known = None
-        if hashes is not None and (earlier := PreviousBuild.at(replaces or path)):
-            known = earlier.known_rows(dataset, hashes)
-            if moved := earlier.changed_sides(dataset, hashes):
+        previous = shared_rows = None
+        if hashes is not None and (previous := PreviousBuild.open(replaces or path)):
+            shared_rows = previous.shared_rows(dataset, hashes)
+            if moved := previous.count_moved_rows(dataset, hashes):
                 warn(
                     "split-changed",
-                    f"{name}: rows that changed sides between training and test: {moved:,}.",
+                    f"{name}: rows that moved between the training and test splits: {moved:,}.",
                     "Do not compare its scores with earlier ones. A split that the data itself "
                     "defines does not change.",
                 )
         job = ExtractionJob(name, request, opened.content, settings, execution)
         with closing(start_engine(job)) as engine:
-            trial = engine.try_out(known or dataset.train)
-            for notice in trial.notices:
+            self_check = engine.run_self_check(shared_rows or dataset.train)
+            for notice in self_check.notices:
                 warn(*notice)
-            opened.explain(name)
-            encoder = {"kind": settings.kind, "precision": "float32", **trial.metadata}
-            if earlier and (
-                objection := earlier.objection(encoder, trial) if known else "none is the same"
-            ):
-                logger.info(f"{name}: no stored row is reused, since {objection}.")
-                earlier = None
+            opened.log_summary(name)
+            encoder = {"kind": settings.kind, "precision": "float32", **self_check.metadata}
+            if previous and (reason := previous.why_not_reusable(encoder, self_check, shared_rows)):
+                logger.info(f"{name}: no stored row is reused, since {reason}.")
+                previous = None
             rows = len(dataset.train.ids) + len(dataset.test.ids)
-            origins = np.arange(rows) if hashes is None else origins_of(hashes, earlier)
-            work = ShardPlan(path, opened, trial, origins)
+            origins = np.arange(rows) if hashes is None else feature_origins(hashes, previous)
+            plan = ShardPlan(path, opened, self_check, origins)
             # A plug-in does not state its precision.
             precision = "the encoder's own precision" if settings.code() else encoder["precision"]
-            _encode(engine, work, path.parent, precision)
+            _encode_pending(engine, plan, path.parent, precision)
         with replacing_set(path) as folder:
             write_group(
                 folder,
-                _contents(dataset, work, earlier, hashes),
-                shape=trial.features.shape[1:],
+                _split_contents(dataset, plan, previous, hashes),
+                shape=self_check.features.shape[1:],
                 modality=opened.modality,
                 class_names=dataset.class_names,
                 domain_names=dataset.domain_names,
@@ -109,32 +114,37 @@ def extract(
     return FeatureSet(path)
 
 
-def _encode(engine: Engine, work: ShardPlan, folder: Path, precision: str) -> None:
-    pending, rows = work.pending(), len(work.origins)
-    total, left = work.count_all(), sum(map(work.count, pending))
-    # Rows that are not encoded are written too, when the set is put together.
-    check_free_space(folder, (rows - total + left) * work.row_bytes + rows * 48, work.name)
-    if reused := int((work.origins < 0).sum()):
-        logger.info(f"{work.name}: {reused:,} of {rows:,} rows reused, {total:,} to encode")
-    if left < total:
-        logger.info(f"{work.name}: resuming, with {total - left} of {total} rows already done")
+def _encode_pending(engine: Engine, plan: ShardPlan, folder: Path, precision: str) -> None:
+    """Encodes the shards that are not finished, and logs the progress and the throughput."""
+    pending = plan.pending_groups()
+    rows = len(plan.origins)
+    total = plan.count_all()
+    remaining = sum(map(plan.count, pending))
+    # Reused and repeated rows need space too, because they are written when the set is assembled.
+    check_free_space(folder, (rows - total + remaining) * plan.row_bytes + rows * 48, plan.name)
+    if reused := int((plan.origins < 0).sum()):
+        logger.info(f"{plan.name}: {reused:,} of {rows:,} rows reused, {total:,} to encode")
+    if remaining < total:
+        logger.info(f"{plan.name}: resuming, with {total - remaining} of {total} rows already done")
     if not pending:
         return
-    logger.info(f"{work.name}: encoding on {engine.start(len(pending))}, in {precision}.")
+    devices = engine.start(len(pending))
+    logger.info(f"{plan.name}: encoding on {devices}, in {precision}.")
     start = time.perf_counter()
-    with progress(work.name, total, "row", done=total - left) as advance:
-        usages = engine.run(work, pending, advance)
-    logger.info(f"{work.name}: {describe_throughput(left, time.perf_counter() - start, usages)}")
+    with progress(plan.name, total, "row", done=total - remaining) as advance:
+        usages = engine.run(plan, pending, advance)
+    seconds = time.perf_counter() - start
+    logger.info(f"{plan.name}: {describe_throughput(remaining, seconds, usages)}")
 
 
-def _contents(
-    dataset: Dataset, work: ShardPlan, earlier: PreviousBuild | None, hashes: Hashes | None
+def _split_contents(
+    dataset: Dataset, plan: ShardPlan, previous: PreviousBuild | None, hashes: Hashes | None
 ) -> dict[str, SplitContent]:
     contents, start = {}, 0
     for split, rows in (("train", dataset.train), ("test", dataset.test)):
         stop = start + len(rows.ids)
         inputs = None if hashes is None else hashes[start:stop].view("<i8").reshape(-1, 2)
-        shards = work.shards(split, earlier)
+        shards = plan.shards(split, previous)
         contents[split] = SplitContent(
             shards, rows.labels, rows.ids, rows.domains, rows.times, inputs
         )

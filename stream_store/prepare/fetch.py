@@ -1,5 +1,6 @@
 """Finds a dataset's files in the mirror or under `raw/`, or else downloads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,74 +13,83 @@ from stream_store.prepare.sources.base import Distribution, RemoteFile
 
 
 @dataclass(frozen=True)
-class Fetched:
-    """The copy of a dataset that was found, and where its files are."""
+class FetchedFiles:
+    """The distribution of a dataset that was found, and the paths of its files."""
 
-    copy: Distribution
+    distribution: Distribution
     paths: dict[str, Path]
-    receipt: dict[str, Any]  # holds no path, so moving a mirror extracts nothing again
+    receipt: dict[str, Any]  # It holds no paths, so moving a mirror causes no new extraction.
 
 
-def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None) -> Fetched:
-    """A built-in dataset's files, checked."""
+def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None) -> FetchedFiles:
+    """Finds or downloads the files of a built-in dataset, and verifies their checksums."""
     source = SOURCES.load(settings.source or name)
     if mirror and source.copies[0].files and not mirror.is_dir():
         raise StreamStoreError(f"the mirror {mirror} is not a folder.")
-    shared = source.folder or settings.source or name
-    names = [settings.folder] if settings.folder else [name, shared]
-    mirrored = [mirror / folder for folder in dict.fromkeys(names)] if mirror else []
-    folders = [*mirrored, root / "raw" / (settings.folder or shared)]
+    shared_folder = source.folder or settings.source or name
+    names = [settings.folder] if settings.folder else [name, shared_folder]
+    mirror_folders = [mirror / folder for folder in dict.fromkeys(names)] if mirror else []
+    folders = [*mirror_folders, root / "raw" / (settings.folder or shared_folder)]
 
-    offered = source.choose_copies(settings, mirrored) if source.choose_copies else source.copies
-    copies = [copy for copy in offered if settings.use in (None, copy.name)]
-    at_hand = [copy for copy in copies if all(_find(file, folders) for file in copy.files)]
-    if at_hand:
-        copy = min(at_hand, key=lambda each: each.name != "official")
+    offered: Sequence[Distribution] = source.copies
+    if source.choose_distributions:
+        offered = source.choose_distributions(settings, mirror_folders)
+    allowed = [candidate for candidate in offered if settings.use in (None, candidate.name)]
+    if on_disk := [candidate for candidate in allowed if not _missing_files(candidate, folders)]:
+        distribution = _prefer_official(on_disk)
     elif settings.folder:
-        # A host's files would be another dataset than the one that this folder stands for.
-        wanted = min(copies, key=lambda each: each.name != "official").files
-        absent = next(file.name for file in wanted if not _find(file, folders))
+        # Nothing is downloaded, because this folder stands for another dataset than the host's.
+        missing = _missing_files(_prefer_official(allowed), folders)[0]
         raise StreamStoreError(
-            f"{name} needs {absent}. Put it in {' or '.join(map(str, folders))}"
+            f"{name} needs {missing.name}. Put it in {' or '.join(map(str, folders))}"
             f"{'' if mirror else ', or set the mirror'}."
         )
     else:
-        copy = _download_one_of(copies, folders)
+        distribution = _download_first_available(allowed, folders)
 
-    paths = {file.name: path for file in copy.files if (path := _find(file, folders))}
-    found = {file.name: (file.checksum or sha256_of)(paths[file.name]) for file in copy.files}
-    altered = [file for file in copy.files if file.sha256 not in (None, found[file.name])]
+    files = distribution.files
+    paths = {file.name: path for file in files if (path := _find_file(file, folders))}
+    checksums = {file.name: (file.checksum or sha256_of)(paths[file.name]) for file in files}
+    altered = [file for file in files if file.sha256 not in (None, checksums[file.name])]
     if altered and not settings.unofficial:
         file = altered[0]
         raise StreamStoreError(
-            f"{paths[file.name]} fails the official checksum: its sha256 is {found[file.name]}, "
-            f"not {file.sha256}. Replace it or, if it is a sample or a repacked copy, pass "
-            f"--unofficial (in params.yaml, `unofficial: true` under datasets.{name})."
+            f"{paths[file.name]} fails the official checksum: its sha256 is "
+            f"{checksums[file.name]}, not {file.sha256}. Replace it or, if it is a sample or a "
+            "repacked copy, pass --unofficial (in params.yaml, `unofficial: true` under "
+            f"datasets.{name})."
         )
-    unchecked = [file.name for file in copy.files if file.sha256 is None]
+    unchecked = [file.name for file in files if file.sha256 is None]
     receipt = {
-        "copy": copy.name,
+        "copy": distribution.name,
         "unofficial": bool(altered or (unchecked and settings.unofficial)),
-        "sha256": found,
+        "sha256": checksums,
         "no_published_checksum": unchecked,
     }
-    return Fetched(copy, paths, receipt if copy.files else {})
+    return FetchedFiles(distribution, paths, receipt if files else {})
 
 
-def _find(file: RemoteFile, folders: list[Path]) -> Path | None:
+def _prefer_official(distributions: list[Distribution]) -> Distribution:
+    return min(distributions, key=lambda distribution: distribution.name != "official")
+
+
+def _missing_files(distribution: Distribution, folders: list[Path]) -> list[RemoteFile]:
+    return [file for file in distribution.files if not _find_file(file, folders)]
+
+
+def _find_file(file: RemoteFile, folders: list[Path]) -> Path | None:
     return next((folder / file.name for folder in folders if (folder / file.name).is_file()), None)
 
 
-def _download_one_of(copies: list[Distribution], folders: list[Path]) -> Distribution:
+def _download_first_available(candidates: list[Distribution], folders: list[Path]) -> Distribution:
     failures = {}
-    for copy in copies:
+    for distribution in candidates:
         try:
-            for file in copy.files:
-                if not _find(file, folders):
-                    download(file, folders[-1] / file.name)
+            for file in _missing_files(distribution, folders):
+                download(file, folders[-1] / file.name)
         except StreamStoreError as error:
-            failures[copy.name] = str(error)
+            failures[distribution.name] = str(error)
         else:
-            return copy
-    # The official file is the one to fetch by hand, so its advice comes last.
+            return distribution
+    # Sorting puts "official" last, so the message ends with the file to download by hand.
     raise StreamStoreError("\n".join(failures[name] for name in sorted(failures)))

@@ -1,4 +1,4 @@
-"""Opens a built-in dataset or the user's own as labelled rows, sampled if a limit is set."""
+"""Opens a built-in dataset or the user's data as labelled rows, and applies the row limit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,64 +14,66 @@ from stream_store._util.text import format_count, format_names, printable
 from stream_store.prepare.file_scan import FileHashes, FileScanner
 from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.sources import published
+from stream_store.prepare.sources import built_in_source
 from stream_store.prepare.sources.base import Content, Dataset, Rows, Source
 from stream_store.prepare.sources.images import ImageFile
 from stream_store.prepare.sources.items import UnreadableFile
 from stream_store.prepare.user_data.location import on_disk
 from stream_store.store.label_checks import check_classes
 
-SKIPPED_SHOWN = 20
+MAX_SKIPPED_SHOWN = 20
 _MODALITIES = {"images": "vision", "texts": "text", "audio": "audio", "features": "unknown"}
 
 
 @dataclass(frozen=True)
 class DatasetRequest:
-    """Which dataset is wanted, and where its files may be."""
+    """Names a dataset, and the places where its files may be."""
 
     root: Path
     name: str
     settings: DatasetSettings
     mirror: Path | None = None
-    modules: tuple[Path, ...] = ()  # folders in which the user's code may be
-    downloads: Path | None = None  # another store, in which downloaded files are kept
-    reads: Sequence[str] = ()  # what the encoder takes, if one has been chosen
+    module_folders: tuple[Path, ...] = ()  # These may hold the user's code.
+    download_root: Path | None = None  # The store that keeps downloads, if it is not `root`.
+    encoder_reads: Sequence[str] = ()  # The content that the encoder accepts, if one is chosen.
 
-    def anchored(self) -> "DatasetRequest":
-        """With absolute paths, for a process that has another working folder."""
+    def with_absolute_paths(self) -> "DatasetRequest":
+        """Returns an equal request for a process that has another working folder."""
         path = self.settings.path
         if path and on_disk(path):
             path = str(Path(path).expanduser().absolute())
-        settings = self.settings.model_copy(update={"path": path})
-        mirror = self.mirror and self.mirror.absolute()
-        modules = tuple(folder.absolute() for folder in (Path(), *self.modules))
-        root, downloads = self.root.absolute(), self.downloads and self.downloads.absolute()
         return replace(
-            self, root=root, downloads=downloads, settings=settings, mirror=mirror, modules=modules
+            self,
+            root=self.root.absolute(),
+            settings=self.settings.model_copy(update={"path": path}),
+            mirror=self.mirror.absolute() if self.mirror else None,
+            module_folders=tuple(folder.absolute() for folder in (Path(), *self.module_folders)),
+            download_root=self.download_root.absolute() if self.download_root else None,
         )
 
-    def find_modules(self) -> None:
+    def add_module_folders(self) -> None:
         """Lets this process import the user's code."""
-        for folder in self.modules:
+        for folder in self.module_folders:
             search_in(folder)
 
     @property
-    def published(self) -> Source | None:
-        """The built-in dataset that is wanted, if it is one."""
-        return published(self.settings.source_of(self.name))
+    def built_in_source(self) -> Source | None:
+        """Returns the dataset's `Source` if it is built in, or else None."""
+        return built_in_source(self.settings.source_name(self.name))
 
 
 @dataclass(frozen=True)
 class OpenDataset:
-    """A dataset, and what its items are."""
+    """A dataset, with the type and the modality of its items."""
 
     dataset: Dataset
     content: Content
     modality: str
 
-    def explain(self, name: str) -> None:
-        """Says what was understood, and all that was left out."""
-        dataset, metadata = self.dataset, self.dataset.metadata
+    def log_summary(self, name: str) -> None:
+        """Logs how the dataset was read, and everything that was left out."""
+        dataset = self.dataset
+        metadata = dataset.metadata
         sizes = f"{len(dataset.train.ids):,} training and {len(dataset.test.ids):,} test rows"
         if metadata["limit"]:
             sizes = f"a sample of {sizes}"
@@ -81,17 +83,15 @@ class OpenDataset:
             f"split: {metadata.get('split', 'the official one')}; {sizes}",
             f"{format_count(len(classes), 'class', 'classes')}: {format_names(classes)}",
         ]
-        if domains := list((dataset.domain_names or {}).values()):
-            lines.append(
-                f"{format_count(len(domains), 'domain', 'domains')}: {format_names(domains)}"
-            )
+        if names := list((dataset.domain_names or {}).values()):
+            lines.append(f"{format_count(len(names), 'domain', 'domains')}: {format_names(names)}")
         if times := metadata.get("times"):
             lines.append(times)
-        lines += [f"left out: {what}" for what in dict.fromkeys(metadata.get("left_out", ()))]
+        lines += [f"left out: {reason}" for reason in dict.fromkeys(metadata.get("left_out", ()))]
         if repeated := metadata.get("repeated_or_empty_rows"):
             lines.append(f"left out: {repeated:,} repeated or empty rows")
         skipped = metadata.get("skipped", [])
-        lines += [f"skipped {each['row']}: {each['reason']}" for each in skipped[:SKIPPED_SHOWN]]
+        lines += [f"skipped {row['row']}: {row['reason']}" for row in skipped[:MAX_SKIPPED_SHOWN]]
         logger.info("\n  ".join(map(printable, lines)))
         if skipped:
             summary = f"{name}: unreadable rows that were skipped: {len(skipped):,}."
@@ -114,60 +114,63 @@ def open_dataset(
     settings = request.settings
     decode = bool(settings.skip_unreadable or (check_files and not settings.limit))
     with WorkerPool(workers) as pool:
-        return _open(request, FileScanner(pool, decode))
+        return _read_dataset(request, FileScanner(pool, decode))
 
 
-def _open(request: DatasetRequest, scanner: FileScanner) -> OpenDataset:
+def _read_dataset(request: DatasetRequest, scanner: FileScanner) -> OpenDataset:
     from stream_store.prepare.user_data.plugin import read_plugin
     from stream_store.prepare.user_data.reading import read_own
 
-    if request.published:
-        dataset, content = _built_in(request, request.published), request.published.content
-    elif source := request.settings.source_of(request.name):
-        dataset, content = read_plugin(source, request.settings, scanner)
+    settings = request.settings
+    if built_in := request.built_in_source:
+        dataset = _read_built_in(request, built_in)
+        content = built_in.content
+    elif source := settings.source_name(request.name):
+        dataset, content = read_plugin(source, settings, scanner)
     else:
-        dataset, content = read_own(request.settings, request.reads, scanner)
-    limit = request.settings.limit
+        dataset, content = read_own(settings, request.encoder_reads, scanner)
+    limit = settings.limit
     sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
     for split, size in sizes.items():
-        if not size and (split == "train" or request.settings.holdout != 0):
+        if not size and (split == "train" or settings.holdout != 0):
             raise StreamStoreError(f"{request.name} has no {split} rows. Check its files.")
-    title = request.settings.path or request.name
-    if not request.published or np.ptp(dataset.train.labels):  # a sample may hold a single class
+    title = settings.path or request.name
+    # A sample of a built-in dataset is allowed to have only one class.
+    if not built_in or np.ptp(dataset.train.labels):
         check_classes(title, dataset.class_names, dataset.train.labels, dataset.test.labels)
     dataset = replace(
         dataset,
-        train=_sampled(dataset.train, limit, "train"),
-        test=_sampled(dataset.test, limit, "test"),
+        train=_sample_rows(dataset.train, limit, "train"),
+        test=_sample_rows(dataset.test, limit, "test"),
         metadata={"dataset": request.name, **dataset.metadata, "rows": sizes, "limit": limit},
     )
-    if request.published and request.settings.skip_unreadable and content == "images":
-        dataset = _readable(dataset, scanner)
-    modality = (request.settings.modality or _MODALITIES[content]).strip().lower()
+    if built_in and settings.skip_unreadable and content == "images":
+        dataset = _without_unreadable_images(dataset, scanner)
+    modality = (settings.modality or _MODALITIES[content]).strip().lower()
     return OpenDataset(dataset, content, modality)
 
 
-def _built_in(request: DatasetRequest, source: Source) -> Dataset:
+def _read_built_in(request: DatasetRequest, source: Source) -> Dataset:
     from stream_store.prepare.fetch import fetch
 
     name, settings = request.name, request.settings
-    fetched = fetch(request.downloads or request.root, name, settings, request.mirror)
+    fetched = fetch(request.download_root or request.root, name, settings, request.mirror)
     try:
-        dataset = fetched.copy.read(fetched.paths)
+        dataset = fetched.distribution.read(fetched.paths)
     except StreamStoreError:
         raise
-    except Exception as error:  # tar, zip, pickle, MATLAB and Parquet readers share no base
+    except Exception as error:  # The errors of the various file formats have no common base.
         files = ", ".join(map(str, fetched.paths.values()))
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StreamStoreError(f"cannot read {name} from {files}: {cause}") from error
-    # Files that only borrow a layout are not that dataset, and do not get its credit.
-    borrowed = settings.source and fetched.receipt.get("unofficial")
-    origin = {"layout": settings.source} if borrowed else {"credit": source.credit}
+    # Other data in the layout of a published dataset must not be credited to its authors.
+    only_layout = settings.source and fetched.receipt.get("unofficial")
+    origin = {"layout": settings.source} if only_layout else {"credit": source.credit}
     return replace(dataset, metadata=origin | fetched.receipt | dataset.metadata)
 
 
-def _readable(dataset: Dataset, scanner: FileScanner) -> Dataset:
-    """Returns the dataset without the image files that cannot be decoded, which it lists."""
+def _without_unreadable_images(dataset: Dataset, scanner: FileScanner) -> Dataset:
+    """Returns the dataset without the images that cannot be decoded. Its metadata lists them."""
     skipped, splits = [], []
     for rows in (dataset.train, dataset.test):
         kept = list(range(len(rows.ids)))
@@ -183,12 +186,13 @@ def _readable(dataset: Dataset, scanner: FileScanner) -> Dataset:
     return replace(dataset, train=splits[0], test=splits[1], metadata=metadata)
 
 
-def _sampled(rows: Rows, limit: int | None, split: str) -> Rows:
+def _sample_rows(rows: Rows, limit: int | None, split: str) -> Rows:
+    """Returns at most `limit` rows, stratified by class and, if possible, by domain."""
     if not limit or not len(rows.ids):
         return rows
     strata = rows.labels
     if rows.domains is not None:
         pairs = strata * (rows.domains.max() + 1) + rows.domains
-        if len(np.unique(pairs)) <= limit:  # room for every domain of every class
+        if len(np.unique(pairs)) <= limit:  # Every domain of every class fits in the sample.
             strata = pairs
     return rows.pick(stratified_sample(strata, limit, ("limit", split)))

@@ -1,4 +1,4 @@
-"""Encodes an input once: finds the rows that a set has already, and those that repeat another."""
+"""Avoids encoding an input twice: finds the rows that are already stored, and duplicate rows."""
 
 import itertools
 import json
@@ -19,9 +19,9 @@ from stream_store.prepare.sources.file_references import FileReference
 from stream_store.prepare.sources.items import HASH, EachItem, hash_of
 from stream_store.store.reader import Features, FeatureSet
 
-Hashes = np.ndarray[Any, Any]  # of the type `HASH`, for the training rows and then the test rows
-# These change features by rounding alone.
-_WHERE_IT_RAN = ("device", "compiled", "torch", "matmul")
+Hashes = np.ndarray[Any, Any]  # Its dtype is `HASH`. Training rows come before test rows.
+# These keys of an encoder's metadata affect its features only through rounding.
+_HARDWARE_KEYS = ("device", "compiled", "torch", "matmul")
 
 
 def input_hashes(dataset: Dataset, name: str, workers: int | None) -> Hashes:
@@ -44,20 +44,19 @@ def input_hashes(dataset: Dataset, name: str, workers: int | None) -> Hashes:
 
 @dataclass(frozen=True)
 class PreviousBuild:
-    """The set that a build replaces. Its rows are counted through both splits."""
+    """The feature set that a build replaces. Test rows are numbered after the training rows."""
 
     features: FeatureSet
-    hashes: Hashes  # sorted
-    rows: Indices  # the row of each
+    hashes: Hashes  # The distinct hashes of its inputs, sorted.
+    rows: Indices  # The first row that has each of those hashes.
 
     @classmethod
-    def at(cls, path: Path) -> Self | None:
-        """None if there is no set there that knows its inputs."""
+    def open(cls, path: Path) -> Self | None:
+        """Returns the set at `path`, or None if there is no readable set with input hashes."""
         try:
             features = FeatureSet(path)
-            columns = [
-                split.inputs.read() for split in (features.train, features.test) if split.inputs
-            ]
+            splits = features.train, features.test
+            columns = [split.inputs.read() for split in splits if split.inputs]
         except StreamStoreError:
             return None
         if not columns:
@@ -66,45 +65,51 @@ class PreviousBuild:
         return cls(features, *np.unique(hashes, return_index=True))
 
     def find(self, hashes: Hashes) -> Indices:
-        """Its row for each of those inputs, or -1."""
-        places = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
-        return np.where(self.hashes[places] == hashes, self.rows[places], -1)
+        """Returns the stored row for each input hash, or -1 if there is none."""
+        positions = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
+        return np.where(self.hashes[positions] == hashes, self.rows[positions], -1)
 
-    def known_rows(self, dataset: Dataset, hashes: Hashes) -> Rows | None:
-        """Some of the dataset's rows that it has, on which to try the encoder."""
-        known = np.split(self.find(hashes) >= 0, [len(dataset.train.ids)])
-        for rows, found in zip((dataset.train, dataset.test), known, strict=True):
-            if found.any():
-                return rows.pick(np.flatnonzero(found))
+    def shared_rows(self, dataset: Dataset, hashes: Hashes) -> Rows | None:
+        """Returns rows of one split that are already stored, for the self-check, or else None."""
+        masks = np.split(self.find(hashes) >= 0, [len(dataset.train.ids)])
+        for rows, is_stored in zip((dataset.train, dataset.test), masks, strict=True):
+            if is_stored.any():
+                return rows.pick(is_stored)
         return None
 
-    def changed_sides(self, dataset: Dataset, hashes: Hashes) -> int:
-        """How many of the inputs that it has too have joined or left the test split."""
+    def count_moved_rows(self, dataset: Dataset, hashes: Hashes) -> int:
+        """Returns how many inputs that both builds have moved into or out of the test split."""
         inputs = self.features.test.inputs
-        tested = inputs.read().view(HASH).ravel() if inputs else hashes[:0]
-        moved = np.setxor1d(tested, hashes[len(dataset.train.ids) :])
+        test_hashes = inputs.read().view(HASH).ravel() if inputs else hashes[:0]
+        moved = np.setxor1d(test_hashes, hashes[len(dataset.train.ids) :])
         return int((np.isin(moved, hashes) & (self.find(moved) >= 0)).sum())
 
-    def objection(self, encoder: dict[str, Any], trial: SelfCheck) -> str | None:
-        """Why its features cannot stand for this encoder's, if they cannot."""
+    def why_not_reusable(
+        self, encoder: dict[str, Any], self_check: SelfCheck, shared_rows: Rows | None
+    ) -> str | None:
+        """Returns why the stored features cannot be reused with this encoder, or else None."""
+        if not shared_rows:
+            return "none of them has the same input as a new row"
         stored = self.features.provenance["encoder"]
-        encoder = json.loads(json.dumps(encoder))  # as a manifest has it
+        encoder = json.loads(json.dumps(encoder))  # The stored metadata has been through JSON too.
         # The user's own options come first, because the other differences follow from them.
         options = ["layers", "pooling", "prompt", "max_length"]
-        for key in [*options, *sorted({*stored, *encoder} - {*_WHERE_IT_RAN})]:
+        for key in [*options, *sorted({*stored, *encoder} - {*_HARDWARE_KEYS})]:
             if stored.get(key) != encoder.get(key):
                 return f"the encoder differs in its {key.replace('_', ' ')}"
         if self.features.verify():
             return "the stored set is damaged"
-        # Weights that the user's class loads, or an edited tokenizer, show in no metadata.
-        rows = self.find(np.array([hash_of(item) for item in trial.items], HASH))
-        if self.features.shape != trial.features.shape[1:] or not trial.repeats(self.take(rows)):
+        # The metadata shows neither an edited tokenizer nor the weights that a user's class loads.
+        rows = self.find(np.array([hash_of(item) for item in self_check.items], HASH))
+        same_shape = self.features.shape == self_check.features.shape[1:]
+        if not same_shape or not self_check.repeats(self.take(rows)):
             return "the encoder now gives other features for the same rows"
         return None
 
     def take(self, rows: Indices) -> Features:
-        """Those rows' features. It holds on to no shard."""
-        x, start = np.empty((len(rows), *self.features.shape), np.float32), 0
+        """Returns a copy of the features of some rows. It keeps no reference to any shard."""
+        x = np.empty((len(rows), *self.features.shape), np.float32)
+        start = 0
         for split in (self.features.train, self.features.test):
             inside = (start <= rows) & (rows < start + len(split))
             if inside.any():
@@ -113,11 +118,12 @@ class PreviousBuild:
         return x
 
 
-def origins_of(hashes: Hashes, earlier: PreviousBuild | None) -> Indices:
-    """Where each row's features come from.
+def feature_origins(hashes: Hashes, previous: PreviousBuild | None) -> Indices:
+    """Returns where each row's features come from.
 
-    That is the first position with its input, or else -1 less its row in the earlier set.
+    A value of 0 or more is the position of the first row with the same input. A negative value
+    is `-1 - row`, where `row` is the row of the previous build that has this input.
     """
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    stored = earlier.find(hashes) if earlier else np.full(len(hashes), -1)
-    return np.where(stored >= 0, -1 - stored, firsts[groups])
+    _, first_positions, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    stored = previous.find(hashes) if previous else np.full(len(hashes), -1)
+    return np.where(stored >= 0, -1 - stored, first_positions[groups])

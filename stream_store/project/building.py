@@ -13,7 +13,7 @@ from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
 from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.opening import DatasetRequest
-from stream_store.prepare.settings import DatasetSettings, mirror_folder
+from stream_store.prepare.settings import DatasetSettings, resolve_mirror
 from stream_store.prepare.user_data.location import on_disk
 from stream_store.project.params import Params
 from stream_store.store.concepts import ConceptTable
@@ -23,7 +23,7 @@ _MODULE_AND_CLASS = r"(?!hf:)[\w./-]+:[A-Za-z_]\w*"
 
 
 def usual_name(dataset: str, encoder: str) -> str:
-    """What the pipeline would call the feature set."""
+    """Returns the name that the pipeline would give to the feature set."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", f"{dataset}-{encoder}").lstrip(".-")[:100]
 
 
@@ -42,53 +42,56 @@ def build_feature_set(
     params = Params.beside(root)
     execution = params.execution(**execution_options)
     options, encoder_options = _as_json(options), _as_json(encoder_options)
-    dataset, path = dataset and _importable_name(dataset, "source"), options.pop("path", None)
+    if dataset:
+        dataset = _importable_name(dataset, "source")
+    path = options.pop("path", None)
     if data is not None and (path is not None or dataset):
         raise StreamStoreError("give the data once: as the second argument, `path` or `dataset`.")
-    if data is not None:
-        path = (
-            os.fspath(data) if isinstance(data, os.PathLike) else _importable_name(data, "source")
-        )
+    if isinstance(data, os.PathLike):
+        path = os.fspath(data)
+    elif data is not None:
+        path = _importable_name(data, "source")
     elif path is None and not dataset:
-        dataset, implied_encoder = params.parts(name) or (name, None)
+        dataset, implied_encoder = params.dataset_and_encoder(name) or (name, None)
         encoder = encoder or implied_encoder
-    if path and not dataset and _names_a_source(path, params, may_be_dataset=isinstance(data, str)):
+    if path and not dataset and _is_source_name(path, params, may_be_dataset=isinstance(data, str)):
         dataset, path = path, None
     settings = _dataset_settings(root, params, dataset, path, options)
     try:
         settings.check(dataset or name)
     except ValueError as error:
         raise StreamStoreError(str(error)) from None
-    folder = mirror_folder(Path(mirror) if mirror else None, params.mirror, root.parent)
+    folder = resolve_mirror(Path(mirror) if mirror else None, params.mirror, root.parent)
     request = DatasetRequest(root, dataset or name, settings, folder, (Path.cwd(), root.parent))
-    request.find_modules()
+    request.add_module_folders()
 
-    def look_up(kind: str) -> EncoderSettings:
-        found = params.encoder(kind)
-        if encoder_options.get("model") and getattr(found, "revision", None):
-            found = found.model_copy(update={"revision": None})  # it was the other model's
-        return found.changed("options", **encoder_options)
+    def resolve_encoder(encoder_name: str) -> EncoderSettings:
+        resolved = params.encoder(encoder_name)
+        if encoder_options.get("model") and getattr(resolved, "revision", None):
+            # The revision belongs to the model that is being replaced.
+            resolved = resolved.model_copy(update={"revision": None})
+        return resolved.changed("options", **encoder_options)
 
-    chosen = look_up(_importable_name(encoder, "encoder")) if encoder else None
+    chosen = resolve_encoder(_importable_name(encoder, "encoder")) if encoder else None
     if chosen and chosen.is_trained:
         extraction.train_network(name, request, chosen)
-    return extraction.extract(name, request, chosen or look_up, execution)
+    return extraction.extract(name, request, chosen or resolve_encoder, execution)
 
 
 def build_concept_table(root: Path, name: str, device: str | None, **options: Any) -> ConceptTable:
-    """Builds a table of params.yaml, or a new one. The options that are not None override."""
+    """Builds a concept table. Options that are not None override its entry in params.yaml."""
     params = Params.beside(root)
-    known = params.concepts.get(name)
-    if not known and not options["features"]:
+    base = params.concepts.get(name)
+    if not base and not options["features"]:
         choices = unknown("concept table", name, params.concepts)
         raise StreamStoreError(f"{choices} A new one needs --features.")
-    known = known or ConceptSettings.parse({"features": options["features"]}, "concepts")
-    settings = known.changed("concepts", **options)
-    sets = [open_feature_set(root, each) for each in settings.features]
-    return build_concepts(root, name, settings, sets, params.execution(device).device)
+    base = base or ConceptSettings.parse({"features": options["features"]}, "concepts")
+    settings = base.changed("concepts", **options)
+    feature_sets = [open_feature_set(root, features) for features in settings.features]
+    return build_concepts(root, name, settings, feature_sets, params.execution(device).device)
 
 
-def _names_a_source(path: str, params: Params, may_be_dataset: bool) -> bool:
+def _is_source_name(path: str, params: Params, may_be_dataset: bool) -> bool:
     """Returns whether what was given as a path is instead `module:Class` or a dataset's name."""
     if Path(path).expanduser().exists():
         return False
@@ -108,7 +111,7 @@ def _dataset_settings(
     """Returns a dataset's settings from params.yaml, overridden by `path` and `options`."""
     settings = params.dataset(dataset) if dataset else DatasetSettings()
     if dataset and path is not None and not settings.path:
-        options = options | {"source": settings.source_of(dataset)}
+        options = options | {"source": settings.source_name(dataset)}
     if path is None and settings.path:
         # A path in params.yaml is relative to that file, which lies beside the store.
         beside_params = str(root.parent / Path(settings.path).expanduser())
@@ -118,9 +121,9 @@ def _dataset_settings(
 
 
 def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options go in the manifest, and to other processes."""
+    """Converts options to JSON values, because they go in the manifest and to other processes."""
 
-    def plain(value: Any) -> Any:
+    def to_json(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if isinstance(value, range):
@@ -131,16 +134,16 @@ def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
             f"an option is a number, text or list, not a {type(value).__name__}."
         )
 
-    return json.loads(json.dumps(dict(options), default=plain))
+    return json.loads(json.dumps(dict(options), default=to_json))
 
 
-def _importable_name(given: Any, kind: str) -> str:
-    """A class becomes `module:Class`, by which a worker can find it too."""
-    if isinstance(given, str):
-        return given
-    if not getattr(given, "__qualname__", "").isidentifier():
+def _importable_name(name_or_class: Any, role: str) -> str:
+    """Returns a name unchanged, and a class as `module:Class`, which a worker can import."""
+    if isinstance(name_or_class, str):
+        return name_or_class
+    if not getattr(name_or_class, "__qualname__", "").isidentifier():
         raise StreamStoreError(
-            f"give the {kind} by name, or as a class at the top level of a module; got a "
-            f"{type(given).__name__}. Its arguments go in {kind}_options."
+            f"give the {role} by name, or as a class at the top level of a module; got a "
+            f"{type(name_or_class).__name__}. Its arguments go in {role}_options."
         )
-    return f"{given.__module__}:{given.__qualname__}"
+    return f"{name_or_class.__module__}:{name_or_class.__qualname__}"

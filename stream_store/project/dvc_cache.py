@@ -1,4 +1,4 @@
-"""Finds the feature set that DVC has just deleted, to rebuild it from, in DVC's own cache."""
+"""Finds a feature set in DVC's cache after DVC has deleted it, so that its rows can be reused."""
 
 import json
 import shutil
@@ -13,10 +13,10 @@ from stream_store.project.template import DVC
 
 
 @contextmanager
-def last_recorded(output: Path) -> Iterator[Path]:
+def cached_output(output: Path) -> Iterator[Path]:
     """Yields a folder with the files of an output as `dvc.lock` records it, or an empty folder.
 
-    The lock changes only once a stage has succeeded, so a killed one finds the same files again.
+    The lock changes only after a stage succeeds, so the same files are found again after a kill.
     """
     folder = Path(tempfile.mkdtemp(prefix="stream-store-"))
     try:
@@ -41,18 +41,19 @@ def _link_or_copy(cached: Path, path: Path) -> None:
 
 
 def _cached_files(output: Path) -> dict[str, Path]:
+    """Maps the relative path of each file of a DVC output to its path in DVC's cache."""
     lock = Path("dvc.lock")
     stages = read_yaml(lock).get("stages", {}) if lock.is_file() else {}
-    outputs = (each for stage in stages.values() for each in stage.get("outs", ()))
-    if not (
-        md5 := next((each.get("md5") for each in outputs if Path(each["path"]) == output), None)
-    ):
+    entries = (entry for stage in stages.values() for entry in stage.get("outs", ()))
+    md5 = next((entry.get("md5") for entry in entries if Path(entry["path"]) == output), None)
+    if not md5:
         return {}
-    asked = subprocess.run([*DVC, "cache", "dir"], capture_output=True, text=True, check=False)
-    cache = Path(asked.stdout.strip(), "files", "md5").absolute()
+    result = subprocess.run([*DVC, "cache", "dir"], capture_output=True, text=True, check=False)
+    cache = Path(result.stdout.strip(), "files", "md5").absolute()
     listing = cache / md5[:2] / md5[2:]
     files = json.loads(listing.read_bytes()) if listing.is_file() else []
-    inside = (each for each in files if ".." not in Path(each["relpath"]).parts)
     return {
-        each["relpath"].lstrip("/"): cache / each["md5"][:2] / each["md5"][2:] for each in inside
+        file["relpath"].lstrip("/"): cache / file["md5"][:2] / file["md5"][2:]
+        for file in files
+        if ".." not in Path(file["relpath"]).parts
     }

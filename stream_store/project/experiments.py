@@ -13,9 +13,9 @@ from stream_store.experiments.method_config import MethodConfig
 
 
 class ExperimentSettings(Settings):
-    """A method as `compare` takes it. Its `streams` are by default all the chosen ones."""
+    """A method in the form that `compare` accepts. By default it runs on all chosen streams."""
 
-    model_config = ConfigDict(extra="allow")  # for the `RunOptions`
+    model_config = ConfigDict(extra="allow")  # The extra keys are fields of `RunOptions`.
 
     learner: str
     streams: Annotated[tuple[str, ...], OneOrMore] | None = None
@@ -26,14 +26,14 @@ class ExperimentSettings(Settings):
     choose_by: str | None = None
 
     @model_validator(mode="after")
-    def _known_run_options(self) -> Self:
+    def _check_run_options(self) -> Self:
         for key in self.model_extra or {}:
             if key not in DEFAULTS:
                 raise ValueError(unknown("parameter", key, [*type(self).model_fields, *DEFAULTS]))
         return self
 
     def check(self, recipes: Collection[str]) -> None:
-        """Finds a mistyped name before anything is built, and imports nobody's code."""
+        """Raises an error for a mistyped name before anything is built. Imports no user code."""
         MethodConfig.parse(self.as_json(), {})
         for stream in self.streams or ():
             if stream not in recipes:

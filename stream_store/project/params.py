@@ -1,4 +1,4 @@
-"""`params.yaml`, validated."""
+"""Reads and validates `params.yaml`."""
 
 import re
 from pathlib import Path
@@ -20,18 +20,18 @@ from stream_store.project.params_file import params_beside
 from stream_store.streams.recipe import Recipe
 
 
-def _plain(name: str) -> str:
-    """Names become DVC stage names, parameter paths, file names and shell words."""
+def _check_name(name: str) -> str:
+    """Restricts names, which are used in DVC stages, parameter paths, file names and commands."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
         raise ValueError("a name takes up to 48 letters, digits, '-' and '_'.")
     return name
 
 
-Name = Annotated[str, AfterValidator(_plain)]
+Name = Annotated[str, AfterValidator(_check_name)]
 
 
 class Params(Execution):
-    """docs/pipeline.md explains each key."""
+    """The content of `params.yaml`. docs/pipeline.md explains each key."""
 
     streams: Annotated[tuple[str, ...], OneOrMore] = ()
     seeds: Annotated[tuple[Count, ...], OneOrMore] = (0,)
@@ -44,19 +44,19 @@ class Params(Execution):
     jobs: PositiveCount | None = None
     threads: PositiveCount = 1
     report: bool = True
-    custom: Any = None  # the user's own stages keep their parameters here
+    custom: Any = None  # The user's own stages keep their parameters here.
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """A project's own file."""
+        """Reads and validates the file at `path`."""
         return cls.parse(read_yaml(path), str(path))
 
     @classmethod
     def beside(cls, root: Path) -> Self:
-        """The parameters of the project that holds this store, or else the defaults."""
+        """Returns the parameters of the project that holds a store, or else the defaults."""
         path = root.parent / "params.yaml"
-        if given := params_beside(root):
-            return cls.parse(given, str(path))
+        if content := params_beside(root):
+            return cls.parse(content, str(path))
         # A file without recipes may belong to another tool. It is used only if all of it is valid.
         try:
             return cls.read(path) if path.is_file() else cls()
@@ -70,21 +70,21 @@ class Params(Execution):
 
     @field_validator("recipes", "datasets", "concepts", "experiments", mode="before")
     @classmethod
-    def _empty_section(cls, given: object) -> object:
-        return {} if given is None else given
+    def _none_as_empty(cls, content: object) -> object:
+        return {} if content is None else content
 
     @field_validator("encoders", mode="before")
     @classmethod
-    def _kind_from_name(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return {} if given is None else given
+    def _parse_encoders(cls, content: object) -> object:
+        if not isinstance(content, dict):
+            return {} if content is None else content
         parsed = {}
-        for name, settings in given.items():
-            known = name in plain_names()
-            if isinstance(settings, str) and known and ":" not in settings:
+        for name, settings in content.items():
+            is_known = name in plain_names()
+            if isinstance(settings, str) and is_known and ":" not in settings:
                 settings = {"model": settings}
             if isinstance(settings, dict | None) and "kind" not in (settings or {}):
-                if not known:
+                if not is_known:
                     choices = unknown("encoder", name, plain_names())
                     raise ValueError(f"{choices} An encoder of your own needs a `kind`.")
                 settings = {"kind": name, **(settings or {})}
@@ -95,7 +95,7 @@ class Params(Execution):
         return parsed
 
     @model_validator(mode="after")
-    def _names_exist(self) -> Self:
+    def _check_references(self) -> Self:
         for stream in self.streams:
             if stream not in self.recipes:
                 raise ValueError(f"streams: {unknown('stream', stream, self.recipes)}")
@@ -113,35 +113,34 @@ class Params(Execution):
 
     @property
     def dataset_names(self) -> list[str]:
-        """The built-in datasets, the installed ones and the project's."""
+        """Returns the names of the built-in, installed and project datasets."""
         return list(dict.fromkeys([*SOURCES, *self.datasets]))
 
     @property
     def encoder_names(self) -> list[str]:
-        """The built-in encoders, the installed ones and the project's."""
+        """Returns the names of the built-in, installed and project encoders."""
         return list(dict.fromkeys([*plain_names(), *self.encoders]))
 
     def execution(self, device: str | None = None, workers: int | None = None) -> Execution:
         """Returns where extraction runs. Arguments that are given override the project's."""
-        own = {key: getattr(self, key) for key in Execution.model_fields}
-        return Execution.parse(own, "params.yaml").changed(
-            "options", device=device, workers=workers
-        )
+        fields = {key: getattr(self, key) for key in Execution.model_fields}
+        execution = Execution.parse(fields, "params.yaml")
+        return execution.changed("options", device=device, workers=workers)
 
     def dataset(self, name: str) -> DatasetSettings:
-        """From a dataset's name, or `module:Class`."""
+        """Returns the settings for a dataset's name, or for `module:Class`."""
         if name not in self.datasets and name not in SOURCES:
             raise StreamStoreError(unknown("dataset", name, [*self.dataset_names, "module:Class"]))
         return self.datasets.get(name, DatasetSettings())
 
     def encoder(self, name: str) -> EncoderSettings:
-        """From an encoder's name, `hf:ID` and its like, or `module:Class`."""
+        """Returns the settings for an encoder's name, a form such as `hf:ID`, or `module:Class`."""
         if name not in self.encoders and name not in ENCODERS:
             raise StreamStoreError(unknown_encoder(name, list(self.encoders)))
         return self.encoders.get(name) or encoder_settings(name, "encoder")
 
-    def parts(self, feature_set: str) -> tuple[str, str] | None:
-        """The dataset and encoder that a name such as `mnist-pixels` stands for."""
+    def dataset_and_encoder(self, feature_set: str) -> tuple[str, str] | None:
+        """Splits a name such as `mnist-pixels` into a dataset and an encoder, or returns None."""
         for encoder in sorted(self.encoder_names, key=len, reverse=True):
             dataset = feature_set.removesuffix(f"-{encoder}")
             if dataset != feature_set and dataset in self.dataset_names:

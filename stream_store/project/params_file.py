@@ -1,4 +1,4 @@
-"""Tells a project's `params.yaml` from another tool's."""
+"""Distinguishes a stream-store project's `params.yaml` from another tool's."""
 
 import re
 from pathlib import Path
@@ -9,20 +9,21 @@ from stream_store._util.validation import read_yaml
 
 
 def params_beside(root: Path) -> dict[str, Any]:
-    """What the `params.yaml` beside a store holds. Nothing, if it is absent or not ours."""
+    """Returns the content of the `params.yaml` beside a store, or {} if it is not a project's."""
     path = root.parent / "params.yaml"
     if not path.is_file():
         return {}
     try:
-        given = read_yaml(path)
+        content = read_yaml(path)
     except StreamStoreError:
-        # Passing over our own for a typing slip would give a stream its built-in options.
+        # If our own file were ignored because of a typo, streams would get their built-in options.
         if re.search(rb"(?ms)^recipes\s*:.*features\s*:", path.read_bytes()):
             raise
         return {}
-    recipes = given.get("recipes", False)
+    recipes = content.get("recipes", False)
     if isinstance(recipes, dict) and recipes:
-        ours = any(isinstance(each, dict) and "features" in each for each in recipes.values())
+        entries = recipes.values()
+        is_ours = any(isinstance(entry, dict) and "features" in entry for entry in entries)
     else:
-        ours = recipes in (None, {}) or isinstance(given.get("streams"), list | str)
-    return given if ours or (root.parent / "pipeline/plan.yaml").is_file() else {}
+        is_ours = recipes in (None, {}) or isinstance(content.get("streams"), list | str)
+    return content if is_ours or (root.parent / "pipeline/plan.yaml").is_file() else {}

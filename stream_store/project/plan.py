@@ -15,14 +15,14 @@ from stream_store._util.files import write_text
 from stream_store._util.registry import search_in
 from stream_store._util.validation import read_yaml
 from stream_store.prepare.settings import READING_OPTIONS, DatasetSettings
-from stream_store.prepare.sources import published
+from stream_store.prepare.sources import built_in_source
 from stream_store.prepare.user_data.location import hub_id, on_disk
 from stream_store.prepare.user_data.reading import lists_images
 from stream_store.prepare.user_data.tree import File
 from stream_store.project import catch_up
-from stream_store.project.catch_up import GROUPS, Stages
+from stream_store.project.catch_up import STAGE_GROUPS, Stages
 from stream_store.project.params import Params
-from stream_store.project.template import adopt_git, run_dvc
+from stream_store.project.template import enable_git_in_dvc, run_dvc
 from stream_store.store.caveats import is_users_own
 from stream_store.store.layout import feature_set_names, network_path
 from stream_store.store.reader import open_feature_set
@@ -32,26 +32,29 @@ _HEADER = "# Written from params.yaml by the `plan` stage. Commit it; do not edi
 
 
 def read_plan() -> dict[str, Any]:
-    """What the `plan` stage last wrote."""
+    """Returns the plan that the `plan` stage last wrote."""
     return read_yaml(PLAN)["plan"]
 
 
 def receipt_path(root: Path, dataset: str) -> Path:
-    """The output of a dataset's `download` or `scan` stage."""
+    """Returns the path of the output of a dataset's `download` or `scan` stage."""
     return root / "raw" / f"{dataset}.json"
 
 
 def code_path(root: Path, name: str) -> Path:
-    """The output of a feature set's `hash-code` stage."""
+    """Returns the path of the output of a feature set's `hash-code` stage."""
     return root / "raw" / "code" / f"{name}.json"
 
 
 def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
-    """Writes the plan for the chosen streams. A run that is `within_dvc` has the old stages."""
-    old = read_plan() if PLAN.exists() else {}
-    catch_up.remove_stand_ins(old.get("sequences", {}).get("stand_ins", []))
-    running = {group: old.get("each", {}).get(group, {}) for group in GROUPS}
-    wanted = _wanted(root, params)
+    """Writes the plan for the chosen streams.
+
+    `within_dvc` means that DVC is already running, with the stages of the old plan.
+    """
+    old_plan = read_plan() if PLAN.exists() else {}
+    catch_up.remove_stand_ins(old_plan.get("sequences", {}).get("stand_ins", []))
+    running = {group: old_plan.get("each", {}).get(group, {}) for group in STAGE_GROUPS}
+    wanted = _wanted_stages(root, params)
     dvc = Path("dvc.yaml")
     if wanted["hash-code"] and dvc.is_file() and "hash-code:" not in dvc.read_text("utf-8"):
         raise StreamStoreError(
@@ -63,19 +66,20 @@ def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
     for group, stages in wanted.items():
         plan["each"][group] = {key: stages[key]["input"] for key in stages}
     if within_dvc:
-        plan["added"] = catch_up.added(wanted, running)
-        for group, stages in catch_up.left_over(root, old, running).items():
+        plan["added"] = catch_up.added_stages(wanted, running)
+        for group, stages in catch_up.leftover_stages(root, old_plan, running).items():
             plan[group] = stages | wanted[group]
-    plan["concepts"] = _concepts(root, params, wanted)
+    plan["concepts"] = _wanted_concept_tables(root, params, wanted)
     plan["sequences"] = {
         "seeds": list(params.seeds),
         "recipes": {name: params.recipes[name].planned() for name in params.streams},
     }
-    if within_dvc and (stand_ins := catch_up.make_stand_ins(wanted, running)):
-        plan["sequences"]["stand_ins"] = stand_ins  # so that stage runs, and removes them
-    plan["experiments"] = {name: each.as_json() for name, each in params.experiments.items()}
+    if within_dvc and (stand_ins := catch_up.create_stand_ins(wanted, running)):
+        plan["sequences"]["stand_ins"] = stand_ins  # That stage then runs, and removes them.
+    plan["experiments"] = {name: entry.as_json() for name, entry in params.experiments.items()}
     plan["report"] = params.report
-    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    text = io.StringIO()
+    writer = YAML(typ="safe", pure=True)
     writer.default_flow_style = False
     writer.representer.ignore_aliases = lambda _: True
     writer.dump({"plan": plan}, text)
@@ -83,38 +87,37 @@ def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
 
 
 def plan_and_run(arguments: list[str]) -> None:
-    """DVC then starts with the right stages, so that even a new one can be asked for by name."""
+    """Updates the plan and then runs `dvc repro`, whose `arguments` may even name a new stage."""
     require_pipeline("dvc")
     if not PLAN.parent.is_dir() or not Path("dvc.yaml").is_file():
-        raise StreamStoreError("this folder is no project. `stream-store init` starts one.")
-    variables = (
-        each for each in read_yaml(Path("dvc.yaml")).get("vars", ()) if isinstance(each, dict)
-    )
-    root = Path(next((each["root"] for each in variables if "root" in each), "data"))
+        raise StreamStoreError("this folder is not a project. `stream-store init` starts one.")
+    variables = read_yaml(Path("dvc.yaml")).get("vars", ())
+    roots = (entry["root"] for entry in variables if isinstance(entry, dict) and "root" in entry)
+    root = Path(next(roots, "data"))
     search_in(Path.cwd())
     update_plan(root, Params.read(Path("params.yaml")), within_dvc=False)
-    adopt_git(Path())
+    enable_git_in_dvc(Path())
     run_dvc(Path(), "repro", *arguments)
 
 
-def _wanted(root: Path, params: Params) -> Stages:
-    stages: Stages = {group: {} for group in GROUPS}
+def _wanted_stages(root: Path, params: Params) -> Stages:
+    stages: Stages = {group: {} for group in STAGE_GROUPS}
     for stream in params.streams:
         for name in params.recipes[stream].features:
             try:
-                parts = params.parts(name)
-                if parts and not _added_by_hand(root, name, parts[0], params):
-                    _want(stages, name, *parts, params)
-                elif name not in feature_set_names(root):  # where the user may have added it
-                    raise StreamStoreError(_misnamed(name, params))
+                parts = params.dataset_and_encoder(name)
+                if parts and not _is_user_added(root, name, parts[0], params):
+                    _add_stages(stages, name, *parts, params)
+                elif name not in feature_set_names(root):  # The user may have added it.
+                    raise StreamStoreError(_describe_unknown_name(name, params))
             except StreamStoreError as error:
                 raise StreamStoreError(f"params.yaml: recipes.{stream}.features: {error}") from None
     return stages
 
 
-def _added_by_hand(root: Path, name: str, dataset: str, params: Params) -> bool:
-    """The user's own set is never replaced, even if a built-in dataset has since taken its name."""
-    if dataset in params.datasets or not published(dataset):
+def _is_user_added(root: Path, name: str, dataset: str, params: Params) -> bool:
+    """Returns whether the user added a set under a built-in name. It must never be replaced."""
+    if dataset in params.datasets or not built_in_source(dataset):
         return False
     try:
         return is_users_own(open_feature_set(root, name))
@@ -122,23 +125,26 @@ def _added_by_hand(root: Path, name: str, dataset: str, params: Params) -> bool:
         return False
 
 
-def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, params: Params) -> None:
+def _add_stages(
+    stages: Stages, name: str, dataset_name: str, encoder_name: str, params: Params
+) -> None:
+    """Adds all the stages that build the feature set `name` to `stages`."""
     dataset, encoder = params.dataset(dataset_name), params.encoder(encoder_name)
-    given = dataset.as_json()
-    source = dataset.source_of(dataset_name)
-    if built_in := published(source):
+    options = dataset.as_json()
+    source = dataset.source_name(dataset_name)
+    if built_in := built_in_source(source):
         encoder.check_reads(built_in.content, dataset_name)
-    files = {"dataset": {key: given[key] for key in given.keys() - READING_OPTIONS}}
+    files = {"dataset": {key: options[key] for key in options.keys() - READING_OPTIONS}}
     if dataset.path and not hub_id(dataset.path) and (watched := on_disk(dataset.path)):
-        _check_watched(dataset, watched)
+        _check_path_covers_inputs(dataset, watched)
         stages["scan"][dataset_name] = files | {"input": str(watched)}
     else:
         stages["download"][dataset_name] = files | {"input": "", "mirror": params.mirror}
 
-    given.pop("unofficial", None)  # it reaches later stages through the receipt
+    options.pop("unofficial", None)  # Later stages read it from the receipt.
     settings = {
         "name": dataset_name,
-        "dataset": given,
+        "dataset": options,
         "encoder": encoder.planned(),
         "input": receipt_path(Path(), dataset_name).as_posix(),
     }
@@ -151,8 +157,8 @@ def _want(stages: Stages, name: str, dataset_name: str, encoder_name: str, param
     stages["extract"][name] = settings
 
 
-def _check_watched(dataset: DatasetSettings, watched: Path) -> None:
-    """DVC watches the `path` alone, so all that labels or holds the rows must lie within it."""
+def _check_path_covers_inputs(dataset: DatasetSettings, watched: Path) -> None:
+    """Raises an error if images or labels are outside the `path`, which is all that DVC watches."""
     outside = [
         file
         for file in map(Path, dataset.label_files or ())
@@ -166,7 +172,7 @@ def _check_watched(dataset: DatasetSettings, watched: Path) -> None:
         )
 
 
-def _concepts(root: Path, params: Params, wanted: Stages) -> dict[str, Any]:
+def _wanted_concept_tables(root: Path, params: Params, wanted: Stages) -> dict[str, Any]:
     tables = {}
     for stream in params.streams:
         if not (name := params.recipes[stream].concepts):
@@ -185,7 +191,7 @@ def _concepts(root: Path, params: Params, wanted: Stages) -> dict[str, Any]:
     return tables
 
 
-def _misnamed(name: str, params: Params) -> str:
+def _describe_unknown_name(name: str, params: Params) -> str:
     dataset, _, encoder = name.rpartition("-")
     if name in params.dataset_names:
         cause = f"{name!r} lacks its encoder. Valid choices: {', '.join(params.encoder_names)}."

@@ -21,33 +21,34 @@ from stream_store.streams.stream import Stream
 def make_stream(
     root: Location, features: str | Sequence[str], seed: int, overrides: dict[str, Any]
 ) -> Stream:
-    """`Store.stream`, which explains the arguments."""
+    """Returns a stream. `Store.stream` documents the arguments."""
     if isinstance(features, str):
-        name, recipe = features, find_recipe(root, features)
+        name = features
+        recipe = find_recipe(root, name)
     elif isinstance(features, Sequence):
         recipe = Recipe.parse({"features": list(features)}, "stream")
         name = ",".join(recipe.features)
     else:
         raise StreamStoreError(f"a stream takes a name or a list of names; got {features!r}.")
     recipe = recipe.overridden(f"stream {name!r}", overrides)
-    sets = [open_feature_set(root, each) for each in recipe.features]
-    concepts = label_maps(root, recipe.concepts, sets) if recipe.concepts else {}
-    return Stream(name, recipe, seed, sets, concepts)
+    feature_sets = [open_feature_set(root, set_name) for set_name in recipe.features]
+    concepts = label_maps(root, recipe.concepts, feature_sets) if recipe.concepts else {}
+    return Stream(name, recipe, seed, feature_sets, concepts)
 
 
 def find_recipe(root: Location, name: str) -> Recipe:
-    """The project's recipes come first, then lock files, feature sets and the built-in recipes.
+    """Returns the recipe that a stream's name stands for.
 
-    Only the files of this name are read, so a damaged one blocks no other stream.
+    It looks in the project's recipes, the lock files, the feature sets and the built-in recipes, in
+    that order. Only the files for this name are read, so a damaged file blocks no other stream.
     """
-    own = (params_beside(root).get("recipes") or {}) if isinstance(root, Path) else {}
-    own = {str(key): given for key, given in own.items()}
-    if name in own:
-        return Recipe.parse(
-            own[name], f"{Path(str(root)).with_name('params.yaml')}: recipes.{name}"
-        )
+    project_recipes = (params_beside(root).get("recipes") or {}) if isinstance(root, Path) else {}
+    project_recipes = {str(key): entry for key, entry in project_recipes.items()}
+    if name in project_recipes:
+        params_path = Path(str(root)).with_name("params.yaml")
+        return Recipe.parse(project_recipes[name], f"{params_path}: recipes.{name}")
     if re.fullmatch(NAME, name):
-        if locked := _locked_recipe(root / "streams" / name):
+        if locked := _recipe_from_lock_files(root / "streams" / name):
             return locked
         if has_feature_set(root, name):
             return Recipe.parse({"features": [name]}, f"stream {name!r}")
@@ -56,11 +57,12 @@ def find_recipe(root: Location, name: str) -> Recipe:
         return Recipe.parse(built_in[name], f"the built-in recipe {name}")
     if "," in name:
         return Recipe.parse({"features": name}, f"stream {name!r}")
-    sets, locked_streams = (children_if_allowed(root / each) for each in ("features", "streams"))
-    stored = [each.stem for each in sets if each.name.endswith(".zarr")]
-    if name in stored:  # listed, yet not to be read: opening it says why
+    feature_sets = children_if_allowed(root / "features")
+    locked_streams = children_if_allowed(root / "streams")
+    stored = [path.stem for path in feature_sets if path.name.endswith(".zarr")]
+    if name in stored:  # It is listed but cannot be read. Opening it will report the reason.
         return Recipe.parse({"features": [name]}, f"stream {name!r}")
-    known = [*own, *(each.name for each in locked_streams), *stored, *built_in]
+    known = [*project_recipes, *(path.name for path in locked_streams), *stored, *built_in]
     hint = " `Store.load` opens lock files." if name.endswith(".json") else ""
     if not stored:
         hint += f" No feature set was found in {root}, if that exists."
@@ -69,9 +71,12 @@ def find_recipe(root: Location, name: str) -> Recipe:
     )
 
 
-def _locked_recipe(folder: Location) -> Recipe | None:
-    """Lock files travel with a data folder that is copied away from its project."""
-    first = folder / "seed-0.json"  # a web server may list nothing, so ask by name
+def _recipe_from_lock_files(folder: Location) -> Recipe | None:
+    """Returns the recipe of the first readable lock file in a folder, or None if it has none.
+
+    Lock files keep streams usable when a data folder is copied away from its project.
+    """
+    first = folder / "seed-0.json"  # A web server may not list folders, so this is tried by name.
     paths = [first] if first.is_file() else []
     paths += [path for path in children_if_allowed(folder) if path.name.startswith("seed-")]
     failures = []

@@ -1,4 +1,4 @@
-"""Finds the repository's own pipeline files, and starts new projects from them."""
+"""Finds the pipeline files that come with the package, and starts new projects from them."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ TEMPLATE = _PACKAGE / "_template" if (_PACKAGE / "_template").is_dir() else _PAC
 
 # -P keeps the user's own modules in the project's folder from shadowing DVC's.
 DVC = (sys.executable, "-P", "-m", "dvc")
-# With any stream in it, the first `dvc repro` of another would begin with that one's stages.
+# If a new project's plan listed a stream, the first `dvc repro` would start with its stages.
 EMPTY_PLAN = """\
 # Written from params.yaml by the `plan` stage. Commit it; do not edit it.
 plan:
@@ -30,7 +30,7 @@ plan:
   sequences: {recipes: {}, seeds: []}
 """
 _DVC_CONFIG = {
-    # Keeps features on disk once. With reflink in the list, DVC takes a plain copy for a link.
+    # Hard links store features only once. With reflink listed, DVC mistakes a copy for a link.
     "cache.type": "hardlink,copy",
     "core.analytics": "false",
     "core.check_update": "false",
@@ -38,7 +38,7 @@ _DVC_CONFIG = {
 
 
 def create_project(folder: Path, root: str) -> list[str]:
-    """Returns the files it wrote. It never replaces one of the user's."""
+    """Starts a project in `folder`, and returns the files written. It never replaces a file."""
     require_pipeline("dvc")
     if not re.fullmatch(r"\w[\w-]*", root) or root == "pipeline":
         raise StreamStoreError(
@@ -48,28 +48,28 @@ def create_project(folder: Path, root: str) -> list[str]:
     sources = [TEMPLATE / "dvc.yaml", TEMPLATE / "params.yaml"]
     sources += sorted(path for path in (TEMPLATE / "pipeline").iterdir() if path.is_file())
     files = {str(path.relative_to(TEMPLATE)): path.read_text("utf-8") for path in sources}
-    files["pipeline/plan.yaml"] = EMPTY_PLAN  # a checkout's own may have been used
+    files["pipeline/plan.yaml"] = EMPTY_PLAN  # The plan in a checkout may have been used.
     files["dvc.yaml"] = files["dvc.yaml"].replace("- root: data", f'- root: "{root}"')
 
-    present = {name for name in files if (folder / name).exists()}
-    clashes = sorted(
-        name for name in present if (folder / name).read_bytes() != files[name].encode()
+    existing = {name for name in files if (folder / name).exists()}
+    conflicts = sorted(
+        name for name in existing if (folder / name).read_bytes() != files[name].encode()
     )
-    if clashes:
+    if conflicts:
         raise StreamStoreError(
-            f"{folder} already has its own {', '.join(clashes)}. Nothing was changed. "
+            f"{folder} already has its own {', '.join(conflicts)}. Nothing was changed. "
             "Choose another folder, or move those files away."
         )
-    for name in files.keys() - present:
+    for name in files.keys() - existing:
         write_text(folder / name, files[name])
     if not (folder / root).exists():
         write_text(folder / root / ".gitignore", "*\n!.gitignore\n")
-    _start_dvc(folder)
-    return sorted(files.keys() - present)
+    _init_dvc(folder)
+    return sorted(files.keys() - existing)
 
 
-def adopt_git(folder: Path) -> None:
-    """Tells DVC of a git repository that was made after a project which had none."""
+def enable_git_in_dvc(folder: Path) -> None:
+    """Turns on DVC's git support if a project that was made without git now has a repository."""
     config = folder / ".dvc" / "config"
     if (folder / ".git").exists() and config.is_file() and b"no_scm" in config.read_bytes():
         run_dvc(folder, "config", "--unset", "core.no_scm")
@@ -77,18 +77,19 @@ def adopt_git(folder: Path) -> None:
         logger.info("This project is now in git, so DVC's `core.no_scm` was turned off.")
 
 
-def _in_git(folder: Path) -> bool:
-    return any((each / ".git").exists() for each in (folder.resolve(), *folder.resolve().parents))
+def _is_in_git_repository(folder: Path) -> bool:
+    folder = folder.resolve()
+    return any((parent / ".git").exists() for parent in (folder, *folder.parents))
 
 
-def _start_dvc(folder: Path) -> None:
+def _init_dvc(folder: Path) -> None:
     if not (folder / ".dvc").is_dir():
-        if not _in_git(folder) and shutil.which("git"):
-            # Or a later `git init` would find DVC set up to ignore git, and git to add DVC's cache.
+        if not _is_in_git_repository(folder) and shutil.which("git"):
+            # Otherwise, after a later `git init`, DVC would ignore git and git would add its cache.
             subprocess.run(["git", "init", "--quiet"], cwd=folder, check=False)
-        flags = (
-            [] if (folder / ".git").exists() else ["--subdir" if _in_git(folder) else "--no-scm"]
-        )
+        flags = []
+        if not (folder / ".git").exists():
+            flags.append("--subdir" if _is_in_git_repository(folder) else "--no-scm")
         run_dvc(folder, "init", "--quiet", *flags)
         for key, value in _DVC_CONFIG.items():
             run_dvc(folder, "config", key, value)

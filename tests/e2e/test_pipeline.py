@@ -13,7 +13,7 @@ import pytest
 from helpers import REPOSITORY, command, command_error, edit_params, run, write_mnist
 
 from stream_store import Store, evaluate
-from stream_store.project.template import adopt_git
+from stream_store.project.template import enable_git_in_dvc
 
 QUICK = {
     "streams": ["quick"],
@@ -265,6 +265,6 @@ def test_a_moved_dataset_costs_no_run_and_build_plans_first(project):
 def test_a_project_from_before_git_is_told_of_it(tmp_path):
     run(tmp_path, "dvc", "init", "--no-scm", environment={"DVC_NO_ANALYTICS": "1"})
     git(tmp_path, "init")
-    adopt_git(tmp_path)
+    enable_git_in_dvc(tmp_path)
     assert "no_scm" not in (tmp_path / ".dvc/config").read_text()
     assert run(tmp_path, "git", "check-ignore", ".dvc/cache")

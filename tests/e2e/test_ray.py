@@ -11,7 +11,7 @@ from helpers import command_json, run
 from PIL import Image
 
 from stream_store import Store, StreamStoreError
-from stream_store.prepare.engines.ray_layout import lay_out
+from stream_store.prepare.engines.ray_layout import choose_actor_layout
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds actors by process title")
 
@@ -134,9 +134,9 @@ def test_an_unsound_encoder_is_refused(tmp_path, encoder, message):
     ],
 )
 def test_every_actor_fits_beside_its_gpu(nodes, wants_gpu, asked, expected):
-    assert lay_out(nodes, wants_gpu, asked) == expected
+    assert choose_actor_layout(nodes, wants_gpu, asked) == expected
 
 
 def test_more_actors_than_gpus_are_refused():
     with pytest.raises(StreamStoreError, match="has 2 usable GPUs and 8 CPUs"):
-        lay_out([{"CPU": 8, "GPU": 2}], True, 3)
+        choose_actor_layout([{"CPU": 8, "GPU": 2}], True, 3)

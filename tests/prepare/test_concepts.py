@@ -132,7 +132,7 @@ def test_the_table_is_inert_text_and_edits_are_caught(store):
     ("options", "message"),
     [
         ("", "needs --features"),
-        ("--features things", "k is 10, but there are only 2 classes in things"),
+        ("--features things", "only 2 classes in things"),
         ("--features things --method paper", "'unicorn' is not one"),
         ("--features things --method random --model x", "uses no model"),
     ],

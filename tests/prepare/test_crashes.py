@@ -19,7 +19,7 @@ import pytest
 from helpers import command, command_error, command_json, edit_params, random_rows, run, write_mnist
 
 from stream_store import Store
-from stream_store.prepare import work
+from stream_store.prepare import shard_plan
 from stream_store.prepare.encoders.weightless import Raw
 from stream_store.store import staging
 
@@ -42,7 +42,7 @@ def build(store, tmp_path):
 
 @contextlib.contextmanager
 def disk_fills_after(shards):
-    written, write = [], work.write_bytes
+    written, write = [], shard_plan.write_bytes
 
     def write_or_fail(path, content):
         if len(written) >= shards:
@@ -51,7 +51,7 @@ def disk_fills_after(shards):
         write(path, content)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(work, "write_bytes", write_or_fail)
+        patch.setattr(shard_plan, "write_bytes", write_or_fail)
         yield written
 
 

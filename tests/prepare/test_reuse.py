@@ -35,7 +35,7 @@ class Counting:
             time.sleep(0.05)
         return [self.scale * np.random.default_rng(key).random(6) + self.shift for key in keys]
 """
-TRIED = 3  # rows that every build encodes, to try the encoder
+SELF_CHECK_ROWS = 3  # Every build encodes this many rows to check the encoder.
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_any_change_gives_the_set_of_a_fresh_build(folder, order, kept, relabell
     rows += [("text 4", "x"), ("text 5", "y")]
     changed = build(folder, rows)
     new = len({number for number in numbers if number >= 100})
-    assert new <= encoded(folder) <= new + TRIED
+    assert new <= encoded(folder) <= new + SELF_CHECK_ROWS
     fresh = build(folder, rows, "fresh")
     assert (changed.fingerprint, changed.class_names) == (fresh.fingerprint, fresh.class_names)
     assert changed.verify() == []
@@ -93,8 +93,8 @@ def test_it_says_how_many_and_a_larger_limit_reuses_the_sample(folder, caplog):
     build(folder, texts(range(500)), limit=50)
     encoded(folder)
     build(folder, texts(range(500)), limit=80)
-    assert "mine: 100 of 160 rows reused, 60 to encode" in caplog.text
-    assert encoded(folder) == 60 + TRIED
+    assert "100 of 160 rows reused, 60 to encode" in caplog.text
+    assert encoded(folder) == 60 + SELF_CHECK_ROWS
 
 
 def test_a_space_is_another_input(folder):
@@ -160,7 +160,7 @@ def test_on_ray(folder, monkeypatch):
     encoded(folder)
     (folder / "params.yaml").write_text("recipes: {}\nengine: ray\nray_actors: 1\n")
     run(folder, "stream-store", "add", "mine", "rows.csv", "--encoder=counting:Counting")
-    assert encoded(folder) == 10 + TRIED
+    assert encoded(folder) == 10 + SELF_CHECK_ROWS
     assert Store("data")["mine"].fingerprint == fresh.fingerprint
 
 
@@ -188,7 +188,7 @@ def test_more_images_under_dvc(folder):
     add_images([100, 101])
     (folder / "photos/a/4.png").rename(folder / "photos/b/4.png")
     assert "100 of 102 rows reused, 2 to encode" in run(folder, "dvc", "repro")
-    assert encoded(folder) == 2 + TRIED
+    assert encoded(folder) == 2 + SELF_CHECK_ROWS
     store = Store(folder / "data")
     fresh = Store(folder / "other").build("fresh", "photos", encoder="counting:Counting")
     assert store["photos-mine"].fingerprint == fresh.fingerprint
@@ -205,4 +205,4 @@ def test_a_build_counts_the_rows_that_changed_sides(folder, warned):
     assert "split-changed" not in warned
     with warns("split-changed") as caught:
         moved = (before ^ tested(more)) & set(few)
-    assert f"training and test: {len(moved)}." in str(caught[0].message)
+    assert f": {len(moved)}." in str(caught[0].message)

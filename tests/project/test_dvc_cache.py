@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from stream_store.project.dvc_cache import last_recorded
+from stream_store.project.dvc_cache import cached_output
 
 
 def refuse_link(path, target):
@@ -21,7 +21,7 @@ def test_cached_files_are_copied_if_they_cannot_be_linked(tmp_path, monkeypatch)
     Path(".dvc/config").write_text("[core]\nno_scm = true\nanalytics = false\n")
     monkeypatch.setattr(Path, "symlink_to", refuse_link)
 
-    with last_recorded(Path("set.zarr")) as folder:
+    with cached_output(Path("set.zarr")) as folder:
         assert (folder / "train/x").read_text() == "features"
         assert not (folder / "lost").exists()
     assert not folder.exists()

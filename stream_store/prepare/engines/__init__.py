@@ -4,7 +4,7 @@ from stream_store.prepare.engines.base import Engine, ExtractionJob
 
 
 def start_engine(job: ExtractionJob) -> Engine:
-    """The engine that the job's settings name."""
+    """Starts and returns the engine that the job's settings name."""
     if job.execution.engine == "ray":
         from stream_store.prepare.engines.on_ray import RayEngine
 

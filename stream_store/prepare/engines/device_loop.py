@@ -19,14 +19,14 @@ class GroupQueue:
     """Hands out groups of shards, each with its items, to the threads of one or more devices.
 
     Args:
-        work: The plan that the groups belong to.
+        plan: The plan that the groups belong to.
         groups: The groups to encode.
         in_order: Whether the source can only be read forwards. If so, all of a group's items are
             loaded when it is handed out. Otherwise each is loaded when it is needed.
     """
 
-    def __init__(self, work: ShardPlan, groups: Sequence[ShardGroup], in_order: bool) -> None:
-        self.work = work
+    def __init__(self, plan: ShardPlan, groups: Sequence[ShardGroup], in_order: bool) -> None:
+        self.plan = plan
         self.stopped = threading.Event()  # Setting it ends every device's loop after its batch.
         self._groups = deque(groups)
         self._in_order = in_order
@@ -39,7 +39,7 @@ class GroupQueue:
                 if not self._groups:
                     return
                 started.append(self._groups.popleft())
-                items = self.work.items(started[-1])
+                items = self.plan.items(started[-1])
                 chunks = chunked(list(items) if self._in_order else items, size)
             while True:
                 with self._lock:
@@ -53,7 +53,7 @@ class DeviceLoop:
     """Encodes groups of shards with one copy of an encoder.
 
     Args:
-        encoder: The copy, already on its device.
+        encoder: The encoder, already on its device.
         pool: The workers that prepare its inputs.
         rows: The number of rows in the whole build, which decides if processes are worth starting.
     """
@@ -72,42 +72,43 @@ class DeviceLoop:
                 raise CancelledError
             advance(rows)
 
-        start, self._idle_seconds = time.perf_counter(), 0.0
+        start = time.perf_counter()
+        self._idle_seconds = 0.0
         started: deque[ShardGroup] = deque()
         chunks = queue.chunks(self._encoder.chunk_rows, started)
-        prepared = self._timed(self._pool.map(self._encoder.prepare, chunks, self._rows))
-        writing: Future[None] | None = None
+        prepared = self._count_idle_time(self._pool.map(self._encoder.prepare, chunks, self._rows))
+        pending_write: Future[None] | None = None
         with ThreadPoolExecutor(1) as writer:
             for first_chunk in prepared:
                 group = started.popleft()
                 inputs = itertools.chain(first_chunk, itertools.chain.from_iterable(prepared))
-                inputs_of_group = itertools.islice(inputs, queue.work.count(group))
+                inputs_of_group = itertools.islice(inputs, queue.plan.count(group))
                 # This group is queued on a GPU before the last one is awaited, so there is no gap.
                 wait_for_features = self._encoder.submit(inputs_of_group, after_batch)
-                self._finish(writing)
+                self._wait_for_write(pending_write)
                 self._device_idle.clear()
-                writing = writer.submit(self._write, queue.work, group, wait_for_features)
-            self._finish(writing)
+                pending_write = writer.submit(self._write, queue.plan, group, wait_for_features)
+            self._wait_for_write(pending_write)
         workers = self._pool.size if self._pool.uses_processes(self._rows) else 0
         return DeviceUsage(time.perf_counter() - start, self._idle_seconds, workers)
 
-    def _write(self, work: ShardPlan, group: ShardGroup, wait: Callable[[], Features]) -> None:
+    def _write(self, plan: ShardPlan, group: ShardGroup, wait: Callable[[], Features]) -> None:
         try:
             features = wait()
         finally:
             self._device_idle.set()
-        work.write(group, features)
+        plan.write(group, features)
 
-    def _finish(self, writing: Future[None] | None) -> None:
+    def _wait_for_write(self, pending_write: Future[None] | None) -> None:
         """Waits for the last group: first for the device, and then for the disk."""
-        if writing:
+        if pending_write:
             self._device_idle.wait()
             start = time.perf_counter()
-            writing.result()
+            pending_write.result()
             self._idle_seconds += time.perf_counter() - start
 
-    def _timed(self, chunks: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
-        """Counts the wait for each chunk, unless the device is still busy with the last group."""
+    def _count_idle_time(self, chunks: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+        """Yields the chunks, and adds each wait to the idle time unless the device is busy."""
         start = time.perf_counter()
         for chunk in chunks:
             if self._device_idle.is_set():

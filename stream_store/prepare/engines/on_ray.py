@@ -1,9 +1,9 @@
-"""Makes shards on Ray Data: one model an actor, each writing to the store's shared folder."""
+"""Makes shards with Ray Data. Each actor holds one model and writes to the shared store."""
 
 import logging
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ from stream_store._util.seeding import Indices
 from stream_store._util.text import format_count
 from stream_store.prepare.encoders.interface import Advance
 from stream_store.prepare.encoders.self_check import SelfCheck
-from stream_store.prepare.engines.base import ExtractionJob, items_to_try
+from stream_store.prepare.engines.base import ExtractionJob, load_self_check_items
 from stream_store.prepare.engines.device_loop import DeviceLoop, GroupQueue
-from stream_store.prepare.engines.ray_layout import choose_device, lay_out
+from stream_store.prepare.engines.ray_layout import choose_actor_layout, choose_device
 from stream_store.prepare.engines.throughput import DeviceUsage
 from stream_store.prepare.opening import open_dataset
 from stream_store.prepare.parallel.pool import chunked
@@ -24,131 +24,123 @@ from stream_store.prepare.shard_plan import ShardGroup, ShardPlan
 from stream_store.prepare.sources.base import Rows
 from stream_store.store.layout import feature_set_path
 
-RESTARTS = 5  # of one actor
-TASKS_PER_GPU = 4  # Each GPU gets at least this many tasks, so that all finish together.
+MAX_ACTOR_RESTARTS = 5
+MIN_TASKS_PER_GPU = 4  # With several tasks each, all GPUs finish at about the same time.
 MAX_GROUPS_PER_TASK = 16
 
 
 class RayEngine:
     """An `Engine` with an actor for each GPU or node."""
 
+    _self_check: SelfCheck
+
     def __init__(self, job: ExtractionJob) -> None:
         self._job = job
-        self._ours = connect(job.execution.ray_address)
+        self._owns_connection = connect(job.execution.ray_address)
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        asked = job.execution.device if job.settings.uses_device() else "cpu"
+        requested = job.execution.device if job.settings.uses_device() else "cpu"
         try:
-            self._device = choose_device(nodes, asked, sys.platform)
-            wants_gpu = self._device == "cuda"
-            self._actors, cpus, gpus = lay_out(nodes, wants_gpu, job.execution.ray_actors)
+            self._device = choose_device(nodes, requested, sys.platform)
+            layout = choose_actor_layout(nodes, self._device == "cuda", job.execution.ray_actors)
         except StreamStoreError:
             self.close()
             raise
-        self._threads = max(cpus, 1)
-        self._resources: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus}
-        self._trial: SelfCheck | None = None
+        self._actors = layout.actors
+        self._cores = max(layout.cpus, 1)
+        self._resources: dict[str, Any] = {"num_cpus": layout.cpus, "num_gpus": layout.gpus}
 
-    def try_out(self, rows: Rows) -> SelfCheck:
+    def run_self_check(self, rows: Rows) -> SelfCheck:
         import ray
 
-        task = ray.remote(**self._resources)(_try_out)
-        items = items_to_try(rows)
-        trial: SelfCheck = _reported(lambda: ray.get(task.remote(self._job, self._device, items)))
-        self._trial, self._job = trial, self._job.at_precision(trial.metadata.get("precision"))
-        return trial
+        task = ray.remote(**self._resources)(_run_self_check)
+        items = load_self_check_items(rows)
+        with _translate_ray_errors():
+            self._self_check = ray.get(task.remote(self._job, self._device, items))
+        self._job = self._job.with_precision(self._self_check.metadata.get("precision"))
+        return self._self_check
 
     def start(self, groups: int) -> str:
         self._actors = min(self._actors, groups)
         return f"{self._device}, with {format_count(self._actors, 'Ray actor', 'Ray actors')}"
 
-    def run(self, work: ShardPlan, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
+    def run(self, plan: ShardPlan, groups: list[ShardGroup], advance: Advance) -> list[DeviceUsage]:
         import ray.data
 
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         # An actor overlaps its work only within one task, so a GPU gets several groups at a time.
-        size = 1 if self._device == "cpu" else len(groups) // (TASKS_PER_GPU * self._actors)
+        size = 1 if self._device == "cpu" else len(groups) // (MIN_TASKS_PER_GPU * self._actors)
         tasks = list(chunked(groups, min(max(size, 1), MAX_GROUPS_PER_TASK)))
-        rows = sum(map(work.count, groups))
-        assert self._trial
-        setup = _Setup(
-            self._job,
-            self._device,
-            self._threads,
-            self._trial,
-            work.folder,
-            work.origins,
-            tasks,
-            rows,
+        setup = _ActorSetup(
+            self._job, self._device, self._cores, self._self_check, plan.folder, plan.origins, tasks
         )
         # `ray.data.range` would need a free CPU, but the actors may hold all of them.
-        numbers = ray.data.from_items(list(range(len(tasks))), override_num_blocks=len(tasks))
-        made = numbers.map_batches(
+        task_indices = ray.data.from_items(list(range(len(tasks))), override_num_blocks=len(tasks))
+        results = task_indices.map_batches(
             _ShardActor,
             fn_constructor_args=(setup,),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=self._actors),
-            max_restarts=RESTARTS,
-            max_task_retries=RESTARTS,
+            max_restarts=MAX_ACTOR_RESTARTS,
+            max_task_retries=MAX_ACTOR_RESTARTS,
             **self._resources,
         )
-
-        def consume() -> list[DeviceUsage]:
-            usages: list[DeviceUsage] = []
-            with redirect_stdout(sys.stderr):
-                for batch in made.iter_batches(batch_size=None, prefetch_batches=0):
-                    for error in filter(None, batch["error"]):
-                        raise StreamStoreError(str(error))
-                    advance(int(batch["rows"].sum()))
-                    usages += map(DeviceUsage, *(batch[key] for key in DeviceUsage._fields))
-            return usages
-
-        return _reported(consume)
+        usages: list[DeviceUsage] = []
+        with _translate_ray_errors(), redirect_stdout(sys.stderr):
+            for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+                if errors := [error for error in batch["error"] if error]:
+                    raise StreamStoreError(str(errors[0]))
+                advance(int(batch["rows"].sum()))
+                usages += map(DeviceUsage, *(batch[key] for key in DeviceUsage._fields))
+        return usages
 
     def close(self) -> None:
         import ray
 
-        if self._ours:
+        if self._owns_connection:
             ray.shutdown()
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _ActorSetup:
     """What every actor is given when it starts. A task is then only an index into `tasks`."""
 
     job: ExtractionJob
     device: str
     cores: int
-    trial: SelfCheck
+    self_check: SelfCheck
     folder: Path
     origins: Indices
     tasks: list[list[ShardGroup]]
-    rows: int
 
 
 class _ShardActor:
     """Holds one copy of the encoder. Its worker processes end when it does."""
 
-    def __init__(self, setup: _Setup) -> None:
+    def __init__(self, setup: _ActorSetup) -> None:
         self._setup = setup
-        self._ready: tuple[ShardPlan, DeviceLoop] | None = None
+        self._loaded: tuple[ShardPlan, DeviceLoop] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         groups = self._setup.tasks[int(batch["item"][0])]
         try:
-            work, loop = self._ready = self._ready or self._load()
-            queue = GroupQueue(work, groups, in_order=False)  # One thread reads in order anyway.
-            usage, rows, message = loop.run(queue, int), sum(map(work.count, groups)), ""
-        except (StreamStoreError, OSError) as error:  # as data, so that it stays one message
-            usage, rows, message, self._ready = DeviceUsage(0.0, 0.0, 0), 0, str(error), None
-        result = {"rows": rows, "error": message, **usage._asdict()}
+            self._loaded = self._loaded or self._load()
+            plan, loop = self._loaded
+            queue = GroupQueue(plan, groups, in_order=False)  # One thread reads in order anyway.
+            usage = loop.run(queue, advance=lambda rows: None)
+            result = {"rows": sum(map(plan.count, groups)), "error": "", **usage._asdict()}
+        except (StreamStoreError, OSError) as error:
+            self._loaded = None
+            # The error is returned as data, so that Ray adds no traceback to its message.
+            result = {"rows": 0, "error": str(error), **DeviceUsage(0.0, 0.0, 0)._asdict()}
         return {key: [value] for key, value in result.items()}
 
     def _load(self) -> tuple[ShardPlan, DeviceLoop]:
-        setup, job = self._setup, self._setup.job
+        setup = self._setup
+        job = setup.job
         if not setup.folder.is_dir():
             raise StreamStoreError(
                 f"a Ray worker cannot see {setup.folder}. Share the store's folder."
@@ -156,27 +148,29 @@ class _ShardActor:
         encoder = job.encoder(setup.device)
         opened = open_dataset(job.request, job.execution.workers, check_files=False)
         path = feature_set_path(job.request.root, job.name)
-        work = ShardPlan(
-            path, opened, replace(setup.trial, metadata=encoder.metadata), setup.origins
-        )
-        if work.folder != setup.folder:
+        self_check = replace(setup.self_check, metadata=encoder.metadata)
+        plan = ShardPlan(path, opened, self_check, setup.origins)
+        if plan.folder != setup.folder:
             raise StreamStoreError(
                 "a Ray worker has other data, code, weights or libraries than this machine."
             )
-        setup.trial.check_copy(encoder)
-        pool = job.worker_pool(encoder, setup.trial, setup.device, setup.cores)
-        return work, DeviceLoop(encoder, pool, setup.rows)
+        setup.self_check.check_copy(encoder)
+        pool = job.worker_pool(encoder, setup.self_check, setup.device, setup.cores)
+        rows = sum(plan.count(group) for groups in setup.tasks for group in groups)
+        return plan, DeviceLoop(encoder, pool, rows)
 
 
-def _try_out(job: ExtractionJob, device: str, items: list[Any]) -> SelfCheck:
-    return job.checked_encoder(device, items)[1]
+def _run_self_check(job: ExtractionJob, device: str, items: list[Any]) -> SelfCheck:
+    return job.load_checked_encoder(device, items)[1]
 
 
-def _reported(call: Callable[[], Any]) -> Any:
+@contextmanager
+def _translate_ray_errors() -> Iterator[None]:
+    """Turns Ray's errors into a `StreamStoreError` with a short message."""
     from ray.exceptions import RayError
 
     try:
-        return call()
+        yield
     except RayError as error:
         cause = getattr(error, "cause", None)
         if isinstance(cause, StreamStoreError):

@@ -31,9 +31,8 @@ def describe_throughput(rows: int, seconds: float, usages: Sequence[DeviceUsage]
     text += f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}"
     text += " rows a second"
     if workers:
-        text += (
-            f", with {format_count(workers, 'worker process', 'worker processes')} for each device"
-        )
+        processes = format_count(workers, "worker process", "worker processes")
+        text += f", with {processes} for each device"
     text += f". The model was busy for {1 - idle:.0%} of that time, so the bottleneck was "
     if idle > MAX_IDLE_SHARE:
         return text + "the host, which reads and prepares the inputs."

@@ -1,1 +1,1 @@
-"""Spreads the host's share of extraction, such as decoding and tokenising, over processes."""
+"""Runs the CPU's part of extraction, such as decoding and tokenising, in several processes."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import pickle
 import shutil
 import tempfile
@@ -24,7 +25,7 @@ ChunkFunction = Callable[[Sequence[Any]], Sequence[Any]]
 
 MAX_DEFAULT_WORKERS = 32  # One process cannot hand out work to many more than this.
 MIN_ROWS_FOR_PROCESSES = 1000  # For fewer rows, starting processes takes longer than the work.
-ATTEMPTS_ALONE = 2  # How often a chunk is tried by itself after a worker has died.
+MAX_ATTEMPTS_ALONE = 2  # How often a chunk is tried by itself after a worker has died.
 
 
 class WorkerPool:
@@ -40,18 +41,16 @@ class WorkerPool:
     def __init__(
         self, workers: int | None, default: int | None = None, thread_safe: bool = True
     ) -> None:
-        self._asked, self._thread_safe = workers, thread_safe
+        self._requested_workers = workers
+        self._thread_safe = thread_safe
         default = default or min(usable_cores(), MAX_DEFAULT_WORKERS)
         self.size = default if workers is None else max(workers, 1)
-        self._processes: _Processes | None = None
+        self._processes: _ProcessPool | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         """Stops the processes, even in the middle of a chunk."""
         if self._processes:
             self._processes.close()
@@ -59,13 +58,15 @@ class WorkerPool:
 
     def uses_processes(self, rows: int) -> bool:
         """Returns whether a job with that many rows runs in processes rather than in threads."""
-        return rows >= MIN_ROWS_FOR_PROCESSES if self._asked is None else self._asked > 0
+        if self._requested_workers is None:
+            return rows >= MIN_ROWS_FOR_PROCESSES
+        return self._requested_workers > 0
 
     def map_items(
         self, function: ChunkFunction, items: Iterable[Any], rows: int, chunk_rows: int = 128
     ) -> Iterator[Any]:
         """Yields one result for each item, in order. `rows` is the number of items."""
-        chunks = chunked(items, min(chunk_rows, -(-rows // self.size)))
+        chunks = chunked(items, min(chunk_rows, math.ceil(rows / self.size)))
         return itertools.chain.from_iterable(self.map(function, chunks, rows))
 
     def map(
@@ -83,7 +84,7 @@ class WorkerPool:
         """
         read_ahead = 2 * self.size + 2
         if self.uses_processes(rows):
-            self._processes = self._processes or _Processes(self.size)
+            self._processes = self._processes or _ProcessPool(self.size)
             yield from self._processes.map(function, chunks, read_ahead)
             return
         threads = ThreadPoolExecutor(self.size if self._thread_safe else 1)
@@ -119,7 +120,7 @@ class _SentChunk:
     future: Future[PackedResult] | None = None
 
 
-class _Processes:
+class _ProcessPool:
     """A pool of loky processes, with the temporary folder through which they return arrays."""
 
     def __init__(self, size: int) -> None:
@@ -172,9 +173,9 @@ class _Processes:
     def _finish(self, task: _SentChunk) -> PackedResult:
         """Waits for the oldest task. After a crash it runs alone, to show if it was the cause."""
         self._unfinished.popleft()
-        if packed := _result(task):
+        if packed := _wait_for_result(task):
             return packed
-        for _ in range(ATTEMPTS_ALONE):
+        for _ in range(MAX_ATTEMPTS_ALONE):
             warn(
                 "worker-died",
                 "A worker process died. The workers are restarted, and no row is lost.",
@@ -182,7 +183,7 @@ class _Processes:
             self._executor.shutdown(kill_workers=True)
             self._executor = start_process_pool(self._size, threads=1)
             self._send(task)
-            if packed := _result(task):
+            if packed := _wait_for_result(task):
                 for later in self._unfinished:
                     self._send(later)
                 return packed
@@ -194,7 +195,7 @@ class _Processes:
         )
 
 
-def _result(task: _SentChunk) -> PackedResult | None:
+def _wait_for_result(task: _SentChunk) -> PackedResult | None:
     """Waits for a task. Returns None if a worker died before it was finished."""
     try:
         return task.future.result() if task.future else None

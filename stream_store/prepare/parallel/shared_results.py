@@ -49,7 +49,7 @@ def pack(result: Any, path: str) -> PackedResult:
 
 
 class ResultFiles:
-    """The parent's side. A file is used again once every array that was read from it is gone."""
+    """Manages the parent's result files. A file is reused once all of its arrays are freed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -75,7 +75,8 @@ class ResultFiles:
             data = np.fromfile(path, np.uint8, size) if size else np.empty(0, np.uint8)
             self._free.put(path)
         view = data.data
-        return pickle.loads(packed.pickled, buffers=[view[a:b] for a, b in packed.spans])
+        buffers = [view[start:stop] for start, stop in packed.spans]
+        return pickle.loads(packed.pickled, buffers=buffers)
 
     def close(self) -> None:
         """Unmaps the files, except those that arrays still refer to."""

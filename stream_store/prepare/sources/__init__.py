@@ -3,16 +3,16 @@
 from stream_store._util.registry import Registry
 from stream_store.prepare.sources.base import Source
 
-# Each is a `Source`, with files to download, or a plain class with `train`, as a user would write.
+# Each entry names a `Source`, or a plain class with a `train` method, as a user would write it.
 BUILT_IN = {
     "digits": f"{__name__}.shipped_digits:SKLEARN",
     "mnist5k": f"{__name__}.shipped_digits:MLXTEND",
     "generated-numbers": f"{__name__}.number_sentences:SOURCE",
     "mnist": f"{__name__}.mnist:SOURCE",
     "svhn": f"{__name__}.svhn:SOURCE",
-    "cifar10": f"{__name__}.cifar:TEN",
-    "cifar100": f"{__name__}.cifar:FINE",
-    "cifar100-coarse": f"{__name__}.cifar:COARSE",
+    "cifar10": f"{__name__}.cifar:CIFAR10",
+    "cifar100": f"{__name__}.cifar:CIFAR100",
+    "cifar100-coarse": f"{__name__}.cifar:CIFAR100_COARSE",
     "cinic10": f"{__name__}.cinic:SOURCE",
     "domainnet-real": f"{__name__}.domainnet:REAL",
     "domainnet-sketch": f"{__name__}.domainnet:SKETCH",
@@ -27,7 +27,7 @@ BUILT_IN = {
 SOURCES = Registry("source", BUILT_IN)
 
 
-def published(name: str | None) -> Source | None:
-    """The built-in `Source` of that name. None for the user's files, and for a plain class."""
-    found = SOURCES.load(name) if name in BUILT_IN else None
-    return found if isinstance(found, Source) else None
+def built_in_source(name: str | None) -> Source | None:
+    """Returns the built-in `Source` with that name. A user's files or a plain class give None."""
+    source = SOURCES.load(name) if name in BUILT_IN else None
+    return source if isinstance(source, Source) else None

@@ -1,7 +1,7 @@
-"""Amazon reviews (2018), labelled by stars.
+"""Amazon reviews (2018), labelled by their number of stars.
 
-Products share reviews, so only a text's first row is kept. There is no official split: a text's
-hash decides its side, which therefore stays the same whatever categories are chosen.
+Products share reviews, so only the first row with each text is kept. There is no official split.
+A text's hash decides its split, which therefore does not depend on the chosen categories.
 """
 
 import gzip
@@ -17,7 +17,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, files_at
 
 DEFAULT_CATEGORIES = ("Industrial_and_Scientific", "Prime_Pantry", "Software")
 _PREFIX = "https://mcauleylab.ucsd.edu/public_datasets/data/amazon_v2/"
@@ -29,25 +29,25 @@ _CHECKSUMS = {
 }
 
 
-def copy_of(categories: Sequence[str], full: bool) -> Distribution:
-    """The 5-core files of these categories, or their full ones."""
+def _distribution(categories: Sequence[str], full: bool) -> Distribution:
+    """Returns the distribution with the 5-core files of these categories, or their full files."""
     folder, suffix = ("categoryFiles", "") if full else ("categoryFilesSmall", "_5")
     stems = sorted({f"{category}{suffix}" for category in categories})
-    return Distribution(
-        _read, hosted((_PREFIX,), {f"{folder}/{s}.json.gz": _CHECKSUMS.get(s) for s in stems})
-    )
+    checksums = {f"{folder}/{stem}.json.gz": _CHECKSUMS.get(stem) for stem in stems}
+    return Distribution(_read, files_at((_PREFIX,), checksums))
 
 
-def _chosen(settings: Any, mirrored: list[Path]) -> list[Distribution]:
-    """The categories that were asked for, or else those in the mirror, or else the default."""
+def _choose_distributions(settings: Any, mirror_folders: list[Path]) -> list[Distribution]:
+    """Chooses the requested categories, or else those in the mirror, or else the default ones."""
     full = bool(settings.full)
-    files = [path for folder in mirrored for path in folder.glob("[!.]*.json.gz")]
+    files = [path for folder in mirror_folders for path in folder.glob("[!.]*.json.gz")]
     stems = [path.name.removesuffix(".json.gz") for path in files]
     present = [stem.removesuffix("_5") for stem in stems if stem.endswith("_5") != full]
-    return [copy_of(settings.categories or present or DEFAULT_CATEGORIES, full)]
+    return [_distribution(settings.categories or present or DEFAULT_CATEGORIES, full)]
 
 
 def _lines(paths: Sequence[Path]) -> Iterator[tuple[Path, int, bytes]]:
+    """Yields the path, the line number and the content of each line that is not blank."""
     for path in paths:
         try:
             with gzip.open(path) as file:
@@ -58,59 +58,63 @@ def _lines(paths: Sequence[Path]) -> Iterator[tuple[Path, int, bytes]]:
             raise StreamStoreError(f"cannot read {path}: {error}. Fetch it again.") from None
 
 
-def _review(path: Path, number: int, line: bytes) -> tuple[str, int]:
+def _parse_review(path: Path, number: int, line: bytes) -> tuple[str, int]:
+    """Returns a review's text, and its label from 0 to 4."""
     try:
         review = json.loads(line)
-        return (review.get("reviewText") or "") + "", (1, 2, 3, 4, 5).index(review["overall"])
+        text = review.get("reviewText") or ""
+        if not isinstance(text, str):
+            raise TypeError
+        return text, (1, 2, 3, 4, 5).index(review["overall"])
     except (ValueError, KeyError, AttributeError, TypeError):
         raise StreamStoreError(
             f"{path}, line {number}: expected a JSON review with `overall` from 1 to 5."
         ) from None
 
 
-class _Texts:
+class _TextReader:
     """Reads forward through the files, so that 20 million texts need not be in memory."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
-        self._lines, self._next = _lines(paths), 0
+        self._lines, self._next_row = _lines(paths), 0
 
     def __call__(self, row: int) -> str:
-        if row < self._next:
-            self._lines, self._next = _lines(self._paths), 0
-        line = next(itertools.islice(self._lines, row - self._next, None))
-        self._next = row + 1
-        return _review(*line)[0]
+        if row < self._next_row:
+            self._lines, self._next_row = _lines(self._paths), 0
+        line = next(itertools.islice(self._lines, row - self._next_row, None))
+        self._next_row = row + 1
+        return _parse_review(*line)[0]
 
 
 def _read(files: dict[str, Path]) -> Dataset:
     paths = list(files.values())
     hashes, labels = array("Q"), array("b")
     for line in _lines(paths):
-        text, label = _review(*line)
+        text, label = _parse_review(*line)
         hashes.append(xxh3_64_intdigest(text.strip().encode(errors="replace")))
         labels.append(label)
-    distinct, firsts = np.unique(np.asarray(hashes), return_index=True)
+    distinct, first_rows = np.unique(np.asarray(hashes), return_index=True)
     has_text = distinct != xxh3_64_intdigest(b"")
 
-    def rows(chosen: np.ndarray) -> Rows:
-        ids = np.sort(firsts[chosen & has_text])
-        return Rows(np.asarray(labels)[ids].astype(np.int64), _Texts(paths), ids)
+    def rows(mask: np.ndarray) -> Rows:
+        ids = np.sort(first_rows[mask & has_text])
+        return Rows(np.asarray(labels)[ids].astype(np.int64), _TextReader(paths), ids)
 
-    held = distinct % np.uint64(5) == 0
+    is_test = distinct % np.uint64(5) == 0
     metadata = {
         "split": "a fifth of the distinct texts is held out, by hash",
         "repeated_or_empty_rows": len(hashes) - int(has_text.sum()),
     }
     stars = {star - 1: str(star) for star in range(1, 6)}
-    return Dataset(rows(~held), rows(held), stars, metadata)
+    return Dataset(rows(~is_test), rows(is_test), stars, metadata)
 
 
 SOURCE = Source(
     content="texts",
     credit="Ni, Li and McAuley (2019), Justifying Recommendations using Distantly-Labeled Reviews "
     "and Fine-Grained Aspects",
-    copies=(copy_of(DEFAULT_CATEGORIES, full=False),),
+    copies=(_distribution(DEFAULT_CATEGORIES, full=False),),
     options=("categories", "full"),
-    choose_copies=_chosen,
+    choose_distributions=_choose_distributions,
 )

@@ -1,4 +1,4 @@
-"""Turns sound files into mono samples at the rate that a model wants."""
+"""Decodes sound files to mono samples, at the sampling rate that a model needs."""
 
 import io
 import math
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from stream_store._util.errors import require_pipeline
 from stream_store.prepare.sources.items import MediaFile, UnreadableFile
 
-MAX_SECONDS = 120  # the longest clips of the usual datasets are about 35
+MAX_SECONDS = 120  # The longest clips in the usual datasets last about 35 seconds.
 MAX_RATE = 768_000
-# The last few cannot be decoded, but are clips all the same, and must not go missing in silence.
+# The last few formats cannot be decoded. They are listed so that they are not silently ignored.
 AUDIO_NAME = re.compile(r"(?i)\.(wave?|flac|mp3|ogg|oga|opus|aiff?|au|m4a|aac|wma)$")
 RESAMPLING = "the mean of the channels, resampled by scipy's resample_poly"
 
@@ -36,25 +36,27 @@ class AudioFile(MediaFile):
         self.samples()
 
     def seconds(self) -> float:
-        """Its length, from its header."""
-        with self._opened() as sound:
+        """Returns the clip's length, from its header."""
+        with self._open_sound() as sound:
             return float(sound.frames / sound.samplerate)
 
     def samples(self, rate: int | None = None) -> NDArray[np.float32]:
-        """One channel, from -1 to 1, at that many samples a second or else at its own."""
-        with self._opened() as sound:
-            own, mono = sound.samplerate, sound.read(dtype="float32", always_2d=True).mean(1)
+        """Returns mono samples from -1 to 1, resampled to `rate` Hz if that is given."""
+        with self._open_sound() as sound:
+            file_rate = sound.samplerate
+            mono = sound.read(dtype="float32", always_2d=True).mean(1)
         if not len(mono) or not np.isfinite(mono).all():
             raise UnreadableAudio(self.name, "a sample is NaN" if len(mono) else "it is empty")
-        if rate in (None, own):
+        if rate in (None, file_rate):
             return mono
         from scipy.signal import resample_poly
 
-        common = math.gcd(rate or own, own)
-        return resample_poly(mono, (rate or own) // common, own // common).astype(np.float32)
+        rate = rate or file_rate
+        divisor = math.gcd(rate, file_rate)
+        return resample_poly(mono, rate // divisor, file_rate // divisor).astype(np.float32)
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _open_sound(self) -> Iterator[Any]:
         require_pipeline("soundfile", "scipy")
         import soundfile
 
@@ -67,7 +69,6 @@ class AudioFile(MediaFile):
                     raise UnreadableAudio(self.name, reason)
                 yield sound
         except soundfile.LibsndfileError as error:
-            reason = (
-                f"it is no whole WAV, FLAC, MP3, Ogg or AIFF file ({error.error_string.strip('.')})"
-            )
+            detail = error.error_string.strip(".")
+            reason = f"it is no whole WAV, FLAC, MP3, Ogg or AIFF file ({detail})"
             raise UnreadableAudio(self.name, reason) from None

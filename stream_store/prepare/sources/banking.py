@@ -3,9 +3,9 @@
 import csv
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, files_at
 
-_FILES = hosted(
+_FILES = files_at(
     (
         "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/"
         "57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data/",
@@ -17,7 +17,7 @@ _FILES = hosted(
 )
 
 
-def _pairs(path: Path) -> list[tuple[str, str]]:
+def _read_texts_and_intents(path: Path) -> list[tuple[str, str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.DictReader(file)
         if not {"text", "category"} <= set(rows.fieldnames or ()):
@@ -26,8 +26,8 @@ def _pairs(path: Path) -> list[tuple[str, str]]:
 
 
 def _read(files: dict[str, Path]) -> Dataset:
-    splits = [_pairs(files[name]) for name in ("train.csv", "test.csv")]
-    # One name has a capital. Ignoring it gives the labels of the Hugging Face copy.
+    splits = [_read_texts_and_intents(files[name]) for name in ("train.csv", "test.csv")]
+    # One name has a capital letter. Ignoring case gives the labels of the Hugging Face copy.
     names = sorted({intent for _, intent in splits[0]}, key=lambda name: (name.lower(), name))
     labels = {name: label for label, name in enumerate(names)}
     train, test = (

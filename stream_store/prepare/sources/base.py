@@ -1,4 +1,4 @@
-"""What every source provides: its files, and a reader that turns them into labelled rows."""
+"""Defines a source: its files, and a reader that turns them into labelled rows."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_store._util.seeding import Indices
 
@@ -14,35 +15,35 @@ Content = Literal["images", "texts", "audio", "features"]
 
 @dataclass(frozen=True)
 class RemoteFile:
-    """A file of a published dataset, with its URLs, best first."""
+    """A file of a published dataset, with its URLs in order of preference."""
 
     name: str
-    sha256: str | None  # None where nobody has published one
+    sha256: str | None  # It is None if no checksum has been published.
     urls: tuple[str, ...]
-    checksum: Callable[[Path], str] | None = None  # gives `sha256`, if that is not the whole file's
+    checksum: Callable[[Path], str] | None = None  # Computes `sha256`, if it is not the file's.
 
 
 @dataclass(frozen=True)
 class Rows:
-    """One split. Labels are known up front; items are loaded only when they are encoded."""
+    """The rows of one split. Labels are read at once, but items only when they are encoded."""
 
     labels: Indices
-    load: Callable[[int], Any]  # a row's id -> a text, an array, an ImageFile or an AudioFile
-    ids: Indices  # ascending positions in the source
+    load: Callable[[int], Any]  # Maps a row's ID to a text, an array, an ImageFile or an AudioFile.
+    ids: Indices  # The rows' positions in the source, in ascending order.
     domains: Indices | None = None
-    times: Indices | None = None  # places among the dataset's distinct times
+    times: Indices | None = None  # Each row's rank among the dataset's distinct times.
 
     @classmethod
     def of(
         cls, labels: Iterable[int], load: Callable[[int], Any], domains: Iterable[int] | None = None
     ) -> "Rows":
-        """Rows whose ids count from 0."""
-        values = np.fromiter(labels, np.int64)
-        hidden = None if domains is None else np.fromiter(domains, np.int64)
-        return cls(values, load, np.arange(len(values)), hidden)
+        """Returns rows whose IDs count from 0."""
+        label_array = np.fromiter(labels, np.int64)
+        domain_ids = None if domains is None else np.fromiter(domains, np.int64)
+        return cls(label_array, load, np.arange(len(label_array)), domain_ids)
 
-    def pick(self, positions: Indices | slice) -> "Rows":
-        """Only those at some positions. They keep their ids."""
+    def pick(self, positions: NDArray[Any] | slice) -> "Rows":
+        """Returns the rows at some positions, or under a boolean mask. They keep their IDs."""
         domains = None if self.domains is None else self.domains[positions]
         times = None if self.times is None else self.times[positions]
         return Rows(self.labels[positions], self.load, self.ids[positions], domains, times)
@@ -55,13 +56,13 @@ class Dataset:
     train: Rows
     test: Rows
     class_names: dict[int, str]
-    metadata: dict[str, Any] = field(default_factory=dict)  # recorded in the manifest
+    metadata: dict[str, Any] = field(default_factory=dict)  # It is recorded in the manifest.
     domain_names: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """One published form of a dataset. Row order may differ between copies."""
+    """One published form of a dataset. The order of rows may differ between distributions."""
 
     read: Callable[[dict[str, Path]], Dataset]
     files: tuple[RemoteFile, ...] = ()
@@ -74,18 +75,18 @@ class Source:
 
     content: Content
     credit: str
-    copies: tuple[Distribution, ...]  # in the order that downloads try them
-    folder: str | None = None  # where several datasets share their files
-    options: tuple[str, ...] = ()  # the dataset settings that it alone takes
-    # In place of `copies`, where they depend on those settings and on the mirror's folders.
-    choose_copies: Callable[[Any, list[Path]], list[Distribution]] | None = None
+    copies: tuple[Distribution, ...]  # Downloads try them in this order.
+    folder: str | None = None  # It is set if several datasets share their files.
+    options: tuple[str, ...] = ()  # The dataset settings that only this source accepts.
+    # Replaces `copies` if they depend on the dataset settings and on the mirror's folders.
+    choose_distributions: Callable[[Any, list[Path]], list[Distribution]] | None = None
 
 
 DIGITS = {digit: str(digit) for digit in range(10)}
 
 
-def hosted(prefixes: tuple[str, ...], checksums: dict[str, str | None]) -> tuple[RemoteFile, ...]:
-    """Files that lie under each of the prefixes, best first."""
+def files_at(prefixes: tuple[str, ...], checksums: dict[str, str | None]) -> tuple[RemoteFile, ...]:
+    """Returns a file for each path in `checksums`, with one URL for each prefix, in that order."""
     return tuple(
         RemoteFile(Path(path).name, sha256, tuple(prefix + path for prefix in prefixes))
         for path, sha256 in checksums.items()

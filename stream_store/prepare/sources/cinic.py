@@ -1,14 +1,14 @@
 """CINIC-10's ImageNet images. Its CIFAR-10 images are left out, and `valid` is the test split."""
 
 import re
-import tarfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stream_store.prepare.sources.base import Dataset, Distribution, RemoteFile, Rows, Source
-from stream_store.prepare.sources.hub import hub_copy, image_rows
+from stream_store.prepare.sources.file_references import tar_members
+from stream_store.prepare.sources.hub import hub_distribution, image_rows
 from stream_store.prepare.sources.images import ImageFile
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -25,18 +25,16 @@ _FILE = RemoteFile(
 )
 
 
-def _from_cifar(path: str) -> bool:
-    return "cifar" in Path(path).name.lower()  # it is spelt both cifar10- and cifar-10-
+def _is_cifar_image(path: str) -> bool:
+    return "cifar" in Path(path).name.lower()  # The names have both "cifar10-" and "cifar-10-".
 
 
 def _read(files: dict[str, Path]) -> Dataset:
     images: dict[str, list[tuple[int, str, bytes]]] = {"train": [], "valid": []}
-    with tarfile.open(files[_FILE.name]) as archive:
-        for member in archive:
-            match = _MEMBER.fullmatch(member.name)
-            wanted = member.isfile() and not _from_cifar(member.name)
-            if match and wanted and (content := archive.extractfile(member)):
-                images[match[1]].append((CLASSES.index(match[2]), member.name, content.read()))
+    for match, file in tar_members(files[_FILE.name], _MEMBER):
+        name, split, class_name = match.group(0, 1, 2)
+        if not _is_cifar_image(name):
+            images[split].append((CLASSES.index(class_name), name, file.read()))
 
     def split_rows(split: str) -> Rows:
         ordered = sorted(images[split])
@@ -49,10 +47,10 @@ def _read(files: dict[str, Path]) -> Dataset:
 def _read_hub(train: Any, test: Any) -> Dataset:
     def split_rows(table: Any) -> Rows:
         paths = [cell["path"].as_py() for cell in table.data.column("image")]
-        if not all(paths) or not any(map(_from_cifar, paths)):
+        if not all(paths) or not any(map(_is_cifar_image, paths)):
             raise ValueError("it lacks the file names that tell CIFAR-10's images apart")
-        kept = np.flatnonzero([not _from_cifar(path) for path in paths])
-        return image_rows(table, "image", "label").pick(kept)
+        is_cifar = np.array([_is_cifar_image(path) for path in paths])
+        return image_rows(table, "image", "label").pick(~is_cifar)
 
     names = dict(enumerate(train.features["label"].names))
     return Dataset(split_rows(train), split_rows(test), names)
@@ -64,6 +62,6 @@ SOURCE = Source(
     credit="Darlow et al. (2018), CINIC-10 is not ImageNet or CIFAR-10",
     copies=(
         Distribution(_read, (_FILE,)),
-        hub_copy("flwrlabs/cinic10", _REVISION, "data", "validation", _read_hub),
+        hub_distribution("flwrlabs/cinic10", _REVISION, "data", "validation", _read_hub),
     ),
 )

@@ -1,11 +1,11 @@
-"""CLINC150: requests to an assistant, labelled by intent. Its ten domains are the hidden ones."""
+"""CLINC150: requests to an assistant, labelled by intent. Its ten topics are the hidden domains."""
 
 import json
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, files_at
 
-_FILES = hosted(
+_FILES = files_at(
     (
         "https://raw.githubusercontent.com/clinc/oos-eval/"
         "828f8093932c8fe6ca7936c3d2e52903b1c523de/data/",

@@ -1,4 +1,4 @@
-"""DomainNet's Real and Sketch domains: the cleaned lists, read straight from the zip."""
+"""DomainNet's Real and Sketch domains. It uses the cleaned lists, and reads the zip in place."""
 
 import functools
 import re
@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, files_at
 from stream_store.prepare.sources.file_references import ZipMember
 from stream_store.prepare.sources.images import ImageFile
 
@@ -18,6 +18,9 @@ def _read(domain: str, files: dict[str, Path]) -> Dataset:
     members = set(archive.namelist())
     class_names: dict[int, str] = {}
 
+    def image(path: str) -> ImageFile:
+        return ImageFile(f"{path} in {archive.filename}", ZipMember(archive, path))
+
     def split_rows(split: str) -> Rows:
         listing = files[f"{domain}_{split}.txt"]
         paths, labels = [], []
@@ -27,7 +30,7 @@ def _read(domain: str, files: dict[str, Path]) -> Dataset:
             where = f"{listing}, line {number}"
             if not (match := _LINE.fullmatch(line.strip())):
                 raise StreamStoreError(f"{where}: expected '<domain>/<class>/<file> <label>'.")
-            # Only the list knows the labels: they follow no sorting of the class names.
+            # The labels must come from the list, because they follow no order of the class names.
             path, name, label = match[1], match[2], int(match[3])
             if path not in members:
                 raise StreamStoreError(f"{where}: {archive.filename} has no {path}.")
@@ -35,17 +38,13 @@ def _read(domain: str, files: dict[str, Path]) -> Dataset:
                 raise StreamStoreError(f"{where}: label {label} is already {class_names[label]}.")
             paths.append(path)
             labels.append(label)
-        return Rows.of(labels, lambda row: _image(archive, paths[row]))
+        return Rows.of(labels, lambda row: image(paths[row]))
 
     return Dataset(split_rows("train"), split_rows("test"), class_names)
 
 
-def _image(archive: zipfile.ZipFile, path: str) -> ImageFile:
-    return ImageFile(f"{path} in {archive.filename}", ZipMember(archive, path))
-
-
 def _source(domain: str, images: str, train: str, test: str) -> Source:
-    files = hosted(
+    files = files_at(
         ("https://csr.bu.edu/ftp/visda/2019/multi-source/",),
         {
             f"domainnet/txt/{domain}_train.txt": train,

@@ -1,19 +1,21 @@
-"""References to files on disk and in zip archives, which a worker process can read by itself."""
+"""Reads files on disk and in archives. A worker process can open a `FileReference` by itself."""
 
 import functools
 import io
 import lzma
+import re
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from stream_store._util.errors import first_line
 
 MAX_FILE_BYTES = 4 << 30  # The limit for one file that is read whole.
-# What a damaged or cut compressed file raises, and an encrypted or oddly compressed zip.
+# These are raised by damaged or truncated archives, encrypted zips and unsupported compression.
 UNPACKING_ERRORS = (
     *(OSError, EOFError, zlib.error, lzma.LZMAError),
     *(zipfile.BadZipFile, tarfile.TarError, RuntimeError),
@@ -21,7 +23,7 @@ UNPACKING_ERRORS = (
 
 
 class FileReference:
-    """Calling it returns the file's content. Its pickle holds only the file's location."""
+    """A callable that returns a file's content. Its pickle holds only the file's location."""
 
     __slots__ = ()
 
@@ -75,6 +77,15 @@ def read_whole(opener: Callable[[], IO[bytes]]) -> bytes:
     return content.getvalue()
 
 
+def tar_members(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], IO[bytes]]]:
+    """Yields the match and the open file for each file of a tar archive whose name matches."""
+    with tarfile.open(path) as archive:
+        for member in archive:
+            match = pattern.fullmatch(member.name)
+            if match and member.isfile() and (file := archive.extractfile(member)):
+                yield match, file
+
+
 class _BoundedBuffer(io.BytesIO):
     def write(self, content: Any) -> int:
         if self.tell() > MAX_FILE_BYTES:
@@ -88,5 +99,5 @@ def _member_in_worker(path: str, name_encoding: str | None, name: str) -> ZipMem
 
 @functools.lru_cache(maxsize=16)
 def _open_archive(path: str, name_encoding: str | None) -> zipfile.ZipFile:
-    """A worker lives for only one build, so the archive that it keeps open cannot be outdated."""
+    """Opens a zip once in each worker. A worker lives for one build, so this cannot get stale."""
     return zipfile.ZipFile(path, metadata_encoding=name_encoding)

@@ -21,17 +21,17 @@ FIRST_TRAINING_TAKE = 5
 _MEMBER = re.compile(r"(?:.*/)?recordings/((\d)_([a-z]+)_(\d+)\.wav)")
 
 
-def _recordings(path: Path) -> list[tuple[int, str, int, str, bytes]]:
-    """Each one's digit, speaker, take, name and content, sorted."""
+def _read_recordings(path: Path) -> list[tuple[int, str, int, str, bytes]]:
+    """Returns each recording's digit, speaker, take, name and content, in sorted order."""
     with zipfile.ZipFile(path) as archive:
-        found = filter(None, map(_MEMBER.fullmatch, archive.namelist()))
-        return sorted((int(m[2]), m[3], int(m[4]), m[1], archive.read(m[0])) for m in found)
+        matches = filter(None, map(_MEMBER.fullmatch, archive.namelist()))
+        return sorted((int(m[2]), m[3], int(m[4]), m[1], archive.read(m[0])) for m in matches)
 
 
 def _checksum(path: Path) -> str:
-    """Of the recordings, since GitHub zips them anew from time to time."""
+    """Returns a checksum of the recordings alone, because GitHub sometimes rebuilds the zip."""
     try:
-        recordings = _recordings(path)
+        recordings = _read_recordings(path)
     except zipfile.BadZipFile:
         return "that of no whole zip file"
     lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for *_, name, content in recordings)
@@ -40,11 +40,11 @@ def _checksum(path: Path) -> str:
 
 def _read(files: dict[str, Path]) -> Dataset:
     (path,) = files.values()
-    digits, speakers, takes, names, contents = zip(*_recordings(path), strict=True)
+    digits, speakers, takes, names, contents = zip(*_read_recordings(path), strict=True)
     speaker_names, domains = np.unique(speakers, return_inverse=True)
     rows = Rows.of(digits, lambda row: AudioFile.of(names[row], contents[row]), domains)
-    trains = np.array(takes) >= FIRST_TRAINING_TAKE
-    train, test = rows.pick(np.flatnonzero(trains)), rows.pick(np.flatnonzero(~trains))
+    is_train = np.array(takes) >= FIRST_TRAINING_TAKE
+    train, test = rows.pick(is_train), rows.pick(~is_train)
     return Dataset(train, test, DIGITS, domain_names=dict(enumerate(speaker_names.tolist())))
 
 

@@ -1,4 +1,4 @@
-"""Parquet copies on the Hugging Face Hub, for datasets whose own hosts are poor."""
+"""Reads Parquet copies on the Hugging Face Hub, for datasets whose own hosts are unreliable."""
 
 import os
 from collections.abc import Callable
@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import require_pipeline
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, files_at
 from stream_store.prepare.sources.images import ImageFile
 
 
-def hub_copy(
+def hub_distribution(
     repository: str, revision: str, folder: str, test: str, read: Callable[[Any, Any], Dataset]
 ) -> Distribution:
-    """`read` gets the training and the test table, as `datasets.Dataset`s."""
+    """Returns the distribution for the Parquet files in one folder of a Hub repository.
+
+    `test` is the name of the test split. `read` is given both splits as `datasets.Dataset`s.
+    """
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
     names = [f"{split}-00000-of-00001.parquet" for split in ("train", test)]
     prefix = f"{endpoint}/datasets/{repository}/resolve/{revision}/{folder}/"
@@ -23,11 +26,11 @@ def hub_copy(
         dataset.metadata["origin"] = f"{repository}@{revision}"
         return dataset
 
-    return Distribution(read_files, hosted((prefix,), dict.fromkeys(names)), "hub")
+    return Distribution(read_files, files_at((prefix,), dict.fromkeys(names)), "hub")
 
 
 def read_parquet(path: Path) -> Any:
-    """One file as a `datasets.Dataset`."""
+    """Reads one Parquet file as a `datasets.Dataset`."""
     require_pipeline("datasets")
     import datasets
     import pyarrow.parquet
@@ -36,7 +39,7 @@ def read_parquet(path: Path) -> Any:
 
 
 def image_rows(table: Any, image: str, label: str, domain: str | None = None) -> Rows:
-    """A table's rows, given the names of its columns."""
+    """Returns a table's rows, given the names of its image, label and domain columns."""
     cells = table.data.column(image)
 
     def load(row: int) -> Any:

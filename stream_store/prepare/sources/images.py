@@ -16,18 +16,19 @@ from stream_store.prepare.sources.items import MediaFile, UnreadableFile
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
-# Named, because Pillow would otherwise hand PostScript to an interpreter.
+MAX_PIXELS = 250_000_000  # The largest phone cameras give 200 million.
+# The formats are listed because Pillow would otherwise pass PostScript to an interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-# The last few cannot be decoded, but are photos all the same, and must not go missing in silence.
+# The last few formats cannot be decoded. They are listed so that they are not silently ignored.
 IMAGE_NAME = re.compile(
     r"(?i)\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[pgb]m|avif|hei[cf]|dng|cr[23]|nef|arw|jxl|jp2)$"
 )
-# A JPEG is decoded at no less than six times ViT's input, or the model's if that is larger.
-# At four times, ViT's features fell below a cosine of 0.9999 with the full decoding's.
-DECODE_MARGIN, MIN_INPUT_SIDE = 6, 224
-_ORIENTATION = 0x0112
-_TURNS = {
+# A JPEG is decoded to at least six times the input size of ViT, or of the model if that is larger.
+# At four times, the cosine similarity of ViT's features to those of a full decoding was < 0.9999.
+DECODE_MARGIN = 6
+MIN_INPUT_SIDE = 224
+_EXIF_ORIENTATION = 0x0112
+_EXIF_TRANSPOSES = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
     4: "FLIP_TOP_BOTTOM",
@@ -51,7 +52,7 @@ class ImageFile(MediaFile):
     error = UnreadableImage
 
     def check(self) -> None:
-        with _opened(self.read(), self.name) as image:
+        with _open_image(self.read(), self.name) as image:
             image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
             image.load()
             as_rgb(image)
@@ -60,7 +61,7 @@ class ImageFile(MediaFile):
 def pixel_rows(
     pixels: NDArray[Any], labels: Iterable[int], domains: Iterable[int] | None = None
 ) -> Rows:
-    """`pixels` is uint8: (rows, height, width) or (rows, height, width, 3)."""
+    """Returns rows for uint8 images of shape (rows, height, width) or (rows, height, width, 3)."""
     rows = Rows.of(labels, pixels.__getitem__, domains)
     if len(rows.labels) != len(pixels):
         raise ValueError(f"there are {len(pixels)} images but {len(rows.labels)} labels")
@@ -68,12 +69,12 @@ def pixel_rows(
 
 
 def as_image(item: ImageFile | NDArray[Any], final_side: int | None = None) -> "Image":
-    """An RGB image. Saying how small it will be made lets a large JPEG be decoded smaller."""
+    """Returns an RGB image. If `final_side` is given, a large JPEG may be decoded smaller."""
     from PIL import Image
 
     if isinstance(item, ImageFile):
-        at_least = final_side and max(final_side, MIN_INPUT_SIDE) * DECODE_MARGIN
-        return decode(item.read(), item.name, at_least)
+        min_side = max(final_side, MIN_INPUT_SIDE) * DECODE_MARGIN if final_side else None
+        return decode(item.read(), item.name, min_side)
     return Image.fromarray(item).convert("RGB")
 
 
@@ -85,14 +86,14 @@ def full_size_pixels(item: ImageFile | NDArray[Any]) -> NDArray[Any]:
 def resized(
     item: ImageFile | NDArray[Any], size: tuple[int, int], resample: int = 2
 ) -> NDArray[Any]:
-    """(height, width, 3) bytes. `resample` is Pillow's; 2 is bilinear."""
+    """Returns resized (height, width, 3) bytes. `resample` is a Pillow filter; 2 is bilinear."""
     if isinstance(item, np.ndarray) and item.shape == (size[1], size[0], 3):
         return item
     return np.asarray(as_image(item, max(size)).resize(size, resample))
 
 
 def small_grey(item: ImageFile | NDArray[Any]) -> NDArray[np.uint8]:
-    """28x28 greyscale bytes."""
+    """Returns an image as 28x28 greyscale bytes."""
     from PIL import Image
 
     if isinstance(item, np.ndarray) and item.shape == (28, 28):
@@ -100,51 +101,51 @@ def small_grey(item: ImageFile | NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(Image.fromarray(resized(item, (28, 28))).convert("L"))
 
 
-def decode(content: bytes, name: str, at_least: int | None = None) -> "Image":
-    """An upright RGB image. With `at_least`, a JPEG may shrink to that many pixels a side."""
+def decode(content: bytes, name: str, min_side: int | None = None) -> "Image":
+    """Returns an upright RGB image. With `min_side`, a JPEG may shrink to that size."""
     from PIL import Image
 
-    with _opened(content, name) as image:
-        for scale in (8, 4, 2) if at_least else ():
+    with _open_image(content, name) as image:
+        for scale in (8, 4, 2):
             # A side that the scale does not divide would be padded, which shifts the picture.
-            if all(side % scale == 0 and side // scale >= (at_least or 0) for side in image.size):
+            if min_side and all(n % scale == 0 and n // scale >= min_side for n in image.size):
                 image.draft(None, (image.width // scale, image.height // scale))
                 break
         image.load()
-        turn = _turn(image)
+        transpose = _exif_transpose(image)
         rgb = as_rgb(image)
-    return rgb.transpose(Image.Transpose[turn]) if turn else rgb
+    return rgb.transpose(Image.Transpose[transpose]) if transpose else rgb
 
 
 @contextmanager
-def _opened(content: bytes, name: str) -> Iterator["Image"]:
+def _open_image(content: bytes, name: str) -> Iterator["Image"]:
     """Opens an image. Any error while it is opened or decoded becomes an `UnreadableImage`."""
     from PIL import Image, UnidentifiedImageError
 
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this, before it decodes
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # on large images and on broken EXIF
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this many before decoding.
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # It warns of large images and broken EXIF.
     try:
         yield Image.open(io.BytesIO(content), formats=FORMATS)
     except Image.DecompressionBombError:
         raise UnreadableImage(name, f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         raise UnreadableImage(name, f"it is not a valid {'/'.join(FORMATS)} file") from None
-    except Exception as error:  # Pillow's decoders raise nearly every type on damaged bytes
+    except Exception as error:  # Pillow's decoders raise almost any type of error on damaged data.
         raise UnreadableImage(name, str(error)) from None
 
 
-def _turn(image: "Image") -> str | None:
+def _exif_transpose(image: "Image") -> str | None:
     try:
-        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
-    except Exception:  # broken EXIF says nothing about the pixels
+        return _EXIF_TRANSPOSES.get(image.getexif().get(_EXIF_ORIENTATION, 1))
+    except Exception:  # The pixels may be fine even if the EXIF data is broken.
         return None
 
 
 def as_rgb(image: "Image") -> "Image":
-    """8 bits a channel, whatever the mode. Transparency becomes white."""
+    """Converts an image of any mode to RGB with 8 bits a channel. Transparency becomes white."""
     from PIL import Image
 
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these modes at 255.
         values = np.array(image, np.float32)
         scale = 255 if image.mode == "F" and values.max() <= 1 else 1
         if image.mode.startswith("I;16") or values.max() > 255:

@@ -1,16 +1,16 @@
 """IMDb reviews, labelled by the rating in each file's name."""
 
 import re
-import tarfile
 from pathlib import Path
 
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, files_at
+from stream_store.prepare.sources.file_references import tar_members
 
 RATINGS = (1, 2, 3, 4, 7, 8, 9, 10)
 _ARCHIVE = "aclImdb_v1.tar.gz"
 _REVIEW = re.compile(r"(?:\./)?aclImdb/(train|test)/(neg|pos)/(\d+)_(\d+)\.txt")
 
-_FILES = hosted(
+_FILES = files_at(
     ("https://ai.stanford.edu/~amaas/data/sentiment/",),
     {_ARCHIVE: "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"},
 )
@@ -18,18 +18,15 @@ _FILES = hosted(
 
 def _read(files: dict[str, Path]) -> Dataset:
     reviews: dict[str, list[tuple[str, int, int, str]]] = {"train": [], "test": []}
-    with tarfile.open(files[_ARCHIVE]) as archive:
-        for member in archive:
-            match = _REVIEW.fullmatch(member.name)
-            if match and member.isfile() and (content := archive.extractfile(member)):
-                split, polarity, number, rating = match.groups()
-                if int(rating) not in RATINGS:
-                    raise ValueError(f"{member.name} has a rating other than 1-4 or 7-10")
-                label = RATINGS.index(int(rating))
-                reviews[split].append((polarity, int(number), label, content.read().decode()))
+    for match, file in tar_members(files[_ARCHIVE], _REVIEW):
+        split, polarity, number, rating = match.groups()
+        if int(rating) not in RATINGS:
+            raise ValueError(f"{match[0]} has a rating other than 1-4 or 7-10")
+        label = RATINGS.index(int(rating))
+        reviews[split].append((polarity, int(number), label, file.read().decode()))
 
     def split_rows(split: str) -> Rows:
-        ordered = sorted(reviews[split])  # not the archive's order, which repacking changes
+        ordered = sorted(reviews[split])  # The archive's own order changes if it is repacked.
         return Rows.of((review[2] for review in ordered), lambda row: ordered[row][3])
 
     return Dataset(split_rows("train"), split_rows("test"), dict(enumerate(map(str, RATINGS))))

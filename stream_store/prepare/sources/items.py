@@ -1,4 +1,4 @@
-"""What an encoder is given: a text, an array, or a file that is yet to be decoded."""
+"""Defines the items that an encoder is given: texts, arrays, and files that are not yet decoded."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ HASH = "S16"  # The numpy type of what `hash_of` returns.
 
 
 class UnreadableFile(StreamStoreError):
-    """A file that cannot be read or decoded, and the reason."""
+    """A file that cannot be read or decoded. Manifests store the reason if the file is skipped."""
 
     noun: ClassVar[str] = "file"
 
@@ -34,7 +34,7 @@ class MediaFile:
     """An image or a clip that is read and decoded only by the worker that needs it.
 
     Attributes:
-        name: What messages call it.
+        name: Its name in messages.
         reader: Returns its bytes, or raises `OSError`.
         known_hash: What `hash_of` returns for it, if that has been computed already.
     """
@@ -101,8 +101,8 @@ def hash_of(item: Any) -> bytes:
     return _hash(f"{array.dtype.str} {array.shape} ".encode(), array.tobytes())
 
 
-def _hash(kind: bytes, content: bytes) -> bytes:
-    state = xxh3_128(kind)
+def _hash(prefix: bytes, content: bytes) -> bytes:
+    state = xxh3_128(prefix)
     state.update(content)
     return state.digest()
 

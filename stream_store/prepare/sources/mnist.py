@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_store.prepare.sources.base import DIGITS, Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import DIGITS, Dataset, Distribution, Rows, Source, files_at
 from stream_store.prepare.sources.images import pixel_rows
 
-_FILES = hosted(
+_FILES = files_at(
     (
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         "https://storage.googleapis.com/cvdf-datasets/mnist/",

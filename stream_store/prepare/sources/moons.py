@@ -11,7 +11,7 @@ NOISE = 0.05
 DOMAINS = 5
 
 
-def _rows(count: int, seed: int) -> Rows:
+def _generate_rows(count: int, seed: int) -> Rows:
     from sklearn.datasets import make_moons
 
     points, labels = make_moons(count, shuffle=False, noise=NOISE, random_state=seed)
@@ -22,8 +22,8 @@ def _rows(count: int, seed: int) -> Rows:
 def _read(_: dict[str, Path]) -> Dataset:
     require_pipeline("sklearn")
     return Dataset(
-        _rows(100_000, seed=0),
-        _rows(20_000, seed=1),
+        _generate_rows(100_000, seed=0),
+        _generate_rows(20_000, seed=1),
         {0: "upper", 1: "lower"},
         {"origin": f"scikit-learn's make_moons, noise {NOISE}", "generated": True},
         {fifth: f"fifth {fifth + 1}" for fifth in range(DOMAINS)},

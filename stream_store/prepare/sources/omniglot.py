@@ -3,16 +3,15 @@
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, hosted
+from stream_store.prepare.sources.base import Dataset, Distribution, Rows, Source, files_at
 from stream_store.prepare.sources.images import ImageFile
 
 LAST_TRAINING_DRAWER = 15
 _MEMBER = re.compile(r"images_\w+/([^/]+)/(character\d+)/\d+_(\d+)\.png")
-_FILES = hosted(
+_FILES = files_at(
     ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python/",),
     {
         "images_background.zip": "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
@@ -32,18 +31,11 @@ def _read(files: dict[str, Path]) -> Dataset:
     alphabets, characters, drawers, names, contents = zip(*sorted(drawings), strict=True)
     class_names, labels = np.unique(alphabets, return_inverse=True)
     domain_names, domains = np.unique(characters, return_inverse=True)
-
-    def load(row: int) -> Any:
-        return ImageFile.of(names[row], contents[row])
-
-    rows = Rows.of(labels, load, domains)
-    trains = np.array(drawers) <= LAST_TRAINING_DRAWER
-    return Dataset(
-        rows.pick(np.flatnonzero(trains)),
-        rows.pick(np.flatnonzero(~trains)),
-        dict(enumerate(class_names.tolist())),
-        domain_names=dict(enumerate(domain_names.tolist())),
-    )
+    rows = Rows.of(labels, lambda row: ImageFile.of(names[row], contents[row]), domains)
+    is_train = np.array(drawers) <= LAST_TRAINING_DRAWER
+    train, test = rows.pick(is_train), rows.pick(~is_train)
+    classes = dict(enumerate(class_names.tolist()))
+    return Dataset(train, test, classes, domain_names=dict(enumerate(domain_names.tolist())))
 
 
 SOURCE = Source(

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import require_pipeline
-from stream_store.prepare.sources.base import DIGITS, Dataset, Distribution, Rows, Source, hosted
-from stream_store.prepare.sources.hub import hub_copy, image_rows
+from stream_store.prepare.sources.base import DIGITS, Dataset, Distribution, Rows, Source, files_at
+from stream_store.prepare.sources.hub import hub_distribution, image_rows
 from stream_store.prepare.sources.images import pixel_rows
 
-_FILES = hosted(
+_FILES = files_at(
     ("http://ufldl.stanford.edu/housenumbers/",),
     {
         "train_32x32.mat": "435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
@@ -39,6 +39,6 @@ SOURCE = Source(
     "Learning",
     copies=(
         Distribution(_read, _FILES),
-        hub_copy("ufldl-stanford/svhn", "main", "cropped_digits", "test", _read_hub),
+        hub_distribution("ufldl-stanford/svhn", "main", "cropped_digits", "test", _read_hub),
     ),
 )

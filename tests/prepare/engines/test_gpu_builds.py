@@ -94,8 +94,8 @@ def test_two_gpus_work_at_the_same_time(store, cases, simulated_cuda, monkeypatc
     both, started, submit = threading.Barrier(2, timeout=60), set(), BatchedEncoder.submit
 
     def waiting_for_the_other(encoder, *arguments):
-        in_trial = threading.current_thread() is threading.main_thread()
-        if not in_trial and encoder not in started:
+        in_self_check = threading.current_thread() is threading.main_thread()
+        if not in_self_check and encoder not in started:
             started.add(encoder)
             both.wait()
         return submit(encoder, *arguments)
@@ -117,7 +117,7 @@ def test_the_host_waits_for_the_gpu_once_for_each_group_of_shards(
     run, batches = LocalEngine.run, []
 
     def with_small_batches(engine, *arguments):
-        ((_, encoder),) = engine._copies
+        ((_, encoder),) = engine._encoders
         encoder._budget, forward = 4, encoder._forward
         encoder._forward = lambda *tensors: batches.append(1) or forward(*tensors)
         simulated_cuda.waits.clear()

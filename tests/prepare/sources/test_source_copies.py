@@ -65,11 +65,11 @@ def host(tmp_path, monkeypatch):
         prefix = f"http://127.0.0.1:{server.server_port}/"
         monkeypatch.setattr(amazon, "_PREFIX", prefix)
         for name in ("cifar10", "svhn"):
-            copies = [
+            local = [
                 replace(c, files=tuple(replace(f, urls=(prefix + f.name,)) for f in c.files))
                 for c in SOURCES.load(name).copies
             ]
-            source = replace(SOURCES.load(name), copies=tuple(copies))
+            source = replace(SOURCES.load(name), copies=tuple(local))
             monkeypatch.setattr(SOURCES.built_in[name].replace(":", "."), source)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield folder
@@ -156,7 +156,7 @@ def test_a_pickle_runs_no_code(tmp_path):
 def test_files_that_are_not_the_dataset_give_one_message(tmp_path, name):
     source = SOURCES.load(name)
     (tmp_path / name).mkdir()
-    for file in [file for copy in source.copies for file in copy.files]:
+    for file in [file for distribution in source.copies for file in distribution.files]:
         (tmp_path / name / file.name).write_text("<html>Not found</html>")
     options = ("--mirror", tmp_path, "--unofficial", "--root", tmp_path / "data")
     encoder = {"texts": "gpt2", "audio": "wav2vec2", "images": "pixels"}[source.content]

@@ -1,6 +1,6 @@
-"""Novelty detectors. They see statistics, never a stream.
+"""Novelty detectors. They receive the statistics of each batch, and never see a stream.
 
-Any object with the method of `Detector` will do; the classes here are the built-in ones.
+Any object with the method of `Detector` can be used. The classes here are the built-in ones.
 """
 
 import os
@@ -15,10 +15,10 @@ from stream_store._util.registry import Registry
 
 
 class Detector(Protocol):
-    """What `evaluate` needs of a detector."""
+    """The interface that `evaluate` requires of a detector."""
 
     def update(self, statistics: Any) -> bool:
-        """Takes one batch's `statistics` by name, and says whether a new task has begun."""
+        """Takes one batch's `statistics` by name, and returns whether a new task has begun."""
 
 
 BUILT_IN = {
@@ -42,14 +42,16 @@ def __dir__() -> list[str]:
     return __all__
 
 
-class _Saved(TypedDict):
+class _DetectorMetadata(TypedDict):
     name: str
     options: dict[str, Any]
     tuned_on: list[str]
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Opens a detector that its `save` method wrote. A file can name only a built-in one.
+    """Loads a detector that was written by its `save` method.
+
+    A file can name only a built-in detector.
 
     Args:
         path: The safetensors file.
@@ -57,15 +59,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises:
         CorruptStoreError: If the file is damaged, or holds something else.
     """
-    from stream_store._util import tensor_files  # numpy would slow `--help`
+    from stream_store._util import tensor_files  # Importing numpy would slow down `--help`.
 
-    saved, arrays = tensor_files.read(Path(path), "detector", _Saved)
+    metadata, arrays = tensor_files.read(Path(path), "detector", _DetectorMetadata)
     try:
-        if saved["name"] not in BUILT_IN:
-            raise KeyError(saved["name"])
-        detector = methods.build(REGISTRY.load(saved["name"]), saved["options"], {})
+        if metadata["name"] not in BUILT_IN:
+            raise KeyError(metadata["name"])
+        detector = methods.build(REGISTRY.load(metadata["name"]), metadata["options"], {})
         detector._restore(arrays)  # noqa: SLF001
     except (KeyError, TypeError, RuntimeError) as error:
         raise CorruptStoreError(f"{path} is damaged ({error!r}). Train it again.") from None
-    detector.tuned_on = saved["tuned_on"]
+    detector.tuned_on = metadata["tuned_on"]
     return detector

@@ -1,4 +1,4 @@
-"""A detector that scores each batch's novelty, and raises an alarm above a threshold."""
+"""The base class of the built-in detectors, and the arithmetic that they share."""
 
 import copy
 import dataclasses
@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,19 +17,18 @@ from stream_store._util.methods import Method
 from stream_store._util.validation import Count, Real
 from stream_store.detectors import REGISTRY
 from stream_store.detectors.meta_statistics import checked_names
-from stream_store.detectors.recording import Recording, Scores, best_threshold, recorded
+from stream_store.detectors.recording import Recording, Scores, best_threshold, get_statistic
 
-SILENT = -math.inf
-TINY = 1e-30  # a variance's floor; some statistics are as small as 1e-10
-Aggregate = Literal["mean", "max"]
+NO_SCORE = -math.inf  # This is below every threshold, so it never raises an alarm.
+EPSILON = 1e-30  # Prevents division by zero. Some statistics are as small as 1e-10.
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class ThresholdDetector(Method):
-    """The base of the built-in detectors.
+    """The base class of the built-in detectors.
 
     It scores each batch's novelty from one statistic, and raises an alarm when the score is above a
-    threshold. A subclass implements `_novelty`, and makes its running state in `reset`.
+    threshold. A subclass implements `_novelty`, and creates its running state in `reset`.
 
     Args:
         statistic: The name of the statistic that it reads, such as "loss" or "gradient-norm".
@@ -37,7 +36,7 @@ class ThresholdDetector(Method):
         warm_up: The number of batches at the start that raise no alarm.
 
     Attributes:
-        score: The last batch's novelty; minus infinity during the warm-up.
+        score: The novelty of the last batch. It is minus infinity during the warm-up.
         tuned_on: The fingerprints of the streams that it was fitted on.
     """
 
@@ -57,11 +56,11 @@ class ThresholdDetector(Method):
 
     def reset(self) -> None:
         """Forgets the batches that it has seen, but not its training."""
-        self.score = SILENT
-        self._seen = 0
+        self.score = NO_SCORE
+        self._batches_seen = 0
 
     def update(self, statistics: Mapping[str, Any]) -> bool:
-        """Scores the next batch, and says whether a new task has begun.
+        """Scores the next batch, and returns whether a new task has begun.
 
         Args:
             statistics: The batch's statistics by name. It reads the one named by `statistic`, which
@@ -71,20 +70,22 @@ class ThresholdDetector(Method):
             StreamStoreError: If the detector is not `ready`.
         """
         if self.threshold is None:
-            raise StreamStoreError(f"{type(self).__name__} needs `fit`, or a threshold.")
-        return self._advance(self._read(statistics)) > self.threshold
+            raise StreamStoreError(f"{type(self).__name__} needs a threshold. Call `fit` first.")
+        return self._score_next(self._read_statistic(statistics)) > self.threshold
 
     def scores(self, recording: Recording) -> Scores:
-        """What `score` would be after each batch, starting afresh. The detector is not changed.
+        """Returns the score of each batch of a recording, starting from a reset state.
+
+        The detector is not changed.
 
         Args:
             recording: The batches' statistics.
         """
-        fresh = copy.copy(self)
-        fresh.reset()
-        needed = {name: recorded(recording, name) for name in self.statistics}
-        values = map(self._read, Recording(needed, [], []))
-        return np.array([fresh._advance(value) for value in values])  # noqa: SLF001
+        clone = copy.copy(self)
+        clone.reset()
+        needed = {name: get_statistic(recording, name) for name in self.statistics}
+        values = map(self._read_statistic, Recording(needed, [], []))
+        return np.array([clone._score_next(value) for value in values])  # noqa: SLF001
 
     def fit(self, recordings: Sequence[Recording]) -> Self:
         """Sets the threshold that has the highest F1, and returns the detector.
@@ -95,11 +96,12 @@ class ThresholdDetector(Method):
         Raises:
             StreamStoreError: If no recording has a boundary.
         """
-        self.threshold = best_threshold([self.scores(each) for each in recordings], recordings)
-        return self._tuned(recordings)
+        self.threshold = best_threshold(list(map(self.scores, recordings)), recordings)
+        self._store_fingerprints(recordings)
+        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes its options and training, but not its running state, for `detectors.load`.
+        """Saves the options and training for `detectors.load`. The running state is not saved.
 
         Args:
             path: The safetensors file to write.
@@ -109,38 +111,38 @@ class ThresholdDetector(Method):
         """
         name = REGISTRY.name_of(type(self))
         if name not in REGISTRY.built_in:
-            raise StreamStoreError("only built-in detectors are saved: loading one runs no code.")
+            raise StreamStoreError("only built-in detectors can be saved, as loading runs no code.")
         metadata = {"name": name, "options": dataclasses.asdict(self), "tuned_on": self.tuned_on}
-        tensor_files.write(Path(path), "detector", metadata, self._arrays())
+        tensor_files.write(Path(path), "detector", metadata, self._arrays_to_save())
 
-    def _tuned(self, recordings: Sequence[Recording]) -> Self:
-        self.tuned_on = [each.fingerprint for each in recordings if each.fingerprint]
-        return self
+    def _store_fingerprints(self, recordings: Sequence[Recording]) -> None:
+        self.tuned_on = [recording.fingerprint for recording in recordings if recording.fingerprint]
 
-    def _read(self, statistics: Mapping[str, Any]) -> Any:
-        """What `_novelty` is given."""
+    def _read_statistic(self, statistics: Mapping[str, Any]) -> Any:
+        """Returns the value that `_novelty` receives for one batch."""
         return to_host(statistics[self.statistic])
 
-    def _advance(self, value: Any) -> float:
+    def _score_next(self, value: Any) -> float:
         novelty = self._novelty(np.array(value, np.float64, ndmin=1))
-        self._seen += 1
-        self.score = SILENT if self._seen <= self.warm_up or math.isnan(novelty) else novelty
+        self._batches_seen += 1
+        has_score = self._batches_seen > self.warm_up and not math.isnan(novelty)
+        self.score = novelty if has_score else NO_SCORE
         return self.score
 
     def _novelty(self, value: Scores) -> float:
         """Scores one batch's statistic, given as a vector, and updates the running state."""
         raise NotImplementedError
 
-    def _arrays(self) -> tensor_files.Arrays:
-        """What `save` writes besides the options."""
+    def _arrays_to_save(self) -> tensor_files.Arrays:
+        """Returns the arrays that `save` writes in addition to the options."""
         return {}
 
     def _restore(self, arrays: tensor_files.Arrays) -> None:
-        """Takes back what `_arrays` gave."""
+        """Restores the training from the arrays that were saved."""
 
 
 class RunningMoments:
-    """An exponential moving mean and variance. Until 1 / `momentum` values, the plain ones."""
+    """An exponential moving mean and variance. The first 1 / `momentum` values weigh equally."""
 
     def __init__(self, momentum: float) -> None:
         self.mean: Any = 0.0
@@ -151,17 +153,13 @@ class RunningMoments:
     def add(self, value: Scores) -> None:
         """Moves the mean and variance towards a new value."""
         self.count += 1
-        weight, change = max(self._momentum, 1 / self.count), value - self.mean
+        weight = max(self._momentum, 1 / self.count)
+        change = value - self.mean
         self.mean = self.mean + weight * change
         self.variance = (1 - weight) * (self.variance + weight * change * change)
 
-    def standardised(self, value: Scores) -> Scores:
-        """The value's z-scores; zeros until two values have been added."""
+    def z_scores(self, value: Scores) -> Scores:
+        """Returns the z-scores of a value, or zeros until two values have been added."""
         if self.count < 2:
             return np.zeros_like(value)
-        return (value - self.mean) / np.sqrt(self.variance + TINY)
-
-
-def aggregated(values: Scores, how: Aggregate) -> float:
-    """The mean or the maximum of a vector."""
-    return float(values.max() if how == "max" else values.sum() / len(values))
+        return (value - self.mean) / np.sqrt(self.variance + EPSILON)

@@ -1,4 +1,4 @@
-"""The divergence of the last few batches from the long run, as two Gaussians."""
+"""A detector that uses the KL divergence between recent batches and all earlier ones."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import Field
 
 from stream_store._util.validation import Count
-from stream_store.detectors.base import SILENT, TINY, aggregated
+from stream_store.detectors.base import EPSILON, NO_SCORE
 from stream_store.detectors.recording import Scores
 from stream_store.detectors.z import Z
 
 
 @dataclass(eq=False, kw_only=True)
 class Bayes(Z):
-    """Raises an alarm when the last few batches diverge from the long run.
+    """Raises an alarm when the last few batches diverge from the long-run distribution.
 
     One Gaussian is fitted to a window of batches, and another has the running mean and variance
     that `Z` keeps. The score is KL(window || running), for each entry of the statistic.
@@ -39,13 +39,11 @@ class Bayes(Z):
         super().reset()
         self._recent: deque[Scores] = deque(maxlen=self.window)
 
-    def _novelty(self, value: Scores) -> float:
+    def _entry_scores(self, value: Scores) -> Scores:
         self._recent.append(value)
-        novelty = SILENT
-        if self._moments.count >= 2:
-            recent = np.array(self._recent)
-            ratio = (recent.var(0) + TINY) / (self._moments.variance + TINY)
-            shift = self._moments.standardised(recent.mean(0))
-            novelty = aggregated((ratio - np.log(ratio) + shift**2 - 1) / 2, self.aggregate)
-        self._moments.add(value)
-        return novelty
+        if self._moments.count < 2:
+            return np.full_like(value, NO_SCORE)
+        recent = np.array(self._recent)
+        ratio = (recent.var(0) + EPSILON) / (self._moments.variance + EPSILON)
+        shift = self._moments.z_scores(recent.mean(0))
+        return (ratio - np.log(ratio) + shift**2 - 1) / 2

@@ -1,4 +1,4 @@
-"""The energy of the learner's scores."""
+"""A detector that uses the energy of the learner's logits."""
 
 from dataclasses import dataclass
 

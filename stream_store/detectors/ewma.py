@@ -1,4 +1,4 @@
-"""A control chart of the loss."""
+"""A detector that uses a control chart of the loss."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_store._util.validation import PositiveCount, Share
-from stream_store.detectors.base import SILENT, TINY, RunningMoments, ThresholdDetector
+from stream_store.detectors.base import EPSILON, NO_SCORE, RunningMoments, ThresholdDetector
 from stream_store.detectors.recording import Scores
 
 
@@ -14,7 +14,7 @@ from stream_store.detectors.recording import Scores
 class EWMA(ThresholdDetector):
     """A control chart: raises an alarm when the loss rises above its moving average.
 
-    The score is the loss less its exponentially weighted average, in standard deviations of the
+    The score is the loss minus its exponentially weighted average, in standard deviations of the
     recent losses. A vector statistic is averaged first.
 
     Args:
@@ -40,9 +40,10 @@ class EWMA(ThresholdDetector):
         self._losses: deque[float] = deque(maxlen=self.window)
 
     def _novelty(self, value: Scores) -> float:
-        loss, novelty = value.mean(), SILENT
+        loss = value.mean()
+        novelty = NO_SCORE
         if len(self._losses) >= 2:
-            novelty = float((loss - self._average.mean) / np.sqrt(np.var(self._losses) + TINY))
+            novelty = float((loss - self._average.mean) / np.sqrt(np.var(self._losses) + EPSILON))
         self._average.add(loss)
         self._losses.append(float(loss))
         return novelty

@@ -1,6 +1,4 @@
-"""The meta-statistics of the Stream paper's Table 15, and three of the input: their names, and
-those that need no network.
-"""
+"""Names the statistics that detectors can read, and computes those that need no network."""
 
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -10,11 +8,12 @@ from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError, unknown
 from stream_store._util.pooling import pooled
+from stream_store.detectors.contexts import Moments
 
 SCALARS = ("loss", "energy")
 FROM_SCORES = (*SCALARS, "uncertainty")
 UNREDUCED = ("penultimate-gradient", "penultimate-feature")
-NAMES = (
+NAMES = (  # These are the meta-statistics of the Stream paper's Table 15.
     *FROM_SCORES,
     "gradient-mean",
     "gradient-norm",
@@ -28,17 +27,17 @@ NAMES = (
     "penultimate-feature-mean",
     *UNREDUCED,
 )
-FROM_INPUT = ("input-mean", "input-variance", "rows")  # ours; NAMES are the paper's
+FROM_INPUT = ("input-mean", "input-variance", "rows")  # These are not in the paper.
 KNOWN = (*NAMES, *FROM_INPUT)
-LOWEST_SCORE = -80.0  # below the best; it keeps the loss of a class never seen finite
+MIN_RELATIVE_LOGIT = -80.0  # Relative to the highest logit. It keeps an unseen class's loss finite.
 
 
 class Statistics(dict[str, Any]):
-    """One batch's statistics by name, as a detector's `update` gets them.
+    """One batch's statistics by name, as a detector's `update` receives them.
 
-    It is a dict, and is made like one. "loss", "energy" and "rows" are numbers; the others are
-    vectors. Only those in the detector's `statistics` attribute are computed, and looking up
-    another raises a `StreamStoreError` that says so.
+    It is a dict, and is constructed like one. "loss", "energy" and "rows" are numbers, and the
+    others are vectors. Only the statistics in the detector's `statistics` attribute are computed.
+    Looking up any other raises a `StreamStoreError`.
     """
 
     def __missing__(self, name: str) -> NoReturn:
@@ -49,7 +48,7 @@ class Statistics(dict[str, Any]):
 
 
 def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
-    """One name or several as a tuple. An unknown statistic is refused."""
+    """Returns one or more names of statistics as a tuple, or raises an error for an unknown one."""
     listed = (names,) if isinstance(names, str) else tuple(names)
     for name in listed:
         if name not in KNOWN:
@@ -58,33 +57,37 @@ def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def wanted_by(detector: object) -> tuple[str, ...]:
-    """The statistics that a detector asks for; by default, those that logits give."""
+    """Returns the names of the statistics that a detector reads, by default those of the logits."""
     return checked_names(getattr(detector, "statistics", FROM_SCORES))
 
 
 def from_scores(scores: NDArray[Any], y: NDArray[Any], names: Iterable[str]) -> Statistics:
-    """Loss, energy and each class's share of the entropy, as means over the rows."""
-    found = Statistics()
-    wanted = [name for name in names if name in FROM_SCORES]
-    if not wanted:
-        return found
-    best = scores.max(1, keepdims=True)
-    shifted = np.maximum(scores - best, LOWEST_SCORE)
-    total = np.log(np.exp(shifted).sum(1, keepdims=True))
-    log_p = shifted - total
-    if "loss" in wanted:
-        found["loss"] = float(-log_p[np.arange(len(y)), y].mean())
-    if "energy" in wanted:
-        found["energy"] = float(-(best + total).mean())
-    if "uncertainty" in wanted:
-        found["uncertainty"] = -(np.exp(log_p) * log_p).mean(0)
-    return found
+    """Returns the requested statistics of the logits, as means over the rows.
+
+    They are the loss, the energy and the uncertainty, which is each class's term of the entropy.
+    """
+    statistics = Statistics()
+    requested = [name for name in names if name in FROM_SCORES]
+    if not requested:
+        return statistics
+    highest = scores.max(1, keepdims=True)
+    shifted = np.maximum(scores - highest, MIN_RELATIVE_LOGIT)
+    log_total = np.log(np.exp(shifted).sum(1, keepdims=True))
+    log_p = shifted - log_total
+    if "loss" in requested:
+        statistics["loss"] = float(-log_p[np.arange(len(y)), y].mean())
+    if "energy" in requested:
+        statistics["energy"] = float(-(highest + log_total).mean())
+    if "uncertainty" in requested:
+        statistics["uncertainty"] = -(np.exp(log_p) * log_p).mean(0)
+    return statistics
 
 
 def from_input(x: NDArray[Any], names: Iterable[str]) -> Statistics:
-    """Each column's mean and variance, and the number of rows. Maps are first averaged to 4x4."""
-    if not (wanted := [name for name in names if name in FROM_INPUT]):
+    """Returns the requested statistics of the inputs. Maps are first average-pooled to 4x4."""
+    requested = [name for name in names if name in FROM_INPUT]
+    if not requested:
         return Statistics()
-    rows = pooled(x).reshape(len(x), -1)
-    values = rows.mean(0, np.float64), rows.var(0, np.float64), len(rows)
-    return Statistics({name: values[FROM_INPUT.index(name)] for name in wanted})
+    moments = Moments.of(pooled(x).reshape(len(x), -1))
+    values = {"input-mean": moments.mean, "input-variance": moments.variance, "rows": moments.rows}
+    return Statistics({name: values[name] for name in requested})

@@ -1,11 +1,14 @@
-"""Two classifiers of a window of statistics. Both give the logit of a recent boundary."""
+"""Two classifiers of a window of statistics. Both return the logit that a task has just begun.
+
+The attribute names are the keys of the weights in saved detector files, so they must not change.
+"""
 
 import torch
 from torch import Tensor, nn
 
 from stream_store._util.seeded_torch import Dropout
 
-HEADS = 4
+ATTENTION_HEADS = 4
 
 
 class Transformer(nn.Module):
@@ -15,13 +18,13 @@ class Transformer(nn.Module):
         super().__init__()
         self.embedding = nn.Linear(width, hidden)
         self.positions = nn.Parameter(0.1 * torch.randn(window, hidden))
-        self.attention = nn.MultiheadAttention(hidden, HEADS, batch_first=True)
+        self.attention = nn.MultiheadAttention(hidden, ATTENTION_HEADS, batch_first=True)
         self.head = nn.Sequential(nn.ReLU(), dropout, nn.Linear(hidden, 1))
 
     def forward(self, windows: Tensor) -> Tensor:
-        """A logit for each window, from (windows, batches, width)."""
+        """Returns one logit for each window in a tensor of (windows, batches, width)."""
         tokens = torch.relu(self.embedding(windows) + self.positions)
-        last = tokens[:, -1:]  # the head reads no other position's output
+        last = tokens[:, -1:]  # The head reads only the output of the last position.
         attended, _ = self.attention(last, tokens, tokens, need_weights=False)
         return self.head(last + attended).flatten()
 
@@ -35,5 +38,5 @@ class LSTM(nn.Module):
         self.head = nn.Sequential(dropout, nn.Linear(hidden, 1))
 
     def forward(self, windows: Tensor) -> Tensor:
-        """A logit for each window, from (windows, batches, width)."""
+        """Returns one logit for each window in a tensor of (windows, batches, width)."""
         return self.head(self.lstm(windows)[0][:, -1]).flatten()

@@ -1,10 +1,10 @@
-"""A jump in the entropy of the learner's predictions."""
+"""A detector that looks for a jump in the entropy of the learner's predictions."""
 
 from collections import deque
 from dataclasses import dataclass
 
 from stream_store._util.validation import PositiveCount
-from stream_store.detectors.base import SILENT, TINY, ThresholdDetector
+from stream_store.detectors.base import EPSILON, NO_SCORE, ThresholdDetector
 from stream_store.detectors.recording import Scores
 
 
@@ -12,9 +12,9 @@ from stream_store.detectors.recording import Scores
 class OneShot(ThresholdDetector):
     """Raises an alarm when the entropy of the learner's predictions jumps.
 
-    In the paper, one Frank-Wolfe step picks the task's mask of least entropy. One network has no
-    masks, so the step picks among the last few batches, and the score is this batch's entropy
-    divided by the lowest of theirs.
+    In the paper, one Frank-Wolfe step picks the task mask with the lowest entropy. A single network
+    has no masks, so here the step picks among the last few batches. The score is this batch's
+    entropy divided by the lowest entropy of those batches.
 
     Args:
         statistic: The name of the statistic whose sum is taken as the entropy.
@@ -39,6 +39,6 @@ class OneShot(ThresholdDetector):
 
     def _novelty(self, value: Scores) -> float:
         entropy = float(value.sum())
-        novelty = entropy / max(min(self._entropies), TINY) if self._entropies else SILENT
+        novelty = entropy / max(min(self._entropies), EPSILON) if self._entropies else NO_SCORE
         self._entropies.append(entropy)
         return novelty

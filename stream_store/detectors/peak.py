@@ -1,4 +1,4 @@
-"""A rise of the loss just after a plateau."""
+"""A detector that looks for a rise of the loss just after a plateau."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_store._util.validation import Positive, PositiveCount
-from stream_store.detectors.base import SILENT, ThresholdDetector
+from stream_store.detectors.base import NO_SCORE, ThresholdDetector
 from stream_store.detectors.recording import Scores
 
 
@@ -22,7 +22,7 @@ class Peak(ThresholdDetector):
         smoothing: The number of batches that the loss is averaged over, and for which a plateau
             still counts after it ends.
         window: The number of smoothed losses in a plateau.
-        plateau: The standard deviation that they must stay under.
+        plateau: The maximum standard deviation of the smoothed losses in a plateau.
 
     Example:
         >>> detector = Peak(threshold=0.3)
@@ -42,14 +42,16 @@ class Peak(ThresholdDetector):
         super().reset()
         self._losses: deque[float] = deque(maxlen=self.smoothing)
         self._smoothed: deque[float] = deque(maxlen=self.window)
-        self._level, self._level_until = 0.0, -1
+        self._plateau_mean = 0.0
+        self._plateau_expiry = -1  # The last batch that is compared with the plateau.
 
     def _novelty(self, value: Scores) -> float:
         self._losses.append(float(value.mean()))
         smoothed = sum(self._losses) / len(self._losses)
-        novelty = smoothed - self._level if self._seen <= self._level_until else SILENT
+        has_plateau = self._batches_seen <= self._plateau_expiry
+        novelty = smoothed - self._plateau_mean if has_plateau else NO_SCORE
         self._smoothed.append(smoothed)
         if len(self._smoothed) == self.window and np.std(self._smoothed) < self.plateau:
-            self._level = sum(self._smoothed) / self.window
-            self._level_until = self._seen + self.smoothing
+            self._plateau_mean = sum(self._smoothed) / self.window
+            self._plateau_expiry = self._batches_seen + self.smoothing
         return novelty

@@ -1,7 +1,8 @@
-"""A dummy learner's statistics with the true boundaries: what detectors are trained on."""
+"""Recorded statistics with the true task boundaries, on which detectors are trained."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from stream_store._util.errors import StreamStoreError
 from stream_store.detectors.meta_statistics import Statistics
 
-WINDOW = 5  # batches, from a task's first, in which an alarm finds it
+WINDOW = 5  # An alarm detects a task if it is raised within this many batches of the task's start.
 Scores = NDArray[np.float64]
 
 
@@ -25,7 +26,8 @@ class Recording:
         statistics: For each statistic's name, an array with a row for each batch.
         boundaries: The number of the first batch of each new task, in order, counting from 0.
         gaps: The kind of each boundary: "cross-modal", "in-modal" or "distribution".
-        fingerprint: That of its stream, so that a detector is not scored where it was tuned.
+        fingerprint: The fingerprint of the stream. It is used to check that a detector is not
+            scored on the stream that it was tuned on.
     """
 
     statistics: dict[str, NDArray[Any]]
@@ -37,12 +39,13 @@ class Recording:
         return len(next(iter(self.statistics.values())))
 
     def __iter__(self) -> Iterator[Statistics]:
-        columns = (a.tolist() if a.ndim == 1 else a for a in self.statistics.values())
+        arrays = self.statistics.values()
+        columns = (array.tolist() if array.ndim == 1 else array for array in arrays)
         for values in zip(*columns, strict=True):
             yield Statistics(zip(self.statistics, values, strict=True))
 
 
-def recorded(recording: Recording, name: str) -> NDArray[Any]:
+def get_statistic(recording: Recording, name: str) -> NDArray[Any]:
     """Returns the values of one statistic, or raises an error if it was not recorded."""
     if name not in recording.statistics:
         raise StreamStoreError(
@@ -53,13 +56,14 @@ def recorded(recording: Recording, name: str) -> NDArray[Any]:
 
 
 def windows(boundaries: Sequence[int], length: int) -> list[range]:
-    """The batches that count for each boundary. A window stops at the next one."""
-    ends = [*boundaries[1:], length]
-    return [range(b, min(b + WINDOW, end)) for b, end in zip(boundaries, ends, strict=False)]
+    """Returns the batches in which an alarm detects each boundary. They stop at the next one."""
+    return [
+        range(start, min(start + WINDOW, end)) for start, end in pairwise([*boundaries, length])
+    ]
 
 
 def in_windows(boundaries: Sequence[int], length: int) -> NDArray[np.bool_]:
-    """For each batch, whether an alarm there counts as finding a boundary."""
+    """Returns, for each of `length` batches, whether an alarm in it detects a boundary."""
     inside = np.zeros(length, bool)
     for window in windows(boundaries, length):
         inside[window.start : window.stop] = True
@@ -67,22 +71,23 @@ def in_windows(boundaries: Sequence[int], length: int) -> NDArray[np.bool_]:
 
 
 def best_threshold(scores: Sequence[Scores], recordings: Sequence[Recording]) -> float:
-    """The threshold of highest F1 over all the recordings, midway between two scores."""
-    maxima: list[float] = []
-    quiet: list[Scores] = []
-    for each, recording in zip(scores, recordings, strict=True):
-        maxima += [each[w.start : w.stop].max() for w in windows(recording.boundaries, len(each))]
-        quiet.append(each[~in_windows(recording.boundaries, len(each))])
-    if not maxima:
-        raise StreamStoreError("a detector is tuned on a stream of two or more tasks.")
-    peaks, others = np.sort(maxima), np.sort(np.concatenate(quiet))
-    levels = np.concatenate([peaks, others])
+    """Returns the threshold with the highest F1 over all recordings, midway between two scores."""
+    window_maxima: list[float] = []
+    outside_windows: list[Scores] = []
+    for values, recording in zip(scores, recordings, strict=True):
+        for window in windows(recording.boundaries, len(values)):
+            window_maxima.append(values[window.start : window.stop].max())
+        outside_windows.append(values[~in_windows(recording.boundaries, len(values))])
+    if not window_maxima:
+        raise StreamStoreError("tuning a detector needs a stream of two or more tasks.")
+    positives, negatives = np.sort(window_maxima), np.sort(np.concatenate(outside_windows))
+    levels = np.concatenate([positives, negatives])
     levels = levels[np.isfinite(levels)]
-    candidates = peaks[np.isfinite(peaks)]
-    if not len(candidates):  # it could find no boundary, so it may as well be silent
+    candidates = positives[np.isfinite(positives)]
+    if not len(candidates):  # No threshold detects a boundary, so choose one that raises no alarm.
         return float(levels.max(initial=0))
-    found = len(peaks) - np.searchsorted(peaks, candidates)
-    false = len(others) - np.searchsorted(others, candidates)
-    lowest_alarm = candidates[np.argmax(found / (len(peaks) + found + false))]
+    hits = len(positives) - np.searchsorted(positives, candidates)
+    false_alarms = len(negatives) - np.searchsorted(negatives, candidates)
+    lowest_alarm = candidates[np.argmax(hits / (len(positives) + hits + false_alarms))]
     below = levels[levels < lowest_alarm]
     return float((lowest_alarm + below.max()) / 2 if len(below) else lowest_alarm - 1)

@@ -1,4 +1,4 @@
-"""How far a vector of statistics points away from the last few."""
+"""A detector that uses the cosine distance between a vector statistic and its recent values."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import PositiveCount
-from stream_store.detectors.base import SILENT, TINY, ThresholdDetector
+from stream_store.detectors.base import EPSILON, NO_SCORE, ThresholdDetector
 from stream_store.detectors.meta_statistics import SCALARS
 from stream_store.detectors.recording import Scores
 
@@ -39,12 +39,12 @@ class Similarity(ThresholdDetector):
     def reset(self) -> None:
         """Forgets the recent directions."""
         if self.statistic in SCALARS:
-            raise StreamStoreError(f"similarity compares vectors; {self.statistic} is a number.")
+            raise StreamStoreError(f"similarity needs a vector, but {self.statistic} is a number.")
         super().reset()
         self._directions: deque[Scores] = deque(maxlen=self.window)
 
     def _novelty(self, value: Scores) -> float:
-        direction = value / np.sqrt(value @ value + TINY)
+        direction = value / np.sqrt(value @ value + EPSILON)
         earlier = np.array(self._directions)
         self._directions.append(direction)
-        return 1 - float((earlier @ direction).mean()) if len(earlier) else SILENT
+        return 1 - float((earlier @ direction).mean()) if len(earlier) else NO_SCORE

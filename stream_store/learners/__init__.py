@@ -1,6 +1,6 @@
-"""Learners. They see arrays, never a stream.
+"""Continual learners. They receive arrays, and never see a stream.
 
-Any object with the two methods of `Learner` will do; the classes here are the built-in ones.
+Any object with the two methods of `Learner` can be used. The classes here are the built-in ones.
 """
 
 from typing import Any, Protocol
@@ -9,16 +9,16 @@ from stream_store._util.registry import Registry
 
 
 class Learner(Protocol):
-    """What `evaluate` needs of a learner.
+    """The interface that `evaluate` requires of a learner.
 
-    One that also has `end_task()` is told when each task ends, before it is tested on it.
+    If a learner also has `end_task()`, it is called after each task, before that task is tested.
     """
 
     def learn(self, x: Any, y: Any) -> object:
-        """Takes a batch: float32 rows `x` and int64 labels `y`."""
+        """Trains on a batch of float32 rows `x` and int64 labels `y`."""
 
     def predict(self, x: Any) -> Any:
-        """A score for each row of `x` and each class, such as logits. Higher is likelier."""
+        """Returns a score, such as a logit, for each row and class. Higher is more likely."""
 
 
 BUILT_IN = {

@@ -1,4 +1,4 @@
-"""What every built-in learner is told of its stream, and the checks on what it is given."""
+"""The base class of the built-in learners, which checks their inputs."""
 
 import math
 from dataclasses import dataclass
@@ -18,15 +18,15 @@ Labels = NDArray[np.int64]
 
 @dataclass(eq=False, kw_only=True)
 class BuiltInLearner(Method):
-    """The base of the built-in learners.
+    """The base class of the built-in learners.
 
-    It checks what `learn` and `predict` are given. A subclass declares its options as dataclass
-    fields, makes its state in `_start`, and implements `_learn` and `_predict`.
+    It checks the inputs of `learn` and `predict`. A subclass declares its options as dataclass
+    fields, creates its state in `_start`, and implements `_learn` and `_predict`.
 
     Args:
         shape: The shape of one row: (columns,) for vectors, (channels, height, width) for maps.
         num_classes: The number of classes in the whole stream.
-        seed: Fixes every random draw that the learner makes.
+        seed: The seed of all random draws that the learner makes.
     """
 
     # `LearnerTags` explains these.
@@ -43,18 +43,19 @@ class BuiltInLearner(Method):
 
         Args:
             x: Rows, as an array of (rows, *shape), or as a tensor on any device.
-            y: Each row's label, a whole number from 0 to `num_classes` - 1.
+            y: Each row's label, an integer from 0 to `num_classes` - 1.
 
         Raises:
-            StreamStoreError: If the rows have another shape, or the labels do not fit.
+            StreamStoreError: If the rows have another shape, or the labels are not valid.
         """
-        rows, labels = self._rows(x), np.asarray(to_host(y))
+        rows = self._check_rows(x)
+        labels = np.asarray(to_host(y))
         if labels.shape != (len(rows),):
-            raise StreamStoreError(f"there are {len(rows)} rows, but labels of {labels.shape}.")
+            raise StreamStoreError(f"got {len(rows)} rows, but labels of shape {labels.shape}.")
         if not len(rows):
             return
         if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= self.num_classes:
-            raise StreamStoreError(f"labels must be whole numbers, 0 to {self.num_classes - 1}.")
+            raise StreamStoreError(f"labels must be integers from 0 to {self.num_classes - 1}.")
         self._learn(rows, labels.astype(np.int64))
 
     def predict(self, x: ArrayLike) -> Floats:
@@ -64,45 +65,45 @@ class BuiltInLearner(Method):
             x: Rows, as an array of (rows, *shape), or as a tensor on any device.
 
         Returns:
-            A numpy array of (rows, num_classes). Higher is likelier. Some learners give minus
+            A numpy array of (rows, num_classes). Higher is more likely. Some learners give minus
             infinity to a class that they have not seen.
         """
-        rows = self._rows(x)
+        rows = self._check_rows(x)
         return self._predict(rows) if len(rows) else np.zeros((0, self.num_classes))
 
     def chosen(self) -> dict[str, Any]:
-        """The settings that it has chosen for itself from the training rows. A run records them."""
+        """Returns the settings that the learner chose from the data. A run records them."""
         return {}
 
     def set_options(self, **options: Any) -> None:
-        """Changes options that act only when it solves, and keeps all that it has learnt.
+        """Changes options that are used only for solving, and keeps all that has been learnt.
 
         Args:
             options: New values for some of its `solving_options`, such as `shrinkage` or `ridge`.
 
         Raises:
-            StreamStoreError: If an option would need the rows again.
+            StreamStoreError: If changing an option would require training again.
         """
-        if others := [name for name in options if name not in self.solving_options]:
-            raise StreamStoreError(f"{type(self).__name__} cannot change {others[0]} once made.")
+        if fixed := [name for name in options if name not in self.solving_options]:
+            raise StreamStoreError(f"an existing {type(self).__name__} cannot change {fixed[0]}.")
         changed = {
             name: value
             for name, value in checked_options(type(self), options).items()
             if value != getattr(self, name)
         }
         if changed:
-            self._change(changed)
+            self._apply_options(changed)
             vars(self).update(changed)
 
-    def _change(self, options: dict[str, Any]) -> None:
-        """Drops its solution, so that the next one is under these checked options."""
+    def _apply_options(self, options: dict[str, Any]) -> None:
+        """Discards the cached solution, so that the next one uses these checked options."""
         raise NotImplementedError
 
     @property
     def _width(self) -> int:
         return math.prod(self.shape)
 
-    def _rows(self, x: ArrayLike) -> Floats:
+    def _check_rows(self, x: ArrayLike) -> Floats:
         rows = np.require(to_host(x), np.float32, ["C", "W"])
         if rows.shape[1:] != self.shape:
             raise StreamStoreError(f"expected rows of shape {self.shape}; got {rows.shape[1:]}.")

@@ -10,20 +10,22 @@ from pydantic import Field
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import PositiveCount, Real
-from stream_store.learners import microclusters
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
-from stream_store.learners.dirichlet_mixture import Fit, log_weights
+from stream_store.learners.dirichlet_mixture import VariationalFit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
+from stream_store.learners.microclusters import group_clusters, limit_clusters
 from stream_store.learners.moments import MAX_BYTES, Doubles
 
 FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
-SETTLED = 0.005  # the share of rows that may still move when the passes stop
-STALE = 0.05  # the share of new rows at which a tied covariance is worked out again
-FULL_VALUES, MIN_FULL = 1 << 22, 8  # wide full covariances get fewer pieces: each is a matrix
+TOLERANCE = 0.005  # A fit has converged when at most this fraction of the rows changes component.
+REFIT_GROWTH = 1.05  # A tied covariance is refitted when the row count has grown by this factor.
+# With full covariances each micro-cluster holds a matrix, so wide rows get fewer micro-clusters.
+MAX_FULL_VALUES = 1 << 22
+MIN_FULL_CLUSTERS = 8
 
 
 class Mixture(NamedTuple):
-    """One class's mixture of Gaussians, as `CDIMM.mixture` gives it.
+    """One class's mixture of Gaussians, as returned by `CDIMM.mixture`.
 
     Means and covariances are in the units of the flattened input.
 
@@ -43,24 +45,24 @@ class Mixture(NamedTuple):
 class CDIMM(BuiltInLearner):
     """A generative classifier with a Dirichlet-process mixture of Gaussians for each class.
 
-    A whole task starts new components by k-means++, takes variational steps, and merges the
-    components that the evidence does not tell apart. One batch is too little evidence for that. So
-    online, each class keeps up to `truncation` small pieces, and a prediction groups them into the
-    components that all the rows so far favour. It keeps sums, though a piece may be of one row. The
-    prior is centred on the mean of the rows so far.
+    On a whole task, it starts new components by k-means++, takes variational steps, and merges the
+    components that the evidence does not separate. One batch is too little evidence for that. So in
+    online learning each class keeps up to `truncation` micro-clusters, and a prediction groups them
+    into the components that best explain all rows so far. Only sums are stored, although a
+    micro-cluster may consist of one row. The prior is centred on the mean of the rows so far.
 
     Args:
-        whole_tasks: Whether each call of `learn` brings a whole task.
+        whole_tasks: Whether each call of `learn` receives a whole task.
         covariance: "tied" for one matrix shared by all components of all classes, or "diagonal" or
-            "full" for one a component.
-        truncation: The most components that a class may have.
+            "full" for a separate covariance in each component.
+        truncation: The maximum number of components in a class.
         concentration: The Dirichlet process's concentration. Higher favours more components.
-        mean_precision: How many rows the prior on a component's mean counts for.
-        scale: The prior's variance, as a multiple of the rows' own. Lower it to find more
-            components.
+        mean_precision: The weight of the prior on a component's mean, as a number of rows.
+        scale: The prior's variance, as a multiple of the variance of the rows. Lower it to find
+            more components.
         step: The size of a natural-gradient step on a whole task. At 1, the responsibilities are
             replaced outright.
-        passes: The most steps on a whole task. They stop sooner once the components settle.
+        passes: The maximum number of steps on a whole task. They stop early on convergence.
 
     Example:
         >>> learner = CDIMM(shape=(1,), num_classes=2)
@@ -87,18 +89,19 @@ class CDIMM(BuiltInLearner):
         size = 8 * self.num_classes * self.truncation * self._width**2
         if self.covariance == "full" and size > MAX_BYTES:
             raise StreamStoreError(
-                f"full covariances could take {size >> 30} GB, past the limit of "
-                f"{MAX_BYTES >> 30}. Lower the truncation, or choose tied or diagonal."
+                f"full covariances could take {size >> 30} GB, which is past the limit of "
+                f"{MAX_BYTES >> 30} GB. Lower the truncation, or choose tied or diagonal."
             )
-        self._most = self.truncation  # pieces of a class
+        self._max_microclusters = self.truncation
         if self.covariance == "full":
-            self._most = min(self._most, max(FULL_VALUES // self._width**2, MIN_FULL))
+            limit = max(MAX_FULL_VALUES // self._width**2, MIN_FULL_CLUSTERS)
+            self._max_microclusters = min(self.truncation, limit)
         self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
-        self._mixtures: dict[int, Sums] = {}
-        self._current: tuple[Gaussians, dict[int, Sums]] | None = None
+        self._mixtures: dict[int, Sums] = {}  # In online learning, these are the micro-clusters.
+        self._cached_mixtures: tuple[Gaussians, dict[int, Sums]] | None = None
 
     def mixture(self, label: int) -> Mixture:
-        """The weights, means and covariances of one class's components.
+        """Returns the weights, means and covariances of one class's components.
 
         Args:
             label: The class.
@@ -108,20 +111,20 @@ class CDIMM(BuiltInLearner):
         """
         if label not in self._mixtures:
             raise StreamStoreError(f"no row of class {label} has been seen.")
-        family, mixtures = self._up_to_date()
+        family, mixtures = self._current_mixtures()
         sums = mixtures[label]
         weights = np.exp(log_weights(sums.counts, self.concentration))
-        return Mixture(weights, family.stored_means(sums), family.covariances(sums))
+        return Mixture(weights, family.input_means(sums), family.covariances(sums))
 
     def components(self, x: ArrayLike) -> Labels:
-        """Each row's likeliest component, numbered across all classes.
+        """Returns each row's most likely component, numbered across all classes.
 
         Further learning may change the numbering.
 
         Args:
             x: Rows, as an array of (rows, *shape).
         """
-        rows = self._rows(x)
+        rows = self._check_rows(x)
         joint = list(self._log_joint(rows).values())
         return np.hstack(joint).argmax(1) if joint else np.zeros(len(rows), np.int64)
 
@@ -130,71 +133,75 @@ class CDIMM(BuiltInLearner):
         if not self._mixtures:
             prior = Prior(rows, self.mean_precision, self.scale)
             self._family: Gaussians = FAMILIES[self.covariance](prior)
-        self._current = None
-        self._family.observe(rows)
-        z = self._family.coordinates(rows)
-        empty = self._family.sums(z[:0], np.zeros((0, 0)))
-        by_class = {
-            label: (self._mixtures.get(label, empty), z[y == label])
-            for label in np.unique(y).tolist()
-        }
-        if self.whole_tasks:
-            self._fit({c: Fit(self._family, *own, self._random) for c, own in by_class.items()})
-            return
-        for label, own in by_class.items():
-            self._mixtures[label] = microclusters.with_rows(
-                self._family, *own, self._most, self._random
+        self._cached_mixtures = None
+        family = self._family
+        family.observe(rows)
+        z = family.coordinates(rows)
+        empty = family.sums(z[:0], np.zeros((0, 0)))
+        fits = {}
+        for label in np.unique(y).tolist():
+            fit = VariationalFit(
+                family, self._mixtures.get(label, empty), z[y == label], self._random
             )
-        old = self._family
-        if isinstance(old, Tied) and old.prior.rows >= (1 + STALE) * old.fitted_rows:
-            self._refit({})
+            if self.whole_tasks:
+                fits[label] = fit
+            else:
+                clusters = fit.sums(family)
+                self._mixtures[label] = limit_clusters(family, clusters, self._max_microclusters)
+        if self.whole_tasks:
+            self._fit_task(fits)
+        elif isinstance(family, Tied) and family.prior.rows >= REFIT_GROWTH * family.fitted_rows:
+            self._refit_tied({})
 
-    def _fit(self, fits: dict[int, Fit]) -> None:
-        """Variational passes over a whole task."""
-        unsettled = list(fits.values())
+    def _fit_task(self, fits: dict[int, VariationalFit]) -> None:
+        """Runs variational passes over a whole task, given one fit for each class."""
+        unconverged = list(fits.values())
         for _ in range(self.passes):
-            self._refit(fits)
-            unsettled = [fit for fit in unsettled if self._improve(fit)]
-            if not unsettled:
+            self._refit_tied(fits)
+            unconverged = [fit for fit in unconverged if self._improve(fit)]
+            if not unconverged:
                 break
-        self._refit(fits)
+        self._refit_tied(fits)
         self._mixtures |= {label: fit.sums(self._family) for label, fit in fits.items()}
 
-    def _improve(self, fit: Fit) -> bool:
-        """Takes a step and merges. Says whether the fit is still changing."""
+    def _improve(self, fit: VariationalFit) -> bool:
+        """Takes one step, merges components, and returns whether the fit is still changing."""
         moved = fit.step(self._family, self.concentration, self.step)
-        return fit.merge(self._family, self.concentration, self.truncation) or moved > SETTLED
+        return fit.merge(self._family, self.concentration, self.truncation) or moved > TOLERANCE
 
-    def _refit(self, fits: dict[int, Fit]) -> None:
-        """Works out a tied covariance again, and moves all sums to its coordinates."""
+    def _refit_tied(self, fits: dict[int, VariationalFit]) -> None:
+        """Estimates a tied covariance again, and converts all sums to its coordinates."""
         old = self._family
         if not isinstance(old, Tied):
             return
         mixtures = self._mixtures | {label: fit.sums(old) for label, fit in fits.items()}
         new = old.refitted(list(mixtures.values()))
         self._family = new
-        self._mixtures = {label: _moved(s, old, new) for label, s in self._mixtures.items()}
+        self._mixtures = {label: new.convert_sums(s, old) for label, s in self._mixtures.items()}
         for fit in fits.values():
-            fit.old = _moved(fit.old, old, new)
-            fit.z = new.converted(fit.z, old)
+            fit.old_sums = new.convert_sums(fit.old_sums, old)
+            fit.z = new.convert(fit.z, old)
 
-    def _up_to_date(self) -> tuple[Gaussians, dict[int, Sums]]:
-        """The components. Online they are a copy, so that testing never changes training."""
+    def _current_mixtures(self) -> tuple[Gaussians, dict[int, Sums]]:
+        """Returns the covariance family and the components of each class.
+
+        In online learning these are computed on a copy, so that testing never changes training.
+        """
         if self.whole_tasks:
             return self._family, self._mixtures
-        if not self._current:
-            old, own = self._family, list(self._mixtures.values())
-            new, groups = microclusters.grouped(old, own, self.concentration)
+        if not self._cached_mixtures:
+            old = self._family
+            new, mixtures = group_clusters(old, list(self._mixtures.values()), self.concentration)
             if isinstance(old, Tied) and isinstance(new, Tied):
-                groups = [_moved(each, old, new) for each in groups]
-            self._current = new, dict(zip(self._mixtures, groups, strict=True))
-        return self._current
+                mixtures = [new.convert_sums(sums, old) for sums in mixtures]
+            self._cached_mixtures = new, dict(zip(self._mixtures, mixtures, strict=True))
+        return self._cached_mixtures
 
     def _log_joint(self, x: Floats) -> dict[int, Doubles]:
-        """For each class, log p(row, component) up to a term that all components share."""
+        """Returns log p(row, component) for each class, up to a term that all components share."""
         if not self._mixtures:
             return {}
-        family, mixtures = self._up_to_date()
+        family, mixtures = self._current_mixtures()
         z = family.coordinates(x.reshape(len(x), self._width).astype(np.float64))
         return {
             label: family.log_density(sums, z)
@@ -209,8 +216,3 @@ class CDIMM(BuiltInLearner):
             best = joint.max(1, keepdims=True)
             scores[:, label] = best[:, 0] + np.log(np.exp(np.maximum(joint - best, -100)).sum(1))
         return scores
-
-
-def _moved(sums: Sums, old: Tied, new: Tied) -> Sums:
-    """The same sums in the coordinates of a newer tied covariance."""
-    return sums._replace(totals=new.converted(sums.totals, old))

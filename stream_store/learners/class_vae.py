@@ -7,14 +7,14 @@ from torch import Tensor
 
 from stream_store._util.seeded_torch import initialising
 from stream_store.learners.base import Floats, Labels
-from stream_store.learners.vae import VAE, GenerativeLearner, descend
+from stream_store.learners.vae import VAE, GenerativeLearner, gradient_step
 
 
 @dataclass(eq=False, kw_only=True)
 class ClassVAE(GenerativeLearner):
     """A generative classifier with one variational autoencoder for each class.
 
-    Each autoencoder trains on its own class's rows alone, so a new class does not disturb an old
+    Each autoencoder trains only on the rows of its class, so a new class does not disturb an old
     one. A row's score for a class is its importance-sampled log likelihood.
 
     Example:
@@ -33,15 +33,15 @@ class ClassVAE(GenerativeLearner):
         self._models: dict[int, tuple[VAE, torch.optim.Optimizer]] = {}
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        rows, labels = self._standardised(x), self._tensor(y)
+        rows, labels = self._standardise(x), self._tensor(y)
         for label in labels.unique().tolist():
             if label not in self._models:
                 with initialising(self.seed, "class-vae", label):
                     model = VAE(self._width, self.hidden, self.latent).to(self._device)
-                self._models[label] = model, self._optimiser(model)
+                self._models[label] = model, self._make_optimiser(model)
             model, optimiser = self._models[label]
-            for batch, _ in self._steps(rows[labels == label], labels[labels == label]):
-                descend(optimiser, -model(batch, self._noise(len(batch))).mean())
+            for batch, _ in self._minibatches(rows[labels == label], labels[labels == label]):
+                gradient_step(optimiser, -model(batch, self._noise(len(batch))).mean())
 
     def _scores(self, x: Tensor) -> Tensor:
         scores = x.new_full((len(x), self.num_classes), -torch.inf)

@@ -12,26 +12,27 @@ from stream_store.learners.base import Floats
 from stream_store.learners.er import ER
 from stream_store.learners.memory import Rows
 
-WARM_UP, RAMP = 10, 100  # steps
+WARM_UP_STEPS = 10
+RAMP_STEPS = 100
 
 
 @dataclass(eq=False, kw_only=True)
 class CLSER(ER):
     """Experience replay with two moving averages of the network, a plastic and a stable one.
 
-    Besides the loss of `ER`, a mean squared error holds each replayed row to the logits of
-    whichever average gives its label the higher probability. The stable average predicts.
+    In addition to the loss of `ER`, a mean squared error pulls each replayed row towards the logits
+    of the average that gives its label the higher probability. The stable average predicts.
 
-    Early logits can be large enough to make training diverge. So for ten steps it is plain replay,
-    and the averages copy the network. Then the squared error comes in evenly over 100 steps, and
-    the n-th step's update gives the network a weight of at least 1 / n.
+    Early logits can be large enough to make training diverge. So the first ten steps are plain
+    replay, and the averages copy the network. The weight of the squared error then rises linearly
+    over 100 steps, and the update of the n-th step gives the network a weight of at least 1 / n.
 
     Args:
         consistency_weight: The weight of the mean squared error.
         plastic_frequency: The probability that a step updates the plastic average.
-        plastic_decay: The share of itself that the plastic average keeps in an update.
+        plastic_decay: The decay rate of the plastic average: the weight of its old value.
         stable_frequency: The probability that a step updates the stable average.
-        stable_decay: The share of itself that the stable average keeps in an update.
+        stable_decay: The decay rate of the stable average: the weight of its old value.
 
     Example:
         >>> learner = CLSER(shape=(2,), num_classes=2)
@@ -55,39 +56,40 @@ class CLSER(ER):
         super()._start()
         self.plastic = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.stable = copy.deepcopy(self.plastic)
-        self._working_state = _state(self.network)
-        self._plastic_state, self._stable_state = _state(self.plastic), _state(self.stable)
+        self._working_state = _float_tensors(self.network)
+        self._plastic_state, self._stable_state = (
+            _float_tensors(self.plastic),
+            _float_tensors(self.stable),
+        )
         self._steps_taken = 0
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
-        loss, share = (
-            super()._replay_loss(scores, replayed),
-            (self._steps_taken + 1 - WARM_UP) / RAMP,
-        )
-        if share <= 0:
+        loss = super()._replay_loss(scores, replayed)
+        ramp = (self._steps_taken + 1 - WARM_UP_STEPS) / RAMP_STEPS
+        if ramp <= 0:
             return loss
         x, y = replayed
         plastic, stable = self.plastic(x), self.stable(x)
-        stable_is_surer = (stable.softmax(1) > plastic.softmax(1)).gather(1, y[:, None])
-        consistency = mse_loss(scores, torch.where(stable_is_surer, stable, plastic))
-        return loss + min(share, 1) * self.consistency_weight * consistency
+        prefer_stable = (stable.softmax(1) > plastic.softmax(1)).gather(1, y[:, None])
+        consistency = mse_loss(scores, torch.where(prefer_stable, stable, plastic))
+        return loss + min(ramp, 1) * self.consistency_weight * consistency
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
         super()._remember(x, y, scores)
         self._steps_taken += 1
-        self._update(self._plastic_state, self.plastic_frequency, self.plastic_decay)
-        self._update(self._stable_state, self.stable_frequency, self.stable_decay)
+        self._update_average(self._plastic_state, self.plastic_frequency, self.plastic_decay)
+        self._update_average(self._stable_state, self.stable_frequency, self.stable_decay)
 
-    def _update(self, average: list[Tensor], frequency: float, decay: float) -> None:
-        """With probability `frequency`, moves an average towards the working network."""
+    def _update_average(self, average: list[Tensor], frequency: float, decay: float) -> None:
+        """Moves an average towards the working network, with probability `frequency`."""
         if torch.rand(1, generator=self._random) < frequency:
-            averaged = max(self._steps_taken - WARM_UP, 1)
-            torch._foreach_lerp_(average, self._working_state, max(1 - decay, 1 / averaged))
+            steps_averaged = max(self._steps_taken - WARM_UP_STEPS, 1)
+            torch._foreach_lerp_(average, self._working_state, max(1 - decay, 1 / steps_averaged))
 
     def _predict(self, x: Floats) -> Floats:
         return self._scores(self.stable, x)
 
 
-def _state(network: nn.Module) -> list[Tensor]:
-    """Weights, and batch norm's running moments."""
+def _float_tensors(network: nn.Module) -> list[Tensor]:
+    """Returns a network's weights and the running moments of its batch norm layers."""
     return [values for values in network.state_dict().values() if values.is_floating_point()]

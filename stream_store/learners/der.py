@@ -14,9 +14,9 @@ from stream_store.learners.memory import Rows
 class DERPlusPlus(ER):
     """Dark experience replay (DER++): replay of logits as well as labels.
 
-    A row is stored with the logits that the network gave it just before learning it. Besides the
-    loss of `ER`, a mean squared error holds replayed rows to those logits. One draw from the memory
-    serves both terms.
+    A row is stored with the logits that the network gave it just before learning it. In addition to
+    the loss of `ER`, a mean squared error pulls replayed rows towards those logits. Both terms use
+    the same sample from the memory.
 
     Args:
         distillation_weight: The weight of the mean squared error, the paper's alpha. Its beta is
@@ -37,7 +37,7 @@ class DERPlusPlus(ER):
     distillation_weight: NotNegative = 1.0
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
-        distillation = mse_loss(scores, replayed[2])  # the fields: rows, labels, scores
+        distillation = mse_loss(scores, replayed[2])  # The fields are rows, labels and logits.
         return super()._replay_loss(scores, replayed) + self.distillation_weight * distillation
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:

@@ -16,12 +16,12 @@ class ER(SGD):
     """Experience replay: each step also trains on rows drawn from a memory.
 
     The memory is a reservoir, so every row seen so far is equally likely to be in it. The loss is
-    the new rows' mean cross-entropy plus a multiple of the replayed rows'. A subclass changes the
-    second term in `_replay_loss`, and what is stored in `_remember`.
+    the mean cross-entropy of the new rows plus a multiple of that of the replayed rows. A subclass
+    changes the second term in `_replay_loss`, and what is stored in `_remember`.
 
     Args:
-        memory: The most rows that the memory holds.
-        replay: The most rows replayed in a step.
+        memory: The maximum number of rows in the memory.
+        replay: The maximum number of rows that are replayed in a step.
         replay_weight: The weight of the replayed rows' cross-entropy.
 
     Example:
@@ -44,7 +44,7 @@ class ER(SGD):
         super()._start()
         self.buffer: Memory = Reservoir(self.memory, generator(self.seed, "memory"))
 
-    def _replayed(self) -> Rows:
+    def _sample_replay(self) -> Rows:
         return self.buffer.sample(self.replay)
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:

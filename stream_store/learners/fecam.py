@@ -10,7 +10,7 @@ from scipy.linalg import inv
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
-from stream_store.learners.moments import ClassSums, Products, check_matrices, unit_length
+from stream_store.learners.moments import ClassSums, OuterProductSum, check_matrices, unit_length
 
 
 @dataclass(eq=False, kw_only=True)
@@ -23,9 +23,9 @@ class FeCAM(BuiltInLearner):
 
     Args:
         diagonal: This multiple of a covariance's mean diagonal entry is added to its diagonal.
-        off_diagonal: The same for its other entries.
-        power: Features are first raised to this power (Tukey's transform). Below 1, none may be
-            negative.
+        off_diagonal: This multiple of the mean off-diagonal entry is added to those entries.
+        power: Features are first raised to this power (Tukey's transform). With a power below 1, no
+            feature may be negative.
 
     Example:
         >>> learner = FeCAM(shape=(2,), num_classes=2)
@@ -49,10 +49,10 @@ class FeCAM(BuiltInLearner):
         _check_shrinkages(self.diagonal, self.off_diagonal)
         check_matrices(self.num_classes, self._width)
         self._sums = ClassSums(self.num_classes, self._width)
-        self._products: dict[int, Products] = {}
+        self._products: dict[int, OuterProductSum] = {}
         self._precisions: dict[int, Floats] = {}
 
-    def _change(self, options: dict[str, Any]) -> None:
+    def _apply_options(self, options: dict[str, Any]) -> None:
         new = vars(self) | options
         _check_shrinkages(new["diagonal"], new["off_diagonal"])
         self._precisions.clear()
@@ -67,7 +67,7 @@ class FeCAM(BuiltInLearner):
         self._sums.add(features, y)
         for label in np.unique(y).tolist():
             if label not in self._products:
-                self._products[label] = Products(self._width)
+                self._products[label] = OuterProductSum(self._width)
             self._products[label].add(features[y == label])
             self._precisions.pop(label, None)
 
@@ -82,17 +82,18 @@ class FeCAM(BuiltInLearner):
         return scores
 
     def _precision(self, label: int, mean: Floats) -> Floats:
-        """The inverse of the class's correlation matrix. Its covariance's scale cancels."""
-        rows, width = self._sums.counts[label], self._width
+        """Returns the inverse of a class's correlation matrix. The covariance's scale cancels."""
+        rows = self._sums.counts[label]
+        width = self._width
         scatter = self._products[label].matrix() - rows * np.outer(mean, mean)
         variances = scatter.diagonal().copy()
-        if variances.sum() < 1e-12 * rows:  # all its rows are equal
+        if variances.sum() < 1e-12 * rows:  # All rows of the class are equal.
             return np.eye(width, dtype=np.float32)
         scatter += self.off_diagonal * (scatter.sum() - variances.sum()) / max(width**2 - width, 1)
         variances += self.diagonal * variances.mean()
         np.fill_diagonal(scatter, variances)
         scatter /= np.sqrt(np.outer(variances, variances))
-        scatter[np.diag_indices(width)] += 1e-9  # with equal shrinkages it may be singular
+        scatter[np.diag_indices(width)] += 1e-9  # With equal shrinkages it could be singular.
         return inv(scatter).astype(np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Gaussians under a Gaussian-inverse-Wishart prior, many at a time, from their sums alone."""
+"""Gaussian components under a Gaussian-inverse-Wishart prior, computed from sums of their rows."""
 
 import copy
 from collections.abc import Sequence
@@ -8,54 +8,64 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import digamma, gammaln
 
-from stream_store.learners.moments import Doubles, Products
+from stream_store.detectors.contexts import diagonal_log_density
+from stream_store.learners.moments import Doubles, OuterProductSum
 
-VARIANCE_FLOOR = 0.01  # of the mean variance, for columns that have been constant
+VARIANCE_FLOOR = 0.01  # This fraction of the mean variance is added, in case a column is constant.
 
 
 class Sums(NamedTuple):
-    """For each component: its share of the rows, of their sum, and of their squares."""
+    """Each component's sufficient statistics: its weighted row count, sum and sum of squares."""
 
     counts: Doubles
     totals: Doubles
     squares: Doubles
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Sums"]) -> "Sums":
+        """Returns the components of all the parts, in order."""
+        return cls(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
     def take(self, components: Any) -> "Sums":
-        """The sums of some components."""
-        return Sums(*(each[components] for each in self))
+        """Returns the sums of the selected components."""
+        return Sums(*(field[components] for field in self))
 
     def plus(self, other: "Sums") -> "Sums":
         """Adds two sets of sums, component by component."""
-        return Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Sums(*map(np.add, self, other))
 
 
 class Prior:
-    """Centred on the mean of the rows so far, and scaled by their variance within a batch."""
+    """A prior centred on the mean of all rows, and scaled by their within-batch variance."""
 
-    def __init__(self, first: Doubles, mean_precision: float, scale: float) -> None:
-        self.origin = first.mean(0)  # so that a large offset costs no precision
+    def __init__(self, first_batch: Doubles, mean_precision: float, scale: float) -> None:
+        self.origin = first_batch.mean(0)  # Subtracted, so that a large offset loses no precision.
         self.precision = mean_precision
         self.rows, self._batches = 0, 0
         self._scale = scale
-        self._total, self._squares, self._within = np.zeros((3, first.shape[1]))
+        self._total, self._squares, self._within_batches = np.zeros((3, first_batch.shape[1]))
 
     def observe(self, centred: Doubles) -> None:
-        """Updates the mean and variance with a batch, from which `origin` has been taken."""
+        """Updates the mean and variance with a batch from which `origin` has been subtracted."""
         total, squares = centred.sum(0), (centred**2).sum(0)
         self.rows += len(centred)
         self._batches += 1
         self._total += total
         self._squares += squares
-        self._within += squares - total**2 / len(centred)
+        self._within_batches += squares - total**2 / len(centred)
         self.mean = self._total / self.rows
-        # The overall variance counts as one row, and is all there is when rows come singly.
+        # The overall variance counts as one row. It is the only estimate if batches have one row.
         overall = self._squares / self.rows - self.mean**2
-        variance = np.maximum(self._within + overall, 0) / (self.rows - self._batches + 1)
+        variance = np.maximum(self._within_batches + overall, 0) / (self.rows - self._batches + 1)
         self.variance = self._scale * (variance + (VARIANCE_FLOOR * variance.mean() or 1))
 
 
 class Gaussians:
-    """Sums are in the family's own `coordinates`. Densities leave out what all components share."""
+    """A family of Gaussian components with one type of covariance.
+
+    Rows `z` and all sums are in the family's `coordinates`. Log densities omit the terms that all
+    components share.
+    """
 
     def __init__(self, prior: Prior) -> None:
         self.prior = prior
@@ -66,60 +76,61 @@ class Gaussians:
         """Updates the prior with a batch of rows."""
         self.prior.observe(x - self.prior.origin)
         self.centre = self.prior.mean
-        self.metric: Any = self.prior.variance**-0.5  # for nearness alone
+        self.column_scale: Any = self.prior.variance**-0.5  # Used only to measure distances.
 
     def coordinates(self, x: Doubles) -> Doubles:
-        """Rows in the coordinates that the sums are kept in."""
+        """Converts rows to the coordinates in which the sums are kept."""
         return x - self.prior.origin
 
-    def sums(self, z: Doubles, shares: Doubles) -> Sums:
-        """The sums of the rows `z`, given each component's share of each row."""
-        return Sums(shares.sum(0), shares.T @ z, self._squares(z, shares))
+    def sums(self, z: Doubles, weights: Doubles) -> Sums:
+        """Returns the sums of the rows `z`, given responsibilities as (rows, components)."""
+        return Sums(weights.sum(0), weights.T @ z, self._squares(z, weights))
 
     def means(self, sums: Sums) -> Doubles:
-        """Each component's posterior mean, in the family's coordinates."""
+        """Returns each component's posterior mean, in the family's coordinates."""
         precision = self.prior.precision
         return (precision * self.centre + sums.totals) / (precision + sums.counts)[:, None]
 
-    def stored_means(self, sums: Sums) -> Doubles:
-        """Each component's posterior mean, in the units of the input."""
+    def input_means(self, sums: Sums) -> Doubles:
+        """Returns each component's posterior mean, in the units of the input."""
         return self.means(sums) + self.prior.origin
 
     def covariances(self, sums: Sums) -> Doubles:
-        """The inverse of each component's posterior mean precision."""
+        """Returns the inverse of each component's posterior mean precision."""
         return (self._scatter(sums).T / (self.degrees + sums.counts)).T
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
-        """(rows, components), at the posterior's means and mean precisions."""
+        """Returns log densities as (rows, components), at the posterior means and precisions."""
         raise NotImplementedError
 
     def uncertainty(self, sums: Sums) -> Doubles:
-        """What the expected log density lacks of `log_density`."""
+        """Returns `log_density` minus the expected log density, for each component."""
         degrees = self.degrees + sums.counts
-        lost = (np.log(degrees / 2)[:, None] - digamma(self._halves(degrees))).mean(1)
-        return self.width * (lost + 1 / (self.prior.precision + sums.counts)) / 2
+        gap = (np.log(degrees / 2)[:, None] - digamma(self._gamma_arguments(degrees))).mean(1)
+        return self.width * (gap + 1 / (self.prior.precision + sums.counts)) / 2
 
     def evidence(self, sums: Sums) -> Doubles:
-        """The log marginal likelihood of each component's rows."""
-        degrees, prior = self.degrees + sums.counts, np.array([self.degrees])
-        gammas = gammaln(self._halves(degrees)).mean(1) - gammaln(self._halves(prior)).mean()
+        """Returns the log marginal likelihood of each component's rows."""
+        degrees = self.degrees + sums.counts
+        prior_gammas = gammaln(self._gamma_arguments(np.array([self.degrees]))).mean()
+        gammas = gammaln(self._gamma_arguments(degrees)).mean(1) - prior_gammas
         volumes = self.degrees * np.log(self.degrees * self.prior.variance).sum()
         volumes -= degrees * self._log_determinants(self._scatter(sums))
         return self.width * gammas + volumes / 2 - self.occam_penalty(sums.counts)
 
     def occam_penalty(self, counts: Doubles) -> Doubles:
-        """What integrating out each component's mean takes from the evidence."""
+        """Returns how much the log evidence falls when each component's mean is integrated out."""
         return self.width / 2 * np.log1p(counts / self.prior.precision)
 
-    def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
+    def _squares(self, z: Doubles, weights: Doubles) -> Doubles:
         raise NotImplementedError
 
     def _scatter(self, sums: Sums) -> Doubles:
-        """The scale of each component's posterior inverse-Wishart."""
+        """Returns the scale matrix of each component's inverse-Wishart posterior."""
         raise NotImplementedError
 
-    def _halves(self, degrees: Doubles) -> Doubles:
-        """The arguments of the gamma functions in the multivariate gamma."""
+    def _gamma_arguments(self, degrees: Doubles) -> Doubles:
+        """Returns the arguments of the gamma functions in the multivariate gamma function."""
         raise NotImplementedError
 
     def _log_determinants(self, scatter: Doubles) -> Doubles:
@@ -127,28 +138,25 @@ class Gaussians:
 
 
 class Diagonal(Gaussians):
-    """Each column is a problem of one dimension."""
+    """Gaussians with diagonal covariances. Each column is a separate one-dimensional problem."""
 
     def __init__(self, prior: Prior) -> None:
         super().__init__(prior)
         self.degrees = 3.0
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
-        """(rows, components), with independent columns."""
-        means, variances = self.means(sums), self.covariances(sums)
-        constant = (means**2 / variances + np.log(variances)).sum(1)
-        return z @ (means / variances).T - (z**2 @ (1 / variances).T + constant) / 2
+        return diagonal_log_density(z, self.means(sums), self.covariances(sums))
 
-    def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
-        return shares.T @ z**2
+    def _squares(self, z: Doubles, weights: Doubles) -> Doubles:
+        return weights.T @ z**2
 
     def _scatter(self, sums: Sums) -> Doubles:
         precision = self.prior.precision
         explained = (precision + sums.counts)[:, None] * self.means(sums) ** 2
-        rest = np.maximum(sums.squares + precision * self.centre**2 - explained, 0)
-        return self.degrees * self.prior.variance + rest
+        residual = np.maximum(sums.squares + precision * self.centre**2 - explained, 0)
+        return self.degrees * self.prior.variance + residual
 
-    def _halves(self, degrees: Doubles) -> Doubles:
+    def _gamma_arguments(self, degrees: Doubles) -> Doubles:
         return degrees[:, None] / 2
 
     def _log_determinants(self, scatter: Doubles) -> Doubles:
@@ -156,29 +164,29 @@ class Diagonal(Gaussians):
 
 
 class Full(Gaussians):
-    """Each component has its own covariance matrix."""
+    """Gaussians that each have their own covariance matrix."""
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
-        """(rows, components), through each covariance's Cholesky factor."""
         factors, means = np.linalg.cholesky(self.covariances(sums)), self.means(sums)
-        distances = [  # a component at a time: all at once would be rows x components x width
+        distances = [  # All components at once would need rows x components x width values.
             (solve_triangular(factor, (z - mean).T, lower=True, check_finite=False) ** 2).sum(0)
             for factor, mean in zip(factors, means, strict=True)
         ]
         return -np.transpose(distances) / 2 - np.log(factors.diagonal(0, 1, 2)).sum(1)
 
-    def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
-        squares = [(z.T * each) @ z for each in shares.T]
+    def _squares(self, z: Doubles, weights: Doubles) -> Doubles:
+        squares = [(z.T * column) @ z for column in weights.T]
         return np.reshape(squares, (-1, self.width, self.width))
 
     def _scatter(self, sums: Sums) -> Doubles:
-        precision, means = self.prior.precision, self.means(sums)
+        precision = self.prior.precision
+        means = self.means(sums)
         prior = np.diag(self.degrees * self.prior.variance)
         prior += precision * np.outer(self.centre, self.centre)
         weighted = (precision + sums.counts)[:, None] * means
         return prior + sums.squares - weighted[:, :, None] * means[:, None]
 
-    def _halves(self, degrees: Doubles) -> Doubles:
+    def _gamma_arguments(self, degrees: Doubles) -> Doubles:
         return (degrees[:, None] - np.arange(self.width)) / 2
 
     def _log_determinants(self, scatter: Doubles) -> Doubles:
@@ -186,15 +194,17 @@ class Full(Gaussians):
 
 
 class Tied(Gaussians):
-    """One covariance for every component of every class. In its coordinates that is the identity,
-    so a component costs one vector. `refitted` brings the coordinates up to date.
+    """Gaussians that share one covariance across all components of all classes.
+
+    The coordinates are whitened, so the covariance is the identity and a component needs only one
+    vector. `refitted` returns a copy whose coordinates are up to date.
     """
 
     def __init__(self, prior: Prior) -> None:
         super().__init__(prior)
         self.fitted_rows = 0
-        self.metric = 1.0
-        self._products = Products(self.width)
+        self.column_scale = 1.0
+        self._products = OuterProductSum(self.width)
 
     def observe(self, x: Doubles) -> None:
         """Updates the prior and the sum of outer products with a batch of rows."""
@@ -203,67 +213,68 @@ class Tied(Gaussians):
         self._products.add(centred)
         if not self.fitted_rows:
             self.factor = np.diag(np.sqrt(self.prior.variance))
-        self.centre = self.whitened(self.prior.mean)
+        self.centre = self.whiten(self.prior.mean)
 
     def refitted(self, mixtures: Sequence[Sums]) -> Self:
-        """A copy with a fresh covariance. `mixtures` must account for every row observed."""
+        """Returns a copy with a new covariance. `mixtures` must cover every observed row."""
         precision, mean = self.prior.precision, self.prior.mean
-        every = Sums(*(np.concatenate(field) for field in zip(*mixtures, strict=True)))
-        roots = (np.sqrt(precision + every.counts)[:, None] * self.means(every)) @ self.factor.T
+        sums = Sums.concatenate(mixtures)
+        roots = (np.sqrt(precision + sums.counts)[:, None] * self.means(sums)) @ self.factor.T
         scatter = self._products.matrix() - roots.T @ roots
         scatter += len(roots) * precision * np.outer(mean, mean)
         scatter[np.diag_indices(self.width)] += self.degrees * self.prior.variance
         new = copy.copy(self)
         new.factor = cholesky(scatter / (self.degrees + self.prior.rows), lower=True)
-        new.centre = new.whitened(mean)
+        new.centre = new.whiten(mean)
         new.fitted_rows = self.prior.rows
         return new
 
-    def converted(self, values: Doubles, old: Self) -> Doubles:
-        """Takes values from the coordinates of `old` to these."""
-        return self.whitened(values @ old.factor.T)
+    def convert(self, values: Doubles, old: Self) -> Doubles:
+        """Converts vectors from the coordinates of `old` to the coordinates of this family."""
+        return self.whiten(values @ old.factor.T)
+
+    def convert_sums(self, sums: Sums, old: Self) -> Sums:
+        """Converts sums from the coordinates of `old` to the coordinates of this family."""
+        return sums._replace(totals=self.convert(sums.totals, old))
 
     def coordinates(self, x: Doubles) -> Doubles:
-        """Rows, centred and whitened."""
-        return self.whitened(x - self.prior.origin)
+        return self.whiten(x - self.prior.origin)
 
-    def stored_means(self, sums: Sums) -> Doubles:
-        """Each component's posterior mean, with the whitening undone."""
+    def input_means(self, sums: Sums) -> Doubles:
         return self.means(sums) @ self.factor.T + self.prior.origin
 
     def covariances(self, sums: Sums) -> Doubles:
-        """The one covariance, repeated for each component."""
+        """Returns the shared covariance, repeated for each component."""
         shape = len(sums.counts), self.width, self.width
         return np.broadcast_to(self.factor @ self.factor.T, shape)
 
     def log_density(self, sums: Sums, z: Doubles) -> Doubles:
-        """(rows, components). With a shared covariance it is linear in the rows."""
         means = self.means(sums)
-        return z @ means.T - np.vecdot(means, means) / 2
+        return z @ means.T - np.vecdot(means, means) / 2  # A shared covariance makes it linear.
 
     def uncertainty(self, sums: Sums) -> Doubles:
-        """Only that of the means: the covariance is taken as known."""
+        """Returns only the term for the means, because the covariance is treated as known."""
         return self.width / (self.prior.precision + sums.counts) / 2
 
     def evidence(self, sums: Sums) -> Doubles:
-        """The log marginal likelihood of each component's rows, given the covariance."""
-        precision, means = self.prior.precision, self.means(sums)
-        explained = (precision + sums.counts) * np.vecdot(means, means)
-        return (explained - precision * self.centre @ self.centre) / 2 - self.occam_penalty(
-            sums.counts
-        )
+        """Returns the log marginal likelihood of each component's rows, given the covariance."""
+        means = self.means(sums)
+        explained = (self.prior.precision + sums.counts) * np.vecdot(means, means)
+        explained -= self.prior.precision * self.centre @ self.centre
+        return explained / 2 - self.occam_penalty(sums.counts)
 
     def joint_evidence(self, counts: Doubles) -> float:
-        """That of all rows, with the covariance integrated out, up to a constant.
+        """Returns the log evidence of all rows, up to a constant.
 
-        `counts` are those of the components that it was refitted to.
+        The covariance is integrated out. `counts` are the sizes of the components that it was
+        fitted to.
         """
         volume = (self.degrees + self.prior.rows) * np.log(self.factor.diagonal()).sum()
         return float(-volume - self.occam_penalty(counts).sum())
 
-    def _squares(self, z: Doubles, shares: Doubles) -> Doubles:
-        return np.zeros((shares.shape[1], 0))
+    def _squares(self, z: Doubles, weights: Doubles) -> Doubles:
+        return np.zeros((weights.shape[1], 0))
 
-    def whitened(self, centred: Doubles) -> Doubles:
+    def whiten(self, centred: Doubles) -> Doubles:
         """Divides centred rows by `factor`, the covariance's Cholesky factor."""
         return solve_triangular(self.factor, centred.T, lower=True, check_finite=False).T

@@ -1,89 +1,91 @@
-"""Linear classifiers that are solved from running sums, behind any projection."""
+"""Linear classifiers that are solved from running sums of projected rows."""
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from stream_store.learners.base import Floats, Labels
-from stream_store.learners.moments import ClassSums, Doubles, Products
+from stream_store.learners.moments import ClassSums, Doubles, OuterProductSum
 from stream_store.learners.projections import Projection
 
-BLOCK_ROWS = 4096
-PREDICTED_ROWS = 512  # at once, so that their features stay in the cache
-ROUNDING = 1e-14  # of a sum of squares in double precision
+LEARN_BLOCK_ROWS = 4096
+PREDICT_BLOCK_ROWS = 512  # The features of this many rows stay in the CPU cache.
+ROUNDING_ERROR = 1e-14  # The relative error of a sum of squares in double precision.
 
 
 class Head:
     """Keeps the class sums and the Gram matrix of projected rows. It solves when it predicts."""
 
-    def __init__(self, projection: Projection, num_classes: int) -> None:
+    def __init__(self, projection: Projection, num_classes: int, regularisation: float) -> None:
         self.projection = projection
-        self.products = Products(projection.width)
+        self.products = OuterProductSum(projection.width)
         self.sums = ClassSums(num_classes, projection.width)
-        self._solved: tuple[Doubles, Doubles] | None = None
+        self._regularisation = regularisation
+        self._solution: tuple[Doubles, Doubles] | None = None
+
+    def set_regularisation(self, value: float) -> None:
+        """Changes the ridge or the shrinkage. The sums are kept."""
+        if value != self._regularisation:
+            self._regularisation = value
+            self._solution = None
 
     def learn(self, x: Floats, y: Labels) -> None:
         """Adds rows to the sums."""
-        for start in range(0, len(x), BLOCK_ROWS):
-            features = self._features(x[start : start + BLOCK_ROWS])
-            self.sums.add(features, y[start : start + BLOCK_ROWS])
+        for start in range(0, len(x), LEARN_BLOCK_ROWS):
+            features = self._features(x[start : start + LEARN_BLOCK_ROWS])
+            self.sums.add(features, y[start : start + LEARN_BLOCK_ROWS])
             self.products.add(features)
-        self._solved = None
+        self._solution = None
 
     def predict(self, x: Floats) -> Doubles:
-        """Scores, with minus infinity for classes not yet seen."""
-        if self._solved is None:
-            self._solved = self._solve()
-        weights, offsets = self._solved
-        blocks = np.split(x, range(PREDICTED_ROWS, len(x), PREDICTED_ROWS))
+        """Returns the scores, with minus infinity for classes that have not been seen."""
+        if self._solution is None:
+            self._solution = self._solve()
+        weights, offsets = self._solution
+        blocks = np.split(x, range(PREDICT_BLOCK_ROWS, len(x), PREDICT_BLOCK_ROWS))
         scores = np.vstack([self._features(block) @ weights for block in blocks])
-        return self.sums.seen_only(scores + offsets)
+        return np.where(self.sums.counts > 0, scores + offsets, -np.inf)
 
     def _features(self, x: Floats) -> Floats:
         return self.projection(x.reshape(len(x), -1))
 
     def _solve(self) -> tuple[Doubles, Doubles]:
-        """The weights and the offsets."""
+        """Returns the weights and the offsets of the classifier."""
         raise NotImplementedError
 
 
 class Ridge(Head):
-    """Least squares onto one-hot labels. `ridge` is `relative` to the Gram matrix's diagonal."""
+    """Ridge regression on one-hot labels. A `relative` ridge scales with the Gram diagonal."""
 
     def __init__(
         self, projection: Projection, num_classes: int, ridge: float, relative: bool
     ) -> None:
-        super().__init__(projection, num_classes)
-        self._ridge, self._relative = ridge, relative
-
-    def use(self, ridge: float) -> None:
-        """Changes the penalty. The sums stay."""
-        if ridge != self._ridge:
-            self._ridge, self._solved = ridge, None
+        super().__init__(projection, num_classes, ridge)
+        self._relative = relative
 
     def _solve(self) -> tuple[Doubles, Doubles]:
         gram = self.products.upper()
-        ridge = self._ridge * (gram.diagonal().mean() or 1) if self._relative else self._ridge
-        weights = _solved(gram, max(ridge, ROUNDING * gram.trace()), self.sums.totals.T)
+        ridge = self._regularisation
+        if self._relative:
+            ridge *= gram.diagonal().mean() or 1
+        weights = _solve_regularised(
+            gram, max(ridge, ROUNDING_ERROR * gram.trace()), self.sums.totals.T
+        )
         return weights, np.zeros(weights.shape[1])
 
 
 class Discriminant(Head):
-    """Linear discriminant analysis: a Gaussian a class, and one covariance for all."""
+    """Linear discriminant analysis: one Gaussian for each class, with a shared covariance."""
 
     def __init__(
         self, projection: Projection, num_classes: int, shrinkage: float, priors: bool
     ) -> None:
-        super().__init__(projection, num_classes)
-        self._shrinkage, self._priors = shrinkage, priors
+        super().__init__(projection, num_classes, shrinkage)
+        self._priors = priors
         self._origin = np.zeros(projection.width)
 
-    def use(self, shrinkage: float) -> None:
-        """Changes the shrinkage. The sums stay."""
-        self._shrinkage, self._solved = shrinkage, None
-
     def learn(self, x: Floats, y: Labels) -> None:
-        if not self.sums.counts.any():  # so that a large offset costs no precision
-            self._origin = super()._features(x[:BLOCK_ROWS]).mean(0, np.float64)
+        if not self.sums.counts.any():  # Centre the features, so that an offset loses no precision.
+            self._origin = super()._features(x[:LEARN_BLOCK_ROWS]).mean(0, np.float64)
         super().learn(x, y)
 
     def _features(self, x: Floats) -> Floats:
@@ -92,17 +94,19 @@ class Discriminant(Head):
     def _solve(self) -> tuple[Doubles, Doubles]:
         counts, means = np.maximum(self.sums.counts, 1), self.sums.means()
         rows = max(self.sums.counts.sum(), 1)
-        scatter = self.products.upper(less=means * np.sqrt(counts)[:, None])
-        # With one row a class there is no variance, only rounding, which may be negative.
-        rounding = ROUNDING * self.products.trace() or rows
-        floor = max(self._shrinkage * scatter.diagonal().mean(), rounding)
-        scatter *= 1 - self._shrinkage
-        weights = rows * _solved(scatter, floor, means.T)
+        scatter = self.products.upper(excluding=means * np.sqrt(counts)[:, None])
+        # With one row in each class the scatter is only rounding error, which may be negative.
+        rounding = ROUNDING_ERROR * self.products.trace() or rows
+        floor = max(self._regularisation * scatter.diagonal().mean(), rounding)
+        scatter *= 1 - self._regularisation
+        weights = rows * _solve_regularised(scatter, floor, means.T)
         offsets = -(means.T * weights).sum(0) / 2
-        return weights, offsets + np.log(counts / rows) if self._priors else offsets
+        if self._priors:
+            offsets += np.log(counts / rows)
+        return weights, offsets
 
 
-def _solved(upper: Doubles, diagonal: float, targets: Doubles) -> Doubles:
-    """Solves with a symmetric matrix, after adding to its diagonal. It overwrites the matrix."""
+def _solve_regularised(upper: Doubles, diagonal: float, targets: Doubles) -> Doubles:
+    """Solves (matrix + diagonal * I) w = targets. It overwrites `upper`, the upper triangle."""
     upper[np.diag_indices(len(upper))] += diagonal
     return cho_solve(cho_factor(upper, overwrite_a=True), targets, check_finite=False)

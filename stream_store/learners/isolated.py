@@ -8,9 +8,10 @@ from stream_store.learners.sgd import SGD
 
 @dataclass(eq=False, kw_only=True)
 class Isolated(SGD):
-    """A fresh `SGD` for each task, tested on that task alone, so that nothing is forgotten.
+    """A new `SGD` for each task, tested only on that task, so that nothing is forgotten.
 
-    `evaluate` makes the fresh ones. By itself, it is `SGD`, and it has the same options.
+    `evaluate` creates the new learners. Used directly, it behaves as `SGD` and has the same
+    options.
 
     Example:
         >>> Isolated(shape=(2,), num_classes=2).restarts_each_task

@@ -13,21 +13,24 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.distinct_rows import DistinctRows
 
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
-HELD_OUT, MIN_HELD, MAX_STEPS = 0.1, 20, 300
+VALIDATION_FRACTION = 0.1
+MIN_VALIDATION_ROWS = 20
+MAX_STEPS = 300
 
 
 @dataclass(eq=False, kw_only=True)
 class Joint(BuiltInLearner):
-    """Logistic regression on every row so far, which is the field's upper bound.
+    """Logistic regression on all rows so far, which is the usual upper bound.
 
-    It keeps all rows, and fits them afresh whenever it is tested, so nothing is forgotten. It
-    bounds a linear classifier: one with random features, such as `KLDA`, can pass it.
+    It keeps all rows, and fits them again whenever it is tested, so nothing is forgotten. It is an
+    upper bound only for linear classifiers. A learner with random features, such as `KLDA`, can
+    score higher.
 
     Args:
         penalty: The L2 penalty against the summed loss (scikit-learn's 1 / C), on features scaled
-            to a mean variance of 1. By default it falls by tens from 1,000 for as long as that
-            lowers the loss on a held-out tenth of the training rows. With under 200 distinct rows
-            it is 1.
+            to a mean variance of 1. By default it starts at 1,000, and is divided by ten while that
+            lowers the loss on a held-out tenth of the training rows. With fewer than 200 distinct
+            rows it is 1.
 
     Example:
         >>> learner = Joint(shape=(1,), num_classes=2)
@@ -45,17 +48,17 @@ class Joint(BuiltInLearner):
     penalty: Positive | None = None
 
     def chosen(self) -> dict[str, Any]:
-        """The `penalty` of the last fit, unless it was set."""
+        """Returns the `penalty` of the last fit, unless it was given as an option."""
         return {"penalty": 1 / self._model.C} if self._model and not self.penalty else {}
 
     def _start(self) -> None:
         require_baselines("sklearn")
-        self._rows_kept = DistinctRows(self.seed)
+        self._training_rows = DistinctRows(self.seed)
         self._classes: set[int] = set()
         self._model: Any = None
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        self._rows_kept.add(x, y)
+        self._training_rows.add(x, y)
         self._classes.update(y.tolist())
         self._model = None
 
@@ -74,8 +77,8 @@ class Joint(BuiltInLearner):
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        x, y = self._rows_kept.shuffled()
-        weights = self._rows_kept.weights()
+        x, y = self._training_rows.shuffled()
+        weights = self._training_rows.weights()
         self._mean = np.average(x, 0, weights.astype(np.float64)).astype(np.float32)
         x -= self._mean
         # In float32, the squares of very large or very small features would be infinite or zero.
@@ -91,20 +94,22 @@ class Joint(BuiltInLearner):
 
 
 def _choose_penalty(model: Any, x: Floats, y: Labels, weights: Floats) -> None:
-    """Leaves the model at its best fit, as a start for the fit on all rows."""
-    held = np.arange(len(y)) < HELD_OUT * len(y)
-    held[np.unique(y, return_index=True)[1]] = False  # every class keeps a training row
-    if held.sum() < MIN_HELD:
+    """Sets the penalty with the lowest validation loss, and keeps that fit as a warm start."""
+    validation = np.arange(len(y)) < VALIDATION_FRACTION * len(y)
+    validation[np.unique(y, return_index=True)[1]] = False  # Every class keeps a training row.
+    if validation.sum() < MIN_VALIDATION_ROWS:
         return
-    training, lowest = (x[~held], y[~held], weights[~held]), np.inf
+    training = x[~validation], y[~validation], weights[~validation]
+    lowest_loss = np.inf
     for penalty in PENALTIES:
         model.set_params(C=1 / penalty).fit(*training)
-        places = np.searchsorted(model.classes_, y[held])
-        losses = -log_softmax(_logits(model, x[held]), axis=1)[np.arange(len(places)), places]
-        loss = losses @ weights[held]
-        if loss >= lowest:
+        columns = np.searchsorted(model.classes_, y[validation])
+        log_p = log_softmax(_logits(model, x[validation]), axis=1)
+        loss = -log_p[np.arange(len(columns)), columns] @ weights[validation]
+        if loss >= lowest_loss:
             break
-        lowest, best = loss, (model.C, model.coef_.copy(), model.intercept_.copy())
+        lowest_loss = loss
+        best = model.C, model.coef_.copy(), model.intercept_.copy()
     model.C, model.coef_, model.intercept_ = best
 
 

@@ -5,17 +5,17 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-Rows = tuple[Tensor, ...]  # fields, such as inputs and labels, with one entry a row
+Rows = tuple[Tensor, ...]  # One tensor for each field, such as the inputs and the labels.
 
 
 class Memory(Protocol):
-    """What a rehearsal learner needs of its memory."""
+    """The interface that a rehearsal learner requires of its memory."""
 
     def add(self, *fields: Tensor) -> None:
-        """Offers rows to the memory, as one tensor a field."""
+        """Offers rows to the memory, as one tensor for each field."""
 
     def sample(self, count: int) -> Rows:
-        """Up to `count` stored rows, as one tensor a field."""
+        """Returns up to `count` stored rows, as one tensor for each field."""
 
 
 class Reservoir:
@@ -31,14 +31,15 @@ class Reservoir:
         return min(self._seen, self._capacity)
 
     def add(self, *fields: Tensor) -> None:
-        """Offers rows, as one tensor a field. Once it is full, a row may replace an old one."""
-        count, held = len(fields[0]), len(self)
-        numbers = torch.arange(self._seen, self._seen + count)
-        draws = torch.rand(count, dtype=torch.float64, generator=self._random) * (numbers + 1)
-        places = torch.where(numbers < self._capacity, numbers, draws.long())
+        """Offers rows to the reservoir. When it is full, a new row may replace an old one."""
+        count = len(fields[0])
+        old_length = len(self)
+        positions = torch.arange(self._seen, self._seen + count)
+        draws = torch.rand(count, dtype=torch.float64, generator=self._random) * (positions + 1)
+        slots = torch.where(positions < self._capacity, positions, draws.long())
         self._seen += count
-        # Where two rows draw one place the later wins, as it would one row at a time.
-        winners = {p: row for row, p in enumerate(places.tolist()) if p < self._capacity}
+        # If two rows draw the same slot, the later one is kept, as if they were added one by one.
+        winners = {slot: row for row, slot in enumerate(slots.tolist()) if slot < self._capacity}
         if not winners:
             return
         allocated = len(self._fields[0]) if self._fields else 0
@@ -46,13 +47,13 @@ class Reservoir:
             size = min(max(2 * allocated, len(self)), self._capacity)
             grown = tuple(field.new_empty(size, *field.shape[1:]) for field in fields)
             for new, old in zip(grown, self._fields, strict=False):
-                new[:held] = old[:held]
+                new[:old_length] = old[:old_length]
             self._fields = grown
-        places, rows = torch.tensor(list(winners)), torch.tensor(list(winners.values()))
+        slots, rows = torch.tensor(list(winners)), torch.tensor(list(winners.values()))
         for stored, field in zip(self._fields, fields, strict=True):
-            stored[places] = field[rows]
+            stored[slots] = field[rows]
 
     def sample(self, count: int) -> Rows:
-        """Up to `count` different rows; no fields at all while it is empty."""
+        """Returns up to `count` different rows, or an empty tuple if the reservoir is empty."""
         rows = torch.randperm(len(self), generator=self._random)[:count]
         return tuple(field.index_select(0, rows.to(field.device)) for field in self._fields)

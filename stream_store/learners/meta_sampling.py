@@ -1,4 +1,4 @@
-"""Replay of only what came just before a surprise."""
+"""Rehearsal that stores only rows from just before a detector's alarm."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -22,11 +22,11 @@ from stream_store.learners.memory import Memory, Rows
 class MetaSampling(BuiltInLearner):
     """Rehearsal that stores only rows from just before a detector's alarm.
 
-    The latest rows wait in a short-term memory. An alarm says that their task has ended, so a
-    sample of them enters the memory of the rehearsal learner, which does the training.
+    The latest rows wait in a short-term memory. An alarm means that their task has ended, so a
+    sample of them is moved to the memory of the rehearsal learner, which does the training.
 
     Args:
-        detector: An object with `update(statistics)`, called once a step. A built-in one must be
+        detector: An object with `update(statistics)`, called in each step. A built-in one must be
             fitted, or have a threshold.
         device: Where the network runs: "cpu", "cuda" or "mps".
         rehearsal: The learner that replays: "er", "der++", "cls-er", or a subclass of `ER` as
@@ -69,14 +69,14 @@ class MetaSampling(BuiltInLearner):
                 f"which is fewer than sample={self.sample}.",
                 "Raise short_term too.",
             )
-        kind = REGISTRY.load(self.rehearsal)
-        if not (isinstance(kind, type) and issubclass(kind, ER)):
+        learner_class = REGISTRY.load(self.rehearsal)
+        if not (isinstance(learner_class, type) and issubclass(learner_class, ER)):
             raise StreamStoreError(
-                f"rehearsal is er, der++, cls-er or a subclass of ER; got {self.rehearsal!r}."
+                f"rehearsal must be er, der++, cls-er or a subclass of ER; got {self.rehearsal!r}."
             )
         context = {key: getattr(self, key) for key in ("shape", "num_classes", "seed", "device")}
-        self.learner: ER = methods.build(kind, self.rehearsal_options, context)
-        gate = _Gate(self, self.learner.buffer)
+        self.learner: ER = methods.build(learner_class, self.rehearsal_options, context)
+        gate = _GatedMemory(self, self.learner.buffer)
         self.learner.buffer = gate
         self.learner.watch(gate)
 
@@ -87,8 +87,12 @@ class MetaSampling(BuiltInLearner):
         return self.learner.predict(x)
 
 
-class _Gate:
-    """Stands before the long-term memory. It hears of a batch's statistics before its rows."""
+class _GatedMemory:
+    """A short-term memory in front of the learner's long-term memory.
+
+    The learner uses it both as its memory and as its detector. For each batch, `update` is called
+    with the statistics before `add` is called with the rows.
+    """
 
     def __init__(self, settings: MetaSampling, long_term: Memory) -> None:
         self.statistics = wanted_by(settings.detector)
@@ -99,13 +103,13 @@ class _Gate:
         self._random = generator(settings.seed, "meta-sampling")
 
     def update(self, statistics: Statistics) -> bool:
-        """Asks the detector, and on an alarm moves a sample to the long-term memory."""
+        """Updates the detector, and on an alarm moves a sample to the long-term memory."""
         alarm = bool(self._settings.detector.update(statistics))
         if alarm and not self._warm_up_left:
             if self._recent:
                 order = torch.randperm(len(self._recent[0]), generator=self._random)
                 chosen = order[: self._settings.sample]
-                self._long_term.add(*(each[chosen] for each in self._recent))
+                self._long_term.add(*(values[chosen] for values in self._recent))
             self._recent = ()
             self._warm_up_left = self._settings.warm_up
         return alarm
@@ -115,10 +119,10 @@ class _Gate:
         if self._warm_up_left:
             self._warm_up_left -= 1
             return
-        old = self._recent or tuple(each[:0] for each in fields)
+        old = self._recent or tuple(values[:0] for values in fields)
         pairs = zip(old, fields, strict=True)
         self._recent = tuple(torch.cat(pair)[-self._settings.short_term :] for pair in pairs)
 
     def sample(self, count: int) -> Rows:
-        """Draws from the long-term memory alone."""
+        """Returns up to `count` rows from the long-term memory only."""
         return self._long_term.sample(count)

@@ -1,4 +1,4 @@
-"""Sums in double precision. They do not depend on the order of the rows, but for rounding."""
+"""Running sums in double precision. Apart from rounding, the order of the rows does not matter."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from scipy.linalg.blas import dsyrk
 
 from stream_store._util.errors import StreamStoreError
 
-MAX_WIDTH = 16_384  # a matrix of 2 GB
-MAX_BYTES = 32 << 30  # of all of a learner's matrices
+MAX_WIDTH = 16_384  # A square matrix of this width takes 2 GB.
+MAX_BYTES = 32 << 30  # The limit for all matrices of one learner together.
 Doubles = NDArray[np.float64]
 
 
@@ -29,15 +29,11 @@ class ClassSums:
             self.totals[label] += x[rows].sum(0, np.float64)
 
     def means(self) -> Doubles:
-        """Each class's mean; zeros for a class not yet seen."""
+        """Returns each class's mean, or zeros for a class that has not been seen."""
         return self.totals / np.maximum(self.counts, 1)[:, None]
 
-    def seen_only(self, scores: NDArray[Any]) -> Doubles:
-        """The scores, with minus infinity for classes not yet seen."""
-        return np.where(self.counts > 0, scores, -np.inf)
 
-
-class Products:
+class OuterProductSum:
     """The sum of each row's outer product with itself."""
 
     def __init__(self, width: int) -> None:
@@ -49,20 +45,22 @@ class Products:
         self._upper = dsyrk(1.0, x.T, 1.0, self._upper, overwrite_c=True)
 
     def matrix(self) -> Doubles:
-        """The sum, as a new symmetric matrix."""
+        """Returns the sum as a new symmetric matrix."""
         return self._upper + np.triu(self._upper, 1).T
 
-    def upper(self, less: Doubles | None = None) -> Doubles:
-        """A copy of the sum's upper triangle, without the outer products of the rows `less`."""
-        return self._upper.copy("F") if less is None else dsyrk(-1.0, less.T, 1.0, self._upper)
+    def upper(self, excluding: Doubles | None = None) -> Doubles:
+        """Returns a copy of the upper triangle, minus the outer products of rows `excluding`."""
+        if excluding is None:
+            return self._upper.copy("F")
+        return dsyrk(-1.0, excluding.T, 1.0, self._upper)
 
     def trace(self) -> float:
-        """The sum of every value's square."""
+        """Returns the trace, which is the sum of the squares of all values."""
         return float(self._upper.trace())
 
 
 def check_matrices(count: int, width: int) -> None:
-    """Refuses covariances that would not fit in memory, before any is made."""
+    """Raises an error if `count` covariance matrices of this width would not fit in memory."""
     if width > MAX_WIDTH:
         raise StreamStoreError(
             f"a covariance of {width:,} columns is past the limit of {MAX_WIDTH:,}. "
@@ -71,11 +69,11 @@ def check_matrices(count: int, width: int) -> None:
     if (size := count * width**2 * 8) > MAX_BYTES:
         raise StreamStoreError(
             f"{count:,} covariances of {width:,} columns take {size >> 30:,} GB, past the limit of "
-            f"{MAX_BYTES >> 30}. Use narrower features, or a learner with one covariance."
+            f"{MAX_BYTES >> 30} GB. Use narrower features, or a learner with one covariance."
         )
 
 
 def unit_length(x: NDArray[Any]) -> NDArray[Any]:
-    """Each row over its length. A row of zeros stays as it is."""
+    """Scales each row to unit length. A row of zeros is not changed."""
     lengths = np.linalg.norm(x, axis=1, keepdims=True)
     return x / np.where(lengths > 0, lengths, 1)

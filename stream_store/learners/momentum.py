@@ -1,4 +1,4 @@
-"""Gradient descent with momentum, for networks so small that bookkeeping outweighs arithmetic."""
+"""Gradient descent with momentum, for networks so small that an optimiser's overhead dominates."""
 
 from collections.abc import Iterable
 
@@ -7,24 +7,24 @@ from torch import Tensor
 
 
 class Momentum:
-    """The steps of `torch.optim.SGD`, whose first use would cost a second of imports."""
+    """Takes the same steps as `torch.optim.SGD`, whose first use spends a second on imports."""
 
     def __init__(self, weights: Iterable[Tensor], learning_rate: float, momentum: float) -> None:
         self._weights = list(weights)
         self._learning_rate, self._momentum = learning_rate, momentum
-        self._velocities = [torch.zeros_like(each) for each in self._weights] if momentum else []
+        self._velocities = [torch.zeros_like(w) for w in self._weights] if momentum else []
 
     def zero_grad(self) -> None:
-        """Drops the gradients."""
+        """Clears the gradients."""
         for weight in self._weights:
             weight.grad = None
 
     @torch.no_grad()
     def step(self) -> None:
-        """Moves each weight that has a gradient."""
-        for number, weight in enumerate(self._weights):
-            if (move := weight.grad) is not None:
+        """Updates each weight that has a gradient."""
+        for index, weight in enumerate(self._weights):
+            if (update := weight.grad) is not None:
                 if self._velocities:
-                    velocity = self._velocities[number]
-                    move = torch.add(move, velocity, alpha=self._momentum, out=velocity)
-                weight.sub_(move, alpha=self._learning_rate)
+                    velocity = self._velocities[index]
+                    update = torch.add(update, velocity, alpha=self._momentum, out=velocity)
+                weight.sub_(update, alpha=self._learning_rate)

@@ -42,7 +42,8 @@ class NCM(BuiltInLearner):
 
     def _predict(self, x: Floats) -> Floats:
         seen = np.flatnonzero(self._sums.counts)
-        x, means = x.reshape(len(x), -1).astype(np.float64), self._sums.means()[seen]
+        x = x.reshape(len(x), -1).astype(np.float64)
+        means = self._sums.means()[seen]
         scores = np.full((len(x), self.num_classes), -np.inf)
         if self.distance == "cosine":
             scores[:, seen] = unit_length(x) @ unit_length(means).T

@@ -1,4 +1,4 @@
-"""Takes the meta-statistics that were asked for from a training step's own passes."""
+"""Computes a detector's statistics from the forward and backward passes of a training step."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from stream_store.detectors import Detector
-from stream_store.detectors.meta_statistics import (
-    FROM_INPUT,
-    Statistics,
-    from_input,
-    from_scores,
-    wanted_by,
-)
+from stream_store.detectors.meta_statistics import FROM_INPUT, from_input, from_scores, wanted_by
 
-UNREDUCED_ROWS = 8  # all 64 would be most of a recording's size
+UNREDUCED_ROWS = 8  # Keeping all 64 rows of a batch would make up most of a recording's size.
 
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": torch.mean,
@@ -25,18 +19,21 @@ _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class NetworkStatistics:
-    """A layer is a linear map or a convolution. Replayed rows are left out of every statistic."""
+    """Collects the statistics that a detector reads, and passes them to it after each batch.
+
+    A layer is a linear map or a convolution. Replayed rows are left out of every statistic.
+    """
 
     def __init__(self, network: nn.Sequential, detector: Detector) -> None:
         self._detector = detector
         self._names = wanted_by(detector)
         self._network = network
-        layers = [each for each in network.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
+        layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         self._weights: list[Tensor] = [layer.weight for layer in layers]
         self._outputs: list[Tensor] | None = None
         if self._wants("feature"):
             for layer in layers:
-                layer.register_forward_hook(self._keep)
+                layer.register_forward_hook(self._keep_output)
         self.needs_gradients = any("gradient" in name for name in self._names)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -49,53 +46,54 @@ class NetworkStatistics:
             self._penultimate.retain_grad()
         return head(self._penultimate)
 
-    def before_backward(self, scores: Tensor, y: Tensor) -> Statistics:
-        """All but the gradients. `scores` are those of the new rows."""
+    def before_backward(self, scores: Tensor, y: Tensor) -> None:
+        """Computes the statistics that need no loss gradient. `scores` are for the new rows."""
         assert self._outputs is not None
-        found = from_scores(scores.detach().cpu().numpy(), y.cpu().numpy(), self._names)
+        self._values = from_scores(scores.detach().cpu().numpy(), y.cpu().numpy(), self._names)
         if any(name in FROM_INPUT for name in self._names):
-            found |= from_input(self._input[: len(y)].detach().cpu().numpy(), self._names)
-        self._by_layer(found, "feature", [output[: len(y)] for output in self._outputs])
-        self._by_unit(found, "penultimate-feature", self._penultimate[: len(y)])
+            self._values |= from_input(self._input[: len(y)].detach().cpu().numpy(), self._names)
+        self._add_per_layer("feature", [output[: len(y)] for output in self._outputs])
+        self._add_per_unit("penultimate-feature", self._penultimate[: len(y)])
         if self._wants("fisher"):
             predicted_loss = nn.functional.cross_entropy(scores, scores.argmax(1))
             gradients = torch.autograd.grad(predicted_loss, self._weights, retain_graph=True)
-            self._by_layer(found, "fisher", [gradient.square() for gradient in gradients])
+            self._add_per_layer("fisher", [gradient.square() for gradient in gradients])
             self._penultimate.grad = None
         self._outputs = None
-        return found
 
-    def add_gradients(self, found: Statistics, rows: int) -> None:
-        """To be called when the new rows' loss, and no other, has been back-propagated."""
-        self._by_layer(found, "gradient", [weight.grad for weight in self._weights])
-        for kind, tensor in (("input", self._input), ("penultimate", self._penultimate)):
-            if self._wants(f"{kind}-gradient"):
+    def add_gradients(self, rows: int) -> None:
+        """Adds the gradient statistics. Only the loss of the new rows may have been propagated."""
+        self._add_per_layer("gradient", [weight.grad for weight in self._weights])
+        tensors = {"input-gradient": self._input, "penultimate-gradient": self._penultimate}
+        for prefix, tensor in tensors.items():
+            if self._wants(prefix):
                 assert tensor.grad is not None
-                self._by_unit(found, f"{kind}-gradient", tensor.grad[:rows])
+                self._add_per_unit(prefix, tensor.grad[:rows])
 
-    def report(self, found: Statistics) -> None:
-        """Lets go of the step's activations, and hands the detector its statistics."""
-        del self._input, self._penultimate
-        self._detector.update(found)
+    def report(self) -> None:
+        """Releases the step's activations, and passes the statistics to the detector."""
+        statistics = self._values
+        del self._input, self._penultimate, self._values
+        self._detector.update(statistics)
 
-    def _wants(self, kind: str) -> bool:
-        return any(name.startswith(kind) for name in self._names)
+    def _wants(self, prefix: str) -> bool:
+        return any(name.startswith(prefix) for name in self._names)
 
-    def _keep(self, _layer: nn.Module, _inputs: Any, output: Tensor) -> None:
+    def _keep_output(self, _layer: nn.Module, _inputs: Any, output: Tensor) -> None:
         if self._outputs is not None:
             self._outputs.append(output.detach())
 
-    def _by_layer(self, found: Statistics, kind: str, layers: list[Any]) -> None:
+    def _add_per_layer(self, prefix: str, layers: list[Any]) -> None:
         for reduction, reduce in _REDUCTIONS.items():
-            name = f"{kind}-{reduction}"
+            name = f"{prefix}-{reduction}"
             if name in self._names:
-                found[name] = torch.stack([reduce(layer) for layer in layers]).cpu().numpy()
+                self._values[name] = torch.stack([reduce(layer) for layer in layers]).cpu().numpy()
 
-    def _by_unit(self, found: Statistics, kind: str, values: Tensor) -> None:
+    def _add_per_unit(self, prefix: str, values: Tensor) -> None:
         values = values.detach()
-        if f"{kind}-mean" in self._names:
-            axes = [0, *range(2, values.ndim)]  # a map keeps its channels
-            found[f"{kind}-mean"] = values.mean(axes).cpu().numpy()
-        if kind in self._names:
-            first = values[torch.arange(UNREDUCED_ROWS) % len(values)]  # a short batch repeats
-            found[kind] = first.flatten().cpu().numpy()
+        if f"{prefix}-mean" in self._names:
+            axes = [0, *range(2, values.ndim)]  # A map keeps one value for each channel.
+            self._values[f"{prefix}-mean"] = values.mean(axes).cpu().numpy()
+        if prefix in self._names:
+            rows = torch.arange(UNREDUCED_ROWS) % len(values)  # A short batch is repeated.
+            self._values[prefix] = values[rows].flatten().cpu().numpy()

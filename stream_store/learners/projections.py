@@ -7,8 +7,8 @@ from stream_store._util.seeding import Key
 from stream_store.learners.base import Floats
 
 
-class Unchanged:
-    """The rows themselves."""
+class IdentityProjection:
+    """The identity map, which returns the rows unchanged."""
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -18,7 +18,7 @@ class Unchanged:
 
 
 class RandomRelu:
-    """ReLU(xR + b), with R and b standard normal."""
+    """The map ReLU(xR + b), where R and b are drawn from a standard normal distribution."""
 
     def __init__(self, inputs: int, width: int, bias: bool, key: Key) -> None:
         random = np.random.default_rng(seeding.integer(key, 64))
@@ -31,7 +31,7 @@ class RandomRelu:
 
 
 class RandomFourier:
-    """Features whose dot products approach the kernel exp(-sigma * |x - x'|^2)."""
+    """Random features whose dot products approximate the kernel exp(-sigma * |x - x'|^2)."""
 
     def __init__(self, inputs: int, width: int, sigma: float, key: Key) -> None:
         random = np.random.default_rng(seeding.integer(key, 64))
@@ -43,4 +43,4 @@ class RandomFourier:
         return (2 / self.width) ** 0.5 * np.cos(x @ self.weights + self.phases)
 
 
-Projection = Unchanged | RandomRelu | RandomFourier
+Projection = IdentityProjection | RandomRelu | RandomFourier

@@ -1,4 +1,4 @@
-"""A head for each task, with tasks told apart by the mean of their inputs."""
+"""Learners with one head for each task. `Routed` tells tasks apart by the mean of their inputs."""
 
 import copy
 from dataclasses import dataclass, field
@@ -12,26 +12,28 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.footprint import bytes_held
 from stream_store._util.pooling import pooled, pooled_shape
 from stream_store._util.validation import Positive, PositiveCount
-from stream_store.detectors.mean_shift import THRESHOLD
+from stream_store.detectors.mean_shift import DEFAULT_THRESHOLD
 from stream_store.learners import REGISTRY, Learner
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.router import Router
 from stream_store.learners.tags import get_tags
 
-MIN_ROWS = 64  # in a test; smaller batches are gathered
-SLDA_SHRINKAGE = 0.1  # a task may have fewer rows than columns
+MIN_TEST_ROWS = 64  # Smaller batches are buffered until the z-test has this many rows.
+SLDA_SHRINKAGE = 0.1  # This is high because a task may have fewer rows than columns.
 
 
 @dataclass(eq=False, kw_only=True)
 class WithHeads(BuiltInLearner):
-    """The base of the learners that make other learners, their heads.
+    """The base class of the learners that create other learners as their heads.
 
     Args:
         head: Any learner's name, or "module:Class".
         head_options: That learner's options. For "slda", `shrinkage` is 0.1 unless it is given.
-        pool: Whether a head gets maps averaged to 4x4 cells. A covariance of whole maps takes 2 GB.
-        device: For a head that takes one.
-        whole_tasks: The same.
+        pool: Whether maps are average-pooled to 4x4 for the head. A covariance of whole maps takes
+            2 GB.
+        device: The device, which is passed to a head that accepts one.
+        whole_tasks: Whether each call of `learn` receives a whole task. It is passed to a head that
+            accepts it.
     """
 
     inner_learners: ClassVar[tuple[str, ...]] = ("head",)
@@ -43,23 +45,25 @@ class WithHeads(BuiltInLearner):
     whole_tasks: bool = False
 
     def _new_head(self) -> Learner:
-        kind = REGISTRY.load(self.head)
-        tags = get_tags(kind)
+        head_class = REGISTRY.load(self.head)
+        tags = get_tags(head_class)
         if tags.needs_detector or tags.restarts_each_task:
             raise StreamStoreError(f"{self.head} cannot be a head: only `evaluate` can run it.")
-        told = {key: getattr(self, key) for key in ("num_classes", "seed", "device", "whole_tasks")}
-        told["shape"] = pooled_shape(self.shape) if self.pool else self.shape
-        ours = {"shrinkage": SLDA_SHRINKAGE} if REGISTRY.name_of(kind) == "slda" else {}
-        head = methods.build(kind, ours | self.head_options, told)
+        names = "num_classes", "seed", "device", "whole_tasks"
+        arguments = {name: getattr(self, name) for name in names}
+        arguments["shape"] = pooled_shape(self.shape) if self.pool else self.shape
+        defaults = {"shrinkage": SLDA_SHRINKAGE} if REGISTRY.name_of(head_class) == "slda" else {}
+        head = methods.build(head_class, defaults | self.head_options, arguments)
         methods.require_methods(head, "learner", "learn", "predict")
         return head
 
-    def _for_head(self, x: Floats) -> Floats:
+    def _head_input(self, x: Floats) -> Floats:
         return pooled(x) if self.pool else x
 
     def _scores(self, head: Learner, x: Floats) -> Floats:
-        scores = head.predict(self._for_head(x))
-        scores = scores.detach().cpu().double() if hasattr(scores, "detach") else scores
+        scores = head.predict(self._head_input(x))
+        if hasattr(scores, "detach"):
+            scores = scores.detach().cpu().double()
         if np.shape(scores) != (len(x), self.num_classes):
             raise StreamStoreError(f"{self.head} must give a score for each row and class.")
         return np.asarray(scores, np.float64)
@@ -69,16 +73,19 @@ class WithHeads(BuiltInLearner):
 class Routed(WithHeads):
     """Finds the tasks by the mean of their inputs, and keeps a head for each.
 
-    A context is a task as the learner sees it: a running mean and variance of each column. A
-    batch's mean is compared with the current context's by a z-test, then with the others', so a
-    task that returns is recognised. If none fits, a new context opens. A batch that holds two tasks
-    is divided between them. A test row goes to the context under whose diagonal Gaussian it is
-    likeliest. Batches of under 64 rows are gathered first, and maps are judged by 4x4 averages.
+    A context is a task as the learner sees it: a running mean and variance of each column. A z-test
+    compares a batch's mean with the current context, and then with the other contexts, so a task
+    that returns is recognised. If none fits, a new context is created. A batch that holds two tasks
+    is split between them. A test row goes to the context whose diagonal Gaussian gives it the
+    highest probability. Small batches are buffered until there are 64 rows, and maps are
+    average-pooled to 4x4 for routing.
 
     Args:
         threshold: The z-score above which a batch does not fit a context.
-        contexts: The most that it opens. After that, a batch that fits none joins the nearest.
-        max_bytes: It opens no context if heads as large as the largest would then take more.
+        contexts: The maximum number of contexts. After that, a batch that fits none joins the
+            nearest.
+        max_bytes: The memory limit of the heads. No context is added if the heads would then exceed
+            it, assuming that each is as large as the largest.
 
     Example:
         >>> learner, y = Routed(shape=(2,), num_classes=2), np.arange(64) % 2
@@ -89,7 +96,7 @@ class Routed(WithHeads):
         ([1, 0], {'contexts': 2})
     """
 
-    threshold: Positive = THRESHOLD
+    threshold: Positive = DEFAULT_THRESHOLD
     contexts: Annotated[PositiveCount, Field(le=100_000)] = 100
     max_bytes: PositiveCount = 4 << 30
 
@@ -101,26 +108,26 @@ class Routed(WithHeads):
                 f"the head {self.head} has `end_task`, and routed is never told when a task ends."
             )
         self._full = self.contexts == 1
-        self._gathered: list[tuple[Floats, Labels]] = []
-        self._caught_up: dict[int, Learner] = {}
+        self._buffer: list[tuple[Floats, Labels]] = []
+        self._test_heads: dict[int, Learner] = {}
 
     def chosen(self) -> dict[str, Any]:
-        """How many contexts it has opened."""
+        """Returns the number of contexts that were created."""
         return {"contexts": len(self._heads)}
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        self._gathered.append((x.copy(), y))
-        self._caught_up = {}
-        if sum(len(labels) for _, labels in self._gathered) < MIN_ROWS and not self.whole_tasks:
+        self._buffer.append((x.copy(), y))
+        self._test_heads = {}
+        if sum(len(labels) for _, labels in self._buffer) < MIN_TEST_ROWS and not self.whole_tasks:
             return
-        x, y = map(np.concatenate, zip(*self._gathered, strict=True))
-        self._gathered = []
-        owners = self._router.assign(_cue(x), self._has_room)
-        for number in np.unique(owners).tolist():
-            if number == len(self._heads):
+        x, y = map(np.concatenate, zip(*self._buffer, strict=True))
+        self._buffer = []
+        assignments = self._router.assign(_routing_features(x), self._has_room)
+        for context in np.unique(assignments).tolist():
+            if context == len(self._heads):
                 self._heads.append(self._new_head())
-            own = owners == number
-            self._heads[number].learn(self._for_head(x[own]), y[own])
+            rows = assignments == context
+            self._heads[context].learn(self._head_input(x[rows]), y[rows])
 
     def _has_room(self) -> bool:
         if not self._full:
@@ -129,31 +136,41 @@ class Routed(WithHeads):
         return not self._full
 
     def _predict(self, x: Floats) -> Floats:
-        scores, owners = np.zeros((len(x), self.num_classes)), self._owners(x)
-        if self._gathered and not self._caught_up:
-            self._catch_up()
-        for number in np.unique(owners).tolist() if self._router.contexts or self._gathered else ():
-            head = self._caught_up.get(number, self._heads[number])
-            scores[owners == number] = self._scores(head, x[owners == number])
+        scores = np.zeros((len(x), self.num_classes))
+        if not self._router.contexts and not self._buffer:
+            return scores
+        assignments = self._route(x)
+        if self._buffer and not self._test_heads:
+            self._train_test_heads()
+        for context in np.unique(assignments).tolist():
+            head = self._test_heads.get(context, self._heads[context])
+            rows = assignments == context
+            scores[rows] = self._scores(head, x[rows])
         return scores
 
-    def _owners(self, x: Floats) -> Labels:
-        return self._router.likeliest(_cue(x)) if self._router.contexts else np.zeros(len(x), int)
+    def _route(self, x: Floats) -> Labels:
+        """Returns each row's most likely context, without updating the router."""
+        return (
+            self._router.predict(_routing_features(x))
+            if self._router.contexts
+            else np.zeros(len(x), int)
+        )
 
-    def _catch_up(self) -> None:
-        """Copies of heads learn the gathered rows, so that testing never changes the training."""
-        x, y = map(np.concatenate, zip(*self._gathered, strict=True))
-        owners = self._owners(x)
-        for number in np.unique(owners).tolist():
-            head = self._caught_up[number] = copy.deepcopy(self._heads[number])
-            head.learn(self._for_head(x[owners == number]), y[owners == number])
+    def _train_test_heads(self) -> None:
+        """Trains copies of the heads on the buffered rows, so testing never changes training."""
+        x, y = map(np.concatenate, zip(*self._buffer, strict=True))
+        assignments = self._route(x)
+        for context in np.unique(assignments).tolist():
+            head = self._test_heads[context] = copy.deepcopy(self._heads[context])
+            rows = assignments == context
+            head.learn(self._head_input(x[rows]), y[rows])
 
 
 @dataclass(eq=False, kw_only=True)
 class IsolatedHead(WithHeads):
-    """`routed` with the true tasks, in training and in testing: its upper bound.
+    """The upper bound of `routed`, which is given the true tasks in training and in testing.
 
-    `evaluate` makes a fresh one for each task, and tests it on that task alone.
+    `evaluate` creates a new learner for each task, and tests it only on that task.
 
     Example:
         >>> IsolatedHead(shape=(2,), num_classes=2, head="ncm").restarts_each_task
@@ -168,15 +185,15 @@ class IsolatedHead(WithHeads):
         self.end_task = getattr(self._head, "end_task", None)
 
     def chosen(self) -> dict[str, Any]:
-        """What its head has chosen for itself."""
+        """Returns the settings that the head chose from the data."""
         return self._head.chosen() if isinstance(self._head, BuiltInLearner) else {}
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        self._head.learn(self._for_head(x), y)
+        self._head.learn(self._head_input(x), y)
 
     def _predict(self, x: Floats) -> Floats:
         return self._scores(self._head, x)
 
 
-def _cue(x: Floats) -> Floats:
+def _routing_features(x: Floats) -> Floats:
     return pooled(x).reshape(len(x), -1)

@@ -1,4 +1,4 @@
-"""Tells, without labels, which context rows belong to."""
+"""Assigns rows to contexts without using labels. A context is a task as found from the inputs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,141 +7,155 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_store._util.seeding import Indices
-from stream_store.detectors.contexts import Context, Doubles, Moments, distance, floored
+from stream_store.detectors.contexts import (
+    Context,
+    Moments,
+    diagonal_log_density,
+    floored,
+    mean_squared_t,
+)
 
-SETTLED_BATCHES = 4  # a context with fewer gives way to an older one that fits as well
-MIN_ROWS = 4  # from which a part of a batch may open a context
-TRUSTED_ROWS = 256  # a context with so many is no false alarm, however they came
-FAR = 3  # times the usual squared distance from the mean, beyond which a row is a stranger
-STRANGERS = 1 / 8  # the share of a batch at which they are looked at by themselves
+MIN_STABLE_BATCHES = 4  # A context with fewer batches loses to an older context that also fits.
+MIN_SPLIT_ROWS = 4  # A part of a batch needs this many rows to start a context.
+MIN_TRUSTED_ROWS = 256  # A context with this many rows is never treated as a false alarm.
+OUTLIER_FACTOR = 3  # An outlier has at least this multiple of the usual squared distance.
+MIN_OUTLIER_FRACTION = 1 / 8  # Outliers are routed separately if they are this much of a batch.
 
 
 class Router:
-    """Keeps a diagonal Gaussian for each context. Rows are (rows, columns)."""
+    """Keeps a diagonal Gaussian for each context. Inputs are arrays of (rows, columns)."""
 
     def __init__(self, threshold: float) -> None:
         self.contexts: list[Context] = []
         self._threshold = threshold
         self._current = 0
-        self._partner: int | None = None  # the context that shared the last batch
-        self._before: int | None = None  # the one that was current before this one
-        self._established = {0}
+        self._secondary: int | None = None  # The other context in the last batch, if it was split.
+        self._previous: int | None = None  # The context that the last batch switched away from.
+        self._confirmed = {0}  # The contexts that are known not to be false alarms.
 
-    def assign(self, x: NDArray[Any], may_open: Callable[[], bool]) -> Indices:
-        """Each row's context, for a batch of the stream. The contexts learn from it."""
+    def assign(self, x: NDArray[Any], can_add_context: Callable[[], bool]) -> Indices:
+        """Returns the context of each row of a training batch, and updates those contexts."""
         batch = Moments.of(x)
-        owners = self._shared(x)
-        if owners is None and (usual := self._without_strangers(x)) is not None:
-            owners = self._divided(x, usual, may_open)
-        if owners is None and (fitting := self._fitting(batch)) is not None:
-            self.contexts[fitting].add(batch)
-            self._move_to(fitting, None)
-            return np.full(len(x), fitting)
-        if owners is None:
-            owners = self._divided(x, self._still_current(x, batch), may_open)
-        numbers, sizes = np.unique(owners, return_counts=True)
-        for number in numbers.tolist():
-            if number == len(self.contexts):
-                self.contexts.append(Context(Moments.of(x[owners == number])))
-            else:
-                self.contexts[number].add(Moments.of(x[owners == number]), fitted=False)
-        by_size = numbers[np.argsort(-sizes, kind="stable")].tolist()
-        self._move_to(by_size[0], by_size[1] if len(by_size) > 1 else None)
-        return owners
-
-    def likeliest(self, x: NDArray[Any]) -> Indices:
-        """Each row's context, for rows that come by themselves."""
-        large = (n for n, each in enumerate(self.contexts) if each.moments.rows >= TRUSTED_ROWS)
-        numbers = np.array(sorted({*self._established, self._current, *large}))
-        moments = [self.contexts[number].moments for number in numbers]
-        priors = np.log([each.rows for each in moments])
-        return numbers[(_log_densities(moments, x) + priors).argmax(1)]
-
-    def _move_to(self, current: int, partner: int | None) -> None:
-        """A context that only ever interrupts another for one batch is a false alarm.
-
-        Its head has hardly learnt anything, so it is given no test row until it has more.
-        """
-        if current != self._before:
-            self._established.add(self._current)
-        self._before = None if current == self._current else self._current
-        self._current, self._partner = current, partner
-
-    def _fitting(self, batch: Moments) -> int | None:
-        """The context that the whole batch is from: the current one, or one that has returned."""
         if not self.contexts:
-            return None
-        current = self.contexts[self._current]
-        if current.batches >= SETTLED_BATCHES and current.surprise(batch) <= self._threshold:
-            return self._current
-        surprises = np.array([each.surprise(batch) for each in self.contexts])
-        settled = np.array([each.batches >= SETTLED_BATCHES for each in self.contexts])
-        # With many candidates one may fit by chance, so a return has to fit better.
-        fits = surprises <= self._threshold / 2
-        fits[self._current] = surprises[self._current] <= self._threshold
-        if (fits & settled).any():
-            fits &= settled
-        return int(np.where(fits, surprises, np.inf).argmin()) if fits.any() else None
+            self.contexts.append(Context(batch))
+            return np.zeros(len(x), int)
+        assignments = self._split_as_before(x)
+        if assignments is None and (inliers := self._find_inliers(x)) is not None:
+            assignments = self._split(x, inliers, can_add_context)
+        if assignments is None and (match := self._find_match(batch)) is not None:
+            self.contexts[match].add(batch)
+            self._switch_to(match, None)
+            return np.full(len(x), match)
+        if assignments is None:
+            assignments = self._split(x, self._find_unshifted_rows(x, batch), can_add_context)
+        indices, sizes = np.unique(assignments, return_counts=True)
+        for index in indices.tolist():
+            moments = Moments.of(x[assignments == index])
+            if index == len(self.contexts):
+                self.contexts.append(Context(moments))
+            else:
+                self.contexts[index].add(moments, calibrate=False)
+        by_size = indices[np.argsort(-sizes, kind="stable")].tolist()
+        self._switch_to(by_size[0], by_size[1] if len(by_size) > 1 else None)
+        return assignments
 
-    def _shared(self, x: NDArray[Any]) -> Indices | None:
-        """The rows' contexts, if the two that shared the last batch share this one too."""
-        if self._partner is None:
+    def predict(self, x: NDArray[Any]) -> Indices:
+        """Returns the most likely context of each row, judging every row separately."""
+        rows = np.array([context.moments.rows for context in self.contexts])
+        trusted = np.flatnonzero(rows >= MIN_TRUSTED_ROWS).tolist()
+        indices = np.array(sorted({*self._confirmed, self._current, *trusted}))
+        return indices[(self._log_densities(indices, x) + np.log(rows[indices])).argmax(1)]
+
+    def _switch_to(self, current: int, secondary: int | None) -> None:
+        """Sets the current context, and confirms the last one unless it was an interruption.
+
+        A context that only ever interrupts another for one batch is a false alarm. Its head has
+        learnt very little, so it gets no test rows until it has more training rows.
+        """
+        if current != self._previous:
+            self._confirmed.add(self._current)
+        self._previous = None if current == self._current else self._current
+        self._current, self._secondary = current, secondary
+
+    def _fits(self, index: int, x: NDArray[Any]) -> bool:
+        """Returns whether the rows pass the z-test of a context."""
+        return self.contexts[index].z_score(Moments.of(x)) <= self._threshold
+
+    def _find_match(self, batch: Moments) -> int | None:
+        """Returns the current or an earlier context that fits the whole batch, if there is one."""
+        current = self.contexts[self._current]
+        if current.batches >= MIN_STABLE_BATCHES and current.z_score(batch) <= self._threshold:
+            return self._current
+        z_scores = np.array([context.z_score(batch) for context in self.contexts])
+        stable = np.array([context.batches >= MIN_STABLE_BATCHES for context in self.contexts])
+        # One of many contexts may fit by chance, so an earlier context must pass a stricter test.
+        fits = z_scores <= self._threshold / 2
+        fits[self._current] = z_scores[self._current] <= self._threshold
+        if (fits & stable).any():
+            fits &= stable
+        return int(np.where(fits, z_scores, np.inf).argmin()) if fits.any() else None
+
+    def _split_as_before(self, x: NDArray[Any]) -> Indices | None:
+        """Returns each row's context, if the last batch's two contexts also share this batch."""
+        if self._secondary is None:
             return None
-        pair = np.array([self._current, self._partner])
-        moments = [self.contexts[number].moments for number in pair]
-        sides = _log_densities(moments, x).argmax(1)
+        pair = np.array([self._current, self._secondary])
+        sides = self._log_densities(pair, x).argmax(1)
         if sides.all() or not sides.any():
             return None
-        fits = (
-            self.contexts[number].surprise(Moments.of(x[sides == side])) <= self._threshold
-            for side, number in enumerate(pair)
-        )
-        return pair[sides] if all(fits) else None
+        both_fit = all(self._fits(index, x[sides == side]) for side, index in enumerate(pair))
+        return pair[sides] if both_fit else None
 
-    def _divided(self, x: NDArray[Any], staying: Indices, may_open: Callable[[], bool]) -> Indices:
-        """Some rows stay in the current context. The rest have returned to another, or are new."""
-        rest = Moments.of(np.delete(x, staying, 0))
-        other = self._fitting(rest)
-        if other is None and self.contexts and not may_open():
-            other = int(np.argmin([distance(each.moments, rest) for each in self.contexts]))
-        owners = np.full(len(x), len(self.contexts) if other is None else other)
-        owners[staying] = self._current
-        return owners
+    def _split(self, x: NDArray[Any], kept: Indices, can_add: Callable[[], bool]) -> Indices:
+        """Assigns the rows `kept` to the current context, and the rest to an old or a new one."""
+        rest = Moments.of(np.delete(x, kept, 0))
+        other = self._find_match(rest)
+        if other is None and not can_add():
+            other = int(
+                np.argmin([mean_squared_t(context.moments, rest) for context in self.contexts])
+            )
+        assignments = np.full(len(x), len(self.contexts) if other is None else other)
+        assignments[kept] = self._current
+        return assignments
 
-    def _without_strangers(self, x: NDArray[Any]) -> Indices | None:
-        """The other rows, if a few lie far out. As a task fades in, those barely move the mean."""
-        if not self.contexts:
-            return None
-        current = self.contexts[self._current]
-        squares = (x - current.moments.mean) ** 2 @ (1 / floored(current.moments.variance))
-        usual = np.flatnonzero(squares < FAR * (x.shape[1] + 4 * x.shape[1] ** 0.5))
-        if not len(x) / 2 <= len(usual) <= len(x) * (1 - STRANGERS) or len(x) < 2 * MIN_ROWS:
-            return None
-        return usual if current.surprise(Moments.of(x[usual])) <= self._threshold else None
+    def _find_inliers(self, x: NDArray[Any]) -> Indices | None:
+        """Returns the rows that fit the current context, if a minority of the rows are outliers.
 
-    def _still_current(self, x: NDArray[Any], batch: Moments) -> Indices:
-        """The rows on the near side of the best cut across the shift, if those have not moved."""
-        none = np.zeros(0, np.int64)
-        if not self.contexts:
-            return none
-        current = self.contexts[self._current]
-        own = current.moments
-        along = (x - own.mean) @ ((batch.mean - own.mean) / floored(own.plus(batch).variance))
-        order, sizes = np.argsort(along), np.arange(1, len(x))
-        # Two-means in one dimension: the cut that leaves the most variance between its sides.
-        between = np.cumsum(along[order] - along.mean())[:-1] ** 2 / (sizes * (len(x) - sizes))
-        near = order[: int(between.argmax()) + 1] if len(between) else order
-        if len(x) - len(near) < MIN_ROWS:
-            return none
-        unmoved = along[near].mean() < along[order[len(near) :]].mean() / 4
-        fits = current.surprise(Moments.of(x[near])) <= self._threshold
-        return near if unmoved and fits else none
+        While a new task fades in, its few rows hardly move the mean of the batch.
+        """
+        rows, width = x.shape
+        moments = self.contexts[self._current].moments
+        squared_distances = (x - moments.mean) ** 2 @ (1 / floored(moments.variance))
+        inliers = np.flatnonzero(squared_distances < OUTLIER_FACTOR * (width + 4 * width**0.5))
+        has_outliers = rows / 2 <= len(inliers) <= rows * (1 - MIN_OUTLIER_FRACTION)
+        if has_outliers and rows >= 2 * MIN_SPLIT_ROWS and self._fits(self._current, x[inliers]):
+            return inliers
+        return None
 
+    def _find_unshifted_rows(self, x: NDArray[Any], batch: Moments) -> Indices:
+        """Returns the rows of a shifted batch that still belong to the current context, if any.
 
-def _log_densities(moments: list[Moments], x: NDArray[Any]) -> Doubles:
-    """(rows, contexts), up to a constant."""
-    origin = moments[0].mean  # so that a large offset costs no precision
-    means = np.array([each.mean for each in moments]) - origin
-    variances, centred = np.array([floored(each.variance) for each in moments]), x - origin
-    constant = (means**2 / variances + np.log(variances)).sum(1)
-    return centred @ (means / variances).T - (centred**2 @ (1 / variances).T + constant) / 2
+        The rows are projected on the direction of the shift, and cut into a near and a far group.
+        """
+        no_rows = np.zeros(0, np.int64)
+        moments = self.contexts[self._current].moments
+        direction = (batch.mean - moments.mean) / floored(moments.plus(batch).variance)
+        shifts = (x - moments.mean) @ direction
+        order = np.argsort(shifts)
+        # This is 2-means in one dimension: choose the cut with the most between-group variance.
+        sizes = np.arange(1, len(x))
+        between = np.cumsum(shifts[order] - shifts.mean())[:-1] ** 2 / (sizes * (len(x) - sizes))
+        cut = int(between.argmax()) + 1 if len(between) else len(x)
+        near, far = order[:cut], order[cut:]
+        if len(far) < MIN_SPLIT_ROWS:
+            return no_rows
+        is_unshifted = shifts[near].mean() < shifts[far].mean() / 4
+        return near if is_unshifted and self._fits(self._current, x[near]) else no_rows
+
+    def _log_densities(self, indices: Indices, x: NDArray[Any]) -> NDArray[Any]:
+        """Returns log densities under the given contexts as (rows, contexts), up to a constant."""
+        contexts = [self.contexts[index] for index in indices]
+        means = np.array([context.moments.mean for context in contexts])
+        variances = np.array([floored(context.moments.variance) for context in contexts])
+        origin = means[0]  # It is subtracted so that a large offset loses no precision.
+        return diagonal_log_density(x - origin, means - origin, variances)

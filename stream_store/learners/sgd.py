@@ -18,22 +18,22 @@ from stream_store.learners.memory import Rows
 from stream_store.learners.momentum import Momentum
 from stream_store.learners.network_statistics import NetworkStatistics
 
-MAX_ROWS_A_STEP = 1024
-AVERAGED_STEPS = 10  # at whose end batch norm has its usual momentum of 0.1
-MIN_ROWS = 8  # from which batch norm takes statistics
+PREDICT_BLOCK_ROWS = 1024
+AVERAGED_STEPS = 10  # After this many steps, batch norm has its usual momentum of 0.1.
+MIN_ROWS = 8  # Batch norm computes statistics only from batches of at least this many rows.
 
 
 @dataclass(eq=False, kw_only=True)
 class TorchLearner(BuiltInLearner):
-    """The base of the learners that train networks by gradient steps.
+    """The base class of the learners that train networks by gradient descent.
 
-    It takes one step a batch, or makes several shuffled passes over a whole task.
+    It takes one step for each batch, or makes several shuffled passes over a whole task.
 
     Args:
         device: Where the networks run: "cpu", "cuda" or "mps".
-        whole_tasks: Whether each call of `learn` brings a whole task instead of one batch.
+        whole_tasks: Whether each call of `learn` receives a whole task instead of one batch.
         passes: The number of passes over a whole task.
-        batch_size: The most rows in a step of those passes.
+        batch_size: The maximum number of rows in a step of those passes.
     """
 
     device: str = "cpu"
@@ -48,8 +48,8 @@ class TorchLearner(BuiltInLearner):
     def _tensor(self, values: Floats | Labels) -> Tensor:
         return torch.from_numpy(values).to(self._device)
 
-    def _steps(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The rows and labels of each gradient step."""
+    def _minibatches(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yields the rows and labels of each gradient step."""
         if not self.whole_tasks:
             yield x, y
             return
@@ -67,13 +67,13 @@ class SGD(TorchLearner):
     ResNet-18 without its first convolution on maps. It is the dummy learner whose statistics
     detectors are tuned on.
 
-    A step on fewer than 8 rows would diverge. So it is shortened in proportion, and batch norm also
-    sees the rows of the small batches just before it.
+    A full step on fewer than 8 rows would diverge. So the step is scaled down in proportion, and
+    batch norm also sees the rows of the preceding small batches.
 
     Args:
         learning_rate: The optimiser's step size.
         momentum: The optimiser's momentum.
-        squash: Whether vectors first pass through asinh, which tames very large columns. False
+        squash: Whether vectors first pass through asinh, which shrinks very large values. False
             gives the paper's network. Maps are never squashed.
 
     Example:
@@ -98,67 +98,67 @@ class SGD(TorchLearner):
         self._optimiser = Momentum(self.network.parameters(), self.learning_rate, self.momentum)
         self._statistics: NetworkStatistics | None = None
         self._recent: Tensor | None = None
-        self._normed_steps = 0
+        self._batch_norm_steps = 0
 
     def watch(self, detector: Detector) -> None:
-        """Has each later step hand its statistics to a detector, in place of any earlier one.
+        """Passes the statistics of every later step to a detector, replacing any earlier one.
 
         Args:
-            detector: An object with `update(statistics)`. Its `statistics` attribute names those to
-                compute; without one it gets loss, energy and uncertainty. Its alarms do not change
-                the training.
+            detector: An object with `update(statistics)`. Its `statistics` attribute names the
+                statistics to compute, which by default are loss, energy and uncertainty. Its alarms
+                do not change the training.
         """
         self._statistics = NetworkStatistics(self.network, detector)
 
     def _learn(self, x: Floats, y: Labels) -> None:
-        for batch in self._steps(self._tensor(x), self._tensor(y)):
+        for batch in self._minibatches(self._tensor(x), self._tensor(y)):
             self._step(*batch)
 
     def _step(self, x: Tensor, y: Tensor) -> None:
-        # One pass over new and replayed rows, so that batch norm sees what it will in testing.
-        replayed = self._replayed()
+        # New and replayed rows share one pass, so that batch norm sees the same mix as in testing.
+        replayed = self._sample_replay()
         inputs = torch.cat([x, replayed[0]]) if replayed else x.detach()
-        own = len(inputs)
-        inputs = self._with_recent(inputs)
+        unpadded_rows = len(inputs)
+        inputs = self._pad_with_recent(inputs)
         training = len(inputs) >= MIN_ROWS
         if self.network.training != training:
             self.network.train(training)
-        if training and self._normed_steps < AVERAGED_STEPS:
+        if training and self._batch_norm_steps < AVERAGED_STEPS:
             self._average_moments()
         self._optimiser.zero_grad()
         scores = self._statistics.forward(inputs) if self._statistics else self.network(inputs)
         new_scores = scores[: len(y)]
         losses = [cross_entropy(new_scores, y)]
         if replayed:
-            losses.append(self._replay_loss(scores[len(y) : own], replayed))
+            losses.append(self._replay_loss(scores[len(y) : unpadded_rows], replayed))
         if self._statistics:
-            found = self._statistics.before_backward(new_scores, y)
-            if self._statistics.needs_gradients:  # of the new rows' loss alone, so it goes first
+            self._statistics.before_backward(new_scores, y)
+            if self._statistics.needs_gradients:  # They must come from the new rows' loss only.
                 losses.pop(0).backward(retain_graph=bool(replayed))
-                self._statistics.add_gradients(found, len(y))
-            self._statistics.report(found)
+                self._statistics.add_gradients(len(y))
+            self._statistics.report()
         if losses:
             torch.autograd.backward(losses)
-        if own < MIN_ROWS:
+        if unpadded_rows < MIN_ROWS:
             for weight in self.network.parameters():
                 if weight.grad is not None:
-                    weight.grad *= own / MIN_ROWS
+                    weight.grad *= unpadded_rows / MIN_ROWS
         self._optimiser.step()
         self._remember(x, y, new_scores.detach())
 
     def _average_moments(self) -> None:
-        """Makes batch norm's first running moments plain averages.
+        """Makes batch norm's running moments plain averages during the first steps.
 
-        Its starting variance of 1 would outweigh that of unit-length features for some 60 steps,
-        and the network would test near chance on what it had learnt.
+        Its initial variance of 1 would outweigh the variance of unit-length features for about 60
+        steps. The test accuracy would then be near chance, even on what the network had learnt.
         """
-        self._normed_steps += 1
+        self._batch_norm_steps += 1
         for module in self.network.modules():
             if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
-                module.momentum = 1 / self._normed_steps
+                module.momentum = 1 / self._batch_norm_steps
 
-    def _with_recent(self, inputs: Tensor) -> Tensor:
-        """A small batch, filled up with earlier rows. They get no loss."""
+    def _pad_with_recent(self, inputs: Tensor) -> Tensor:
+        """Pads a small batch with earlier rows, which do not contribute to the loss."""
         if len(inputs) >= MIN_ROWS:
             self._recent = None
             return inputs
@@ -167,22 +167,22 @@ class SGD(TorchLearner):
         self._recent = inputs.detach().clone()
         return inputs
 
-    def _replayed(self) -> Rows:
-        """The stored fields of the rows to replay, inputs first; nothing if there are none."""
+    def _sample_replay(self) -> Rows:
+        """Returns the stored fields of the rows to replay, inputs first, or an empty tuple."""
         return ()
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
-        """The loss of the replayed rows, given the network's `scores` for them now."""
+        """Returns the loss of the replayed rows, given the network's current `scores` for them."""
         raise NotImplementedError
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
-        """Called after each step, with the new rows and their `scores` from before it."""
+        """Receives the new rows after each step, with their `scores` from before the step."""
 
     def _predict(self, x: Floats) -> Floats:
         return self._scores(self.network, x)
 
     @torch.no_grad()
     def _scores(self, network: torch.nn.Module, x: Floats) -> Floats:
-        blocks = self._tensor(x).split(MAX_ROWS_A_STEP)
+        blocks = self._tensor(x).split(PREDICT_BLOCK_ROWS)
         network.eval()
         return torch.cat([network(block) for block in blocks]).cpu().numpy()

@@ -8,7 +8,7 @@ from pydantic import Field
 from stream_store._util.validation import Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.heads import Discriminant
-from stream_store.learners.projections import Unchanged
+from stream_store.learners.projections import IdentityProjection
 
 
 @dataclass(eq=False, kw_only=True)
@@ -19,7 +19,7 @@ class SLDA(BuiltInLearner):
     it equals offline LDA whatever the order of the rows.
 
     Args:
-        shrinkage: How far the covariance is drawn towards its mean variance times the identity.
+        shrinkage: How far the covariance is shrunk towards its mean variance times the identity.
 
     Example:
         >>> learner = SLDA(shape=(2,), num_classes=2)
@@ -37,11 +37,11 @@ class SLDA(BuiltInLearner):
     shrinkage: Annotated[Real, Field(ge=1e-10, le=1)] = 1e-4
 
     def _start(self) -> None:
-        rows = Unchanged(self._width)
-        self._head = Discriminant(rows, self.num_classes, self.shrinkage, priors=True)
+        identity = IdentityProjection(self._width)
+        self._head = Discriminant(identity, self.num_classes, self.shrinkage, priors=True)
 
-    def _change(self, options: dict[str, Any]) -> None:
-        self._head.use(options["shrinkage"])
+    def _apply_options(self, options: dict[str, Any]) -> None:
+        self._head.set_regularisation(options["shrinkage"])
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(x, y)

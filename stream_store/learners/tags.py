@@ -37,13 +37,13 @@ def get_tags(learner: Any) -> LearnerTags:
     Only a class can be order-independent or have solving options, because a learner that is already
     made may have been trained before.
     """
-    own = vars(learner) if inspect.isclass(learner) else {}
+    declared = vars(learner) if inspect.isclass(learner) else {}
     restarts = bool(getattr(learner, "restarts_each_task", False))
     return LearnerTags(
         restarts_each_task=restarts,
         upper_bound=bool(getattr(learner, "upper_bound", restarts)),
         needs_detector=bool(getattr(learner, "needs_detector", False)),
         inner_learners=tuple(getattr(learner, "inner_learners", ())),
-        order_independent=bool(own.get("order_independent")),
-        solving_options=tuple(own.get("solving_options") or ()),
+        order_independent=bool(declared.get("order_independent")),
+        solving_options=tuple(declared.get("solving_options") or ()),
     )

@@ -108,9 +108,9 @@ def assert_refused(tmp_path, content):
 
 
 def test_a_changed_byte_in_any_number_is_refused(tmp_path, saved):
-    for place in range(start_of_arrays(saved), len(saved), 4):
+    for offset in range(start_of_arrays(saved), len(saved), 4):
         changed = bytearray(saved)
-        changed[place] ^= 1
+        changed[offset] ^= 1
         assert_refused(tmp_path, changed)
 
 
@@ -161,5 +161,5 @@ def test_a_bias_of_zeros_is_not_taken_for_damage(tmp_path):
 @pytest.mark.parametrize("name", detectors.BUILT_IN)
 def test_a_missing_statistic_is_named(name):
     detector = detectors.REGISTRY.load(name)()
-    with pytest.raises(StreamStoreError, match="the recording has only another"):
+    with pytest.raises(StreamStoreError, match="only another"):
         detector.fit([recording("another", 0)])

@@ -12,15 +12,15 @@ from sklearn.preprocessing import normalize
 from stream_store import StreamStoreError
 from stream_store.learners import KLDA, NCM, FeCAM, Joint, RanPAC
 from stream_store.learners.projections import RandomFourier
-from stream_store.learners.ranpac import RIDGES, held_out_errors
+from stream_store.learners.ranpac import RIDGES, validation_errors
 
 X, Y = blobs(400, 8, spread=1.5)
 TEST, _ = blobs(50, 8, seed=1, spread=1.5)
 CLASSES = range(4)
 
 
-def fitted(kind, x=X, y=Y, size=37, **options):
-    learner = kind(shape=x.shape[1:], num_classes=4, **options)
+def train(learner_class, x=X, y=Y, size=37, **options):
+    learner = learner_class(shape=x.shape[1:], num_classes=4, **options)
     for start in range(0, len(y), size):
         learner.learn(x[start : start + size], y[start : start + size])
     return learner
@@ -28,14 +28,14 @@ def fitted(kind, x=X, y=Y, size=37, **options):
 
 def test_cosine_ncm_takes_the_means_of_raw_features():
     means = [X[c == Y].mean(0) for c in CLASSES]
-    scores = fitted(NCM, distance="cosine").predict(TEST)
+    scores = train(NCM, distance="cosine").predict(TEST)
     np.testing.assert_allclose(scores, cosine_similarity(TEST, means), atol=1e-6)
 
 
 @pytest.mark.parametrize(("diagonal", "off_diagonal", "power"), [(1, 0, 1), (1, 1, 0.5), (3, 1, 1)])
 def test_fecam(diagonal, off_diagonal, power):
     x, test = (np.abs(each) if power < 1 else each for each in (X, TEST))
-    learner = fitted(FeCAM, x, diagonal=diagonal, off_diagonal=off_diagonal, power=power)
+    learner = train(FeCAM, x, diagonal=diagonal, off_diagonal=off_diagonal, power=power)
     rows, tested, eye = normalize(x**power), normalize(test**power), np.eye(8)
     for label in CLASSES:
         covariance = np.cov(rows[label == Y].T)
@@ -54,7 +54,7 @@ def test_fourier_features_approach_the_gaussian_kernel():
 
 @pytest.mark.parametrize("members", [1, 3])
 def test_klda_averages_softmaxes_of_distances_under_the_scatter(members):
-    learner = fitted(KLDA, projections=30, sigma=0.05, members=members, shrinkage=1e-10, seed=2)
+    learner = train(KLDA, projections=30, sigma=0.05, members=members, shrinkage=1e-10, seed=2)
     softmaxes = []
     for member in range(members):
         project = RandomFourier(8, 30, 0.05, (2, "klda", member))
@@ -66,9 +66,9 @@ def test_klda_averages_softmaxes_of_distances_under_the_scatter(members):
 
 
 def test_kldas_sigma_follows_the_features_scale_and_not_the_batch_size():
-    assert fitted(KLDA, projections=30).chosen() == {"sigma": 0.001}  # the variance is about 24
-    assert fitted(KLDA, X * 10, projections=30).chosen() == {"sigma": 0.00001}
-    scores = [fitted(KLDA, size=size, projections=30).predict(TEST) for size in (1, 400)]
+    assert train(KLDA, projections=30).chosen() == {"sigma": 0.001}  # the variance is about 24
+    assert train(KLDA, X * 10, projections=30).chosen() == {"sigma": 0.00001}
+    scores = [train(KLDA, size=size, projections=30).predict(TEST) for size in (1, 400)]
     np.testing.assert_allclose(*scores, atol=1e-5)
     early = KLDA(shape=(8,), num_classes=4, projections=30)
     early.predict(TEST)
@@ -77,13 +77,13 @@ def test_kldas_sigma_follows_the_features_scale_and_not_the_batch_size():
 
 
 @pytest.mark.parametrize("columns", [20, 300])
-def test_held_out_errors_are_scikit_learns(columns):
+def test_validation_errors_match_scikit_learn(columns):
     features = RanPAC(shape=(8,), num_classes=4, projections=columns).project(X[:150])
     features, targets = features.astype(np.float64), np.eye(4)[Y[:150]]
-    for ridge, error in zip(RIDGES, held_out_errors(features, targets, 120), strict=True):
+    for ridge, error in zip(RIDGES, validation_errors(features, targets, 120), strict=True):
         model = Ridge(ridge, fit_intercept=False).fit(features[:120], targets[:120])
-        wanted = ((model.predict(features[120:]) - targets[120:]) ** 2).mean()
-        assert error == pytest.approx(wanted, rel=1e-4)
+        expected = ((model.predict(features[120:]) - targets[120:]) ** 2).mean()
+        assert error == pytest.approx(expected, rel=1e-4)
 
 
 def test_ranpac_solves_all_tasks_with_the_last_tasks_ridge():
@@ -107,10 +107,10 @@ def test_joint_is_a_probe_on_everything_in_any_order():
     centre, scale = X.mean(0), (X - X.mean(0)).std()
     probe = LogisticRegression(C=0.1).fit((X - centre) / scale, Y)
     by_class = np.argsort(Y)
-    scores = fitted(Joint, X[by_class], Y[by_class], penalty=10).predict(TEST)
-    wanted = probe.predict_proba((TEST - centre) / scale)
-    np.testing.assert_allclose(softmax(scores, 1), wanted, atol=2e-3)
-    twice = fitted(Joint, np.tile(X, (2, 1)), np.tile(Y, 2), penalty=10)
+    scores = train(Joint, X[by_class], Y[by_class], penalty=10).predict(TEST)
+    expected = probe.predict_proba((TEST - centre) / scale)
+    np.testing.assert_allclose(softmax(scores, 1), expected, atol=2e-3)
+    twice = train(Joint, np.tile(X, (2, 1)), np.tile(Y, 2), penalty=10)
     np.testing.assert_array_equal(twice.predict(TEST), scores)
 
 
@@ -120,20 +120,20 @@ def test_joint_counts_a_row_as_often_as_it_comes():
     truth = random.integers(4, size=2000)
     y = np.where(random.random(2000) < 0.3, random.integers(4, size=2000), truth)
     corners = np.eye(4, dtype=np.float32)
-    assert fitted(Joint, corners[truth], y).predict(corners).argmax(1).tolist() == [0, 1, 2, 3]
+    assert train(Joint, corners[truth], y).predict(corners).argmax(1).tolist() == [0, 1, 2, 3]
 
 
 def test_joint_chooses_a_stronger_penalty_for_noise():
     chosen = []
     for labels in (Y, np.random.default_rng(0).permutation(Y)):
-        learner = fitted(Joint, y=labels)
+        learner = train(Joint, y=labels)
         learner.predict(TEST)
         chosen.append(learner.chosen()["penalty"])
     assert chosen[0] <= 10 < chosen[1]
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "message"),
+    ("learner_class", "options", "message"),
     [
         (FeCAM, {"power": 0.5}, "negative values"),
         (FeCAM, {"off_diagonal": 2}, "cannot exceed"),
@@ -143,6 +143,6 @@ def test_joint_chooses_a_stronger_penalty_for_noise():
         (NCM, {"distance": "manhattan"}, "cosine"),
     ],
 )
-def test_mistakes_are_named(kind, options, message):
+def test_mistakes_are_named(learner_class, options, message):
     with pytest.raises(StreamStoreError, match=message):
-        fitted(kind, **options)
+        train(learner_class, **options)

@@ -21,8 +21,8 @@ def test_a_constant_column_of_unix_times_changes_nothing(name):
     def with_column(value):
         return lambda x: np.c_[x, np.full(len(x), value, np.float32)]
 
-    found, expected = (predictions(name, with_column(value)) for value in (1.7e9, 0))
-    np.testing.assert_array_equal(found, expected)
+    actual, expected = (predictions(name, with_column(value)) for value in (1.7e9, 0))
+    np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
@@ -36,5 +36,5 @@ def test_a_constant_column_of_unix_times_changes_nothing(name):
     ],
 )
 def test_very_large_or_small_features_change_nothing(name, options, scale):
-    found = predictions(name, lambda x: x * np.float32(scale), **options)
-    np.testing.assert_array_equal(found, predictions(name, lambda x: x, **options))
+    actual = predictions(name, lambda x: x * np.float32(scale), **options)
+    np.testing.assert_array_equal(actual, predictions(name, lambda x: x, **options))

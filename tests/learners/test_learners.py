@@ -22,13 +22,13 @@ QUICK = {
 }
 
 
-def made(name, shape=(16,), **options):
+def make_learner(name, shape=(16,), **options):
     context = {"shape": shape, "num_classes": 5, "seed": 3, "detector": Z(threshold=3)}
-    kind = learners.REGISTRY.load(name)
-    return methods.build(kind, QUICK.get(name, {}) | options, context)
+    method_class = learners.REGISTRY.load(name)
+    return methods.build(method_class, QUICK.get(name, {}) | options, context)
 
 
-def trained(learner, steps=40, between=lambda learner: None):
+def train(learner, steps=40, between=lambda learner: None):
     for step in range(steps):
         learner.learn(*blobs(32, seed=step, spread=0.5))
         between(learner)
@@ -40,45 +40,45 @@ class TestContract:
     def test_it_learns_and_repeats_whether_or_not_it_is_tested_on_the_way(self, name):
         x, y = blobs(200, seed=999, spread=0.5)
         state = torch.get_rng_state()
-        scores = trained(made(name)).predict(x)
+        scores = train(make_learner(name)).predict(x)
         assert torch.equal(state, torch.get_rng_state())
         assert scores.shape == (200, 5)
         assert (scores.argmax(1) == y).mean() > 0.95
-        tested = trained(made(name), between=lambda learner: learner.predict(x[:3]))
+        tested = train(make_learner(name), between=lambda learner: learner.predict(x[:3]))
         np.testing.assert_array_equal(tested.predict(x), scores)
         np.testing.assert_allclose(tested.predict(x[:1]), scores[:1], rtol=1e-3, atol=1e-3)
 
     def test_it_takes_single_constant_and_no_rows_and_changes_none(self, name):
-        learner, (x, y) = made(name), blobs(8)
+        learner, (x, y) = make_learner(name), blobs(8)
         assert learner.predict(x).shape == (8, 5)
         for rows in (x[:1], x[:0], np.ones_like(x), x):
-            given = rows.copy()
-            learner.learn(given, y[: len(rows)])
-            np.testing.assert_array_equal(given, rows)
+            inputs = rows.copy()
+            learner.learn(inputs, y[: len(rows)])
+            np.testing.assert_array_equal(inputs, rows)
             assert (learner.predict(x) < np.inf).all()
 
     def test_it_takes_maps(self, name):
-        learner, (x, y) = made(name, (64, 2, 2)), random_rows(4, (64, 2, 2))
+        learner, (x, y) = make_learner(name, (64, 2, 2)), random_rows(4, (64, 2, 2))
         learner.learn(x, y)
         assert (learner.predict(x) < np.inf).all()
 
     def test_it_names_a_mistake(self, name):
         x, y = blobs(4)
         with pytest.raises(StreamStoreError, match=r"shape \(16,\)"):
-            made(name).learn(x[:, :5], y)
+            make_learner(name).learn(x[:, :5], y)
         with pytest.raises(StreamStoreError, match="0 to 4"):
-            made(name).learn(x, y + 5)
+            make_learner(name).learn(x, y + 5)
         with pytest.raises(StreamStoreError, match="unknown option 'nonsense'"):
-            made(name, nonsense=1)
+            make_learner(name, nonsense=1)
 
 
 @pytest.mark.parametrize("package", [learners, detectors])
 def test_help_explains_each_argument_once(package):
     for name in package.BUILT_IN:
-        kind = package.REGISTRY.load(name)
-        section = kind.__doc__.split("\nArgs:\n")[1].split("\n\n")[0]
+        method_class = package.REGISTRY.load(name)
+        section = method_class.__doc__.split("\nArgs:\n")[1].split("\n\n")[0]
         explained = re.findall(r"^    (\w+): ", section, re.MULTILINE)
-        assert sorted(explained) == sorted(inspect.signature(kind).parameters), name
+        assert sorted(explained) == sorted(inspect.signature(method_class).parameters), name
 
 
 def test_a_users_docstring_is_left_alone():
@@ -88,17 +88,19 @@ def test_a_users_docstring_is_left_alone():
     assert Mine.__doc__ == "My own."
 
 
-class Listener:
+class SpyDetector:
     def __init__(self, *statistics, alarms=()):
-        self.statistics, self.heard, self._alarms = statistics, [], alarms
+        self.statistics, self.received, self._alarms = statistics, [], alarms
 
     def update(self, statistics):
-        self.heard.append(statistics)
-        return len(self.heard) - 1 in self._alarms
+        self.received.append(statistics)
+        return len(self.received) - 1 in self._alarms
 
 
 def test_resmlp_has_the_papers_layers():
-    linear = [m for m in made("sgd", (768,)).network.modules() if isinstance(m, torch.nn.Linear)]
+    linear = [
+        m for m in make_learner("sgd", (768,)).network.modules() if isinstance(m, torch.nn.Linear)
+    ]
     assert (linear[0].in_features, linear[0].out_features) == (768, 32)
     assert (linear[-1].in_features, linear[-1].out_features) == (64, 5)
     assert len(linear) == 2 + 2 * 3
@@ -107,7 +109,7 @@ def test_resmlp_has_the_papers_layers():
 def test_resnet_is_torchvisions_without_its_first_convolution():
     from torchvision.models import resnet18
 
-    sizes = [p.shape for p in made("sgd", (64, 16, 16)).network.parameters()]
+    sizes = [p.shape for p in make_learner("sgd", (64, 16, 16)).network.parameters()]
     assert sizes == [p.shape for p in resnet18(num_classes=5).parameters()][1:]
 
 
@@ -122,7 +124,7 @@ def test_rehearsal_keeps_a_task_that_sgd_forgets(name):
         x, y = blobs(200, seed=999, spread=0.5)
         return (learner.predict(x).argmax(1) == y)[y < 2].mean()
 
-    assert first_task(made(name)) > 0.9 > 0.5 > first_task(made("sgd"))
+    assert first_task(make_learner(name)) > 0.9 > 0.5 > first_task(make_learner("sgd"))
 
 
 @pytest.mark.parametrize("name", ["sgd", "er", "der++", "cls-er"])
@@ -131,7 +133,7 @@ def test_a_few_huge_columns_do_not_spoil_a_network(name):
         x, y = blobs(rows, 64, seed)
         return x * np.repeat([5, 0.2], [3, 61]) + np.repeat([200, 0], [3, 61]), y
 
-    learner, (x, y) = made(name, (64,)), like_gpt2(200, 999)
+    learner, (x, y) = make_learner(name, (64,)), like_gpt2(200, 999)
     for step in range(100):
         learner.learn(*like_gpt2(64, step))
     assert (learner.predict(x).argmax(1) == y).mean() > 0.9
@@ -156,7 +158,7 @@ def test_cls_er_does_not_diverge_on_rows_that_hardly_vary(seed):
 
 @pytest.mark.parametrize("name", ["sgd", "er", "cls-er"])
 def test_small_features_test_well_after_a_few_steps(name):
-    learner, (test, truth) = made(name), blobs(200, seed=999, spread=0.5)
+    learner, (test, truth) = make_learner(name), blobs(200, seed=999, spread=0.5)
     for step in range(15):
         x, y = blobs(32, seed=step, spread=0.5)
         learner.learn(x / 50 + 0.05, y)
@@ -165,25 +167,25 @@ def test_small_features_test_well_after_a_few_steps(name):
 
 def test_squashing_is_asinh():
     x = torch.tensor([-1e6, -200, -0.5, 0, 1e-3, 7], requires_grad=True)
-    ours, theirs = made("sgd").network[0][0](x), torch.asinh(x)
+    ours, theirs = make_learner("sgd").network[0][0](x), torch.asinh(x)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (ours, theirs)))
 
 
 def test_a_reservoir_holds_every_row_equally_often():
-    held = np.zeros(40)
+    frequencies = np.zeros(40)
     for seed in range(600):
         memory = Reservoir(10, torch.Generator().manual_seed(seed))
         for rows in torch.arange(40).split(16):
             memory.add(rows)
         (rows,) = memory.sample(99)
         assert len(set(rows.tolist())) == 10
-        held[rows] += 1 / 600
-    np.testing.assert_allclose(held, 10 / 40, atol=0.07)
+        frequencies[rows] += 1 / 600
+    np.testing.assert_allclose(frequencies, 10 / 40, atol=0.07)
 
 
 def test_meta_sampling_stores_only_what_came_just_before_an_alarm():
-    detector = Listener("loss", alarms={15, 17, 40})  # 17 falls in the warm-up after 15
+    detector = SpyDetector("loss", alarms={15, 17, 40})  # 17 falls in the warm-up after 15
     learner = MetaSampling(shape=(2,), num_classes=2, detector=detector, short_term=8, sample=6)
     for batch in range(45):
         learner.learn(np.full((4, 2), batch), [0, 1, 0, 1])
@@ -193,9 +195,9 @@ def test_meta_sampling_stores_only_what_came_just_before_an_alarm():
 
 
 def test_statistics_equal_plain_torch():
-    learner, (x, y) = trained(SGD(shape=(16,), num_classes=4), 3), blobs(12, seed=50)
+    learner, (x, y) = train(SGD(shape=(16,), num_classes=4), 3), blobs(12, seed=50)
     network = copy.deepcopy(learner.network)  # its dropout will draw the same masks
-    learner.watch(listener := Listener(*meta_statistics.NAMES))
+    learner.watch(spy := SpyDetector(*meta_statistics.NAMES))
     learner.learn(x, y)
 
     layers, outputs = [m for m in network.modules() if isinstance(m, torch.nn.Linear)], []
@@ -205,10 +207,10 @@ def test_statistics_equal_plain_torch():
     scores = network[1](hidden := network[0](inputs))
     loss, weights = torch.nn.CrossEntropyLoss(), [layer.weight for layer in layers]
     fisher = torch.autograd.grad(loss(scores, scores.argmax(1)), weights, retain_graph=True)
-    own = loss(scores, torch.tensor(y))
-    by_input, by_hidden, *gradients = torch.autograd.grad(own, [inputs, hidden, *weights])
+    true_loss = loss(scores, torch.tensor(y))
+    by_input, by_hidden, *gradients = torch.autograd.grad(true_loss, [inputs, hidden, *weights])
     expected = {
-        "loss": own,
+        "loss": true_loss,
         "energy": -scores.logsumexp(1).mean(),
         "uncertainty": torch.special.entr(scores.softmax(1)).mean(0),
         "input-gradient-mean": by_input.mean(0),
@@ -219,38 +221,36 @@ def test_statistics_equal_plain_torch():
         "feature-mean-norm": torch.stack([each.mean(0).norm() for each in outputs]),
     }
     by_layer = {"gradient": gradients, "fisher": [g**2 for g in fisher], "feature": outputs}
-    for kind, values in by_layer.items():
-        expected[f"{kind}-mean"] = torch.stack([each.mean() for each in values])
-        expected[f"{kind}-norm"] = torch.stack([each.norm() for each in values])
-    assert expected.keys() == listener.heard[0].keys()
+    for prefix, values in by_layer.items():
+        expected[f"{prefix}-mean"] = torch.stack([each.mean() for each in values])
+        expected[f"{prefix}-norm"] = torch.stack([each.norm() for each in values])
+    assert expected.keys() == spy.received[0].keys()
     for name, value in expected.items():
-        np.testing.assert_allclose(listener.heard[0][name], value.detach(), 1e-4, 1e-8, True, name)
+        np.testing.assert_allclose(spy.received[0][name], value.detach(), 1e-4, 1e-8, True, name)
 
 
-@pytest.mark.parametrize("kind", [SGD, ER])
-def test_watching_does_not_change_training(kind):
-    plain, watched = (kind(shape=(16,), num_classes=4) for _ in range(2))
-    watched.watch(Listener(*meta_statistics.NAMES))
+@pytest.mark.parametrize("learner_class", [SGD, ER])
+def test_watching_does_not_change_training(learner_class):
+    plain, watched = (learner_class(shape=(16,), num_classes=4) for _ in range(2))
+    watched.watch(SpyDetector(*meta_statistics.NAMES))
     x = blobs(20)[0]
-    np.testing.assert_allclose(
-        *(trained(each, 5).predict(x) for each in (plain, watched)), atol=1e-4
-    )
+    np.testing.assert_allclose(*(train(each, 5).predict(x) for each in (plain, watched)), atol=1e-4)
 
 
 def test_only_the_statistics_asked_for_are_computed():
     learner = SGD(shape=(16,), num_classes=4)
-    learner.watch(listener := Listener("gradient-norm"))
-    trained(learner, 1)
-    assert list(listener.heard[0]) == ["gradient-norm"]
+    learner.watch(spy := SpyDetector("gradient-norm"))
+    train(learner, 1)
+    assert list(spy.received[0]) == ["gradient-norm"]
     with pytest.raises(StreamStoreError, match="'loss' was not computed"):
-        listener.heard[0]["loss"]
+        spy.received[0]["loss"]
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["er", "der++", "cls-er", "meta-sampling", "class-vae", "cn-dpm"])
 def test_it_learns_on_a_gpu(name):
     x, y = blobs(200, seed=999, spread=0.5)
-    assert (trained(made(name, device="cuda")).predict(x).argmax(1) == y).mean() > 0.95
+    assert (train(make_learner(name, device="cuda")).predict(x).argmax(1) == y).mean() > 0.95
 
 
 def test_help_opens_with_the_options_and_their_defaults():

@@ -20,7 +20,7 @@ from stream_store.learners import CDIMM, CNDPM, NCM, SLDA, RanPAC
 COVARIANCES = ("tied", "diagonal", "full")
 
 
-def fed(learner, x, y, size=50):
+def train(learner, x, y, size=50):
     for start in range(0, len(y), size):
         learner.learn(x[start : start + size], y[start : start + size])
     return learner
@@ -35,7 +35,7 @@ def correlated(rows, seed=0):
 def test_slda_is_offline_lda_in_any_order(seed, size, by_class):
     (x, y), (test, _) = correlated(300), correlated(50, 1)
     order = np.argsort(y) if by_class else np.random.default_rng(seed).permutation(300)
-    ours = fed(SLDA(shape=(6,), num_classes=4), x[order], y[order], size)
+    ours = train(SLDA(shape=(6,), num_classes=4), x[order], y[order], size)
     offline = LinearDiscriminantAnalysis("lsqr", 1e-4).fit(x.astype(float), y)
     expected = offline.predict_proba(test.astype(float))
     np.testing.assert_allclose(softmax(ours.predict(test), 1), expected, atol=1e-8)
@@ -43,13 +43,13 @@ def test_slda_is_offline_lda_in_any_order(seed, size, by_class):
 
 def test_ncm_is_the_nearest_centroid():
     (x, y), (test, _) = correlated(300), correlated(200, 1)
-    ours = fed(NCM(shape=(6,), num_classes=4), x, y).predict(test)
+    ours = train(NCM(shape=(6,), num_classes=4), x, y).predict(test)
     np.testing.assert_array_equal(ours.argmax(1), NearestCentroid().fit(x, y).predict(test))
 
 
 def test_ranpac_is_ridge_regression_on_its_projection():
     (x, y), (test, _) = blobs(300), blobs(50, seed=1)
-    ours = fed(RanPAC(shape=(16,), num_classes=4, projections=80, ridge=0.01), x, y)
+    ours = train(RanPAC(shape=(16,), num_classes=4, projections=80, ridge=0.01), x, y)
     hidden = ours.project(x).astype(float)
     ridge = Ridge(0.01 * (hidden**2).sum(0).mean(), fit_intercept=False).fit(hidden, np.eye(4)[y])
     np.testing.assert_allclose(ours.predict(test), ridge.predict(ours.project(test)), atol=1e-4)
@@ -78,11 +78,11 @@ def test_one_batch_gives_scikit_learns_mixture(covariance):
     ).fit(x)
 
     mixture = ours.mixture(0)
-    own, other = np.argsort(mixture.weights), np.argsort(theirs.weights_)
-    np.testing.assert_allclose(mixture.weights[own], theirs.weights_[other], atol=0.002)
-    np.testing.assert_allclose(mixture.means[own], theirs.means_[other], atol=0.01)
+    order, other = np.argsort(mixture.weights), np.argsort(theirs.weights_)
+    np.testing.assert_allclose(mixture.weights[order], theirs.weights_[other], atol=0.002)
+    np.testing.assert_allclose(mixture.means[order], theirs.means_[other], atol=0.01)
     expected = [theirs.covariances_] * 3 if covariance == "tied" else theirs.covariances_[other]
-    np.testing.assert_allclose(mixture.covariances[own], expected, rtol=0.02, atol=0.01)
+    np.testing.assert_allclose(mixture.covariances[order], expected, rtol=0.02, atol=0.01)
     assert adjusted_rand_score(ours.components(x), theirs.predict(x)) > 0.999
 
 
@@ -90,8 +90,8 @@ def test_one_batch_gives_scikit_learns_mixture(covariance):
 def test_one_tied_component_a_class_is_slda(whole_tasks):
     (x, y), (test, _) = correlated(400), correlated(100, 1)
     metadata, flat = {"shape": (6,), "num_classes": 4}, {"scale": 1e-9, "mean_precision": 1e-9}
-    ours = fed(CDIMM(**metadata, **flat, truncation=1, whole_tasks=whole_tasks), x, y)
-    slda = fed(SLDA(**metadata, shrinkage=1e-10), x, y)
+    ours = train(CDIMM(**metadata, **flat, truncation=1, whole_tasks=whole_tasks), x, y)
+    slda = train(SLDA(**metadata, shrinkage=1e-10), x, y)
     # The prior's 8 degrees of freedom count as rows, which scales all distances alike.
     log_prior = np.log(np.bincount(y))
     rescaled = (ours.predict(test) - log_prior) * 400 / 408 + log_prior
@@ -104,34 +104,34 @@ def test_it_is_stable_with_far_fewer_rows_than_columns(covariance):
     for rows in (x, test):
         rows[:, 0], rows[:, 1] = 200 + 50 * rows[:, 0], 7
     learner = CDIMM(shape=(768,), num_classes=2, covariance=covariance)
-    scores = fed(learner, x, y, 6).predict(test)
+    scores = train(learner, x, y, 6).predict(test)
     assert np.isfinite(scores).all()
     assert (scores.argmax(1) == truth).mean() > 0.9
 
 
 def test_its_size_does_not_grow_with_the_rows():
     learner = CDIMM(shape=(16,), num_classes=4, truncation=20)
-    early = bytes_held(fed(learner, *blobs(500)))
-    assert bytes_held(fed(learner, *blobs(10_000, seed=1))) < 1.5 * early < 500 * 16 * 4
+    early = bytes_held(train(learner, *blobs(500)))
+    assert bytes_held(train(learner, *blobs(10_000, seed=1))) < 1.5 * early < 500 * 16 * 4
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)
 @pytest.mark.parametrize(
-    ("shape", "least"), [(shapes.rings, 99), (shapes.spirals, 99), (shapes.checkerboard, 94)]
+    ("shape", "min_accuracy"), [(shapes.rings, 99), (shapes.spirals, 99), (shapes.checkerboard, 94)]
 )
-def test_online_defaults_do_not_collapse(shape, least, covariance):
-    assert shapes.accuracy(shape, 5000, 7, covariance=covariance) >= least
+def test_online_defaults_do_not_collapse(shape, min_accuracy, covariance):
+    assert shapes.accuracy(shape, 5000, 7, covariance=covariance) >= min_accuracy
 
 
 def test_online_a_gaussian_class_stays_one_component_and_a_late_domain_splits_off():
     learner, (x, y) = CDIMM(shape=(2,), num_classes=2), blobs(4000, 2, classes=2)
-    assert len(fed(learner, x, y).mixture(0).weights) == 1
-    means = fed(learner, x[:500] + 12, y[:500]).mixture(0).means
+    assert len(train(learner, x, y).mixture(0).weights) == 1
+    means = train(learner, x[:500] + 12, y[:500]).mixture(0).means
     np.testing.assert_allclose(np.sort(means, 0), x[y == 0].mean(0) + np.c_[[0, 12]], atol=0.3)
 
 
 def test_full_covariances_past_the_limit_are_refused():
-    with pytest.raises(StreamStoreError, match="Lower the truncation"):
+    with pytest.raises(StreamStoreError, match="truncation"):
         CDIMM(shape=(4096,), num_classes=50, covariance="full")
 
 
@@ -154,8 +154,8 @@ def test_it_finds_the_domains_that_defeat_slda(store, covariance, whole_tasks):
 def test_cn_dpm_adds_an_expert_for_a_new_task_and_keeps_the_old_one():
     learner = CNDPM(shape=(16,), num_classes=4, short_term=200, sleep_steps=150)
     x, y = blobs(1500, spread=0.3)
-    assert len(fed(learner, x, y).experts) == 1
-    assert len(fed(learner, -x, y).experts) == 2
+    assert len(train(learner, x, y).experts) == 1
+    assert len(train(learner, -x, y).experts) == 2
     test, truth = blobs(100, seed=1, spread=0.3)
     for sign in (1, -1):
         assert (learner.predict(sign * test).argmax(1) == truth).mean() > 0.95

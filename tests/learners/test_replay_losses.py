@@ -24,8 +24,8 @@ def linear(monkeypatch):
         nn.init.zeros_(layer.weight)
         return nn.Sequential(layer)
 
-    def make(kind, **options):
-        return kind(shape=(2,), num_classes=2, learning_rate=1, momentum=0, **options)
+    def make(learner_class, **options):
+        return learner_class(shape=(2,), num_classes=2, learning_rate=1, momentum=0, **options)
 
     monkeypatch.setattr("stream_store.learners.sgd.backbone", backbone)
     return make
@@ -35,8 +35,8 @@ def linear(monkeypatch):
 def full_steps(monkeypatch):
     """The losses are worked out for single rows, whose steps would otherwise be shortened."""
     monkeypatch.setattr("stream_store.learners.sgd.MIN_ROWS", 1)
-    monkeypatch.setattr("stream_store.learners.cls_er.WARM_UP", 0)  # and for the loss in full
-    monkeypatch.setattr("stream_store.learners.cls_er.RAMP", 1)
+    monkeypatch.setattr("stream_store.learners.cls_er.WARM_UP_STEPS", 0)  # Use the full loss.
+    monkeypatch.setattr("stream_store.learners.cls_er.RAMP_STEPS", 1)
 
 
 def set_logits(network, of_a, of_b):
@@ -80,7 +80,7 @@ def test_der_pulls_a_replayed_row_back_to_its_stored_logits(linear):
     np.testing.assert_allclose(der.predict([A, B]), [[0.837883, -0.837883], [-0.5, 0.5]], atol=1e-5)
 
 
-def disagreeing(linear, **options):
+def make_disagreeing_learner(linear, **options):
     """The plastic average is surer that A is class 0 and B class 1, though its logits are lower."""
     learner = linear(CLSER, **options)
     set_logits(learner.plastic, [2, 0], [0, 1])
@@ -98,7 +98,7 @@ def disagreeing(linear, **options):
     ],
 )
 def test_cls_er_holds_each_row_to_the_average_that_is_surer_of_its_label(linear, labels, expected):
-    learner = disagreeing(linear, replay_weight=0)
+    learner = make_disagreeing_learner(linear, replay_weight=0)
     loss = learner._replay_loss(torch.zeros(2, 2), (tensor([A, B]), tensor(labels)))
     assert loss.item() == pytest.approx(expected)
 
@@ -108,7 +108,7 @@ def test_cls_er_holds_each_row_to_the_average_that_is_surer_of_its_label(linear,
     [(1, 0, 0.693147), (0, 1, 1.25), (2, 0.4, 1.886294)],  # 2 * 0.693147 + 0.4 * 1.25
 )
 def test_cls_er_weighs_its_two_terms(linear, replay_weight, consistency_weight, expected):
-    learner = disagreeing(
+    learner = make_disagreeing_learner(
         linear, replay_weight=replay_weight, consistency_weight=consistency_weight
     )
     # Cross-entropy of equal logits: ln 2 = 0.693147. Squared error: (4 + 0 + 0 + 1) / 4 = 1.25.
@@ -118,7 +118,7 @@ def test_cls_er_weighs_its_two_terms(linear, replay_weight, consistency_weight, 
 
 def test_cls_er_pulls_a_replayed_row_towards_the_average(linear):
     frozen = {"plastic_frequency": 0, "stable_frequency": 0}
-    learner = disagreeing(linear, replay_weight=0, consistency_weight=0.5, **frozen)
+    learner = make_disagreeing_learner(linear, replay_weight=0, consistency_weight=0.5, **frozen)
     learner.learn([A], [0])  # moves A to (0.5, -0.5)
     learner.learn([B], [1])
     # The gradient towards the plastic (2, 0) is 0.5 * 2 * (-1.5, -0.5) / 2 = (-0.75, -0.25).
@@ -162,4 +162,4 @@ def test_the_averages_follow_batch_norms_running_moments():
 
 
 def test_the_stable_average_predicts(linear):
-    assert disagreeing(linear).predict([A, B]).tolist() == [[3, 3], [5, 2]]
+    assert make_disagreeing_learner(linear).predict([A, B]).tolist() == [[3, 3], [5, 2]]

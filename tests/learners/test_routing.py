@@ -13,7 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from stream_store import StreamStoreError, audit, detectors, evaluate, record, write_report
 from stream_store._util.footprint import bytes_held
 from stream_store.detectors import MeanShift
-from stream_store.detectors.contexts import Moments, distance
+from stream_store.detectors.contexts import Moments, mean_squared_t
 from stream_store.detectors.meta_statistics import FROM_INPUT, from_input
 from stream_store.learners import SLDA, Routed
 
@@ -40,7 +40,7 @@ def permuted(store, name="s", **options):
     return store.stream(name, **{"permutations": 5, "rotations": 0, "online": True} | options)
 
 
-def fed(stream, size=64, **options):
+def fit(stream, size=64, **options):
     learner = Routed(shape=stream.shape, num_classes=stream.num_classes, **options)
     for x, y in stream.batches(size):
         learner.learn(x, y)
@@ -58,12 +58,12 @@ def test_moments_add_up_and_distance_is_the_squared_t_statistic(seed, cut):
     first, second = Moments.of(x[:cut]), Moments.of(x[cut:])
     np.testing.assert_allclose(np.hstack(first.plus(second)), [40, x.mean(), x.var()])
     expected = stats.ttest_ind(x[:cut, 0], x[cut:, 0]).statistic ** 2
-    assert distance(first, second) == pytest.approx(expected, rel=0.06)  # the floor adds 5%
+    assert mean_squared_t(first, second) == pytest.approx(expected, rel=0.06)  # the floor adds 5%
 
 
 def test_with_abrupt_tasks_each_head_is_that_tasks_own_lda(store):
     stream = permuted(store)
-    learner = fed(stream)
+    learner = fit(stream)
     assert learner.chosen() == {"contexts": 5}
     for task in stream:
         alone = SLDA(shape=stream.shape, num_classes=4, shrinkage=0.1)
@@ -85,15 +85,15 @@ def test_with_abrupt_tasks_each_head_is_that_tasks_own_lda(store):
 )
 def test_returning_tasks_blur_and_any_batch_size(store, options, size):
     stream = permuted(store, **options)
-    learner = fed(stream, size)
+    learner = fit(stream, size)
     assert learner.chosen()["contexts"] in ((5, 6) if "blur" in options else (5,))
-    assert accuracy(learner, stream) > accuracy(fed(permuted(store)), stream) - 0.02
+    assert accuracy(learner, stream) > accuracy(fit(permuted(store)), stream) - 0.02
 
 
 def test_drift_and_maps(store):
     turned = {"angles": [90, 90, 90], "epochs": 4, "switch_probability": 1}
     abrupt, drifting = (store.stream("s", drift=drift, **turned) for drift in (0, 0.5))
-    assert accuracy(fed(drifting), drifting) > accuracy(fed(abrupt), abrupt) - 0.02
+    assert accuracy(fit(drifting), drifting) > accuracy(fit(abrupt), abrupt) - 0.02
     maps = permuted(store, "maps", permutations=1, rotations=2)
     bound = evaluate(maps, "isolated-head")["mean"]["accuracy"]
     assert evaluate(maps, "routed")["mean"]["accuracy"] == pytest.approx(bound, abs=0.01)
@@ -101,9 +101,9 @@ def test_drift_and_maps(store):
 
 def test_contexts_and_bytes_are_bounded(store):
     stream = permuted(store, permutations=20)
-    assert fed(stream, contexts=3).chosen() == {"contexts": 3}
-    head = bytes_held(fed(stream, contexts=1))
-    limited = fed(stream, max_bytes=4 * head)
+    assert fit(stream, contexts=3).chosen() == {"contexts": 3}
+    head = bytes_held(fit(stream, contexts=1))
+    limited = fit(stream, max_bytes=4 * head)
     assert limited.chosen() == {"contexts": 4}
     assert bytes_held(limited) <= 4 * head
 
@@ -128,7 +128,7 @@ def test_a_false_alarm_on_heavy_tails_takes_no_test_rows(store, seed):
     x = np.c_[np.exp(1.5 * random.standard_normal((6000, 6))), y + random.normal(0, 0.5, 6000)]
     store.add("tails", (x, y))
     stream = store.stream("tails", seed, epochs=5, permutations=0, rotations=0)
-    assert accuracy(fed(stream), stream) > accuracy(fed(stream, contexts=1), stream) - 0.02
+    assert accuracy(fit(stream), stream) > accuracy(fit(stream, contexts=1), stream) - 0.02
 
 
 def test_a_task_that_only_ever_comes_a_batch_at_a_time_is_still_tested(store):
@@ -138,24 +138,24 @@ def test_a_task_that_only_ever_comes_a_batch_at_a_time_is_still_tested(store):
     for number in range(10):
         for batch in (usual[number], usual[number - 1], rare[number], usual[number - 2]):
             learner.learn(*batch)
-    assert accuracy(learner, stream) > accuracy(fed(stream), stream) - 0.02
+    assert accuracy(learner, stream) > accuracy(fit(stream), stream) - 0.02
 
 
 def test_a_head_that_needs_the_ends_of_tasks_is_told_or_refused(store):
-    stream, own = permuted(store, permutations=1), {"ridge": "per-task", "projections": 50}
-    options = {"learner_options": {"head": "ranpac", "head_options": own}}
+    stream, head_options = permuted(store, permutations=1), {"ridge": "per-task", "projections": 50}
+    options = {"learner_options": {"head": "ranpac", "head_options": head_options}}
     assert (
         evaluate(stream, "isolated-head", **options)["runs"][0]["chosen"]
-        == (evaluate(stream, "ranpac", learner_options=own)["runs"][0]["chosen"])
+        == (evaluate(stream, "ranpac", learner_options=head_options)["runs"][0]["chosen"])
     )
-    with pytest.raises(StreamStoreError, match="never told when a task ends"):
+    with pytest.raises(StreamStoreError, match="`end_task`"):
         evaluate(stream, "routed", **options)
 
 
 def test_compare_takes_a_heads_options(store):
     method = 'routed(head=ranpac, head_options={"projections": 20, "ridge": 1})'
-    found = command_json("compare", "s", "--tasks", 1, "--learner", method, "--root", store.root)
-    assert found["results"][0]["learner"]["options"]["head_options"] == {
+    results = command_json("compare", "s", "--tasks", 1, "--learner", method, "--root", store.root)
+    assert results["results"][0]["learner"]["options"]["head_options"] == {
         "projections": 20,
         "ridge": 1,
     }
@@ -171,14 +171,14 @@ class Constant:
 
 
 def test_a_head_of_ones_own_runs_again_once_it_is_edited(store, tmp_path):
-    found = []
+    results = []
     for label in (0, 1):
         (tmp_path / "heads.py").write_text(HEAD.format(label))
         arguments = ["run", "s", "--tasks", 1, "--learner", "routed", "-L", "head=heads:Constant"]
         run(tmp_path, "stream-store", *arguments)
         (path,) = (store.root / "runs").rglob("seed-0.json")
-        found.append(json.loads(path.read_text())["accuracy"])
-    assert found == pytest.approx((np.bincount(store["s"].test.labels()) / 256)[:2])
+        results.append(json.loads(path.read_text())["accuracy"])
+    assert results == pytest.approx((np.bincount(store["s"].test.labels()) / 256)[:2])
     with pytest.raises(StreamStoreError, match="cannot be a head"):
         Routed(shape=(2,), num_classes=2, head="meta-sampling")
 
@@ -228,14 +228,14 @@ def test_standardising_removes_the_cue_and_the_audit_and_report_show_it(store, t
     x, y = random_rows(6000, (WIDTH,))
     store.add("mixed", (x @ mixing + OFFSET, y))
     cues = {
-        kind: audit(permuted(store, "mixed", permutations=10, standardise=kind))["task_cue"]
-        for kind in (None, "columns", "whiten")
+        mode: audit(permuted(store, "mixed", permutations=10, standardise=mode))["task_cue"]
+        for mode in (None, "columns", "whiten")
     }
-    told = {
+    detected = {
         k: [c[by]["row"] > 0.2 for by in ("by_columns", "by_correlations")] for k, c in cues.items()
     }
-    assert told == {None: [True, True], "columns": [False, True], "whiten": [False, False]}
-    assert fed(permuted(store, "mixed", standardise="columns")).chosen() == {"contexts": 1}
+    assert detected == {None: [True, True], "columns": [False, True], "whiten": [False, False]}
+    assert fit(permuted(store, "mixed", standardise="columns")).chosen() == {"contexts": 1}
 
     root = ("--root", store.root, "--rotations", 0)
     assert "right one of 5 tasks a probability of 100%" in command("audit", "s", *root).stdout

@@ -1,1 +1,1 @@
-"""Task streams: small descriptions from which every batch follows."""
+"""Task streams. A stream is a small description from which every batch can be computed."""

@@ -1,4 +1,4 @@
-"""Co-operates with torch's `DataLoader`, without ever being the one to import torch."""
+"""Support for torch's `DataLoader`. It uses torch only if the caller has already imported it."""
 
 import mmap
 import operator
@@ -14,32 +14,33 @@ class Sample(tuple[Any, Any]):
 
 
 class Samples(list[Sample]):
-    """A list of samples to any `collate_fn`. Unless one changes it, it is already a batch."""
+    """A list of samples that keeps the batch it came from, so that collation need not copy it."""
 
     def __init__(self, x: Any, y: Any) -> None:
         super().__init__(map(Sample, zip(x, y, strict=True)))
-        self.x, self.y, self.given = x, y, tuple(self)
+        self.x, self.y = x, y
+        self._original = tuple(self)
         if collation := sys.modules.get("torch.utils.data._utils.collate"):
             collation.default_collate_fn_map[Sample] = _collate
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (Samples, (self.x, self.y)) if self.unchanged() else (list, (list(self),))
+        return (Samples, (self.x, self.y)) if self.is_unchanged() else (list, (list(self),))
 
-    def unchanged(self) -> bool:
-        """Whether `x` and `y` still are its samples, in order."""
-        return len(self) == len(self.given) and all(map(operator.is_, self, self.given))
+    def is_unchanged(self) -> bool:
+        """Returns whether the list still matches `x` and `y`. A `collate_fn` may have edited it."""
+        return len(self) == len(self._original) and all(map(operator.is_, self, self._original))
 
 
 def _collate(batch: Sequence[Sample], **_: Any) -> Any:
     import torch
 
-    if isinstance(batch, Samples) and batch.unchanged():
+    if isinstance(batch, Samples) and batch.is_unchanged():
         return [torch.from_numpy(batch.x), torch.from_numpy(batch.y)]
     return torch.utils.data.default_collate([tuple(sample) for sample in batch])
 
 
 class WorkerFlag:
-    """One byte that forked workers share with their parent. Spawned ones get their own."""
+    """One byte that forked workers share with their parent. Spawned workers get a separate one."""
 
     def __init__(self) -> None:
         self._byte = mmap.mmap(-1, 1)
@@ -47,19 +48,19 @@ class WorkerFlag:
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerFlag, ()
 
-    def set_in_worker(self) -> None:
-        """Records whether it is a worker that began to read last."""
+    def record_reader(self) -> None:
+        """Records whether this process, which is starting to read, is a worker."""
         self._byte[0] = in_worker()
 
     def advanced_by_worker(self) -> bool:
-        """Whether this is a parent whose workers have done the reading."""
+        """Returns whether this is the parent process, and the latest reader was a worker."""
         return bool(self._byte[0]) and not in_worker()
 
 
-def declare_iterable(kind: type) -> None:
-    """Has `DataLoader` take a class for an `IterableDataset`."""
+def declare_iterable(cls: type) -> None:
+    """Makes `DataLoader` treat a class as an `IterableDataset`."""
     if data := sys.modules.get("torch.utils.data"):
-        data.IterableDataset.register(kind)
+        data.IterableDataset.register(cls)
 
 
 def process_group() -> tuple[int, int] | None:
@@ -71,16 +72,16 @@ def process_group() -> tuple[int, int] | None:
 
 
 def worker_index_and_count() -> tuple[int, int]:
-    """Which of how many workers this process is. `DataLoader` takes from them in turn."""
-    worker = _worker()
+    """Returns this worker's index and the number of workers, or (0, 1) outside a worker."""
+    worker = _worker_info()
     return (worker.id, worker.num_workers) if worker else (0, 1)
 
 
 def in_worker() -> bool:
-    """Whether this process is a DataLoader's worker."""
-    return _worker() is not None
+    """Returns whether this process is a `DataLoader` worker."""
+    return _worker_info() is not None
 
 
-def _worker() -> Any:
+def _worker_info() -> Any:
     data = sys.modules.get("torch.utils.data")
     return data.get_worker_info() if data else None

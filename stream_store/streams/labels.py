@@ -1,4 +1,4 @@
-"""What each feature set's stored labels become in a stream."""
+"""Maps the stored labels of each feature set to the labels of a stream."""
 
 from collections.abc import Sequence
 
@@ -6,79 +6,80 @@ from stream_store._util.messages import Notice
 from stream_store.store.reader import FeatureSet
 from stream_store.store.views import stored_sets
 
-LabelMap = dict[int, int]
+LabelMap = dict[int, int]  # from a stored label to a new label
 
 
 def class_names(features: FeatureSet, concepts: dict[str, LabelMap]) -> dict[int, str]:
-    """A set's labels and their names, after any concept map."""
+    """Returns the name of each label of a set, after applying its concept map if it has one."""
     if features.name not in concepts:
         return features.class_names
     return {concept: f"concept {concept}" for concept in sorted(concepts[features.name].values())}
 
 
-def label_maps(
-    sets: Sequence[FeatureSet], concepts: dict[str, LabelMap], how: str | None
+def make_label_maps(
+    sets: Sequence[FeatureSet], concepts: dict[str, LabelMap], mode: str | None
 ) -> dict[str, LabelMap]:
-    """By set. A set that is not listed keeps its labels. New ones are numbered as they appear."""
-    if how is None:
+    """Returns a label map for each set, by its name. A set that has no map keeps its labels.
+
+    `mode` is the recipe's `labels` option. New labels are numbered in order of first appearance.
+    """
+    if mode is None:
         return concepts
     numbers: dict[object, int] = {}
     maps = {}
     for features in sets:
-        own = {}
+        new_labels = {}
         for label, name in class_names(features, concepts).items():
-            key = name if how == "by-name" else (features.name, label)
-            own[label] = numbers.setdefault(key, len(numbers))
-        through = concepts.get(features.name) or {label: label for label in own}
-        maps[features.name] = {stored: own[label] for stored, label in through.items()}
+            key = name if mode == "by-name" else (features.name, label)
+            new_labels[label] = numbers.setdefault(key, len(numbers))
+        concept_map = concepts.get(features.name) or {label: label for label in new_labels}
+        maps[features.name] = {stored: new_labels[label] for stored, label in concept_map.items()}
     return maps
 
 
-def shared_by_joined_sets(
+def extend_to_joined_sets(
     maps: dict[str, LabelMap], views: Sequence[FeatureSet]
 ) -> dict[str, LabelMap]:
-    """Joined sets have the same labels, so the map of one applies to all and to their view."""
-    shared = dict(maps)
+    """Copies a set's map to the sets joined with it and to their view, which share its labels."""
+    extended = dict(maps)
     for view in views:
         names = [*(features.name for features in stored_sets(view)), view.name]
-        if found := [maps[name] for name in names if name in maps]:
-            shared |= dict.fromkeys(names, found[0])
-    return shared
+        if existing := [maps[name] for name in names if name in maps]:
+            extended |= dict.fromkeys(names, existing[0])
+    return extended
 
 
 def check_class_names(
-    sets: Sequence[FeatureSet], concepts: dict[str, LabelMap], how: str | None
+    sets: Sequence[FeatureSet], concepts: dict[str, LabelMap], mode: str | None
 ) -> Notice | None:
-    """Returns a notice if the sets' class names do not line up as the stream's labels assume."""
+    """Returns a notice if the sets' class names do not suit `mode`, the `labels` option."""
     by_label: dict[int, tuple[str, str]] = {}
     by_name: dict[str, tuple[str, int, str]] = {}
     advice = "Set labels=by-name to match classes by name, or labels=disjoint to keep them apart."
     for features in sets:
         for label, name in class_names(features, concepts).items():
-            other, its_name = by_label.setdefault(label, (features.name, name))
-            if how is None and its_name != name:
+            first_set, first_name = by_label.setdefault(label, (features.name, name))
+            if mode is None and first_name != name:
                 summary = (
-                    f"The class names disagree: label {label} is {its_name!r} in {other}, but "
-                    f"{name!r} in {features.name}, and they count as one class."
+                    f"The class names disagree: label {label} is {first_name!r} in {first_set}, "
+                    f"but {name!r} in {features.name}, and they count as one class."
                 )
                 return Notice("class-names-disagree", summary, advice)
-            loose = " ".join(name.casefold().replace("_", " ").split())
-            other, its_label, its_name = by_name.setdefault(loose, (features.name, label, name))
-            if other == features.name:
+            normalised = " ".join(name.casefold().replace("_", " ").split())
+            first_use = by_name.setdefault(normalised, (features.name, label, name))
+            first_set, first_label, first_name = first_use
+            if first_set == features.name:
                 continue
-            if how is None and its_label != label:
+            if mode is None and first_label != label:
                 summary = (
-                    f"The class names disagree: {name!r} has label {its_label} in {other}, but "
-                    f"{label} in {features.name}."
+                    f"The class names disagree: {name!r} has label {first_label} in {first_set}, "
+                    f"but {label} in {features.name}."
                 )
                 return Notice("class-names-disagree", summary, advice)
-            if (
-                how == "by-name"
-                and its_name not in features.class_names.values()
-                and its_name != name
-            ):
+            if mode == "by-name" and first_name not in (name, *features.class_names.values()):
                 summary = (
-                    f"{its_name!r} in {other} and {name!r} in {features.name} stay two classes."
+                    f"{first_name!r} in {first_set} and {name!r} in {features.name} are spelt "
+                    "differently, so they stay two classes."
                 )
                 return Notice("similar-class-names", summary)
     return None

@@ -1,4 +1,4 @@
-"""Lock files: a stream's description as JSON, pinned to the hashes of its features."""
+"""Reads and writes lock files, which hold a stream's description and its features' hashes."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ from stream_store.store.remote import Location
 from stream_store.streams.identity import StreamIdentity
 
 FORMAT = 1
-TASKS_LISTED = 1000  # the description fixes the rest
+MAX_LISTED_TASKS = 1000  # the description determines the remaining tasks
 
 
 class _ListedTask(BaseModel, defer_build=True):
@@ -21,7 +21,7 @@ class _ListedTask(BaseModel, defer_build=True):
 
 
 class LockFile(BaseModel, defer_build=True):
-    """What is read of a lock file. It holds its own concept maps, so it outlives their tables."""
+    """The fields read from a lock file. It includes the concept maps, so it needs no tables."""
 
     format: int
     name: str
@@ -36,37 +36,39 @@ class LockFile(BaseModel, defer_build=True):
     names: str | None = None
 
     def check_features(self, path: Location, sets: list[FeatureSet]) -> None:
-        """Refuses sets other than the pinned ones."""
+        """Raises an error unless `sets` are the feature sets that the file was saved from."""
         differences = [
-            f"{each.name} has fingerprint {each.fingerprint[:12]} here, not {str(pinned)[:12]}"
-            for each in sets
-            if (pinned := self.features.get(each.name)) != each.fingerprint
+            f"{features.name} has fingerprint {features.fingerprint[:12]} here, "
+            f"not {str(pinned)[:12]}"
+            for features in sets
+            if (pinned := self.features.get(features.name)) != features.fingerprint
         ]
         if differences:
             raise StreamStoreError(
                 f"{path} was saved from other features: {'; '.join(differences)}. "
                 "Get the original sets (`dvc pull`), or make a new stream from these."
             )
-        for each in sets:
-            if self.concepts.get(each.name, each.class_names).keys() != each.class_names.keys():
-                raise _edited(path)
+        for features in sets:
+            concept_map = self.concepts.get(features.name)
+            if concept_map is not None and concept_map.keys() != features.class_names.keys():
+                raise _edited_file_error(path)
 
     def check_unedited(
         self, path: Location, rebuilt: dict[str, Any], identity: StreamIdentity
     ) -> None:
-        """Compares it with the description of the stream that was made from it."""
+        """Raises an error unless the file matches `rebuilt`, which describes the loaded stream."""
         same_tasks = [task.name for task in self.tasks] == [t["name"] for t in rebuilt["tasks"]]
         if not identity.matches(self.fingerprint, self.names) or not same_tasks:
-            raise _edited(path)
+            raise _edited_file_error(path)
         if self.standardisation != rebuilt.get("standardisation", {}):
             raise StreamStoreError(
                 f"{path} pins other means and scales than `standardise` gives here. If it was not "
-                "edited, this machine's arithmetic is not IEEE 754's."
+                "edited, this machine's arithmetic does not follow IEEE 754."
             )
 
 
 def write(path: Path, description: dict[str, Any]) -> None:
-    """Saves what `Stream.describe` gave."""
+    """Writes the result of `Stream.describe` as a lock file."""
     try:
         write_json(path, description)
     except OSError as error:
@@ -74,7 +76,7 @@ def write(path: Path, description: dict[str, Any]) -> None:
 
 
 def read(path: Location) -> LockFile:
-    """Opens a lock file, and checks its form."""
+    """Reads a lock file, and validates its format and fields."""
     try:
         content = parsed_json(path.read_bytes())
     except OSError as error:
@@ -90,7 +92,7 @@ def read(path: Location) -> LockFile:
     return checked(content, LockFile, f"{path} is not a lock file, or has been edited")
 
 
-def _edited(path: Location) -> StreamStoreError:
+def _edited_file_error(path: Location) -> StreamStoreError:
     return StreamStoreError(
         f"{path} has been edited, or its sets' classes renamed: its fingerprint disagrees with the "
         "rest. Save the stream again."

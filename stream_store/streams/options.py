@@ -1,4 +1,4 @@
-"""The options that every scenario takes. Each scenario declares its own beside its code."""
+"""The options that every scenario takes. A scenario declares any others in its own module."""
 
 from typing import Annotated, Literal, Self
 
@@ -17,13 +17,13 @@ from stream_store._util.validation import (
 )
 
 MAX_PERMUTATIONS = 100_000
-MAX_TASKS = 1_000_000  # beyond that, ask for an endless stream
+MAX_TASKS = 1_000_000  # a longer stream must be endless
 
 TaskCount = Annotated[PositiveCount, Field(le=MAX_TASKS)]
 
 
 class StreamOptions(Settings):
-    """A new option defaults to None, or the fingerprints of old streams would change."""
+    """The shared options. A new one must default to None, or old fingerprints would change."""
 
     features: Annotated[tuple[str, ...], OneOrMore]
 
@@ -46,8 +46,8 @@ class StreamOptions(Settings):
     )
     pad: bool | None = option("Pads narrower vectors with zeros to the widest.", neutral=False)
     standardise: Literal["columns", "whiten"] | None = option(
-        '"columns": every set gets zero means and unit variances, by its own training rows, before '
-        'a task\'s transform. "whiten": it also loses its covariance.'
+        '"columns": gives every set zero means and unit variances, fitted on its training rows and '
+        'applied before a task\'s transform. "whiten": also removes the correlations.'
     )
     validation: HeldShare | None = option(
         "The share of each class that moves from training to `task.validation`.", neutral=0
@@ -56,30 +56,30 @@ class StreamOptions(Settings):
         "Keeps identical rows together when the validation rows are drawn.", neutral=False
     )
     imbalance: Annotated[Real, Field(ge=1)] | None = option(
-        "Classes keep from all to 1/imbalance of their training rows.", neutral=1
+        "Each class keeps between all and 1/imbalance of its training rows.", neutral=1
     )
 
     # The sequence of tasks.
     permutations: Annotated[Count, Field(le=MAX_PERMUTATIONS)] | None = option(
-        "How many permutations every set meets, one a task: 5 for whole sets, otherwise 0."
+        "How many permuted tasks each set gives. By default 5 for whole sets, otherwise 0."
     )
-    rotations: Count | None = option("The same, for grid rotations.")
-    shuffle: bool | None = option("Whether the seed orders tasks and groups.", neutral=True)
+    rotations: Count | None = option("Like `permutations`, but for grid rotations.")
+    shuffle: bool | None = option("Whether the seed shuffles tasks and groups.", neutral=True)
     tasks: TaskCount | None = option("How many tasks the stream has. By default, one round.")
     endless: bool | None = option("The stream has no last task.", neutral=False)
-    repeats: TaskCount | None = option("How often every task of a round comes.", neutral=1)
+    repeats: TaskCount | None = option("How many times each task of a round occurs.", neutral=1)
 
     # How long a task lasts in `Stream.batches`.
-    epochs: PositiveCount = option("The least that a task lasts in `Stream.batches`.", 2)
+    epochs: PositiveCount = option("The minimum epochs of a task in `Stream.batches`.", 2)
     switch_probability: Annotated[Real, Field(ge=1e-9, le=1)] = option(
-        "After those epochs, the chance that each batch is the task's last.", 0.01
+        "After those epochs, the probability that each batch is the task's last.", 0.01
     )
     online: bool | None = option("Each task gives every row once.", neutral=False)
     blur: Share | None = option("The share of a task that overlaps its neighbours.", neutral=0)
 
     @field_validator("features")
     @classmethod
-    def _each_once(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if not names:
             raise ValueError("name at least one feature set.")
         if repeated := [name for name in names if names.count(name) > 1]:
@@ -87,13 +87,13 @@ class StreamOptions(Settings):
         return names
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _check_length(self) -> Self:
         if self.tasks and self.endless:
             raise ValueError("a stream has a number of `tasks` or is `endless`, not both.")
         return self
 
     @model_validator(mode="after")
-    def _enough_to_join(self) -> Self:
+    def _check_concat(self) -> Self:
         if self.concat and len(self.features) < 2:
             raise ValueError(
                 "`concat` joins two or more feature sets. Give them as a list or, on the command "
@@ -102,5 +102,5 @@ class StreamOptions(Settings):
         return self
 
     def _dataset_count(self) -> int:
-        """How many sets the tasks draw on. Sets that are joined count as one."""
+        """Returns the number of feature sets. Sets that `concat` joins count as one."""
         return 1 if self.concat else len(self.features)

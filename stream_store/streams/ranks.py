@@ -1,10 +1,10 @@
-"""Divides one global run of rows into batches, and each batch among ranks."""
+"""Divides one global sequence of rows into batches, and each batch among ranks."""
 
 from stream_store._util.errors import StreamStoreError, whole_number
 
 
 class Batching:
-    """A global batch size, and which slice of each batch is this rank's."""
+    """A global batch size, and the slice of each batch that belongs to this rank."""
 
     def __init__(self, batch_size: int, rank: int, world_size: int) -> None:
         self.size = whole_number("batch_size", batch_size, 1)
@@ -17,26 +17,26 @@ class Batching:
                 f"batch_size {batch_size} is the global size, so world_size {world_size} must "
                 "divide it."
             )
-        self.share = self.size // self.world_size
-        self.offset = self.rank * self.share
+        self.local_size = self.size // self.world_size
+        self.offset = self.rank * self.local_size
 
-    def count(self, rows: int) -> int:
-        """A remainder too small to give every rank a row joins the batch before it."""
-        whole, rest = divmod(rows, self.size)
-        return max(whole + (rest >= self.world_size), min(rows, 1))
+    def batch_count(self, rows: int) -> int:
+        """Returns the number of batches. Fewer leftover rows than ranks join the previous batch."""
+        full_batches, remainder = divmod(rows, self.size)
+        return max(full_batches + (remainder >= self.world_size), min(rows, 1))
 
-    def span(self, batch: int, rows: int | None) -> tuple[int, int]:
-        """This rank's positions in a run of `rows`, or in an endless one."""
+    def span(self, batch: int, rows: int) -> tuple[int, int]:
+        """Returns the start and stop of this rank's slice of a batch, out of `rows` rows in all."""
         start = batch * self.size
-        if rows is None or rows - start >= self.size + self.world_size:
-            return start + self.offset, start + self.offset + self.share
-        left = rows - start
+        remaining = rows - start
+        if remaining >= self.size + self.world_size:
+            return start + self.offset, start + self.offset + self.local_size
         return (
-            start + left * self.rank // self.world_size,
-            start + left * (self.rank + 1) // self.world_size,
+            start + remaining * self.rank // self.world_size,
+            start + remaining * (self.rank + 1) // self.world_size,
         )
 
-    def check_enough(self, rows: int) -> None:
-        """Refuses to leave a rank with no rows at all."""
+    def check_enough_rows(self, rows: int) -> None:
+        """Raises an error if some ranks would get rows and others would get none."""
         if 0 < rows < self.world_size:
             raise StreamStoreError(f"{rows} training rows cannot feed {self.world_size} ranks.")

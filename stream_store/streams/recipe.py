@@ -1,4 +1,4 @@
-"""How a stream is made from feature sets. With a seed, it fixes every batch."""
+"""The options that make a stream from feature sets. With a seed, they determine every batch."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,62 +25,72 @@ else:
 
 
 class Recipe(_EveryOption):
-    """The options of a stream, of every scenario, side by side. `Store.stream` explains each."""
+    """The options of a stream, including those of every scenario. `Store.stream` explains each."""
 
     @model_validator(mode="after")
-    def _options_fit(self) -> Self:
+    def _check_scenario(self) -> Self:
         scenario = self.scenario()
         for name in self.in_effect():
             if name not in type(scenario).model_fields:
-                raise ValueError(f"`{name}` needs {_owner(name).needs}.")
+                raise ValueError(f"`{name}` needs {_declaring_scenario(name).prerequisite}.")
         scenario.check()
         return self
 
     def scenario(self) -> Scenario:
-        """The scenario that the options ask for, holding those that it takes."""
+        """Returns the scenario that the options select, filled with the options that it takes."""
         options = self.in_effect()
-        asked = {each: name for each in SCENARIOS if (name := each.asked_for_by(options))}
-        for narrower in list(asked):  # such as a class order, given with `group_by: class`
-            asked = {each: name for each, name in asked.items() if each not in narrower.__mro__[1:]}
-        if len(asked) > 1:
-            *_, first, second = asked.values()
+        selected = {cls: name for cls in SCENARIOS if (name := cls.asked_for_by(options))}
+        # A subclass replaces its parents, as when a class order is given with `group_by: class`.
+        parents = {parent for cls in selected for parent in cls.__mro__[1:]}
+        selected = {cls: name for cls, name in selected.items() if cls not in parents}
+        if len(selected) > 1:
+            *_, first, second = selected.values()
             raise ValueError(f"`{second}` sets every task, so it cannot go with `{first}`.")
-        given = self._given()
-        return next(iter(asked), WholeSets).model_construct(set(given), **given | options)
+        explicit = self._explicit_options()
+        return next(iter(selected), WholeSets).model_construct(set(explicit), **explicit | options)
 
     def overridden(self, where: str, overrides: dict[str, Any]) -> Self:
-        """A copy with the overrides that are not None, less the options that they replace."""
-        given = {name: value for name, value in overrides.items() if value is not None}
-        replaced = ["tasks", "endless"] if "tasks" in given or given.get("endless") else []
-        for scenario in SCENARIOS:
-            replaced += scenario.replaced_by(given)
-        kept = {name: value for name, value in self._given().items() if name not in replaced}
-        return self.parse(kept | given, where)
+        """Returns a copy with the overrides that are not None, without the options they replace.
 
-    def resolved(self) -> Self:
-        """Spells defaults out in one way, so that equal streams have equal fingerprints."""
+        The message of a validation error begins with `where`.
+        """
+        overrides = {name: value for name, value in overrides.items() if value is not None}
+        replaced = ["tasks", "endless"] if "tasks" in overrides or overrides.get("endless") else []
+        for scenario in SCENARIOS:
+            replaced += scenario.options_replaced_by(overrides)
+        explicit = self._explicit_options()
+        kept = {name: value for name, value in explicit.items() if name not in replaced}
+        return self.parse(kept | overrides, where)
+
+    def with_defaults(self) -> Self:
+        """Returns a copy in a canonical form, so that equal streams have equal fingerprints."""
         defaults = self.scenario().defaults()
-        # Where a scenario has a default of its own, even a neutral value says something.
-        instead = {name: value for name, value in self._given().items() if name in defaults}
-        return self.model_construct(**self.in_effect() | defaults | instead)
+        # If the scenario has its own default for an option, even a neutral value overrides it.
+        explicit = self._explicit_options()
+        overrides = {name: value for name, value in explicit.items() if name in defaults}
+        return self.model_construct(**self.in_effect() | defaults | overrides)
 
     def planned(self) -> dict[str, Any]:
-        """As the pipeline tracks it. `as_json` cannot tell `epochs: 2` from no `epochs` at all."""
-        schedule = self.resolved().model_dump(include={"epochs", "switch_probability"})
-        return self.as_json() | schedule
+        """Returns the options as JSON for the pipeline's plan, with the effective task length.
+
+        `as_json` is not enough, because it is the same for `epochs: 2` and for no `epochs`.
+        """
+        task_length = self.with_defaults().model_dump(include={"epochs", "switch_probability"})
+        return self.as_json() | task_length
 
     def stated(self) -> dict[str, Any]:
-        """As JSON, less the options that its scenario would have anyway."""
-        usual = {name: field.default for name, field in type(self).model_fields.items()}
-        usual |= self.scenario().defaults()
-        return {name: value for name, value in self.as_json().items() if value != usual[name]}
+        """Returns the options that differ from the scenario's defaults, as JSON."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        defaults |= self.scenario().defaults()
+        return {name: value for name, value in self.as_json().items() if value != defaults[name]}
 
-    def _given(self) -> dict[str, Any]:
-        return {n: value for n, value in self if n in self.model_fields_set and value is not None}
+    def _explicit_options(self) -> dict[str, Any]:
+        names = self.model_fields_set
+        return {name: value for name, value in self if name in names and value is not None}
 
 
-def _owner(option: str) -> type[Scenario]:
-    """The most general scenario that takes the option."""
-    taker = next(each for each in SCENARIOS if option in each.model_fields)
-    parents = (each for each in reversed(taker.__mro__) if issubclass(each, Scenario))
-    return next(each for each in parents if option in each.model_fields)
+def _declaring_scenario(option: str) -> type[Scenario]:
+    """Returns the most general scenario that takes the option."""
+    scenario = next(cls for cls in SCENARIOS if option in cls.model_fields)
+    parents = (cls for cls in reversed(scenario.__mro__) if issubclass(cls, Scenario))
+    return next(cls for cls in parents if option in cls.model_fields)

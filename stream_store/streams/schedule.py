@@ -1,7 +1,8 @@
-"""Which part and transform each task has, and for how many rows it trains.
+"""Decides each task's part and transform, and the number of rows that it trains on.
 
-Tasks come in passes: every part under every transform, shuffled. A round is `repeats` passes with
-the same transforms. Everything follows from a task's number, so a stream of any length is free.
+Tasks come in passes. A pass has every part under every transform, in a shuffled order. A round is
+`repeats` passes with the same transforms. A task is computed from its index alone, so a long stream
+costs no more to make than a short one.
 """
 
 from typing import Any
@@ -18,36 +19,35 @@ from stream_store.streams.transforms.base import Shape, Transform
 from stream_store.streams.transforms.permutation import Permutation
 from stream_store.streams.transforms.rotation import Rotation
 
-PASSES_KEPT = 4
+MAX_CACHE_ENTRIES = 4
 VECTOR_ANGLES = tuple(range(5, 45, 5))
 MAP_ANGLES = tuple(range(30, 360, 30))
 
 
 class Schedule:
-    """The tasks of a stream, by number. A scenario may subclass it."""
+    """The tasks of a stream, by index. A scenario may subclass it."""
 
-    drift: float = 0  # the share of a task over which its transform comes in
-    angles: tuple[float, ...] | None = None  # from each task to the next, if tasks are turned
-    transfers: tuple[float, ...] | None = None  # what those angles were calibrated to give
+    drift: float = 0  # the fraction of a task over which its transform is gradually applied
+    angles: tuple[float, ...] | None = None  # the degrees from each task to the next, for turns
+    transfers: tuple[float, ...] | None = None  # the targets to which `angles` were calibrated
 
     def __init__(self, parts: list[Part], options: StreamOptions, seed: int) -> None:
         self.parts, self.options, self.seed = parts, options, seed
         self._repeats = options.repeats or 1
-        self._transforms: dict[int, list[Transform]] = {}
-        self._orders: dict[int, list[int]] = {}
-        self._pass_length = len(parts) * len(self._round(0))
+        self._transforms: dict[int, list[Transform]] = {}  # by round
+        self._orders: dict[int, list[int]] = {}  # by pass
+        self._pass_length = len(parts) * len(self._round_transforms(0))
         self.round_length = self._pass_length * self._repeats
-        self.length = None if options.endless else options.tasks or self.round_length
+        self.length = None if options.endless else (options.tasks or self.round_length)
         if self.length is None or self.length > self.round_length:
-            self._round(1)  # so that a stream which cannot go on says so now
+            self._round_transforms(1)  # fails early if a second round is impossible
 
     @property
     def shape(self) -> Shape:
-        """That of the rows which the tasks give."""
+        """The shape of one row after a task's transform."""
         return self.transform(0).output_shape(self.parts[0].train.shape)
 
     def task(self, index: int) -> Task:
-        """The task of that number."""
         part, transform = self.part(index), self.transform(index)
         validation = part.splits.get("validation")
         return Task(
@@ -56,7 +56,7 @@ class Schedule:
             dataset=part.features.name,
             modality=part.features.modality,
             transform=transform,
-            gap=_gap(self.part(index - 1).features, part.features) if index else None,
+            gap=_gap_between(self.part(index - 1).features, part.features) if index else None,
             visit=self.visit(index),
             train=TaskSplit(part.train, transform, self.shuffle_key(index)),
             test=TaskSplit(part.splits["test"], transform, None),
@@ -64,64 +64,73 @@ class Schedule:
         )
 
     def part(self, index: int) -> Part:
-        """A task's rows."""
-        return self.parts[self._pair(index) * len(self.parts) // self._pass_length]
+        """Returns the part of a feature set that holds a task's rows."""
+        return self.parts[self._pair_index(index) * len(self.parts) // self._pass_length]
 
     def shuffle_key(self, index: int) -> Key | None:
-        """What seeds the order of a task's training rows. None would keep them as stored."""
+        """Returns the seeding key for a task's training order, or None for the stored order."""
         return self.seed, "rows", index
 
-    def transform(self, index: int, share: float = 1) -> Transform:
-        """A task's transform. With `drift`, only that share of the way from the task before."""
-        transforms = self._round(index // self.round_length)
-        return transforms[self._pair(index) % len(transforms)]
+    def transform(self, index: int, progress: float = 1) -> Transform:
+        """Returns a task's transform.
+
+        With `drift`, `progress` is the fraction of the change from the previous task to apply.
+        """
+        transforms = self._round_transforms(index // self.round_length)
+        return transforms[self._pair_index(index) % len(transforms)]
 
     def visit(self, index: int) -> int:
-        """How often a task has come before."""
+        """Returns how many times a task has occurred before."""
         return index // self._pass_length % self._repeats
 
-    def rows(self, index: int, batch_size: int) -> int:
-        """The Stream paper's appendix F: whole epochs, then a chance to switch at each batch."""
-        size, options = len(self.part(index).train), self.options
-        if options.online:
-            return size
-        key = (self.seed, "switch", index)
-        extra = seeding.failures_before_success(key, options.switch_probability)
-        return (-(-options.epochs * size // batch_size) + extra) * batch_size
+    def row_count(self, index: int, batch_size: int) -> int:
+        """Returns the number of rows that a task contributes to the task-free batches.
 
-    def _round(self, number: int) -> list[Transform]:
+        As in appendix F of the Stream paper, it lasts `epochs`, and then each batch may end it.
+        """
+        size = len(self.part(index).train)
+        if self.options.online:
+            return size
+        min_batches = (self.options.epochs * size + batch_size - 1) // batch_size
+        key = (self.seed, "switch", index)
+        extra_batches = seeding.failures_before_success(key, self.options.switch_probability)
+        return (min_batches + extra_batches) * batch_size
+
+    def _round_transforms(self, number: int) -> list[Transform]:
         if (transforms := self._transforms.get(number)) is None:
-            transforms = _draw(self.options, self.seed, self.parts[0].train.shape, number)
-            self._transforms = _recent(self._transforms) | {number: transforms}
+            shape = self.parts[0].train.shape
+            transforms = _draw_transforms(self.options, self.seed, shape, number)
+            self._transforms = _newest_entries(self._transforms) | {number: transforms}
         return transforms
 
-    def _pair(self, index: int) -> int:
-        """Which of the pairs of a part and a transform a task is."""
-        number, place = divmod(index, self._pass_length)
+    def _pair_index(self, index: int) -> int:
+        """Returns a task's index in the unshuffled list of all (part, transform) pairs."""
+        pass_number, index_in_pass = divmod(index, self._pass_length)
         if self.options.shuffle is False:
-            return place
-        if (order := self._orders.get(number)) is None:
-            order = self._order(number)
-            self._orders = _recent(self._orders) | {number: order}
-        return order[place]
+            return index_in_pass
+        if (order := self._orders.get(pass_number)) is None:
+            order = self._pass_order(pass_number)
+            self._orders = _newest_entries(self._orders) | {pass_number: order}
+        return order[index_in_pass]
 
-    def _order(self, number: int) -> list[int]:
-        """No task follows itself where one pass ends and its repeat begins."""
+    def _pass_order(self, number: int) -> list[int]:
+        """Returns the order of a pass. A repeat does not begin with the task that just ended."""
         visit = number % self._repeats
         if self._pass_length <= 2:
-            return self._shuffled(number - visit)
-        order = self._shuffled(number)
-        if visit and order[0] == self._shuffled(number - 1)[-1]:
+            return self._draw_order(number - visit)
+        order = self._draw_order(number)
+        if visit and order[0] == self._draw_order(number - 1)[-1]:
             order[:2] = order[1], order[0]
         return order
 
-    def _shuffled(self, number: int) -> list[int]:
+    def _draw_order(self, number: int) -> list[int]:
         key = (self.seed, "tasks", number) if number else (self.seed, "tasks")
         return seeding.permutation(key, self._pass_length).tolist()
 
 
-def _draw(options: StreamOptions, seed: int, shape: Shape, round_number: int) -> list[Transform]:
-    """The transforms of one round."""
+def _draw_transforms(
+    options: StreamOptions, seed: int, shape: Shape, round_number: int
+) -> list[Transform]:
     permutations, rotations = options.permutations or 0, options.rotations or 0
     angles = VECTOR_ANGLES if len(shape) == 1 else MAP_ANGLES
     if rotations > len(angles):
@@ -130,30 +139,31 @@ def _draw(options: StreamOptions, seed: int, shape: Shape, round_number: int) ->
             f"angles ({angles[0]} to {angles[-1]} degrees). Ask for more tasks instead."
         )
     if (permutations or round_number) and shape[0] == 1:
-        part, remedy = "column", "Set permutations=0 and rotations=0, for one round."
+        axis, advice = "column", "Set permutations=0 and rotations=0, for one round."
         if len(shape) > 1:
-            part, remedy = "channel", "Store them flattened, or use one round of rotations alone."
+            axis, advice = "channel", "Store them flattened, or use one round of rotations alone."
         raise StreamStoreError(
-            f"features of shape {shape} have one {part}, so a permutation would change nothing. "
-            + remedy
+            f"features of shape {shape} have one {axis}, so a permutation would change nothing. "
+            + advice
         )
     key = (seed, "round", round_number) if round_number else (seed,)
     seeds = [seeding.integer((*key, "permutation", index), 48) for index in range(permutations)]
-    chosen = seeding.permutation((*key, "angles"), len(angles))[:rotations]
-    rotated: list[Transform] = [Rotation(angles[index]) for index in chosen]
-    plain = Transform()
-    if round_number:  # there are few angles, so later rounds permute first
-        plain = Permutation(seeding.integer((*key, "base"), 48))
-        rotated = [plain.then(rotation) for rotation in rotated]
-    return [*map(Permutation, seeds), *rotated] or [plain]
+    angle_indices = seeding.permutation((*key, "angles"), len(angles))[:rotations]
+    rotated: list[Transform] = [Rotation(angles[index]) for index in angle_indices]
+    base = Transform()
+    if round_number:  # There are few angles, so later rounds apply a permutation first.
+        base = Permutation(seeding.integer((*key, "base"), 48))
+        rotated = [base.then(rotation) for rotation in rotated]
+    return [*map(Permutation, seeds), *rotated] or [base]
 
 
-def _gap(before: FeatureSet, after: FeatureSet) -> Gap:
-    """The three kinds of the Stream paper's Figure 2."""
+def _gap_between(before: FeatureSet, after: FeatureSet) -> Gap:
+    """Returns the type of gap between two tasks, as in Figure 2 of the Stream paper."""
     if before.modality != after.modality:
         return "cross-modal"
     return "distribution" if before.name == after.name else "in-modal"
 
 
-def _recent(cache: dict[int, Any]) -> dict[int, Any]:
-    return dict(list(cache.items())[1 - PASSES_KEPT :])
+def _newest_entries(cache: dict[int, Any]) -> dict[int, Any]:
+    """Returns a copy of a cache that has room for one more entry."""
+    return dict(list(cache.items())[1 - MAX_CACHE_ENTRIES :])

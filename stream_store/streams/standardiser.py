@@ -1,4 +1,4 @@
-"""A set's `standardise` step, which is fitted when its first row is read."""
+"""The `standardise` step of a feature set. It is fitted when the first row is read."""
 
 import math
 from collections.abc import Iterator
@@ -9,41 +9,42 @@ from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
 from stream_store.store.reader import Features, FeatureSet
-from stream_store.streams.transforms.standardising import MAX_WHITENED, Standardise, Whiten
+from stream_store.streams.transforms.standardising import MAX_WHITEN_COLUMNS, Standardise, Whiten
 
-BLOCK_VALUES = 1 << 21  # it fixes the order of the sums, so it is part of every stream's meaning
-FITS_KEPT = 16
+BLOCK_VALUES = 1 << 21  # This sets the order of summation, so changing it would change streams.
+MAX_CACHED_FITS = 16
 
-_recent: dict[str, Standardise] = {}  # they serve every seed
+_fit_cache: dict[str, Standardise] = {}  # shared by all seeds
 
 
 class Standardiser:
-    """Fits `columns` or `whiten` to some training rows of a set, or to all."""
+    """Fits the method "columns" or "whiten" to some training rows of a set, or to all if None."""
 
-    def __init__(self, kind: str, features: FeatureSet, rows: Indices | None) -> None:
-        self.whitens = kind == "whiten"
-        if self.whitens and features.shape[0] > MAX_WHITENED:
+    def __init__(self, method: str, features: FeatureSet, rows: Indices | None) -> None:
+        self.whitens = method == "whiten"
+        if self.whitens and features.shape[0] > MAX_WHITEN_COLUMNS:
             raise StreamStoreError(
-                f"`whiten` takes up to {MAX_WHITENED:,} columns, and {features.name} has "
+                f"`whiten` takes up to {MAX_WHITEN_COLUMNS:,} columns, and {features.name} has "
                 f"{features.shape[0]:,}. Use `columns`."
             )
         self._x, self._rows = features.train.x, rows
-        chosen = None if rows is None else seeding.digest(rows.tolist())
-        self.identity = seeding.digest([kind, self._x.content_hash, features.shape, chosen])
-        self._fitted: Standardise | None = None
+        rows_hash = None if rows is None else seeding.digest(rows.tolist())
+        self.identity = seeding.digest([method, self._x.content_hash, features.shape, rows_hash])
+        self._operation: Standardise | None = None
 
-    def fitted(self) -> Standardise:
-        """The arithmetic."""
-        if self._fitted is None:
-            self._fitted = _recent.get(self.identity)
-        if self._fitted is None:
-            self._fitted = (Whiten if self.whitens else Standardise)(self._blocks)
-            for old in list(_recent)[: 1 - FITS_KEPT]:
-                _recent.pop(old, None)
-            _recent[self.identity] = self._fitted
-        return self._fitted
+    def operation(self) -> Standardise:
+        """Returns the operation that standardises a batch. The first call fits it."""
+        if self._operation is None:
+            self._operation = _fit_cache.get(self.identity)
+        if self._operation is None:
+            operation_class = Whiten if self.whitens else Standardise
+            self._operation = operation_class(self._read_blocks)
+            for oldest in list(_fit_cache)[: 1 - MAX_CACHED_FITS]:
+                _fit_cache.pop(oldest, None)
+            _fit_cache[self.identity] = self._operation
+        return self._operation
 
-    def _blocks(self) -> Iterator[Features]:
+    def _read_blocks(self) -> Iterator[Features]:
         self._x.inspect()
         rows = np.arange(self._x.shape[0]) if self._rows is None else self._rows
         step = max(BLOCK_VALUES // math.prod(self._x.shape[1:]), 1)

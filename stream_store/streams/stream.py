@@ -21,10 +21,10 @@ from stream_store.streams.identity import StreamIdentity
 from stream_store.streams.labels import (
     LabelMap,
     check_class_names,
-    label_maps,
-    shared_by_joined_sets,
+    extend_to_joined_sets,
+    make_label_maps,
 )
-from stream_store.streams.parts import whole_set
+from stream_store.streams.parts import whole_set_part
 from stream_store.streams.ranks import Batching
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.task import Task
@@ -32,33 +32,33 @@ from stream_store.streams.task_free import TaskFreeBatches
 
 
 class Stream(Sequence[Task]):
-    """A sequence of tasks that follows from a recipe and a seed. `Store.stream` makes one.
+    """A sequence of tasks that is determined by a recipe and a seed. `Store.stream` makes one.
 
-    Index it, slice it or iterate over it for its tasks, or call `batches` to train without them.
-    It copies nothing and has no cursor, and it can be pickled for another process.
+    Index it, slice it or iterate over it to get its tasks, or call `batches` to train without task
+    boundaries. It copies no data and has no read position, and it can be pickled.
 
     Args:
-        name: What results and lock files call it.
+        name: Its name in results and lock files.
         recipe: Its options.
-        seed: Fixes the tasks' order and transforms, and the order of their rows.
+        seed: Determines the order and transforms of the tasks, and the order of their rows.
         sets: The feature sets that the recipe names.
         concepts: For each set that has concepts, the concept of each stored label.
-        angles: The angles that a lock file pins, which saves calibrating them.
+        angles: The angles from a lock file. If they are given, calibration is skipped.
 
     Attributes:
-        recipe: Its options, with defaults spelt out. `recipe.as_json()` gives them as a dict.
-        feature_sets: The sets that its tasks draw on, as they are stored: with all their layers,
-            and not joined.
-        label_maps: For each set whose labels change, what each stored label becomes.
-        unused_rows: How many `test` and `validation` rows are in no task, since no task trains
+        recipe: Its options, with defaults filled in. `recipe.as_json()` gives them as a dict.
+        feature_sets: The sets that its tasks use, as they are stored: with all their layers, and
+            not joined.
+        label_maps: For each set whose labels change, the new label for each stored label.
+        unused_rows: How many `test` and `validation` rows are in no task, because no task trains
             on their class or domain.
-        shape: That of one row.
+        shape: The shape of one row.
         num_classes: One more than the highest label.
-        ordered: Whether its rows come once, in time order.
+        ordered: Whether it gives each row once, in time order.
         class_incremental: Whether its tasks differ by bringing new classes.
-        endless: Whether it has no last task, and so no `len`.
-        fingerprint: A hash of all that its batches depend on.
-        transfers: The wanted forward transfer into each task after the first, if that was set.
+        endless: Whether it has no last task, and therefore no `len`.
+        fingerprint: A hash of everything that its batches depend on.
+        transfers: The target forward transfer into each task after the first, if one was set.
     """
 
     def __init__(
@@ -74,19 +74,21 @@ class Stream(Sequence[Task]):
         self._views = views_of(sets, layers, bool(recipe.concat))
         width = _common_width(self._views, bool(recipe.pad))
         self.name = name
-        self.recipe = recipe.model_copy(update={"layers": layers}).resolved()
+        self.recipe = recipe.model_copy(update={"layers": layers}).with_defaults()
         self.seed = whole_number("seed", seed)
         self.feature_sets = tuple(sets)
-        self.concepts = shared_by_joined_sets(concepts, self._views)
-        maps = label_maps(self._views, self.concepts, recipe.labels)
-        self.label_maps = shared_by_joined_sets(maps, self._views)
+        self.concepts = extend_to_joined_sets(concepts, self._views)
+        maps = make_label_maps(self._views, self.concepts, recipe.labels)
+        self.label_maps = extend_to_joined_sets(maps, self._views)
         self.unused_rows = {"test": 0, "validation": 0}
-        self._by_default = [n for n in ("permutations", "rotations") if getattr(recipe, n) is None]
-        scenario, parts = self.recipe.scenario(), []
+        self._unset_transforms = [
+            name for name in ("permutations", "rotations") if getattr(recipe, name) is None
+        ]
+        scenario = self.recipe.scenario()
+        parts = []
         for features in self._views:
-            whole = whole_set(
-                features, scenario, self.seed, self.label_maps.get(features.name), width
-            )
+            label_map = self.label_maps.get(features.name)
+            whole = whole_set_part(features, scenario, self.seed, label_map, width)
             divided = scenario.divide(whole, self.seed)
             for split in whole.splits.keys() - {"train"}:
                 used = sum(len(part.splits[split]) for part in divided)
@@ -95,7 +97,7 @@ class Stream(Sequence[Task]):
         self._schedule = scenario.schedule(parts, self.seed, angles)
         self.shape = self._schedule.shape
         self.num_classes = max(part.num_classes for part in parts)
-        self.class_incremental = scenario.class_incremental()
+        self.class_incremental = scenario.is_class_incremental()
         self.ordered = "ordered" in self.recipe.in_effect()
         self.endless = self._schedule.length is None
         self.angles, self.transfers = self._schedule.angles, self._schedule.transfers
@@ -127,20 +129,20 @@ class Stream(Sequence[Task]):
             if any(end is None or operator.index(end) < 0 for end in ends):
                 raise IndexError("an endless stream has no last task")
         try:
-            chosen = range(max(ends) + 1 if self.endless else len(self))[index]
+            indices = range(max(ends) + 1 if self.endless else len(self))[index]
         except IndexError:
             raise IndexError(f"task {index} is outside a stream of {len(self)} tasks") from None
-        if isinstance(chosen, int):
-            return self._schedule.task(chosen)
-        return list(map(self._schedule.task, chosen))
+        if isinstance(indices, int):
+            return self._schedule.task(indices)
+        return list(map(self._schedule.task, indices))
 
     def batches(
         self, batch_size: int, *, rank: int = 0, world_size: int = 1, device: Any = None
     ) -> TaskFreeBatches:
-        """Training batches of every task in turn, as `(x, y)`, with no sign of a boundary.
+        """Returns the `(x, y)` training batches of every task in turn, with hidden boundaries.
 
-        A task lasts the recipe's `epochs`. From then on, each batch is its last with
-        `switch_probability`, as in the Stream paper's appendix F.
+        A task lasts for the recipe's `epochs`. After that, each batch ends it with probability
+        `switch_probability`, as in appendix F of the Stream paper.
 
         Args:
             batch_size: The rows in a batch, over all ranks together.
@@ -152,10 +154,10 @@ class Stream(Sequence[Task]):
         return TaskFreeBatches(self._schedule, self._identity, batching, device)
 
     def boundaries(self, batch_size: int) -> list[int]:
-        """For the evaluator: the numbers of the batches in which a new task begins.
+        """Returns the numbers of the batches in which a new task begins, for evaluation.
 
         Args:
-            batch_size: As given to `batches`. How long a task lasts depends on it.
+            batch_size: The size that is passed to `batches`. The length of a task depends on it.
         """
         require_end(self, "listing boundaries")
         return Boundaries.of(self, self.batches(batch_size)).starts
@@ -167,11 +169,11 @@ class Stream(Sequence[Task]):
         """
         return [str(notice) for notice in self._notices()]
 
-    def describe(self, most_tasks: int = lock.TASKS_LISTED) -> dict[str, Any]:
-        """What its lock file holds.
+    def describe(self, most_tasks: int = lock.MAX_LISTED_TASKS) -> dict[str, Any]:
+        """Returns the content of the stream's lock file.
 
         Args:
-            most_tasks: How many tasks to list. An endless stream lists at most one round.
+            most_tasks: The most tasks to list. An endless stream lists at most one round.
         """
         listed = min(self._schedule.length or self._schedule.round_length, most_tasks)
         tasks = [
@@ -187,30 +189,27 @@ class Stream(Sequence[Task]):
             }
             for task in self[:listed]
         ]
-        heading: dict[str, Any] = {
-            "format": lock.FORMAT,
-            "name": self.name,
-            "fingerprint": self.fingerprint,
-        }
+        header: dict[str, Any] = {"format": lock.FORMAT, "name": self.name}
+        header["fingerprint"] = self.fingerprint
         if self._identity.names:
-            heading["names"] = self._identity.names
-        if fitted := self._standardisation():
-            heading["standardisation"] = fitted
-        return heading | self._description() | {"length": self._schedule.length, "tasks": tasks}
+            header["names"] = self._identity.names
+        if hashes := self._standardisation_hashes():
+            header["standardisation"] = hashes
+        return header | self._description() | {"length": self._schedule.length, "tasks": tasks}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the lock file that `Store.load` opens, to `path`."""
+        """Writes a lock file to `path`. `Store.load` makes the same stream from it."""
         lock.write(Path(path), self.describe())
 
     def to_avalanche(self) -> Any:
-        """An Avalanche benchmark with an experience a task, in `train_stream` and `test_stream`."""
+        """Returns an Avalanche benchmark, with the tasks in `train_stream` and `test_stream`."""
         from stream_store.interop.avalanche import benchmark
 
         require_end(self, "Avalanche")
         return benchmark(list(self))
 
     def with_seed(self, seed: int) -> "Stream":
-        """The same recipe, features and concepts under another `seed`."""
+        """Returns a stream with the same recipe, features and concepts, but another `seed`."""
         return Stream(self.name, self.recipe, seed, self.feature_sets, self.concepts)
 
     def _notices(self) -> Iterator[Notice]:
@@ -219,7 +218,8 @@ class Stream(Sequence[Task]):
         yield from self.recipe.scenario().notices(self._views, self._schedule.round_length)
         if self.recipe.validation and not self.recipe.distinct_validation:
             yield from _check_for_copies(self._views)
-        defaults = [f"{n} {kind}" for kind in self._by_default if (n := getattr(self.recipe, kind))]
+        counts = {name: getattr(self.recipe, name) for name in self._unset_transforms}
+        defaults = [f"{count} {name}" for name, count in counts.items() if count]
         if defaults and any(map(is_users_own, self.feature_sets)):
             yield Notice(
                 "default-transforms",
@@ -228,44 +228,44 @@ class Stream(Sequence[Task]):
                 "group_by=class.",
             )
 
-    def _standardisation(self) -> dict[str, str]:
-        """A hash of what was fitted to each set. It follows from the rest, and proves that."""
-        fitted = {part.features.name: part.train.standardiser for part in self._schedule.parts}
-        return {name: each.fitted().digest() for name, each in sorted(fitted.items()) if each}
+    def _standardisation_hashes(self) -> dict[str, str]:
+        """Returns a hash of the values fitted to each set, to check that they are reproduced."""
+        by_set = {part.features.name: part.train.standardiser for part in self._schedule.parts}
+        return {name: step.operation().digest() for name, step in sorted(by_set.items()) if step}
 
     def _description(self) -> dict[str, Any]:
-        """All that the batches depend on."""
-        identity = {
+        """Returns everything that the batches depend on."""
+        description = {
             "order_version": seeding.ORDER_VERSION,
             "seed": self.seed,
             "recipe": self.recipe.as_json(),
             "features": {features.name: features.fingerprint for features in self.feature_sets},
         }
         if self.concepts:
-            identity["concepts"] = {
+            description["concepts"] = {
                 name: {str(label): concept for label, concept in mapping.items()}
                 for name, mapping in self.concepts.items()
             }
-        if self.recipe.labels:  # a set's fingerprint does not cover its class names
-            identity["labels"] = seeding.digest(self.label_maps)
-        if self.recipe.layers:  # nor does it cover which blocks the set's columns come from
-            identity["stored_layers"] = {
+        if self.recipe.labels:  # A set's fingerprint does not cover its class names.
+            description["labels"] = seeding.digest(self.label_maps)
+        if self.recipe.layers:  # It also does not cover which blocks the columns come from.
+            description["stored_layers"] = {
                 features.name: [list(stored.blocks), stored.model_blocks]
                 for features in self.feature_sets
                 if (stored := StoredLayers.of(features.provenance))
             }
         if self.angles:
-            identity["angles"] = list(self.angles)
-        return identity
+            description["angles"] = list(self.angles)
+        return description
 
 
 def task_sets(stream: Stream) -> tuple[FeatureSet, ...]:
-    """A stream's feature sets as its tasks see them, after `layers` and `concat`."""
+    """Returns a stream's feature sets as its tasks see them, after `layers` and `concat`."""
     return stream._views  # noqa: SLF001 (it is not part of the public interface)
 
 
 def identity_of(stream: Stream) -> StreamIdentity:
-    """Returns what a lock file of the stream must match."""
+    """Returns the hashes that a lock file of the stream must match."""
     return stream._identity  # noqa: SLF001 (it is not part of the public interface)
 
 
@@ -276,13 +276,13 @@ def warn_about(stream: Stream) -> None:
 
 
 def require_end(stream: Stream, purpose: str) -> None:
-    """Refuses an endless stream."""
+    """Raises an error, whose message begins with `purpose`, if the stream is endless."""
     if stream.endless:
         raise StreamStoreError(f"{purpose} needs a stream that ends. Ask for a number of tasks.")
 
 
 def require_test_rows(stream: Stream, purpose: str, advice: str = "") -> None:
-    """Refuses a stream in which some set would go unscored."""
+    """Raises an error, whose message begins with `purpose`, if any set has no test rows."""
     for features in stream.feature_sets:
         if not len(features.test):
             raise StreamStoreError(
@@ -303,7 +303,7 @@ def _check_for_copies(sets: Sequence[FeatureSet]) -> Iterator[Notice]:
 
 
 def _common_width(sets: Sequence[FeatureSet], pad: bool) -> int | None:
-    """What to pad to. None if the sets have one shape already."""
+    """Returns the width to pad to, or None if the sets already have the same shape."""
     if len({features.shape for features in sets}) == 1:
         return None
     vectors = all(len(features.shape) == 1 for features in sets)

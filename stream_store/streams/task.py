@@ -1,4 +1,4 @@
-"""A task: a feature set, or a part of one, seen through one transform."""
+"""A task, which is a feature set or a part of one under one transform."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,16 +13,16 @@ Gap = Literal["cross-modal", "in-modal", "distribution"]
 
 @dataclass(frozen=True)
 class Task:
-    """One step of a stream. Two are equal if they have the same place, transform and rows.
+    """One step of a stream. Two tasks are equal if they have the same index, transform and rows.
 
     Attributes:
-        index: Its place in the stream, from 0.
-        name: Its feature set, part and transform. A task that comes again keeps its name.
+        index: Its position in the stream, from 0.
+        name: Its feature set, part and transform. A task that is repeated keeps its name.
         dataset: The name of its feature set. Sets that `concat` joins are named as in "a+b".
-        modality: That set's modality.
-        transform: What is done to the stored rows. Call it on a batch of your own.
-        gap: The kind of change from the task before. None for the first task.
-        visit: How often this task has come before.
+        modality: The modality of its feature set.
+        transform: The transform of the stored rows. You can also call it on your own batch.
+        gap: The type of change from the previous task. None for the first task.
+        visit: How many times this task has occurred before.
         train: The training rows.
         test: The test rows.
         validation: The validation rows, if the recipe asks for some.

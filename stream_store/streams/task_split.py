@@ -21,14 +21,14 @@ from stream_store.streams.ranks import Batching
 from stream_store.streams.reading import RowReader
 from stream_store.streams.transforms.base import Transform
 
-BLOCK_VALUES = 1 << 20
-SAMPLE_VALUES = 1 << 26
+MAX_BLOCK_VALUES = 1 << 20
+MAX_SAMPLE_VALUES = 1 << 26
 
 
 class TaskSplit:
-    """A task's training, validation or test rows. Also a map-style dataset for `DataLoader`.
+    """A task's training, validation or test rows. It is a map-style dataset for `DataLoader`.
 
-    Two are equal if they have the same rows, labels and transform.
+    Two splits are equal if they have the same rows, labels and transform.
     """
 
     def __init__(self, rows: Selection, transform: Transform, shuffle_key: Key | None) -> None:
@@ -36,7 +36,7 @@ class TaskSplit:
         self._transform = transform
         self._shuffle_key = shuffle_key
         self._shape = transform.output_shape(rows.shape)
-        self._block_rows = max(BLOCK_VALUES // math.prod(rows.shape), 1)
+        self._block_rows = max(MAX_BLOCK_VALUES // math.prod(rows.shape), 1)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -52,15 +52,16 @@ class TaskSplit:
         return x, y
 
     def __getitems__(self, indices: Sequence[int]) -> Samples:
-        """torch's hook for fetching a whole batch in one call."""
-        rows, size = np.asarray(indices, np.int64), len(self)
+        """Returns a whole batch of samples. `DataLoader` calls this instead of `__getitem__`."""
+        rows = np.asarray(indices, np.int64)
+        size = len(self)
         outside = (rows < -size) | (rows >= size)
         if outside.any():
             raise IndexError(f"row {rows[outside][0]} is outside a split of {size} rows")
         return Samples(*self._rows.read(rows % size, self._transform))
 
     def arrays(self) -> tuple[Features, Indices]:
-        """All features and labels, transformed, in stored order or, if `ordered`, in time order."""
+        """Returns all transformed features and labels, in stored order (by time if `ordered`)."""
         x = np.empty((len(self), *self._shape), np.float32)
         y = np.empty(len(self), np.int64)
         for rows, block in self.blocks():
@@ -76,7 +77,7 @@ class TaskSplit:
         world_size: int = 1,
         device: Any = None,
     ) -> "Epoch":
-        """One pass over the rows, as `(x, y)` batches. The last may be short.
+        """Returns one pass over the rows, as `(x, y)` batches. The last batch may be short.
 
         Args:
             batch_size: The rows in a batch, over all ranks together.
@@ -86,27 +87,28 @@ class TaskSplit:
             device: A torch device, for tensors in place of numpy arrays.
         """
         batching = Batching(batch_size, rank, world_size)
-        epoch, device = whole_number("epoch", epoch), checked_device(device)
+        epoch = whole_number("epoch", epoch)
+        device = checked_device(device)
         return Epoch(self._rows, self._transform, self._shuffle_key, batching, epoch, device)
 
     def labels(self) -> Indices:
-        """The labels of `arrays`, without reading any features."""
+        """Returns the labels in the order of `arrays`, without reading any features."""
         return self._rows.labels()
 
     def stored_labels(self) -> Indices:
-        """The same before concepts or `relabel` change them, as `class_names` has them."""
+        """Returns the labels before `concepts` or `relabel` apply, as `class_names` has them."""
         return cast(Indices, self._rows.column("y"))
 
     def row_ids(self) -> Indices:
-        """Each row's position in its source, in the order of `arrays`. For the evaluator."""
+        """Returns each row's position in its source, in the order of `arrays`, for evaluation."""
         return cast(Indices, self._rows.column("row_id"))
 
     def domains(self) -> Indices | None:
-        """Each row's hidden domain, in the order of `arrays`. For the evaluator."""
+        """Returns each row's hidden domain, if any, in the order of `arrays`, for evaluation."""
         return self._rows.column("domain")
 
     def blocks(self) -> Iterator[tuple[slice, tuple[Features, Indices]]]:
-        """`arrays` in bounded memory: each block's place in them, and its `(x, y)`."""
+        """Yields the rows of `arrays` in bounded memory, as each block's slice and its `(x, y)`."""
         self._rows.inspect()
         reader = RowReader(self._rows, None, self._transform, None, len(self))
         for start in range(0, len(self), self._block_rows):
@@ -115,9 +117,9 @@ class TaskSplit:
         self._rows.confirm()
 
     def sample(self, most: int) -> tuple[Features, Indices]:
-        """Up to `most` rows, the same every time, for a probe or a picture. Maps become 4x4."""
+        """Returns a fixed sample of up to `most` rows. Feature maps are pooled to 4x4."""
         self._rows.inspect()
-        most = min(most, max(SAMPLE_VALUES // math.prod(pooled_shape(self._shape)), 1))
+        most = min(most, max(MAX_SAMPLE_VALUES // math.prod(pooled_shape(self._shape)), 1))
         rows = np.sort(seeding.permutation(("sample",), len(self))[:most])
         features, labels = [], []
         for chunk in np.split(rows, range(self._block_rows, len(rows), self._block_rows)):
@@ -127,7 +129,7 @@ class TaskSplit:
         return np.concatenate(features), np.concatenate(labels)
 
     def with_transform(self, transform: Transform) -> "TaskSplit":
-        """The same rows under another `transform`, such as another task's."""
+        """Returns the same rows under another `transform`, such as another task's."""
         return TaskSplit(self._rows, transform, self._shuffle_key)
 
     def _identity(self) -> tuple[str, Transform]:
@@ -135,7 +137,7 @@ class TaskSplit:
 
 
 class Epoch:
-    """One pass over a split: a sequence of batches. Each `for` starts again.
+    """One pass over a split, as a sequence of batches. Each `for` loop starts from the beginning.
 
     Any number of threads may index it, or share an iterator over it.
     """
@@ -152,17 +154,18 @@ class Epoch:
         self._rows, self._transform, self._device = rows, transform, device
         self._size = len(rows)
         self._batching = batching
-        self._key = shuffle_key
-        self._first = 0 if shuffle_key is None else epoch * len(rows)
+        self._shuffle_key = shuffle_key
+        self._start = 0 if shuffle_key is None else epoch * len(rows)
         self._reader: RowReader | None = None
         self._lock = Lock()
-        self._stepped = 0
+        self._next_index = 0
         if shuffle_key is not None:
-            batching.check_enough(len(rows))
-        self._count = batching.count(self._size)
+            batching.check_enough_rows(len(rows))
+        self._count = batching.batch_count(self._size)
         if self._count:
             start, stop = batching.span(self._count - 1, self._size)
-            self._count = self._count if stop > start else 0  # there may be fewer rows than ranks
+            if stop <= start:  # There are fewer rows than ranks, and this rank gets none.
+                self._count = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_reader": None}
@@ -171,29 +174,29 @@ class Epoch:
         return self._count
 
     def __iter__(self) -> Iterator[Pair]:
-        return map(functools.partial(self._batch, self._opened()), range(self._count))
+        return map(functools.partial(self._read_batch, self._open_reader()), range(self._count))
 
     def __getitem__(self, index: int) -> Pair:
         if self._reader is None:
-            self._reader = self._opened()
-        return self._batch(self._reader, range(self._count)[operator.index(index)])
+            self._reader = self._open_reader()
+        return self._read_batch(self._reader, range(self._count)[operator.index(index)])
 
     def __next__(self) -> Pair:
         with self._lock:
-            if self._stepped == self._count:
+            if self._next_index == self._count:
                 raise StopIteration
-            batch = self[self._stepped]
-            self._stepped += 1
+            batch = self[self._next_index]
+            self._next_index += 1
             return batch
 
-    def _opened(self) -> RowReader:
+    def _open_reader(self) -> RowReader:
         self._rows.inspect()
-        stop = self._first + self._size
-        return RowReader(self._rows, self._key, self._transform, self._device, stop)
+        stop = self._start + self._size
+        return RowReader(self._rows, self._shuffle_key, self._transform, self._device, stop)
 
-    def _batch(self, reader: RowReader, index: int) -> Pair:
+    def _read_batch(self, reader: RowReader, index: int) -> Pair:
         start, stop = self._batching.span(index, self._size)
-        batch = reader.read(self._first + start, self._first + stop)
+        batch = reader.read(self._start + start, self._start + stop)
         if index + 1 == self._count:
             self._rows.confirm()
         return batch

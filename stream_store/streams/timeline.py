@@ -1,4 +1,4 @@
-"""Lays the tasks end to end, and says whose row stands at any position."""
+"""Lays the tasks end to end, and maps any position in the stream to a task and a row of it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from stream_store.streams.schedule import Schedule
 
 
 class Stretch(NamedTuple):
-    """A task's positions in the stream. With `blur`, the next one's rows may come from `mixed`."""
+    """A task's range of positions. With `blur`, the next task's rows may appear from `mixed`."""
 
     start: int
     mixed: int
@@ -19,82 +19,87 @@ class Stretch(NamedTuple):
 
 
 class Timeline:
-    """Stands on one task, and walks to others. Where it stands affects speed alone."""
+    """Maps a row position to its task. It caches the current task, which affects only speed."""
 
     def __init__(self, schedule: Schedule, batch_size: int) -> None:
         self._schedule = schedule
         self._batch_size = batch_size
         self._blur = schedule.options.blur or 0
-        self.stand(0, 0)
+        self.set_task(0, 0)
 
-    def stand(self, task: int, start: int) -> None:
-        """Goes to a task whose first position is known."""
+    def set_task(self, task: int, start: int) -> None:
+        """Makes `task` the current task. `start` must be its first position."""
         self.task, self.start = task, start
-        rows = self._rows(task)
-        self.stop = start + rows
-        # Positions in this range hold the task's own rows, with no blur.
-        self.pure = range(start + self._reach(task - 1), self.stop - self._reach(task))
+        self.stop = start + self._row_count(task)
+        # The positions in this range hold only rows of the current task.
+        self.unblurred = range(start + self._blur_rows(task - 1), self.stop - self._blur_rows(task))
 
     def seek(self, position: int) -> bool:
-        """Goes to the task that spans `position`. False if the stream ends before it."""
+        """Moves to the task at `position`. Past the end, moves to the last and returns False."""
         task, start = self.task, self.start
         if start <= position < self.stop:
             return True
         while position < start:
             task -= 1
-            start -= self._rows(task)
-        while position >= start + (rows := self._rows(task)):
+            start -= self._row_count(task)
+        while position >= start + (rows := self._row_count(task)):
             if task + 1 == self._schedule.length:
                 break
-            task, start = task + 1, start + rows
-        self.stand(task, start)
+            task += 1
+            start += rows
+        self.set_task(task, start)
         return position < self.stop
 
-    def total(self) -> int:
-        """The rows of the whole stream."""
+    def total_rows(self) -> int:
         assert self._schedule.length is not None
-        return self.start + sum(map(self._rows, range(self.task, self._schedule.length)))
+        return self.start + sum(map(self._row_count, range(self.task, self._schedule.length)))
 
     def stretches(self) -> Iterator[Stretch]:
-        """Walks over every task."""
+        """Yields the range of positions of every task."""
         assert self._schedule.length is not None
         for task in range(self._schedule.length):
-            self.stand(task, self.stop if task else 0)
-            yield Stretch(self.start, self.pure.stop, self.stop)
+            self.set_task(task, self.stop if task else 0)
+            yield Stretch(self.start, self.unblurred.stop, self.stop)
 
-    def pieces(self, start: int, stop: int) -> Iterator[tuple[int, Indices, Indices]]:
-        """Positions `start` to `stop` as (task, places in the batch, positions in that task)."""
+    def group_by_task(self, start: int, stop: int) -> Iterator[tuple[int, Indices, Indices]]:
+        """Yields (task, indices in the batch, positions in the task) for a batch's positions."""
         position = start
         while position < stop:
             self.seek(position)
-            here = np.arange(position, min(stop, self.stop))
-            # Near a boundary, a row may trade places with its mirror image on the other side.
-            from_start, from_stop = here - self.start, self.stop - 1 - here
-            earlier = self._traded(self.task - 1, from_start)
-            later = self._traded(self.task, from_stop)
-            own = ~(earlier | later)
-            if own.any():
-                yield self.task, here[own] - start, from_start[own]
-            if earlier.any():
-                last = self._rows(self.task - 1) - 1
-                yield self.task - 1, here[earlier] - start, last - from_start[earlier]
-            if later.any():
-                yield self.task + 1, here[later] - start, from_stop[later]
-            position += len(here)
+            positions = np.arange(position, min(stop, self.stop))
+            from_start, from_stop = positions - self.start, self.stop - 1 - positions
+            in_previous = self._is_swapped(self.task - 1, from_start)
+            in_next = self._is_swapped(self.task, from_stop)
+            in_current = ~(in_previous | in_next)
+            if in_current.any():
+                yield self.task, positions[in_current] - start, from_start[in_current]
+            if in_previous.any():
+                last = self._row_count(self.task - 1) - 1
+                yield self.task - 1, positions[in_previous] - start, last - from_start[in_previous]
+            if in_next.any():
+                yield self.task + 1, positions[in_next] - start, from_stop[in_next]
+            position += len(positions)
 
-    def _rows(self, task: int) -> int:
-        return self._schedule.rows(task, self._batch_size)
+    def _row_count(self, task: int) -> int:
+        return self._schedule.row_count(task, self._batch_size)
 
-    def _reach(self, task: int) -> int:
-        """How many rows on each side the boundary after `task` blurs."""
+    def _blur_rows(self, task: int) -> int:
+        """Returns how many rows are blurred on each side of the boundary after `task`."""
         if not self._blur or task < 0 or task + 1 == self._schedule.length:
             return 0
-        return int(self._blur / 2 * min(self._rows(task), self._rows(task + 1)))
+        return int(self._blur / 2 * min(self._row_count(task), self._row_count(task + 1)))
 
-    def _traded(self, task: int, distances: Indices) -> np.ndarray:
-        """The chance falls evenly, from a half at the boundary to nothing at its reach."""
-        reach = self.pure.start - self.start if task < self.task else self.stop - self.pure.stop
-        if distances.min() >= reach:
+    def _is_swapped(self, task: int, distances: Indices) -> np.ndarray:
+        """Returns which rows, at these distances from the boundary after `task`, are swapped.
+
+        A row is swapped with the row at the same distance on the other side. The probability falls
+        linearly from 1/2 at the boundary to 0 at the edge of the blur.
+        """
+        if task < self.task:
+            blur_rows = self.unblurred.start - self.start
+        else:
+            blur_rows = self.stop - self.unblurred.stop
+        if distances.min() >= blur_rows:
             return np.zeros(len(distances), bool)
         draws = seeding.uniforms((self._schedule.seed, "blur", task), distances)
-        return draws * (2 * reach) < reach - distances
+        return draws * (2 * blur_rows) < blur_rows - distances

@@ -1,4 +1,4 @@
-"""The ways to make tasks from feature sets. A recipe that asks for none gets `WholeSets`."""
+"""The ways to make tasks from feature sets. A recipe that selects none gets `WholeSets`."""
 
 from stream_store.streams.scenarios.base import Scenario
 from stream_store.streams.scenarios.blurry import SiBlurry

@@ -1,4 +1,4 @@
-"""What a scenario is."""
+"""The base class of scenarios."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -11,50 +11,50 @@ from stream_store.streams.schedule import Schedule
 
 
 class Scenario(StreamOptions):
-    """From feature sets and a seed to tasks: their rows, the order of those, and a transform.
+    """Makes tasks from feature sets and a seed, by choosing their rows, order and transforms.
 
     A subclass's fields are its own options. Listing it in `SCENARIOS` makes them keys of a recipe,
     keywords of `Store.stream`, and part of lock files and fingerprints.
     """
 
-    needs: ClassVar[str] = (
-        ""  # how to ask for it, for the error when only its other options are set
-    )
+    selected_by: ClassVar[tuple[str, ...]] = ()  # setting any of these options selects it
+    # How to select it, for the error that is raised if only its other options are set.
+    prerequisite: ClassVar[str] = ""
 
     @classmethod
     def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
-        """Which of the given options chooses this scenario, if any."""
-        return None
+        """Returns the name of the option in `options` that selects this scenario, if any."""
+        return next((name for name in cls.selected_by if name in options), None)
 
     @classmethod
-    def replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
-        """The options of a named recipe that these overrides take the place of."""
+    def options_replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
+        """Returns the options to remove from a named recipe when these overrides are given."""
         return []
 
     def check(self) -> None:
-        """Raises `ValueError` if the options do not fit together."""
+        """Raises `ValueError` if the options conflict."""
 
     def defaults(self) -> dict[str, Any]:
-        """The values of shared options that the recipe leaves unset."""
+        """Returns this scenario's values for the options that the recipe leaves unset."""
         return {"permutations": 0, "rotations": 0}
 
-    def class_incremental(self) -> bool:
-        """Whether tasks differ by bringing classes with labels of their own."""
-        plain = not (self.permutations or self.rotations)
-        return plain and self.labels == "disjoint" and self._dataset_count() > 1
+    def is_class_incremental(self) -> bool:
+        """Returns whether tasks differ by bringing new classes with new labels."""
+        untransformed = not (self.permutations or self.rotations)
+        return untransformed and self.labels == "disjoint" and self._dataset_count() > 1
 
     def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
-        """What may not be as the user meant it, given the number of tasks in one round."""
+        """Yields warnings about likely mistakes. A round has `round_length` tasks."""
         yield from ()
 
     def names_used(self, features: FeatureSet) -> dict[int, str]:
-        """Returns the set's names of classes or domains, if the tasks are chosen by those."""
+        """Returns the set's names of classes or domains, if the tasks are chosen by name."""
         return {}
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
-        """Divides one feature set's rows among tasks."""
+        """Divides the rows of one feature set among tasks."""
         return [whole]
 
     def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
-        """Puts the parts in order, and transforms them. `angles` are a lock file's."""
+        """Returns the order and transforms of the parts. `angles` come from a lock file."""
         return Schedule(parts, self, seed)

@@ -2,9 +2,7 @@
 Boundary via Mask and Visual Prompt Tuning", 2023.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,82 +12,75 @@ from stream_store._util.seeding import Indices, Key
 from stream_store._util.validation import Numbers, Share, option
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.classes import Classes
-from stream_store.streams.scenarios.groups import positions_by_task
+from stream_store.streams.scenarios.groups import divide_by_task
 from stream_store.streams.scenarios.protocols import InOrder
 
-TASKS = 5
+DEFAULT_TASKS = 5
 MAX_DRAWS = 200
 
 
 class SiBlurry(InOrder, Classes):
-    """Every class has a home task. Some training rows of the blurry classes go to other tasks.
+    """Every class has a home task. Some training rows of the blurry classes move to other tasks.
 
-    Test and validation rows stay at home, so that each is in one task.
+    Test and validation rows stay in the home task of their class, so each is in exactly one task.
     """
 
-    needs: ClassVar[str] = "`si_blurry`"
+    selected_by = ("si_blurry",)
 
     si_blurry: Annotated[tuple[Share, ...], Numbers] | None = option(
-        "The share of classes that stay in one task, and the share of the others' rows that move."
+        "The share of classes that stay in one task, and the share of the other classes' rows that "
+        "move to a random task."
     )
-
-    @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
-        return "si_blurry" if "si_blurry" in options else None
 
     def check(self) -> None:
         if len(self.si_blurry or ()) != 2:
-            raise ValueError("`si_blurry` is two shares, such as [0.5, 0.1].")
+            raise ValueError("`si_blurry` must be two shares, such as [0.5, 0.1].")
         if self.relabel:
             raise ValueError("a blurry class is in several tasks, so `relabel` cannot number it.")
 
     def defaults(self) -> dict[str, Any]:
-        return super().defaults() | {"experiences": TASKS}
+        return super().defaults() | {"experiences": DEFAULT_TASKS}
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
         labels = {split: rows.labels() for split, rows in whole.splits.items()}
-        count = self.experiences or TASKS
+        count = self.experiences or DEFAULT_TASKS
         draws = MAX_DRAWS if count <= len(whole.train) else 0
-        for draw in range(draws):  # random cuts may leave a task with no rows
-            homes, trained_in = self._draw(labels["train"], whole, (seed, "si-blurry", draw))
-            if len(np.unique(trained_in)) == count:
-                break
-        else:
-            raise StreamStoreError(
-                f"{whole.title} has too few classes or moved rows to fill {count} tasks at random "
-                "cuts. Ask for fewer `experiences`."
-            )
-        tasks = {split: homes[y] for split, y in labels.items()} | {"train": trained_in}
-        positions = {split: positions_by_task(tasks[split], count) for split in tasks}
-        parts = []
-        for index in range(count):
-            splits = {s: rows.narrowed(positions[s][index]) for s, rows in whole.splits.items()}
-            parts.append(replace(whole, title=f"{whole.title}/part-{index}", splits=splits))
-        return parts
+        for draw in range(draws):  # A draw is repeated if it leaves a task without rows.
+            key = (seed, "si-blurry", draw)
+            home_tasks, row_tasks = self._draw_tasks(labels["train"], whole.num_classes, count, key)
+            if len(np.unique(row_tasks)) == count:
+                tasks = {split: home_tasks[y] for split, y in labels.items()} | {"train": row_tasks}
+                return divide_by_task(whole, tasks, count)
+        raise StreamStoreError(
+            f"{whole.title} has too few classes or moved rows to fill {count} tasks of random "
+            "sizes. Ask for fewer `experiences`."
+        )
 
-    def _draw(self, labels: Indices, whole: Part, key: Key) -> tuple[Indices, Indices]:
-        """Each label's home task, and each training row's task."""
+    def _draw_tasks(
+        self, labels: Indices, num_classes: int, count: int, key: Key
+    ) -> tuple[Indices, Indices]:
+        """Returns the home task of each class, and the task of each training row."""
         assert self.si_blurry
-        (disjoint_share, moved_share), count = self.si_blurry, self.experiences or TASKS
+        disjoint_share, moved_share = self.si_blurry
         classes = np.unique(labels)
         classes = classes[seeding.permutation((*key, "classes"), len(classes))]
-        disjoint, blurry = np.split(classes, [_share_of(disjoint_share, len(classes))])
-        homes = np.full(whole.num_classes, count)  # a class with no training rows has none
-        homes[disjoint] = _cut(len(disjoint), count, (*key, "disjoint"))
-        homes[blurry] = _cut(len(blurry), count, (*key, "blurry"))
+        disjoint, blurry = np.split(classes, [_floor_share(disjoint_share, len(classes))])
+        home_tasks = np.full(num_classes, count)  # a class without training rows is in no task
+        home_tasks[disjoint] = _random_partition(len(disjoint), count, (*key, "disjoint"))
+        home_tasks[blurry] = _random_partition(len(blurry), count, (*key, "blurry"))
         movable = np.flatnonzero(np.isin(labels, blurry))
         movable = movable[seeding.permutation((*key, "rows"), len(movable))]
-        moved = movable[: _share_of(moved_share, len(movable))]
-        tasks = homes[labels]
-        tasks[moved] = _cut(len(moved), count, (*key, "moved"))
-        return homes, tasks
+        moved = movable[: _floor_share(moved_share, len(movable))]
+        row_tasks = home_tasks[labels]
+        row_tasks[moved] = _random_partition(len(moved), count, (*key, "moved"))
+        return home_tasks, row_tasks
 
 
-def _share_of(share: float, size: int) -> int:
-    return int(round(share * size, 6))  # 0.29 * 100 is just under 29
+def _floor_share(share: float, size: int) -> int:
+    return int(round(share * size, 6))  # without rounding, 0.29 * 100 is just under 29
 
 
-def _cut(size: int, tasks: int, key: Key) -> Indices:
-    """The task of each of `size` things in a row, when they are cut at uniform places."""
+def _random_partition(size: int, tasks: int, key: Key) -> Indices:
+    """Cuts a list of `size` items at uniformly random points, and returns each item's task."""
     cuts = np.sort((seeding.uniforms(key, np.arange(tasks - 1)) * size).astype(np.int64))
     return np.searchsorted(cuts, np.arange(size), side="right")

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -16,75 +16,75 @@ from stream_store.store.caveats import is_users_own
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.classes import Classes
-from stream_store.streams.scenarios.protocols import InOrder, WholePasses, numbers_of
+from stream_store.streams.scenarios.protocols import InOrder, WholeEpochSchedule, look_up_names
 from stream_store.streams.schedule import Schedule
 
 
-def _seed_or_list(given: object) -> object:
-    if isinstance(given, numbers.Number) or (isinstance(given, str) and given.strip().isdecimal()):
-        return checked(given, Annotated[Count, Field(lt=2**32)], "as a seed", ValueError)
-    return names_or_numbers(given)
+def _parse_order(value: object) -> object:
+    """Parses `class_order`, which is either a seed or a list of classes."""
+    if isinstance(value, numbers.Number) or (isinstance(value, str) and value.strip().isdecimal()):
+        return checked(value, Annotated[Count, Field(lt=2**32)], "as a seed", ValueError)
+    return names_or_numbers(value)
 
 
-def _sizes(given: object) -> object:
-    sizes = checked(given, Annotated[tuple[Count, ...], Numbers], "classes a task", ValueError)
-    sizes = sizes[1:] if sizes[:1] == (0,) else sizes  # "B0 Inc10" has no task of its own for B
+def _parse_increments(value: object) -> object:
+    sizes = checked(value, Annotated[tuple[Count, ...], Numbers], "classes per task", ValueError)
+    if sizes[:1] == (0,):  # A protocol such as "B0 Inc10" has no base task.
+        sizes = sizes[1:]
     if not sizes or 0 in sizes:
-        raise ValueError(f"a task needs a class or more, as in 10 or [50, 10]; got {given!r}.")
+        raise ValueError(f"a task needs at least one class, as in 10 or [50, 10]; got {value!r}.")
     return sizes
 
 
-_FOR_ORDERS = "For a class order from each seed, name the feature set and leave class_order out."
-_Order = Annotated[int | tuple[int | str, ...], BeforeValidator(_seed_or_list)]
-_Sizes = Annotated[tuple[int, ...], BeforeValidator(_sizes)]
+_ORDER_ADVICE = "For a class order from each seed, name the feature set and leave class_order out."
+_Order = Annotated[int | tuple[int | str, ...], BeforeValidator(_parse_order)]
+_Increments = Annotated[tuple[int, ...], BeforeValidator(_parse_increments)]
 
 
 class ClassOrder(InOrder, Classes):
-    """Classes come in a given order, so many to a task."""
+    """Classes arrive in a given order, and each task has a given number of them."""
 
-    needs: ClassVar[str] = "`class_order` or `increments`"
+    selected_by = ("class_order", "increments")
 
     class_order: _Order | None = option(
-        "Every class, by label or name, in order; or the seed of PyCIL's order, such as 1993."
+        "Every class in order, by label or name; or the seed of PyCIL's order, such as 1993."
     )
-    increments: _Sizes | None = option(
-        "The classes in a task: one number, or a list whose last value repeats."
+    increments: _Increments | None = option(
+        "The number of classes in each task: one number, or a list whose last value repeats."
     )
 
     @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
-        return next((name for name in ("class_order", "increments") if name in options), None)
-
-    @classmethod
-    def replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
-        sizes = ["increments", "experiences"]
-        return sizes if overrides.keys() & sizes else []
+    def options_replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
+        size_options = ["increments", "experiences"]
+        return size_options if overrides.keys() & size_options else []
 
     def check(self) -> None:
         if self.increments and self.experiences:
             raise ValueError("`increments` sets the number of tasks, so leave `experiences` out.")
         if self.shuffle and self.class_order is not None and len(set(self.increments or ())) > 1:
-            raise ValueError(f"shuffling would move the first task from its place. {_FOR_ORDERS}")
+            raise ValueError(f"shuffling would move the first task from its place. {_ORDER_ADVICE}")
 
     def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
         yield from super().notices(sets, round_length)
         if self.shuffle and self.class_order is not None:
             summary = "shuffle=true only reorders the tasks that class_order makes."
-            yield Notice("shuffle-keeps-classes", summary, _FOR_ORDERS)
+            yield Notice("shuffle-keeps-classes", summary, _ORDER_ADVICE)
         if len(sets) > 1:
             summary = "The class order and the increments apply to each feature set separately."
             yield Notice("class-order-per-set", summary)
-        yield from filter(None, map(self._numbering, sets))
+        yield from filter(None, map(self._check_numbering, sets))
 
     def names_used(self, features: FeatureSet) -> dict[int, str]:
-        order, names = self.class_order, features.class_names
-        return names if isinstance(order, tuple) and set(order) != names.keys() else {}
+        names = features.class_names
+        uses_names = isinstance(self.class_order, tuple) and set(self.class_order) != names.keys()
+        return names if uses_names else {}
 
-    def _numbering(self, features: FeatureSet) -> Notice | None:
+    def _check_numbering(self, features: FeatureSet) -> Notice | None:
+        """Returns a notice if a seeded order may differ from a paper's because of the numbering."""
         names = [name for _, name in sorted(features.class_names.items())]
-        drawn = isinstance(self.class_order, int) and is_users_own(features)
+        seeded_on_user_data = isinstance(self.class_order, int) and is_users_own(features)
         from_images = features.modality == "vision" and "encoder" in features.provenance
-        if drawn and from_images and names != sorted(names):
+        if seeded_on_user_data and from_images and names != sorted(names):
             return Notice(
                 "class-numbering",
                 f"The classes of {features.name} are not numbered as torchvision's ImageFolder "
@@ -96,40 +96,47 @@ class ClassOrder(InOrder, Classes):
 
     def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
         if self.class_order is not None:
-            return WholePasses(parts, self, seed)
-        # Shuffling has drawn the class order, and a large first task must stay first.
-        return WholePasses(parts, self.model_copy(update={"shuffle": False}), seed)
+            return WholeEpochSchedule(parts, self, seed)
+        # The seed has already shuffled the classes, and a large first task must stay first.
+        return WholeEpochSchedule(parts, self.model_copy(update={"shuffle": False}), seed)
 
-    def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:
+    def order_keys(self, whole: Part, keys: Indices, seed: int) -> Indices:
         if self.class_order is None:
-            return super().ordered(whole, present, seed)
+            return super().order_keys(whole, keys, seed)
         if isinstance(self.class_order, int):
-            # numpy promises never to change what this legacy generator draws.
-            return present[np.random.RandomState(self.class_order).permutation(len(present))]
-        return _listed(self.class_order, whole, present.tolist())
+            # numpy guarantees that the draws of this legacy generator never change.
+            return keys[np.random.RandomState(self.class_order).permutation(len(keys))]
+        return _listed_labels(self.class_order, whole, keys.tolist())
 
-    def groups(self, whole: Part, order: Indices) -> list[Indices]:
+    def group_keys(self, whole: Part, order: Indices) -> list[Indices]:
         if not self.increments:
-            return super().groups(whole, order)
+            return super().group_keys(whole, order)
         *first, repeated = self.increments
         if sum(first) >= len(order) or self.increments[0] > len(order):
             raise StreamStoreError(
                 f"increments is {list(self.increments)}, but the training rows of {whole.title} "
                 f"have only {len(order)} classes."
             )
-        later = range(sum(self.increments), len(order), repeated)
-        return np.split(order, [*np.cumsum(first, dtype=int), *later])
+        later_cuts = range(sum(self.increments), len(order), repeated)
+        return np.split(order, [*np.cumsum(first, dtype=int), *later_cuts])
 
 
-def _listed(given: Sequence[int | str], whole: Part, present: list[int]) -> Indices:
-    """Numbers are labels, unless they can only be names, as with ratings from 1 to 5."""
-    table, trained = whole.label_table(), set(present)
-    labels = {name: int(table[stored]) for stored, name in whole.features.class_names.items()}
+def _listed_labels(listed: Sequence[int | str], whole: Part, train_labels: list[int]) -> Indices:
+    """Returns the labels of the classes that `class_order` lists.
+
+    Numbers are read as labels, unless they make sense only as names, as with ratings from 1 to 5.
+    """
+    table = whole.train.label_table
+    trained = set(train_labels)
+    labels = {}
+    for stored, name in whole.features.class_names.items():
+        labels[name] = stored if table is None else int(table[stored])
     labels = {name: label for name, label in labels.items() if label in trained}
-    are_numbers = all(isinstance(each, int) for each in given)
-    if are_numbers and (set(given) == trained or not set(map(str, given)) <= labels.keys()):
-        labels = {str(label): label for label in present}
-    order = numbers_of("class_order", given, labels, "class", whole.title)
+    are_numbers = all(isinstance(item, int) for item in listed)
+    are_names = set(map(str, listed)) <= labels.keys()
+    if are_numbers and (set(listed) == trained or not are_names):
+        labels = {str(label): label for label in train_labels}
+    order = look_up_names("class_order", listed, labels, "class", whole.title)
     if left_out := trained - set(order):
         names = [name for name, label in labels.items() if label in left_out]
         raise StreamStoreError(

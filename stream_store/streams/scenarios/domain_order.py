@@ -1,7 +1,8 @@
 """Domain-incremental streams in a given order."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from dataclasses import replace
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -13,24 +14,20 @@ from stream_store._util.validation import names_or_numbers, option
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.domains import Domains
-from stream_store.streams.scenarios.protocols import InOrder, numbers_of
+from stream_store.streams.scenarios.protocols import InOrder, look_up_names
 
-_Listed = Annotated[tuple[int | str, ...], BeforeValidator(names_or_numbers)]
+_DomainList = Annotated[tuple[int | str, ...], BeforeValidator(names_or_numbers)]
 
 
 class DomainOrder(InOrder, Domains):
-    """A task for each listed domain."""
+    """Each listed domain is one task."""
 
-    needs: ClassVar[str] = "`domain_order`"
+    selected_by = ("domain_order",)
 
-    domain_order: _Listed | None = option("A task for each of these domains, in this order.")
-
-    @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
-        return "domain_order" if "domain_order" in options else None
+    domain_order: _DomainList | None = option("Makes a task of each of these domains, in order.")
 
     @classmethod
-    def replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
+    def options_replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
         return ["experiences"] if "domain_order" in overrides else []
 
     def check(self) -> None:
@@ -54,11 +51,11 @@ class DomainOrder(InOrder, Domains):
                     f"the domains that domain_order leaves out: {format_names(left_out)}.",
                 )
 
-    def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:
+    def order_keys(self, whole: Part, keys: Indices, seed: int) -> Indices:
         names = whole.features.domain_names
-        numbers = {names[domain]: domain for domain in present.tolist()}
+        numbers = {names[domain]: domain for domain in keys.tolist()}
         listed = self.domain_order or ()
-        return np.array(numbers_of("domain_order", listed, numbers, "domain", whole.title))
+        return np.array(look_up_names("domain_order", listed, numbers, "domain", whole.title))
 
-    def title(self, whole: Part, index: int, members: Indices) -> str:
-        return f"{whole.title}/{whole.features.domain_names[members[0]]}"
+    def adjust_part(self, whole: Part, part: Part, keys: Indices) -> Part:
+        return replace(part, title=f"{whole.title}/{whole.features.domain_names[keys[0]]}")

@@ -1,8 +1,8 @@
-"""What the scenarios share that deal classes or domains out to experiences."""
+"""The base class of the scenarios that divide a set's classes or domains among tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,78 +17,90 @@ from stream_store.streams.scenarios.base import Scenario
 
 
 class Groups(Scenario):
-    """Every row has a key. A task has the rows of a group of keys."""
+    """Every row has a key, which is its class or domain. A task has the rows of a group of keys."""
 
-    needs: ClassVar[str] = "`group_by`: class or domain"
-    keys_are: ClassVar[str]
+    prerequisite = "`group_by`: class or domain"
+    key_name: ClassVar[str]  # the value of `group_by` that selects it, unless it has `selected_by`
+    key_plural: ClassVar[str]
 
     group_by: Literal["class", "domain"] | None = option(
-        '"class" or "domain": deals a set\'s classes or hidden domains out to experiences.'
+        '"class" or "domain": divides a set\'s classes or hidden domains among experiences.'
     )
-    experiences: PositiveCount | None = option("How many groups. By default, one for each.")
+    experiences: PositiveCount | None = option(
+        "The number of groups. By default, one for each class or domain."
+    )
 
-    def keys(self, whole: Part, rows: Selection) -> Indices:
-        """The key of each of those rows."""
+    @classmethod
+    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
+        if cls.selected_by:
+            return super().asked_for_by(options)
+        return "group_by" if options.get("group_by") == cls.key_name else None
+
+    def row_keys(self, whole: Part, rows: Selection) -> Indices:
+        """Returns the key of each row."""
         raise NotImplementedError
 
-    def labelled(self, part: Part, members: Indices) -> Part:
-        """A group's part, with the labels that it is to have."""
-        return part
-
-    def ordered(self, whole: Part, present: Indices, seed: int) -> Indices:
-        """The keys that have training rows, in the order in which they are dealt."""
+    def order_keys(self, whole: Part, keys: Indices, seed: int) -> Indices:
+        """Returns the keys of the training rows, in the order in which tasks receive them."""
         if self.shuffle is False:
-            return present
-        return present[seeding.permutation((seed, "groups"), len(present))]
+            return keys
+        return keys[seeding.permutation((seed, "groups"), len(keys))]
 
-    def groups(self, whole: Part, order: Indices) -> list[Indices]:
-        """The keys of each task."""
+    def group_keys(self, whole: Part, order: Indices) -> list[Indices]:
+        """Divides the ordered keys into one group for each task."""
         count = self.experiences or len(order)
         if count > len(order):
             raise StreamStoreError(
                 f"experiences is {count}, but the training rows of {whole.title} have only "
-                f"{len(order)} {self.keys_are}."
+                f"{len(order)} {self.key_plural}."
             )
         return np.array_split(order, count)
 
-    def title(self, whole: Part, index: int, members: Indices) -> str:
-        """What a group's tasks are called."""
-        return f"{whole.title}/part-{index}"
+    def adjust_part(self, whole: Part, part: Part, keys: Indices) -> Part:
+        """Returns the part for one group of keys. A subclass may change its title or labels."""
+        return part
 
     def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
         if self.tasks and self.tasks != round_length:
             if self.tasks < round_length:
                 effect = "ends the stream early, and the later ones' rows are not learnt or tested"
             else:
-                effect = "goes on with copies of them, whose features are permuted"
+                effect = "continues with copies of them, whose features are permuted"
             yield Notice(
                 "tasks-differ-from-groups",
-                f"The {self.keys_are} make {round_length} tasks, so tasks={self.tasks} {effect}.",
+                f"The {self.key_plural} make {round_length} tasks, so tasks={self.tasks} {effect}.",
                 f"To divide them into {self.tasks}, set experiences={self.tasks} in place of "
                 "`tasks` and any `increments`.",
             )
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
-        keys = {split: self.keys(whole, rows) for split, rows in whole.splits.items()}
-        order = self.ordered(whole, np.unique(keys["train"]), seed)
-        groups = [np.sort(members) for members in self.groups(whole, order)]
-        positions = {split: _positions_by_group(keys[split], groups) for split in keys}
-        parts = []
-        for index, members in enumerate(groups):
-            splits = {s: rows.narrowed(positions[s][index]) for s, rows in whole.splits.items()}
-            part = replace(whole, title=self.title(whole, index, members), splits=splits)
-            parts.append(self.labelled(part, members))
-        return parts
+        keys = {split: self.row_keys(whole, rows) for split, rows in whole.splits.items()}
+        order = self.order_keys(whole, np.unique(keys["train"]), seed)
+        groups = [np.sort(group) for group in self.group_keys(whole, order)]
+        tasks = {split: _group_indices(keys[split], groups) for split in keys}
+        parts = divide_by_task(whole, tasks, len(groups))
+        return [self.adjust_part(whole, parts[index], group) for index, group in enumerate(groups)]
 
 
-def positions_by_task(tasks: Indices, count: int) -> list[Indices]:
-    """The positions of each task's rows, given each row's task. A task of `count` means none."""
-    ends = np.cumsum(np.bincount(tasks, minlength=count + 1))
-    return np.split(np.argsort(tasks, kind="stable"), ends[:-1])[:-1]
+def divide_by_task(whole: Part, tasks: dict[str, Indices], count: int) -> list[Part]:
+    """Divides a set into `count` parts.
+
+    `tasks` gives the task of each row of each split. Rows whose task is `count` are left out.
+    """
+    positions = {}
+    for split, row_tasks in tasks.items():
+        ends = np.cumsum(np.bincount(row_tasks, minlength=count + 1))
+        positions[split] = np.split(np.argsort(row_tasks, kind="stable"), ends[:-1])
+    parts = []
+    for index in range(count):
+        splits = {s: rows.narrowed(positions[s][index]) for s, rows in whole.splits.items()}
+        parts.append(replace(whole, title=f"{whole.title}/part-{index}", splits=splits))
+    return parts
 
 
-def _positions_by_group(keys: Indices, groups: list[Indices]) -> list[Indices]:
+def _group_indices(keys: Indices, groups: list[Indices]) -> Indices:
+    """Returns the index of the group that contains each key, or `len(groups)` if none does."""
     members = np.concatenate(groups)
-    owner = np.full(max(keys.max(initial=0), members.max()) + 1, len(groups))
-    owner[members] = np.repeat(np.arange(len(groups)), [len(each) for each in groups])
-    return positions_by_task(owner[keys], len(groups))
+    group_of_key = np.full(max(keys.max(initial=0), members.max()) + 1, len(groups))
+    group_of_key[members] = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    return group_of_key[keys]

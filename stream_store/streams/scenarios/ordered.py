@@ -1,9 +1,8 @@
 """Streams in time order."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +12,11 @@ from stream_store._util.seeding import Indices, Key
 from stream_store._util.validation import PositiveCount, option
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part, Selection
-from stream_store.streams.scenarios.protocols import InOrder, WholePasses
+from stream_store.streams.scenarios.protocols import InOrder, WholeEpochSchedule
 from stream_store.streams.schedule import Schedule
 
-# Any other value would give a row twice, changed, or out of its turn.
-_FIXED = {
+# Any other value of these options would repeat, transform or reorder rows.
+_REQUIRED_VALUES = {
     **dict.fromkeys(("permutations", "rotations", "blur"), 0),
     **dict.fromkeys(("epochs", "switch_probability", "repeats"), 1),
     **{"shuffle": False, "endless": False, "online": True},
@@ -25,22 +24,18 @@ _FIXED = {
 
 
 class Ordered(InOrder):
-    """Rows come once, in the order of their times or else of their source. A task is a period."""
+    """Gives each row once, in time order, or in source order without times. A task is a period."""
 
-    needs: ClassVar[str] = "`ordered`"
+    selected_by = ("ordered",)
 
     ordered: bool | None = option("Gives each row once, in time order.", neutral=False)
     experiences: PositiveCount | None = option(
-        "How many groups (by default, one for each), or periods of an ordered stream."
+        "The number of groups (by default, one for each), or of periods in an ordered stream."
     )
 
-    @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
-        return "ordered" if "ordered" in options else None
-
     def check(self) -> None:
-        for name in sorted(self.model_fields_set & _FIXED.keys()):
-            if getattr(self, name) != _FIXED[name]:
+        for name in sorted(self.model_fields_set & _REQUIRED_VALUES.keys()):
+            if getattr(self, name) != _REQUIRED_VALUES[name]:
                 raise ValueError(f"`ordered` gives each row once, in order. Leave `{name}` out.")
         if (self.tasks or 0) > (self.experiences or 1) * self._dataset_count():
             raise ValueError("`tasks` can only end an ordered stream early. Set `experiences`.")
@@ -72,65 +67,70 @@ class Ordered(InOrder):
 
     def divide(self, whole: Part, seed: int) -> list[Part]:
         count = self.experiences or 1
-        rows = {split: _in_time_order(each) for split, each in whole.splits.items()}
-        times = {split: _times(each) for split, each in rows.items()}
-        starts = _period_starts(times["train"], count, whole.title)
-        periods = {}
-        for split, own in rows.items():
-            cuts = times[split].searchsorted(times["train"][starts])
-            if split == "test" and not _share_a_clock(rows["train"], own):
-                cuts = np.arange(1, count) * len(own) // count
-            spans = itertools.pairwise([0, *cuts, len(own)])
-            periods[split] = [own.narrowed(np.arange(start, stop)) for start, stop in spans]
+        splits = {split: _sort_by_time(rows) for split, rows in whole.splits.items()}
+        train_times = _times(splits["train"])
+        start_times = train_times[_period_starts(train_times, count, whole.title)]
+        periods: list[dict[str, Selection]] = [{} for _ in range(count)]
+        for split, rows in splits.items():
+            if split == "test" and not _times_are_comparable(splits["train"], rows):
+                cuts = np.arange(1, count) * len(rows) // count
+            else:
+                cuts = _times(rows).searchsorted(start_times)
+            for index, positions in enumerate(np.split(np.arange(len(rows)), cuts)):
+                periods[index][split] = rows.narrowed(positions)
         return [
-            replace(
-                whole,
-                title=f"{whole.title}/period-{index}",
-                splits={split: each[index] for split, each in periods.items()},
-            )
-            for index in range(count)
+            replace(whole, title=f"{whole.title}/period-{index}", splits=period)
+            for index, period in enumerate(periods)
         ]
 
     def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
-        return _Unshuffled(parts, self, seed)
+        return _TimeOrderSchedule(parts, self, seed)
 
 
-class _Unshuffled(WholePasses):
+class _TimeOrderSchedule(WholeEpochSchedule):
     def shuffle_key(self, index: int) -> Key | None:
         return None
 
 
 def _times(rows: Selection) -> Indices:
-    times = rows.column("time")
-    found = rows.column("row_id") if times is None else times
-    assert found is not None
-    return found
+    """Returns the time of each row, or its position in the source if the set has no times."""
+    times = rows.column("time" if "time" in rows.split.columns else "row_id")
+    assert times is not None
+    return times
 
 
-def _in_time_order(rows: Selection) -> Selection:
-    """Rows of one time keep the order of their source."""
+def _sort_by_time(rows: Selection) -> Selection:
+    """Sorts rows by time. Rows with equal times keep the order of their source."""
     return rows.narrowed(np.argsort(_times(rows), kind="stable"))
 
 
 def _period_starts(times: Indices, count: int, title: str) -> Indices:
-    """Where each period but the first begins. They are as even as keeping a time whole allows."""
+    """Returns the position at which each period after the first begins, given sorted times.
+
+    The periods are as equal in size as possible, while rows with the same time stay together.
+    """
     changes = np.flatnonzero(np.diff(times)) + 1
     if count > len(changes) + 1:
         raise StreamStoreError(
             f"experiences is {count}, but the training rows of {title} have only "
             f"{len(changes) + 1:,} distinct times."
         )
-    even, before = np.arange(1, count) * len(times) // count, np.arange(count - 1)
-    nearest = ((changes[:-1] + changes[1:]) / 2).searchsorted(even)
-    # No period may be empty, so each takes a later change than the one before, and leaves enough.
-    return changes[
-        np.maximum.accumulate(nearest - before).clip(0, len(changes) - count + 1) + before
-    ]
+    equal_cuts = np.arange(1, count) * len(times) // count
+    nearest = ((changes[:-1] + changes[1:]) / 2).searchsorted(equal_cuts)
+    # No period may be empty. So each cut is at a later change than the previous cut, and leaves
+    # enough changes for the cuts after it.
+    earlier_cuts = np.arange(count - 1)
+    skipped = np.maximum.accumulate(nearest - earlier_cuts).clip(0, len(changes) - count + 1)
+    return changes[skipped + earlier_cuts]
 
 
-def _share_a_clock(train: Selection, test: Selection) -> bool:
-    """Positions in a source are times only for test rows that were held out among the others."""
+def _times_are_comparable(train: Selection, test: Selection) -> bool:
+    """Returns whether the times of the test rows can be compared with those of the training rows.
+
+    Without a time column, they can only if the test rows were held out from among the others.
+    """
     if "time" in test.split.columns or not len(test):
         return True
-    ours, theirs = _times(train), _times(test)
-    return bool(ours[0] < theirs[-1] and theirs[0] < ours[-1] and not np.isin(theirs, ours).any())
+    train_times, test_times = _times(train), _times(test)
+    overlap = train_times[0] < test_times[-1] and test_times[0] < train_times[-1]
+    return bool(overlap and not np.isin(test_times, train_times).any())

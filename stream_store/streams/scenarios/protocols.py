@@ -1,4 +1,4 @@
-"""What the field's protocols share: tasks in a fixed order, and whole passes over their rows."""
+"""What published protocols have in common: a fixed order of tasks, and whole epochs in each."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,33 +13,36 @@ class InOrder(Scenario):
     """Tasks keep their order and give each row once, unless the recipe says otherwise."""
 
     def defaults(self) -> dict[str, Any]:
-        found = super().defaults() | {"shuffle": False, "online": None}
-        if self.online is False:  # asks for the Stream paper's schedule
-            return found
-        return found | {"epochs": 1, "switch_probability": 1.0}
+        defaults = super().defaults() | {"shuffle": False, "online": None}
+        if self.online is False:  # This asks for the Stream paper's schedule.
+            return defaults
+        return defaults | {"epochs": 1, "switch_probability": 1.0}
 
     def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
-        return WholePasses(parts, self, seed)
+        return WholeEpochSchedule(parts, self, seed)
 
 
-class WholePasses(Schedule):
-    """A task ends with its last pass, even in the middle of a batch."""
+class WholeEpochSchedule(Schedule):
+    """A task ends exactly at the end of its last epoch, even in the middle of a batch."""
 
-    def rows(self, index: int, batch_size: int) -> int:
+    def row_count(self, index: int, batch_size: int) -> int:
         if self.options.online or self.options.switch_probability < 1:
-            return super().rows(index, batch_size)
+            return super().row_count(index, batch_size)
         return self.options.epochs * len(self.part(index).train)
 
 
-def numbers_of(
-    option: str, given: Sequence[int | str], numbers: Mapping[str, int], kind: str, title: str
+def look_up_names(
+    option: str, names: Sequence[int | str], numbers: Mapping[str, int], noun: str, title: str
 ) -> list[int]:
-    """The stored numbers of the classes or domains that an option lists by name."""
-    found: dict[int, int | str] = {}
-    for name in given:
+    """Returns the number of each class or domain in `names`. Unknown and repeated ones are errors.
+
+    Messages use the `option`'s name, the `noun` "class" or "domain", and the set's `title`.
+    """
+    order: dict[int, None] = {}  # an ordered set
+    for name in names:
         if str(name) not in numbers:
-            raise StreamStoreError(f"{option}, in {title}: {unknown(kind, name, numbers)}")
-        if numbers[str(name)] in found:
-            raise StreamStoreError(f"{option} lists the {kind} {name!r} twice.")
-        found[numbers[str(name)]] = name
-    return list(found)
+            raise StreamStoreError(f"{option}, in {title}: {unknown(noun, name, numbers)}")
+        if numbers[str(name)] in order:
+            raise StreamStoreError(f"{option} lists the {noun} {name!r} twice.")
+        order[numbers[str(name)]] = None
+    return list(order)

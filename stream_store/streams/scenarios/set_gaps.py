@@ -1,7 +1,7 @@
-"""Streams whose gaps are set by number: each task is turned from the one before."""
+"""Streams with gaps of a chosen size. Each task is turned by an angle from the previous task."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -17,76 +17,73 @@ from stream_store.streams.transforms import turn
 from stream_store.streams.transforms.base import Transform
 
 MAX_TURNS = 100_000
-DRAWN_TASKS = 10  # with a range, unless `tasks` says otherwise
-WAYS = ("transfer", "transfer_range", "angles")
+DEFAULT_RANGE_TASKS = 10  # the number of tasks with `transfer_range`, unless `tasks` is set
 
 Angle = Annotated[Real, Field(ge=-360, le=360)]
-Steps = Field(min_length=1, max_length=MAX_TURNS)
+StepCount = Field(min_length=1, max_length=MAX_TURNS)
 
 
 class SetGaps(Scenario):
-    """One feature set, turned by given angles, or by those that give a wanted forward transfer."""
+    """One feature set, turned by given angles or by angles that give a target forward transfer."""
 
-    needs: ClassVar[str] = "`transfer`, `transfer_range` or `angles`"
+    selected_by = ("transfer", "transfer_range", "angles")
+    prerequisite = "`transfer`, `transfer_range` or `angles`"
 
-    transfer: Annotated[tuple[Share, ...], Steps, Numbers] | None = option(
-        "A first task, then one for each value: the wanted AUC of a probe from the task before."
+    transfer: Annotated[tuple[Share, ...], StepCount, Numbers] | None = option(
+        "For each task after the first, the target AUC of a probe trained on the previous task."
     )
     transfer_range: Annotated[tuple[Share, ...], Numbers] | None = option(
-        "Each transfer is drawn evenly from between these two ends."
+        "Each transfer is drawn uniformly between these two values."
     )
-    angles: Annotated[tuple[Angle, ...], Steps, Numbers] | None = option(
+    angles: Annotated[tuple[Angle, ...], StepCount, Numbers] | None = option(
         "The degrees from each task to the next, with no calibration."
     )
     drift: Share | None = option(
-        "In `Stream.batches`, the angle moves over this first share of each task.", neutral=0
+        "In `Stream.batches`, the angle changes gradually over this first share of each task.",
+        neutral=0,
     )
 
     @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
-        return next((way for way in WAYS if way in options), None)
-
-    @classmethod
-    def replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
+    def options_replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
         if not cls.asked_for_by(overrides):
             return []
-        replaced = [*WAYS, "permutations", "rotations", "endless"]
+        replaced = [*cls.selected_by, "permutations", "rotations", "endless"]
         return replaced if "transfer_range" in overrides else [*replaced, "tasks"]
 
     def check(self) -> None:
-        way, *clashes = (name for name in WAYS if getattr(self, name) is not None)
+        mode, *conflicts = (name for name in self.selected_by if getattr(self, name) is not None)
         others = ("permutations", "rotations", "endless", "repeats")
-        clashes += [name for name in others if getattr(self, name)]
-        if clashes:
-            raise ValueError(f"`{way}` sets every task, so it cannot go with `{clashes[0]}`.")
+        conflicts += [name for name in others if getattr(self, name)]
+        if conflicts:
+            raise ValueError(f"`{mode}` sets every task, so it cannot go with `{conflicts[0]}`.")
         if self._dataset_count() > 1:
-            raise ValueError(f"`{way}` takes one feature set: no turn sets a gap between two.")
+            raise ValueError(f"`{mode}` takes one feature set. Turns cannot set a gap between two.")
         if self.drift and self.blur:
             raise ValueError("a boundary has `drift` or `blur`, not both.")
         steps = self.transfer or self.angles
         if steps and self.tasks not in (None, len(steps) + 1):
-            raise ValueError(f"`{way}` makes {len(steps) + 1} tasks, not {self.tasks}.")
+            raise ValueError(f"`{mode}` makes {len(steps) + 1} tasks, not {self.tasks}.")
         if not steps and len(self.transfer_range or ()) != 2:
-            raise ValueError("`transfer_range` is two values, such as [0.6, 0.9].")
+            raise ValueError("`transfer_range` must be two values, such as [0.6, 0.9].")
         if self.tasks and not 2 <= self.tasks <= MAX_TURNS:
-            raise ValueError(f"`{way}` takes 2 to {MAX_TURNS:,} tasks.")
+            raise ValueError(f"`{mode}` takes 2 to {MAX_TURNS:,} tasks.")
 
     def defaults(self) -> dict[str, Any]:
-        return super().defaults() | {"tasks": DRAWN_TASKS if self.transfer_range else None}
+        return super().defaults() | {"tasks": DEFAULT_RANGE_TASKS if self.transfer_range else None}
 
     def schedule(self, parts: list[Part], seed: int, angles: Sequence[float] | None) -> Schedule:
         (part,) = parts
         if part.features.shape[0] < 2:
             raise StreamStoreError(f"a turn needs two columns or channels; {part.title} has one.")
-        transfers = self._transfers(seed)
+        transfers = self._target_transfers(seed)
         if angles is None and transfers:
-            asked = self.transfer or self.transfer_range or ()
-            angles = calibration.angles_for(part, transfers, asked, seed)
+            requested = self.transfer or self.transfer_range or ()
+            angles = calibration.calibrate_angles(part, transfers, requested, seed)
         schedule = TurnSchedule(parts, self, seed, angles or self.angles or ())
         schedule.transfers = transfers
         return schedule
 
-    def _transfers(self, seed: int) -> tuple[float, ...] | None:
+    def _target_transfers(self, seed: int) -> tuple[float, ...] | None:
         if not (self.transfer_range and self.tasks):
             return self.transfer
         lowest, highest = sorted(self.transfer_range)
@@ -95,7 +92,7 @@ class SetGaps(Scenario):
 
 
 class TurnSchedule(Schedule):
-    """One part. Each task is turned by its angle from the task before."""
+    """All tasks have the same rows. Each is turned by its angle from the previous task."""
 
     def __init__(
         self, parts: list[Part], options: SetGaps, seed: int, angles: Sequence[float]
@@ -104,8 +101,8 @@ class TurnSchedule(Schedule):
         self.angles: tuple[float, ...] = tuple(map(float, angles))
         self.drift = options.drift or 0
         self.length = self.round_length = len(angles) + 1
-        self._patterns = turn.patterns_of(seed, len(angles))
-        self._totals = np.cumsum(list(map(turn.one_step, self._patterns, angles)), 0)
+        self._patterns = turn.draw_patterns(seed, len(angles))
+        self._totals = np.cumsum(list(map(turn.step_totals, self._patterns, angles)), 0)
 
     def part(self, index: int) -> Part:
         return self.parts[0]
@@ -113,10 +110,10 @@ class TurnSchedule(Schedule):
     def visit(self, index: int) -> int:
         return 0
 
-    def transform(self, index: int, share: float = 1) -> Transform:
+    def transform(self, index: int, progress: float = 1) -> Transform:
         if not index:
             return Transform()
         pattern, angle = self._patterns[index - 1], self.angles[index - 1]
-        totals = self._totals[index - 1] - turn.one_step(pattern, (1 - share) * angle)
-        pairs = turn.pair_seed(self.seed)
-        return turn.Turn(pairs, step=index, degrees=share * angle, totals=tuple(totals.tolist()))
+        totals = self._totals[index - 1] - turn.step_totals(pattern, (1 - progress) * angle)
+        seed = turn.pair_seed(self.seed)
+        return turn.Turn(seed, step=index, degrees=progress * angle, totals=tuple(totals.tolist()))

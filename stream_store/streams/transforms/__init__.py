@@ -1,1 +1,1 @@
-"""What makes a task differ from its feature set. A file each; `Transform.then` composes them."""
+"""Transforms of a task's features, one in each module. `Transform.then` composes them."""

@@ -1,4 +1,4 @@
-"""A `Transform` describes a change of rows. An `Operation` makes it, for rows of one shape."""
+"""A `Transform` describes a change to rows. An `Operation` computes it for rows of one shape."""
 
 import copy
 import functools
@@ -16,39 +16,39 @@ Batch = Any  # a numpy array or a torch tensor, with a row for each example
 
 
 def take(values: Batch, indices: Batch, axis: int) -> Batch:
-    """The one step that numpy and torch spell differently."""
+    """Selects `indices` along an axis of a numpy array or a torch tensor."""
     if isinstance(values, np.ndarray):
-        return values.take(indices, axis, None, "wrap")  # the quickest mode; all are in range
+        return values.take(indices, axis, None, "wrap")  # the fastest mode; no index wraps
     return values.index_select(axis, indices)
 
 
 class Operation:
-    """Arithmetic on a batch, written once for numpy and torch. This one changes nothing."""
+    """Arithmetic on a batch, written once for numpy and torch. The base class is the identity."""
 
     def apply(self, x: Batch) -> Batch:
-        """The result for a batch, which it may overwrite."""
+        """Returns the result for a batch. It may overwrite `x`."""
         return x
 
     def read(self, table: Batch, rows: Batch) -> Batch:
-        """The result for some rows of a table, which it leaves alone."""
+        """Returns the result for some rows of a table, without modifying the table."""
         return self.apply(take(table, rows, 0))
 
     def then(self, other: "Operation") -> "Operation":
-        """This one, followed by another."""
-        return _InTurn(self, other)
+        """Returns an operation that applies this one and then `other`."""
+        return _OperationChain(self, other)
 
-    def on(self, device: Any) -> "Operation":
-        """A copy that works on tensors of that device."""
+    def to(self, device: Any) -> "Operation":
+        """Returns a copy that works on the tensors of a torch device."""
         moved = copy.copy(self)
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 setattr(moved, name, to_device(value, device))
             elif isinstance(value, Operation):
-                setattr(moved, name, value.on(device))
+                setattr(moved, name, value.to(device))
         return moved
 
 
-class _InTurn(Operation):
+class _OperationChain(Operation):
     def __init__(self, first: Operation, second: Operation) -> None:
         self.first, self.second = first, second
 
@@ -56,19 +56,20 @@ class _InTurn(Operation):
         return self.second.apply(self.first.apply(x))
 
     def then(self, other: Operation) -> Operation:
-        return _InTurn(self.first, self.second.then(other))  # so that neighbours may still merge
+        # This grouping lets `second` merge with `other`, if both are gathers.
+        return _OperationChain(self.first, self.second.then(other))
 
 
 @dataclass(frozen=True)
 class Transform:
-    """What makes a task differ from its feature set. This one, the identity, changes nothing.
+    """The change that a task makes to the rows of its feature set. The base class is the identity.
 
     Attributes:
         value: A permutation's seed, a rotation's degrees, or the seed of a turn's pairs.
         kind: "identity", "permutation", "rotation" or "turn".
-        base: The seed of a permutation that comes first, as in a long stream's later rounds.
-        degrees: How far a turn goes on from the task before.
-        lossless: Whether it keeps all distances between rows.
+        base: The seed of a permutation that is applied first, as in a long stream's later rounds.
+        degrees: The angle of a turn, relative to the previous task.
+        lossless: Whether it preserves all distances between rows.
     """
 
     value: int = 0
@@ -90,27 +91,28 @@ class Transform:
         Returns:
             A tensor on the same device if `x` is on a GPU, and otherwise a numpy array.
         """
-        given: Batch = x
-        on_gpu = is_tensor(given) and not given.is_cpu
-        batch = given.detach().float() if on_gpu else np.ascontiguousarray(to_host(x), np.float32)
+        batch: Batch = x
+        on_gpu = is_tensor(batch) and not batch.is_cpu
+        batch = batch.detach().float() if on_gpu else np.ascontiguousarray(to_host(x), np.float32)
         shape = tuple(batch.shape)
         if len(shape) not in (2, 4):
             raise StreamStoreError(f"a transform takes a batch of rows; got shape {shape}.")
-        operation, rows = operation_for(self, shape[1:]), np.arange(shape[0])
+        operation = operation_for(self, shape[1:])
+        rows = np.arange(shape[0])
         if on_gpu:
-            operation, rows = operation.on(batch.device), to_device(rows, batch.device)
+            return operation.to(batch.device).read(batch, to_device(rows, batch.device))
         return operation.read(batch, rows)
 
     def output_shape(self, shape: Shape) -> Shape:
-        """What becomes of a row of that `shape`."""
+        """Returns the shape that a row of the given `shape` has after the transform."""
         return shape
 
     def operation(self, shape: Shape) -> Operation:
-        """The arithmetic, for rows of that `shape`."""
+        """Returns the operation that computes the transform for rows of the given `shape`."""
         return Operation()
 
     def then(self, other: "Transform") -> "Transform":
-        """This transform, followed by `other`."""
+        """Returns a transform that applies this one and then `other`."""
         return _Chain(
             other.value,
             kind=other.kind,
@@ -140,5 +142,5 @@ class _Chain(Transform):
 
 @functools.lru_cache(maxsize=64)
 def operation_for(transform: Transform, shape: Shape) -> Operation:
-    """`transform.operation(shape)`, made once for all the tasks that share it."""
+    """Returns `transform.operation(shape)`, cached for all the tasks that share it."""
     return transform.operation(shape)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from stream_store._util import seeding
-from stream_store._util.seeding import Indices
 from stream_store.streams.transforms.base import Operation, Shape, Transform
 from stream_store.streams.transforms.gather import Gather
 
@@ -18,8 +17,5 @@ class Permutation(Transform):
         return f"perm-{self.value}"
 
     def operation(self, shape: Shape) -> Operation:
-        order = self._order(shape[0])
+        order = seeding.permutation((self.value, "columns"), shape[0])
         return Gather(cells=order) if len(shape) == 1 else Gather(channels=order)
-
-    def _order(self, size: int) -> Indices:
-        return seeding.permutation((self.value, "columns"), size)

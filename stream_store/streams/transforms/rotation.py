@@ -23,29 +23,29 @@ class Rotation(Transform):
 
     def operation(self, shape: Shape) -> Operation:
         if len(shape) > 1:
-            return Gather(cells=_rotated_grid(shape[1], shape[2], self.value))
+            return Gather(cells=_rotation_sources(shape[1], shape[2], self.value))
         side = math.isqrt(shape[0] - 1) + 1
-        sources = _rotated_grid(side, side, self.value)[: shape[0]]
+        sources = _rotation_sources(side, side, self.value)[: shape[0]]
         sources[sources >= shape[0]] = -1  # the padding is zeros
         return Gather(cells=sources)
 
 
-def _rotated_grid(height: int, width: int, degrees: int) -> Indices:
-    """The cell that each cell comes from after a counter-clockwise turn, or -1 from outside.
+def _rotation_sources(height: int, width: int, degrees: int) -> Indices:
+    """Returns the source of each cell after a counter-clockwise rotation, or -1 if it is outside.
 
-    Some cells land exactly between two others. To round those as torchvision does, this works in
-    float32 on coordinates scaled to [-1, 1].
+    Some sources lie exactly between two cells. To round them as torchvision does, this computes in
+    float32 on coordinates that are scaled to [-1, 1].
     """
-    single = np.float32
-    cos, sin = single(math.cos(math.radians(degrees))), single(math.sin(math.radians(degrees)))
-    x = np.arange(width, dtype=single) - single((width - 1) / 2)
-    y = np.arange(height, dtype=single)[:, None] - single((height - 1) / 2)
+    float32 = np.float32
+    cos, sin = float32(math.cos(math.radians(degrees))), float32(math.sin(math.radians(degrees)))
+    x = np.arange(width, dtype=float32) - float32((width - 1) / 2)
+    y = np.arange(height, dtype=float32)[:, None] - float32((height - 1) / 2)
 
-    def nearest(along_x: Any, along_y: Any, size: int) -> Indices:
-        half = single(size / 2)
+    def nearest_index(along_x: Any, along_y: Any, size: int) -> Indices:
+        half = float32(size / 2)
         scaled = x * (along_x / half) + y * (along_y / half)
-        return np.rint((scaled + single(1)) * half - single(0.5)).astype(np.int64)
+        return np.rint((scaled + float32(1)) * half - float32(0.5)).astype(np.int64)
 
-    column, row = nearest(cos, -sin, width), nearest(sin, cos, height)
+    column, row = nearest_index(cos, -sin, width), nearest_index(sin, cos, height)
     inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
     return np.where(inside, row * width + column, -1).ravel()

@@ -1,8 +1,8 @@
-"""Turns: rotations in seeded pairs of columns, which lose nothing.
+"""Turns, which are lossless rotations of seeded pairs of columns.
 
-A stream's turns share their pairs, so any number of them add up to one. Each step turns some pairs
-forwards and the rest backwards, by one of a few seeded patterns. With one pattern, two steps near a
-right angle would negate a task, and four would bring it back.
+All turns of a stream use the same pairs, so any number of them combine into one turn. Each step
+rotates some pairs forwards and the rest backwards, according to one of a few seeded sign patterns.
+With a single pattern, two steps of about 90 degrees would negate a task, and four would repeat it.
 """
 
 import functools
@@ -16,16 +16,16 @@ from stream_store._util.seeding import Indices
 from stream_store.streams.transforms.base import Batch, Operation, Shape, Transform, take
 
 PATTERNS = 16
-UNIT = 1_000_000  # to a degree: whole numbers add up exactly
+UNITS_PER_DEGREE = 1_000_000  # angles are kept as integers, so that their sums are exact
 
 
 @dataclass(frozen=True, kw_only=True)
 class Turn(Transform):
-    """Rotates pairs of columns, or of channels. `value` seeds the pairs; an odd one out stays.
+    """Rotates pairs of columns or channels. `value` seeds the pairs. An unpaired one is unchanged.
 
     Attributes:
-        step: How many steps the stream has made, the last of them by `degrees`.
-        totals: How far the steps of each pattern have turned in all, in `UNIT`s.
+        step: The number of steps that the stream has made. The last one was by `degrees`.
+        totals: For each sign pattern, the total angle of its steps, in millionths of a degree.
     """
 
     kind: str = "turn"
@@ -36,13 +36,13 @@ class Turn(Transform):
         return f"turn-{self.step}-by-{self.degrees:g}"
 
     def operation(self, shape: Shape) -> Operation:
-        order, signs = _pairing(self.value, shape[0])
-        units = signs @ np.array(self.totals, np.int64) % (360 * UNIT)
-        return _RotatePairs(order, units / UNIT, len(shape))
+        order, signs = _draw_pairs(self.value, shape[0])
+        units = signs @ np.array(self.totals, np.int64) % (360 * UNITS_PER_DEGREE)
+        return _RotatePairs(order, units / UNITS_PER_DEGREE, len(shape))
 
 
 class _RotatePairs(Operation):
-    """Two products and a sum in float32, which every machine rounds alike."""
+    """Rotates with two products and a sum in float32, which all machines round identically."""
 
     def __init__(self, order: Indices, degrees: NDArray[np.float64], ndim: int) -> None:
         first, second = order[: len(order) // 2 * 2].reshape(-1, 2).T
@@ -50,42 +50,47 @@ class _RotatePairs(Operation):
         sin = np.sin(np.radians(degrees)).round(12)
         self.partners = np.arange(len(order))
         self.partners[first], self.partners[second] = second, first
-        own, other = np.ones(len(order), np.float32), np.zeros(len(order), np.float32)
-        own[first] = own[second] = cos
-        other[first], other[second] = -sin, sin
+        cosines, sines = np.ones(len(order), np.float32), np.zeros(len(order), np.float32)
+        cosines[first] = cosines[second] = cos
+        sines[first], sines[second] = -sin, sin
         by_channel = (-1,) + (1,) * (ndim - 1)
-        self.own, self.other = own.reshape(by_channel), other.reshape(by_channel)
+        self.cosines, self.sines = cosines.reshape(by_channel), sines.reshape(by_channel)
 
     def apply(self, x: Batch) -> Batch:
         partners = take(x, self.partners, 1)
-        partners *= self.other
-        x *= self.own
+        partners *= self.sines
+        x *= self.cosines
         x += partners
         return x
 
 
 def pair_seed(seed: int) -> int:
-    """The `value` of all of a stream's turns."""
+    """Returns the seed of the column pairs, which all turns of a stream share."""
     return seeding.integer((seed, "pairs"), 48)
 
 
-def patterns_of(seed: int, steps: int) -> list[int]:
-    """Each in turn; from then on, a draw from the half that has rested longest."""
-    waiting, chosen = list(range(PATTERNS)), []
+def draw_patterns(seed: int, steps: int) -> list[int]:
+    """Returns the sign pattern of each step.
+
+    Each pattern is first used once. Later ones are drawn from the least recently used half.
+    """
+    queue = list(range(PATTERNS))
+    patterns = []
     for step, draw in enumerate(seeding.uniforms((seed, "patterns"), np.arange(steps))):
-        place = int(draw * PATTERNS / 2) if step >= PATTERNS else 0
-        chosen.append(waiting.pop(place))
-        waiting.append(chosen[-1])
-    return chosen
+        index = int(draw * PATTERNS / 2) if step >= PATTERNS else 0
+        patterns.append(queue.pop(index))
+        queue.append(patterns[-1])
+    return patterns
 
 
-def one_step(pattern: int, degrees: float) -> Indices:
-    """What a step adds to each pattern's total."""
-    return np.where(np.arange(PATTERNS) == pattern, round(degrees * UNIT), 0)
+def step_totals(pattern: int, degrees: float) -> Indices:
+    """Returns the angle that one step adds to the total of each sign pattern."""
+    return np.where(np.arange(PATTERNS) == pattern, round(degrees * UNITS_PER_DEGREE), 0)
 
 
 @functools.lru_cache(maxsize=8)
-def _pairing(pairs: int, width: int) -> tuple[Indices, Indices]:
-    draws = seeding.uniforms((pairs, "signs"), np.arange(width // 2 * PATTERNS))
+def _draw_pairs(seed: int, width: int) -> tuple[Indices, Indices]:
+    """Returns a column order in which neighbours are paired, and each pair's sign by pattern."""
+    draws = seeding.uniforms((seed, "signs"), np.arange(width // 2 * PATTERNS))
     signs = np.where(draws < 0.5, -1, 1).reshape(-1, PATTERNS)
-    return seeding.permutation((pairs, "pairs"), width), signs
+    return seeding.permutation((seed, "pairs"), width), signs

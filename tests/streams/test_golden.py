@@ -1,4 +1,4 @@
-"""A seed gives the same stream for good. Never update these digests: mend the code."""
+"""A seed must always give the same stream. Never update these digests: fix the code."""
 
 import hashlib
 import json

@@ -16,7 +16,7 @@ def nested(store):
     return store
 
 
-def test_domains_are_dealt_out_once_while_classes_repeat(nested):
+def test_each_domain_is_in_one_task_while_classes_repeat(nested):
     stream = nested.stream("nested", seed=1, group_by="domain", experiences=4)
     assert [task.gap for task in stream] == [None, *["distribution"] * 3]
     seen = []

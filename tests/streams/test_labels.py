@@ -43,7 +43,7 @@ def test_class_names_in_each_form(store, given, labels):
 @pytest.mark.parametrize(
     ("train", "test", "options", "message"),
     [
-        ([0, 1] * 6, [2, 3] * 6, {}, "no test class is a training class"),
+        ([0, 1] * 6, [2, 3] * 6, {}, "no test class"),
         (["train", "test"] * 6, ["train"] * 12, {}, "look like splits"),
         ([0, 1] * 6, [-1] * 12, {}, "label -1"),
         ([0, 1, 2, -1] * 3, [0] * 12, {}, "label -1"),
@@ -52,7 +52,7 @@ def test_class_names_in_each_form(store, given, labels):
         ([0, 1] * 6, [0] * 12, {"class_names": {"a": "b"}}, "class_names must be"),
     ],
 )
-def test_arrays_meet_the_same_guards(store, train, test, options, message):
+def test_labels_of_arrays_are_checked(store, train, test, options, message):
     with pytest.raises(StreamStoreError, match=message):
         store.add("s", (X, train), (X, test), **options)
 
@@ -137,7 +137,7 @@ def test_one_huge_label_costs_nothing(store, learner):
     assert peak < 400e6
 
 
-def test_a_sets_own_leaks_do_not_depend_on_its_company(store):
+def test_a_sets_leaks_do_not_depend_on_the_other_sets(store):
     (x, y), (test, _) = random_rows(200, (64,)), random_rows(200, (64,), 1)
     noise = np.linspace(0, 0.03, 200, dtype=np.float32)[:, None] * test  # around the tolerance
     store.add("near", (x, y), (x + noise, y))

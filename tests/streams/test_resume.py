@@ -1,4 +1,4 @@
-"""Batch n follows from the description and n, whoever asks and however they got there."""
+"""Batch n depends only on the stream and on n, whatever the rank and the batches read before."""
 
 import itertools
 import json
@@ -76,9 +76,9 @@ def test_resuming_reads_no_earlier_task(three_sets, monkeypatch):
     expected = batches.truth(100_000)
 
     visited = []
-    rows = type(stream._schedule).rows
+    rows = type(stream._schedule).row_count
     monkeypatch.setattr(
-        type(stream._schedule), "rows", lambda *given: visited.append(given[1]) or rows(*given)
+        type(stream._schedule), "row_count", lambda *args: visited.append(args[1]) or rows(*args)
     )
     resumed = stream.batches(8)
     resumed.load_state_dict(state)
@@ -86,7 +86,7 @@ def test_resuming_reads_no_earlier_task(three_sets, monkeypatch):
     assert set(visited) <= {0, *range(expected.task - 1, expected.task + 2)}
     np.testing.assert_array_equal(y, stream[expected.task].train.labels()[expected.row_ids])
 
-    # The landmark only saves time: a wrong one is not believed.
+    # The saved "landmark" only saves time. One with a wrong checksum is ignored.
     doubted = stream.batches(8)
     doubted.load_state_dict(state | {"landmark": [3, 17, state["landmark"][2]]})
     np.testing.assert_array_equal(next(doubted)[1], y)

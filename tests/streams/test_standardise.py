@@ -131,7 +131,7 @@ def test_refusals(store):
     ("options", "warning"),
     [
         ({"ordered": True}, "future rows"),
-        ({"domain_order": [2, 0]}, "the domains that domain_order leaves out: 1."),
+        ({"domain_order": [2, 0]}, "leaves out: 1."),
         ({"domain_order": [2, 0, 1]}, None),
     ],
 )

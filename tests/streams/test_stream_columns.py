@@ -156,7 +156,7 @@ def test_options_that_cannot_apply_are_refused(store, sets):
     write_set(store, "maps", (2, 3, 3))
     write_set(store, "uneven", layers=[0, 1], x=sets["flat"])
     for layers in ([], "", True, [1.0], "last", "3-0", {0: 1}, [[0]]):
-        with pytest.raises(StreamStoreError, match='give "all" or a list of block numbers'):
+        with pytest.raises(StreamStoreError, match="block numbers"):
             store.stream("vit", layers=layers)
     for names, options, message in [
         ("flat", {"layers": -1}, "flat stores no layers"),

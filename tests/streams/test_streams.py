@@ -18,7 +18,7 @@ def joined(batches):
     return np.concatenate(x), np.concatenate(y)
 
 
-def test_every_set_meets_the_same_ten_transforms(three_sets):
+def test_every_set_gets_the_same_ten_transforms(three_sets):
     stream = three_sets.stream(["a", "b", "c"], seed=3)
     assert len(stream) == len({task.name for task in stream}) == 30
     uses = Counter(task.transform for task in stream)
@@ -242,7 +242,7 @@ def test_other_files_block_no_stream(three_sets, tmp_path, foreign):
         three_sets.stream("broken")
 
 
-def test_a_slip_in_our_own_params_is_not_passed_over(three_sets, tmp_path):
+def test_a_syntax_error_in_the_projects_params_is_reported(three_sets, tmp_path):
     (tmp_path / "params.yaml").write_text("recipes:\n  a: {features: [a], epochs: 9\n")
     with pytest.raises(StreamStoreError, match="not valid YAML"):
         three_sets.stream("a")

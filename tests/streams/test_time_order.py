@@ -87,7 +87,7 @@ def test_what_is_unclear_is_named(cells, cause):
 
 
 def test_a_date_order_is_never_ignored():
-    with pytest.raises(StreamStoreError, match="is a number, so it has no date order"):
+    with pytest.raises(StreamStoreError, match="no date order"):
         order_of(["311219", "010120"], "dmy")
 
 

@@ -87,7 +87,7 @@ def test_a_chain_gives_its_transforms_in_turn_for_numpy_and_torch(transforms, sh
         expected = transform(expected)
     chain = functools.reduce(Transform.then, transforms)
     np.testing.assert_array_equal(chain(x), expected)
-    tensors = chain.operation(shape).on("cpu").read(torch.from_numpy(x), torch.arange(4))
+    tensors = chain.operation(shape).to("cpu").read(torch.from_numpy(x), torch.arange(4))
     np.testing.assert_array_equal(tensors, expected)
 
 

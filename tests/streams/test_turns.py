@@ -93,7 +93,7 @@ def test_a_seed_keeps_its_calibrated_angles(store):
     x = seeding.uniforms(("noise",), np.arange(6000)).reshape(600, 10) + np.eye(10)[rows % 3] / 2
     store.add("fixed", (x, rows % 3), (x[:9], rows[:9] % 3))
     stream = store.stream("fixed", 1, transfer_range=[0.5, 0.8], tasks=4)
-    assert stream.angles == (70.3, 55.4, 66.8)  # never update these: mend the code
+    assert stream.angles == (70.3, 55.4, 66.8)  # never update these: fix the code
 
 
 def test_calibration_reads_no_test_row(wide):
@@ -125,7 +125,7 @@ def test_a_lock_file_replays_without_calibration(wide, tmp_path, monkeypatch):
     stream, path = wide.stream("set", seed=4), tmp_path / "lock.json"
     flags = ["--seed", 4, "--set", "transfer=[0.8, 0.6]", "--root", wide.root, "--output", path]
     assert command_json("emit", "wide", *flags)["fingerprint"] == stream.fingerprint
-    monkeypatch.setattr("stream_store.streams.calibration.angles_for", None)
+    monkeypatch.setattr("stream_store.streams.calibration.calibrate_angles", None)
     monkeypatch.setattr(Probe, "fit", None)
     np.testing.assert_equal(wide.load(path)[2].test.arrays(), stream[2].test.arrays())
     saved = json.loads(path.read_text())

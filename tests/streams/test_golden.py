@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import run
 
 from stream_store import Store
 from stream_store.store import writer
@@ -67,6 +66,8 @@ def digests(root):
 @pytest.mark.slow
 @pytest.mark.parametrize(("hash_seed", "shard_bytes"), [("1", 1 << 22), ("2", 20_000)])
 def test_order_is_pinned_across_processes_and_shard_sizes(tmp_path, hash_seed, shard_bytes):
+    from helpers import run  # The subprocess runs this file, and cannot import the helpers.
+
     environment = {"PYTHONHASHSEED": hash_seed}
     output = run(tmp_path, sys.executable, __file__, shard_bytes, environment=environment)
     assert json.loads(output) == GOLDEN

@@ -27,9 +27,9 @@ from stream_store.prepare.sources.images import as_image
 TIMED_STAGE = """
 import time
 from stream_store import stages
-from stream_store.prepare.engines.base import Job
+from stream_store.prepare.engines.base import ExtractionJob
 
-def timed_load(job, device, load=Job.encoder):
+def timed_load(job, device, load=ExtractionJob.encoder):
     started = time.perf_counter()
     encoder = load(job, device)
     print("loading took", time.perf_counter() - started)

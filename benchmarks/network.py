@@ -24,7 +24,7 @@ from scale import in_new_process
 from tables import finish, header, row, target
 
 from stream_store import Store
-from stream_store.store.row_buffer import LOADERS
+from stream_store.store.row_buffer import LOADER_THREADS
 
 DELAY = 0.03  # seconds, added to each request
 LINKS = {"1 Gbit/s": (125e6, 1), "unlimited": (0, 5)}  # bytes a second, and rounds
@@ -46,7 +46,7 @@ def fetch(shard):
     with urllib.request.urlopen(url) as reply:
         pathlib.Path(sys.argv[2], str(shard)).write_bytes(reply.read())
 started = time.perf_counter()
-with ThreadPoolExecutor({LOADERS}) as pool:
+with ThreadPoolExecutor({LOADER_THREADS}) as pool:
     list(pool.map(fetch, range(int(sys.argv[3]))))
 print(time.perf_counter() - started)
 """

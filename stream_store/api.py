@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.errors import StreamStoreError, check_integer
 from stream_store._util.signatures import keyword_options
 from stream_store._util.validation import NotNegative, Positive, checked
 from stream_store.prepare.settings import DatasetSettings
@@ -14,10 +14,10 @@ from stream_store.store.cache import DEFAULT_CACHE_BYTES, ShardCache
 from stream_store.store.connection import DEFAULT_RETRY_SECONDS, DEFAULT_TIMEOUT, Connection
 from stream_store.store.layout import feature_set_names, feature_set_path
 from stream_store.store.reader import FeatureSet, open_feature_set
-from stream_store.store.remote import Location, Remote, writable
+from stream_store.store.remote import Location, Remote, require_local
 from stream_store.streams import lock
 from stream_store.streams.recipe import Recipe
-from stream_store.streams.stream import Stream, identity_of
+from stream_store.streams.stream import Stream, stream_identity
 
 
 class Store:
@@ -53,7 +53,7 @@ class Store:
         self.root: Location
         if "://" in given:
             folder = _absolute(cache) if cache else ShardCache.default_folder()
-            size = whole_number("cache_bytes", cache_bytes)
+            size = check_integer("cache_bytes", cache_bytes)
             if not isinstance(storage_options, Mapping | None):  # The value may be a secret.
                 raise StreamStoreError("storage_options must be a dict.")
             timeout = checked(timeout, Positive, "timeout")
@@ -99,7 +99,7 @@ class Store:
         """
         from stream_store.store.arrays import write_arrays  # Importing zarr is slow.
 
-        path = feature_set_path(writable(self.root), name)
+        path = feature_set_path(require_local(self.root), name)
         write_arrays(path, train, test, modality, class_names, holdout)
         return self[name]
 
@@ -149,7 +149,15 @@ class Store:
         changes = {"model": model, "precision": precision, **(encoder_options or {})}
         execution = {"device": device, "workers": workers}
         return build_feature_set(
-            writable(self.root), name, data, dataset, encoder, changes, mirror, execution, options
+            require_local(self.root),
+            name,
+            data,
+            dataset,
+            encoder,
+            changes,
+            mirror,
+            execution,
+            options,
         )
 
     @keyword_options(Recipe.descriptions())
@@ -186,7 +194,7 @@ class Store:
         sets = [self[each] for each in recipe.features]
         saved.check_features(file, sets)
         stream = Stream(saved.name, recipe, saved.seed, sets, saved.concepts, saved.angles)
-        saved.check_unedited(file, stream.describe(), identity_of(stream))
+        saved.check_unedited(file, stream.describe(), stream_identity(stream))
         return stream
 
 

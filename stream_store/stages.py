@@ -13,7 +13,7 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import write_bytes, write_json
 from stream_store._util.messages import QUIET_VARIABLE, command_line_output, logger, warn
-from stream_store._util.registry import search_in
+from stream_store._util.registry import add_import_folder
 from stream_store.api import Store
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
@@ -31,7 +31,7 @@ from stream_store.project.params import Params
 from stream_store.project.plan import PLAN, code_path, read_plan, receipt_path, update_plan
 from stream_store.project.template import enable_git_in_dvc, run_dvc
 from stream_store.store.layout import feature_set_path, network_path
-from stream_store.store.staging import clear_staging, sole_builder
+from stream_store.store.staging import clear_staging, exclusive_build
 from stream_store.streams.stream import Stream
 
 __all__ = [
@@ -55,7 +55,7 @@ _PARAMS = Path("params.yaml")
 def run(stage: Callable[..., None]) -> None:
     """Calls a `stage` with the script's arguments. A user's mistake prints no traceback."""
     # The project's own train.py or report.py must not be hidden by the scripts of those names.
-    search_in(Path.cwd())
+    add_import_folder(Path.cwd())
     sys.path.append(sys.path.pop(0))
     try:
         with command_line_output(quiet=bool(os.environ.get(QUIET_VARIABLE))):
@@ -155,7 +155,7 @@ def sequences(root: Path) -> None:
     remove_stand_ins(planned["sequences"].get("stand_ins", []))
     for name in planned["each"]["extract"]:
         path = feature_set_path(root, name)
-        with suppress(StreamStoreError), sole_builder(path):
+        with suppress(StreamStoreError), exclusive_build(path):
             clear_staging(path)
     shutil.rmtree(root / "streams", ignore_errors=True)
     (root / "streams").mkdir()

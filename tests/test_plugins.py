@@ -222,12 +222,12 @@ class Chunks(Scenario):
     chunks: PositiveCount | None = option("Cuts the training rows into this many tasks.")
 
     @classmethod
-    def asked_for_by(cls, options):
+    def selecting_option(cls, options):
         return "chunks" if "chunks" in options else None
 
     def divide(self, whole, seed):
         cuts = np.array_split(np.arange(len(whole.train)), self.chunks)
-        splits = [whole.splits | {"train": whole.train.narrowed(cut)} for cut in cuts]
+        splits = [whole.splits | {"train": whole.train.select_rows(cut)} for cut in cuts]
         return [replace(whole, title=f"chunk-{n}", splits=s) for n, s in enumerate(splits)]
 """
 USES_SCENARIO = """

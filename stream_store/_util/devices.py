@@ -15,7 +15,7 @@ def usable_cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
-def checked_device(device: Any) -> Any:
+def resolve_device(device: Any) -> Any:
     """Returns the `torch.device` for a name, after checking that it works. None stays None."""
     if device is None:
         return None
@@ -52,7 +52,7 @@ def to_host(values: Any) -> Any:
     return values.numpy(force=True)
 
 
-def room_on(device: Any) -> float:
+def available_bytes(device: Any) -> float:
     """Returns how many bytes of features may be kept on a device."""
     import torch
 

@@ -23,7 +23,7 @@ class CorruptStoreError(StreamStoreError):
         self.problem = problem
 
 
-def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> str:
     """Returns the message for a mistyped name, with the nearest match and every valid choice."""
     valid = list(choices)
     nearest = difflib.get_close_matches(str(name).lower(), valid, n=1)
@@ -31,7 +31,7 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}.{hint} Valid choices: {', '.join(valid) or 'none'}."
 
 
-def whole_number(name: str, value: object, minimum: int = 0) -> int:
+def check_integer(name: str, value: object, minimum: int = 0) -> int:
     """Returns the value as an int, or raises an error that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise StreamStoreError(f"{name} must be a whole number, {minimum} or more; got {value!r}.")
@@ -80,7 +80,7 @@ def causes(error: BaseException) -> list[BaseException]:
         chain.append(cause)
 
 
-def explanation(error: BaseException, limit: int = 600) -> str:
+def describe_error(error: BaseException, limit: int = 600) -> str:
     """Returns another library's whole message as one line of at most `limit` characters.
 
     Later lines often hold the valid choices or the remedy. The original cause is appended if it
@@ -105,7 +105,7 @@ def _shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: max(limit - 3, 0)]}..."
 
 
-def bad_certificate(error: BaseException) -> str | None:
+def certificate_problem(error: BaseException) -> str | None:
     """Returns what is wrong with a host's certificate, if that caused the error."""
     import ssl  # Imported here to keep the loader's start fast.
 

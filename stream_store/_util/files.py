@@ -17,7 +17,7 @@ from stream_store._util.errors import StreamStoreError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` if the `with` block succeeds."""
     # Renaming does not modify the old file, which may be a hard link into DVC's cache.
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,8 +30,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[Path]:
-    """Acts like `replacing`, but holds a lock and first removes what a killed writer left."""
+def exclusive_write(path: Path) -> Iterator[Path]:
+    """Acts like `atomic_path`, but holds a lock and first removes what a killed writer left."""
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def sole_writer(path: Path) -> Iterator[Path]:
     try:
         for leftover in path.parent.glob(f"{glob.escape(stem)}{'?' * 12}.partial"):
             leftover.unlink()
-        with replacing(path) as partial:
+        with atomic_path(path) as partial:
             yield partial
     finally:
         lock.release()
@@ -53,7 +53,7 @@ def sole_writer(path: Path) -> Iterator[Path]:
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
     """Writes a file atomically, so that it is either complete or unchanged."""
-    with replacing(path) as partial:
+    with atomic_path(path) as partial:
         partial.write_bytes(content)
 
 
@@ -67,7 +67,7 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def parsed_json(content: str | bytes) -> Any:
+def parse_json(content: str | bytes) -> Any:
     """Parses JSON. Unlike `json.loads`, it raises ValueError for very deep nesting too."""
     try:
         return json.loads(content)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, get_type_hints
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 
 MAX_OPTION_VALUE = 1e30  # Products of such values stay finite.
 
@@ -93,7 +93,7 @@ def arguments_for(
             raise StreamStoreError(f"{title}: {key} is set by the run, and is not an option.")
         if key not in parameters and not takes_any_keyword:
             choices = [each for each in parameters if each not in injected]
-            raise StreamStoreError(f"{title}: {unknown('option', key, choices)}")
+            raise StreamStoreError(f"{title}: {unknown_choice('option', key, choices)}")
     arguments = {key: value for key, value in injected.items() if key in parameters}
     arguments.update(options)
     try:

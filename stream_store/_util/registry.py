@@ -12,7 +12,7 @@ from typing import Any
 
 import lazy_loader
 
-from stream_store._util.errors import StreamStoreError, require_baselines, unknown
+from stream_store._util.errors import StreamStoreError, require_baselines, unknown_choice
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Registry:
         for spelling in (name, name.strip().lower().replace("_", "-")):
             if spelling in self:
                 return spelling
-        raise StreamStoreError(unknown(self.kind, name, [*self, "module:Class"]))
+        raise StreamStoreError(unknown_choice(self.kind, name, [*self, "module:Class"]))
 
     def load(self, name: str) -> Any:
         """Imports and returns the class or function that a name stands for."""
@@ -92,7 +92,7 @@ class Registry:
         return _entry_points(f"stream_store.{self.kind}s", tuple(sys.path))
 
 
-def search_in(folder: Path) -> None:
+def add_import_folder(folder: Path) -> None:
     """Appends a folder to the import path. It comes last, so that it hides no library."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
@@ -133,7 +133,7 @@ def _import_target(target: str, title: str) -> Any:
     module_name, attribute = _module_name(target), target.rpartition(":")[2]
     if not all(part.isidentifier() for part in module_name.split(".")):
         raise StreamStoreError(f"{title}: name a module that Python can import, as in mine:Mine.")
-    search_in(Path.cwd())
+    add_import_folder(Path.cwd())
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -148,5 +148,5 @@ def _import_target(target: str, title: str) -> Any:
             raise StreamStoreError(
                 f"{title}: an installed package hides {local_file}. Rename your file."
             )
-        raise StreamStoreError(f"{file}: {unknown('class', attribute, classes)}")
+        raise StreamStoreError(f"{file}: {unknown_choice('class', attribute, classes)}")
     return getattr(module, attribute)

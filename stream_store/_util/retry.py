@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from stream_store._util.errors import bad_certificate, causes
+from stream_store._util.errors import causes, certificate_problem
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def call_with_retries(
 
 def is_retryable(error: BaseException) -> bool:
     """Returns whether the same request may succeed later."""
-    if isinstance(error, FileNotFoundError) or bad_certificate(error):
+    if isinstance(error, FileNotFoundError) or certificate_problem(error):
         return False
     class_names = {cls.__name__ for cause in causes(error) for cls in type(cause).__mro__}
     return http_status(error) in RETRYABLE_STATUSES or bool(class_names & _CONNECTION_ERRORS)

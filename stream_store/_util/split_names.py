@@ -20,13 +20,13 @@ def words_of(name: object) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
-def split_named(name: object) -> str | None:
+def split_of_name(name: object) -> str | None:
     """Returns the split that a whole name stands for. "bullet_train" and "test_tube" give None."""
     words = [word for word in words_of(name) if not _FILLER.fullmatch(word)]
     return _WORDS.get(words[0]) if len(words) == 1 else None
 
 
-def split_mentioned(name: object) -> str | None:
+def split_in_name(name: object) -> str | None:
     """Returns the split that a name mentions, as in "sketch_train", if it mentions exactly one."""
     found = {_WORDS[word] for word in words_of(name) if word in _WORDS}
     return found.pop() if len(found) == 1 else None
@@ -35,12 +35,12 @@ def split_mentioned(name: object) -> str | None:
 def splits_among(names: Iterable[str]) -> dict[str, str]:
     """Returns the split of each name that is one, including pairs like seg_train and seg_test."""
     names = list(names)
-    plain = {name: split for name in names if (split := split_named(name))}
+    plain = {name: split for name in names if (split := split_of_name(name))}
     if "train" in plain.values():
         return plain | evaluation_as_test(plain)
     families: dict[tuple[str, ...], dict[str, str]] = {}
     for name in names:
-        if split := split_mentioned(name):
+        if split := split_in_name(name):
             rest = tuple(w for w in words_of(name) if w not in _WORDS and not _FILLER.fullmatch(w))
             families.setdefault(rest, {})[name] = split
     whole = [each for each in families.values() if {"train"} < set(each.values())]

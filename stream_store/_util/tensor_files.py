@@ -15,7 +15,7 @@ from stream_store._util.errors import (
     first_line,
     require_baselines,
 )
-from stream_store._util.files import parsed_json, write_bytes
+from stream_store._util.files import parse_json, write_bytes
 from stream_store._util.seeding import digest
 
 FORMAT = 1
@@ -45,7 +45,7 @@ def read(
 
     try:
         with safe_open(path, "numpy") as file:
-            header = parsed_json((file.metadata() or {}).get("stream_store", "{}"))
+            header = parse_json((file.metadata() or {}).get("stream_store", "{}"))
             if header.get("kind") != kind:
                 raise ValueError("it holds something else")
             if header["format"] > FORMAT:

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 
 MAX_YAML_VALUES = 1_000_000
 # These keep their spelling even if they look like numbers, as the commit 1234e56 does.
@@ -93,7 +93,7 @@ class Settings(BaseModel):
         if isinstance(given, dict) and cls.refuses_unknown_keys():
             for key in given:
                 if key not in cls.model_fields:
-                    raise ValueError(unknown("parameter", key, cls.model_fields))
+                    raise ValueError(unknown_choice("parameter", key, cls.model_fields))
         return {} if given is None else given  # YAML reads an empty section as null.
 
     @classmethod

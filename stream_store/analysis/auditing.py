@@ -16,7 +16,7 @@ from stream_store.store.caveats import caveat_notices
 from stream_store.store.reader import FeatureSet
 from stream_store.store.views import stored_sets
 from stream_store.streams.labels import check_class_names, class_names
-from stream_store.streams.stream import Stream, task_sets
+from stream_store.streams.stream import Stream, task_feature_sets
 
 SPLITS = ("train", "test")
 LEVELS = ("leak", "warning", "note")
@@ -47,7 +47,7 @@ def audit(stream: Stream) -> Audit:
         a `kind`, the `features` that it is about, and a `message`. `task_cue` says how well a
         task can be told from one row and from one batch, without labels; it is None for one task.
     """
-    sets, scans = task_sets(stream), {}
+    sets, scans = task_feature_sets(stream), {}
     require_baselines("scipy", "sklearn")
     # A set is compared with itself on its own scale, so that the other sets change no count.
     own = {features: sketch_weights([features]) for features in sets}

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from stream_store import detectors, learners
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import parsed_json
+from stream_store._util.files import parse_json
 from stream_store._util.registry import Registry
 from stream_store._util.validation import checked
 from stream_store.api import Store
@@ -104,7 +104,7 @@ def holds_results(name: str) -> bool:
     if not os.path.isfile(name):  # noqa: PTH113 (it never raises)
         return bool(_result_files(name))
     with suppress(ValueError, TypeError):
-        return "fingerprint" not in parsed_json(Path(name).read_bytes())
+        return "fingerprint" not in parse_json(Path(name).read_bytes())
     return True
 
 
@@ -124,7 +124,7 @@ def _read_results(given: Any) -> list[_CitedResult]:
             return [result for path in inside for result in _read_results(path)]
         where = str(given)
         try:
-            given = parsed_json(Path(given).read_bytes())
+            given = parse_json(Path(given).read_bytes())
         except (OSError, ValueError) as error:
             raise StreamStoreError(f"cannot read results from {where}: {error}") from None
     listed = given.get("results", [given]) if isinstance(given, Mapping) else None

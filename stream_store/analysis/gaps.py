@@ -9,14 +9,14 @@ import numpy as np
 
 from stream_store import learners
 from stream_store._util.auc import auc
-from stream_store._util.errors import StreamStoreError, require_baselines, unknown
+from stream_store._util.errors import StreamStoreError, require_baselines, unknown_choice
 from stream_store._util.progress import progress
 from stream_store.evaluation import metrics
 from stream_store.evaluation.predictions import max_block_rows, predict_logits
 from stream_store.evaluation.scores import Value
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.streams.probe import MAX_ROWS, Probe
-from stream_store.streams.stream import Stream, require_end, require_test_rows
+from stream_store.streams.stream import Stream, require_finite, require_test_rows
 from stream_store.streams.task import Task
 from stream_store.streams.task_split import TaskSplit
 from stream_store.streams.transforms.base import Transform
@@ -35,7 +35,7 @@ class Prober:
         self, stream: Stream, probe: str, test_rows: int = MAX_ROWS, cached_tests: int = 2
     ) -> None:
         if (kind := probe.strip().lower()) not in PROBES:
-            raise StreamStoreError(unknown("probe", probe, PROBES))
+            raise StreamStoreError(unknown_choice("probe", probe, PROBES))
         require_baselines("sklearn" if kind == "linear" else "torch")
         self.train = self._train_linear if kind == "linear" else self._train_network
         self._stream = stream
@@ -100,7 +100,7 @@ def measure_gaps(stream: Stream, probe: str = "linear") -> Gaps:
         A plain dict. Each of its `tasks` has the AUC of a probe that learnt the task before
         (`transfer`), and of one that learnt the task itself (`own`).
     """
-    require_end(stream, "measuring gaps")
+    require_finite(stream, "measuring gaps")
     require_test_rows(stream, "measuring gaps")
     if len(stream) > MAX_TASKS:
         raise StreamStoreError(f"gaps are measured for up to {MAX_TASKS:,} tasks. Ask for fewer.")

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store.detectors.contexts import floored
+from stream_store.detectors.contexts import add_variance_floor
 from stream_store.store.reader import Features
 from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
@@ -85,7 +85,7 @@ def _log_densities(task: Task, rows: Features) -> NDArray[np.float64]:
 
     x = _flat(task.train.sample(FITTED_ROWS)[0])
     mean = x.mean(0, np.float64).astype(np.float32)
-    deviation = np.sqrt(floored(x.var(0, np.float64))).astype(np.float32)
+    deviation = np.sqrt(add_variance_floor(x.var(0, np.float64))).astype(np.float32)
     x = x[:: math.ceil(len(x) / PCA_ROWS)]
     train_z, z = (x - mean) / deviation, (rows - mean) / deviation
     squares, log_determinant = (

@@ -103,10 +103,10 @@ def extract(
     as_json: Json = False,
 ) -> None:
     """Build one feature set, as the DVC stage does. Options override params.yaml."""
-    from stream_store.project.building import usual_name
+    from stream_store.project.building import default_feature_set_name
 
     built = stream_store.Store(root).build(
-        name or usual_name(dataset, encoder),
+        name or default_feature_set_name(dataset, encoder),
         dataset=dataset,
         encoder=encoder,
         model=model,
@@ -237,9 +237,9 @@ def concepts(
 ) -> None:
     """Group classes into concepts, as the DVC stage does. Options override params.yaml."""
     from stream_store.project.building import build_concept_table
-    from stream_store.store.remote import writable
+    from stream_store.store.remote import require_local
 
-    folder = writable(stream_store.Store(root).root)
+    folder = require_local(stream_store.Store(root).root)
     table = build_concept_table(
         folder, name, device, features=features, method=method, k=k, seed=seed, model=model
     )

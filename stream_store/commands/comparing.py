@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import stream_store
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.files import check_writable
 from stream_store._util.messages import logger
 from stream_store._util.text import printable
@@ -77,7 +77,7 @@ def compare(
     spread = checked_spread(spread)
     form = {"md": "markdown", "tex": "latex"}.get(form.lower(), form.lower())
     if form not in _FORMS:
-        raise StreamStoreError(unknown("format", form, _FORMS))
+        raise StreamStoreError(unknown_choice("format", form, _FORMS))
     if output and output.is_file():
         raise StreamStoreError(f"--output takes a folder, and {output} is a file.")
     if output:

@@ -15,7 +15,7 @@ import typer
 
 import stream_store
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import parsed_json
+from stream_store._util.files import parse_json
 from stream_store._util.messages import command_line_output, warn
 from stream_store.evaluation.options import DESCRIPTIONS, RunOptions
 
@@ -270,7 +270,7 @@ def parse_value(text: str) -> Any:
     """
     if re.fullmatch(r"0\d[\de]*|\d+e\d{3,}", text):
         return text
-    for parse in (parsed_json, float):
+    for parse in (parse_json, float):
         try:
             return parse(text)
         except ValueError:

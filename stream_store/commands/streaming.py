@@ -26,14 +26,14 @@ def emit(
     from stream_store.analysis.formatting import format_layers
     from stream_store.store.caveats import caveats
     from stream_store.store.views import chosen_blocks
-    from stream_store.streams.stream import warn_about
+    from stream_store.streams.stream import emit_stream_warnings
 
     stream = stream_flags.stream(name, seed)
     if output:
         flags.check_replaceable(output, flags.holds_json(output), "a lock file")
         stream.save(output)
         logger.info(f"The lock file is {output}")
-    warn_about(stream)
+    emit_stream_warnings(stream)
     described = stream.describe(TASKS_SHOWN)
     if stream.class_incremental:
         for listing in described["tasks"]:

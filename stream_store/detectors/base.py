@@ -16,7 +16,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.methods import Method
 from stream_store._util.validation import Count, Real
 from stream_store.detectors import REGISTRY
-from stream_store.detectors.meta_statistics import checked_names
+from stream_store.detectors.meta_statistics import check_statistic_names
 from stream_store.detectors.recording import Recording, Scores, best_threshold, get_statistic
 
 NO_SCORE = -math.inf  # This is below every threshold, so it never raises an alarm.
@@ -45,7 +45,7 @@ class ThresholdDetector(Method):
     warm_up: Count = 10
 
     def _start(self) -> None:
-        self.statistics = checked_names(self.statistic)
+        self.statistics = check_statistic_names(self.statistic)
         self.tuned_on: list[str] = []
         self.reset()
 

@@ -76,7 +76,7 @@ def mean_squared_t(first: Moments, second: Moments) -> float:
     """Returns the mean squared t statistic of the columns. It is about 1 if the means are equal."""
     pooled = first.rows * first.variance + second.rows * second.variance
     pooled /= max(first.rows + second.rows - 2, 1)
-    weights = 1 / floored(pooled)
+    weights = 1 / add_variance_floor(pooled)
     expected = max(float(pooled @ weights), 1) * (1 / first.rows + 1 / second.rows)
     return float((first.mean - second.mean) ** 2 @ weights / expected)
 
@@ -87,7 +87,7 @@ def diagonal_log_density(x: Doubles, means: Doubles, variances: Doubles) -> Doub
     return x @ (means / variances).T - (x**2 @ (1 / variances).T + constant) / 2
 
 
-def floored(variance: Doubles) -> Doubles:
+def add_variance_floor(variance: Doubles) -> Doubles:
     """Returns the variances plus a small floor, so that it is safe to divide by them."""
     varying = variance[variance > 0]
     return variance + (VARIANCE_FLOOR * np.median(varying) if len(varying) else 1e-12)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.pooling import pooled
 from stream_store.detectors.contexts import Moments
 
@@ -41,27 +41,27 @@ class Statistics(dict[str, Any]):
     """
 
     def __missing__(self, name: str) -> NoReturn:
-        checked_names([name])
+        check_statistic_names([name])
         raise StreamStoreError(
             f"{name!r} was not computed. List it in the detector's `statistics` attribute."
         )
 
 
-def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
+def check_statistic_names(names: str | Iterable[str]) -> tuple[str, ...]:
     """Returns one or more names of statistics as a tuple, or raises an error for an unknown one."""
     listed = (names,) if isinstance(names, str) else tuple(names)
     for name in listed:
         if name not in KNOWN:
-            raise StreamStoreError(unknown("statistic", name, KNOWN))
+            raise StreamStoreError(unknown_choice("statistic", name, KNOWN))
     return listed
 
 
-def wanted_by(detector: object) -> tuple[str, ...]:
+def statistics_read_by(detector: object) -> tuple[str, ...]:
     """Returns the names of the statistics that a detector reads, by default those of the logits."""
-    return checked_names(getattr(detector, "statistics", FROM_SCORES))
+    return check_statistic_names(getattr(detector, "statistics", FROM_SCORES))
 
 
-def from_scores(scores: NDArray[Any], y: NDArray[Any], names: Iterable[str]) -> Statistics:
+def logit_statistics(scores: NDArray[Any], y: NDArray[Any], names: Iterable[str]) -> Statistics:
     """Returns the requested statistics of the logits, as means over the rows.
 
     They are the loss, the energy and the uncertainty, which is each class's term of the entropy.
@@ -83,7 +83,7 @@ def from_scores(scores: NDArray[Any], y: NDArray[Any], names: Iterable[str]) -> 
     return statistics
 
 
-def from_input(x: NDArray[Any], names: Iterable[str]) -> Statistics:
+def input_statistics(x: NDArray[Any], names: Iterable[str]) -> Statistics:
     """Returns the requested statistics of the inputs. Maps are first average-pooled to 4x4."""
     requested = [name for name in names if name in FROM_INPUT]
     if not requested:

@@ -18,7 +18,7 @@ from stream_store._util.tensor_files import Arrays
 from stream_store._util.validation import Count, Positive, PositiveCount, Real
 from stream_store.detectors.base import RunningMoments, ThresholdDetector
 from stream_store.detectors.metasup_networks import ATTENTION_HEADS, LSTM, Transformer
-from stream_store.detectors.recording import Recording, Scores, get_statistic, in_windows
+from stream_store.detectors.recording import Recording, Scores, get_statistic, in_detection_windows
 
 MOMENTUM = 0.01  # The running moments use the default of the z detector.
 TRAINING_BATCH_SIZE = 64
@@ -98,7 +98,7 @@ class MetaSup(ThresholdDetector):
         if not any(recording.boundaries for recording in recordings):
             raise StreamStoreError("training a detector needs a stream of two or more tasks.")
         windows = torch.cat([self._windows(recording) for recording in recordings])
-        labels = np.concatenate([in_windows(r.boundaries, len(r)) for r in recordings])
+        labels = np.concatenate([in_detection_windows(r.boundaries, len(r)) for r in recordings])
         self._train(windows, torch.from_numpy(labels))
         isotonic = IsotonicRegression().fit(self._logits(windows), labels)
         self._calibration = np.stack([isotonic.X_thresholds_, isotonic.y_thresholds_])

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from stream_store._util.errors import StreamStoreError
 from stream_store.detectors.meta_statistics import Statistics
 
-WINDOW = 5  # An alarm detects a task if it is raised within this many batches of the task's start.
+DETECTION_WINDOW = (
+    5  # An alarm detects a task if it is raised within this many batches of the task's start.
+)
 Scores = NDArray[np.float64]
 
 
@@ -55,17 +57,18 @@ def get_statistic(recording: Recording, name: str) -> NDArray[Any]:
     return recording.statistics[name]
 
 
-def windows(boundaries: Sequence[int], length: int) -> list[range]:
+def detection_windows(boundaries: Sequence[int], length: int) -> list[range]:
     """Returns the batches in which an alarm detects each boundary. They stop at the next one."""
     return [
-        range(start, min(start + WINDOW, end)) for start, end in pairwise([*boundaries, length])
+        range(start, min(start + DETECTION_WINDOW, end))
+        for start, end in pairwise([*boundaries, length])
     ]
 
 
-def in_windows(boundaries: Sequence[int], length: int) -> NDArray[np.bool_]:
+def in_detection_windows(boundaries: Sequence[int], length: int) -> NDArray[np.bool_]:
     """Returns, for each of `length` batches, whether an alarm in it detects a boundary."""
     inside = np.zeros(length, bool)
-    for window in windows(boundaries, length):
+    for window in detection_windows(boundaries, length):
         inside[window.start : window.stop] = True
     return inside
 
@@ -75,9 +78,9 @@ def best_threshold(scores: Sequence[Scores], recordings: Sequence[Recording]) ->
     window_maxima: list[float] = []
     outside_windows: list[Scores] = []
     for values, recording in zip(scores, recordings, strict=True):
-        for window in windows(recording.boundaries, len(values)):
+        for window in detection_windows(recording.boundaries, len(values)):
             window_maxima.append(values[window.start : window.stop].max())
-        outside_windows.append(values[~in_windows(recording.boundaries, len(values))])
+        outside_windows.append(values[~in_detection_windows(recording.boundaries, len(values))])
     if not window_maxima:
         raise StreamStoreError("tuning a detector needs a stream of two or more tasks.")
     positives, negatives = np.sort(window_maxima), np.sort(np.concatenate(outside_windows))

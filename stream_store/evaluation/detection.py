@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_store.detectors.recording import in_windows, windows
+from stream_store.detectors.recording import detection_windows, in_detection_windows
 from stream_store.evaluation.metrics import mean
 from stream_store.evaluation.scores import Value
 
@@ -27,10 +27,10 @@ def detection_scores(
     is_alarm = np.zeros(batch_count, bool)
     is_alarm[list(alarms)] = True
     delays = []
-    for window in windows(boundaries, batch_count):
+    for window in detection_windows(boundaries, batch_count):
         in_window = is_alarm[window.start : window.stop]
         delays.append(int(in_window.argmax()) if in_window.any() else None)
-    outside_windows = ~in_windows(boundaries, batch_count)
+    outside_windows = ~in_detection_windows(boundaries, batch_count)
     false_alarms = np.flatnonzero(is_alarm & outside_windows)
     tasks_of_false_alarms = np.searchsorted(boundaries, false_alarms)
     false_by_boundary = np.bincount(tasks_of_false_alarms, minlength=len(boundaries) + 1)[1:]

@@ -31,7 +31,7 @@ class DetectorMonitor(Tracker):
     """
 
     def __init__(self, detector: Detector, num_classes: int, stopwatch: Stopwatch) -> None:
-        self.statistics = meta_statistics.wanted_by(detector)
+        self.statistics = meta_statistics.statistics_read_by(detector)
         self.updated_by_loop = False
         self._detector = detector
         self._reads_scores = any(name in meta_statistics.FROM_SCORES for name in self.statistics)
@@ -83,10 +83,10 @@ class DetectorMonitor(Tracker):
             return  # Many learners cannot predict before they have learnt anything.
         with self._stopwatch.measure("learning"):
             x, y = batch.whole
-            statistics = meta_statistics.from_input(x, self.statistics)
+            statistics = meta_statistics.input_statistics(x, self.statistics)
             if self._reads_scores:
                 logits = predict_logits(learner, x, self._num_classes)
-                statistics |= meta_statistics.from_scores(logits, y, self.statistics)
+                statistics |= meta_statistics.logit_statistics(logits, y, self.statistics)
             self.update(statistics)
 
     def score_alarms(self, boundaries: Boundaries) -> dict[str, Any]:

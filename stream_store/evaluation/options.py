@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from annotated_types import Interval
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 
 MAX_BATCH_ROWS = 1 << 20
 
@@ -55,7 +55,7 @@ class RunOptions:
 
         for name, value in given.items():
             if name not in DEFAULTS:
-                raise StreamStoreError(f"{where}: {unknown('option', name, DEFAULTS)}")
+                raise StreamStoreError(f"{where}: {unknown_choice('option', name, DEFAULTS)}")
             if isinstance(value, bool) and not isinstance(DEFAULTS[name], bool):
                 raise StreamStoreError(f"{where}: {name} cannot be {str(value).lower()}.")
         return checked(given, cls, where)

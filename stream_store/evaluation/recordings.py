@@ -23,7 +23,7 @@ from stream_store.detectors.recording import Recording
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.sparse_labels import with_dense_labels
 from stream_store.streams.boundaries import Boundaries
-from stream_store.streams.stream import Stream, require_end
+from stream_store.streams.stream import Stream, require_finite
 
 KIND = "recording of statistics"
 DUMMY_SEEDS = (1_000_000, 1_000_001, 1_000_002)
@@ -69,10 +69,10 @@ def record(
         device: The device of the network: cpu, cuda or mps.
         folder: A store in which to keep them, so that the next call need not train.
     """
-    names = needed = meta_statistics.checked_names(statistics)
+    names = needed = meta_statistics.check_statistic_names(statistics)
     if not names:
         raise StreamStoreError("name at least one statistic.")
-    require_end(stream, "recording")
+    require_finite(stream, "recording")
     path = None if folder is None else recording_path(Path(folder), stream, batch_size)
     if path and path.is_file():
         try:
@@ -123,7 +123,7 @@ def recording_path(folder: Path, stream: Stream, batch_size: int) -> Path:
 
 def dummy_streams(stream: Stream) -> list[Stream]:
     """Returns the stream's recipe under seeds that no run is likely to use."""
-    require_end(stream, "a dummy stream")
+    require_finite(stream, "a dummy stream")
     recipe = stream.recipe
     if len(stream) == 1:  # A single task has no boundary to tune on.
         longer = {"permutations": 10, "rotations": 0, "tasks": None}

@@ -5,7 +5,7 @@ from typing import Annotated, NotRequired, get_type_hints
 
 from typing_extensions import TypedDict
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 
 Value = float | None  # None means that the score is not defined.
 
@@ -100,5 +100,5 @@ def score_key(name: str) -> str:
     """Returns the key of a score whose name was typed in any case, or with hyphens or spaces."""
     key = str(name).strip().lower().replace("-", "_").replace(" ", "_")
     if key not in SCORES:
-        raise StreamStoreError(unknown("score", name, SCORES))
+        raise StreamStoreError(unknown_choice("score", name, SCORES))
     return key

@@ -11,7 +11,7 @@ from stream_store.detectors import meta_statistics
 from stream_store.evaluation.recordings import check_not_tuned_on, dummy_streams, record_each
 from stream_store.experiments import heuristics
 from stream_store.experiments.method_spec import detector_spec, make_detector
-from stream_store.streams.stream import Stream, require_end
+from stream_store.streams.stream import Stream, require_finite
 
 
 def train_detector(
@@ -43,7 +43,7 @@ def compare_heuristics(
     """Tunes every heuristic on other seeds of `dummy`, and scores it on the streams."""
     dummies = dummy_streams(dummy)
     check_not_tuned_on(streams, [each.fingerprint for each in dummies])
-    require_end(streams[0], "recording")
+    require_finite(streams[0], "recording")
     if len(streams[0]) < 2:
         raise StreamStoreError(f"{streams[0].name} has one task, so there is no boundary to find.")
     tuning = record_each(dummies, meta_statistics.NAMES, batch_size, device, folder)

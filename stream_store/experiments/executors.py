@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from stream_store._util.errors import explanation, require_baselines
+from stream_store._util.errors import describe_error, require_baselines
 from stream_store._util.messages import Notice, logger, redirect_warnings, warn
 from stream_store._util.progress import progress, without_bars
-from stream_store._util.registry import search_in
+from stream_store._util.registry import add_import_folder
 from stream_store._util.text import printable
 from stream_store._util.validation import PositiveCount, Settings
 from stream_store.experiments.failure import Failure, result_or_failure
@@ -119,7 +119,7 @@ class ComparisonExecutor:
         try:
             pickled = cloudpickle.dumps(job)
         except Exception as error:
-            return Failure(f"it cannot be sent to another process: {explanation(error)}")
+            return Failure(f"it cannot be sent to another process: {describe_error(error)}")
         import_path = [str(Path(each).absolute()) for each in sys.path]
         # A job whose options are wrong will fail in its worker, with the usual message.
         needs_gpu = result_or_failure(job.needs_gpu) is True
@@ -133,7 +133,7 @@ def _run_in_worker(
     import cloudpickle
 
     for folder in import_path:
-        search_in(Path(folder))
+        add_import_folder(Path(folder))
     notices: list[Notice] = []
     with redirect_stdout(sys.stderr), redirect_warnings(lambda each: notices.append(each.notice)):
         outcome = result_or_failure(lambda: _run_with_threads(cloudpickle.loads(pickled), threads))

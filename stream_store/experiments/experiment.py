@@ -22,7 +22,7 @@ from stream_store.experiments.method_spec import (
 from stream_store.experiments.results import FORMAT, ExperimentMetadata
 from stream_store.experiments.run_store import RunStore
 from stream_store.store.caveats import caveats
-from stream_store.streams.stream import Stream, identity_of, require_end, require_test_rows
+from stream_store.streams.stream import Stream, require_finite, require_test_rows, stream_identity
 
 MAX_TASKS = 100_000
 Streams = Stream | Sequence[Stream]
@@ -113,7 +113,7 @@ def as_streams(given: Any, argument: str) -> list[Stream]:
     if not streams or not all(isinstance(each, Stream) for each in streams):
         raise StreamStoreError(f"{argument} takes a stream from `store.stream`, or a list of them.")
     for stream in streams:
-        require_end(stream, "a run")
+        require_finite(stream, "a run")
     return streams
 
 
@@ -203,6 +203,6 @@ def _make_metadata(
         metadata["dummy"] = {"stream": dummies[0].name, "fingerprints": fingerprints}
     if stream.label_maps:
         metadata["label_maps"] = digest(stream.label_maps)
-    if names := identity_of(stream).names:
+    if names := stream_identity(stream).names:
         metadata["names"] = names
     return metadata

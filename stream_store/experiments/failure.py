@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from stream_store._util.errors import StreamStoreError, explanation
+from stream_store._util.errors import StreamStoreError, describe_error
 
 
 class Failure(NamedTuple):
@@ -21,5 +21,5 @@ def result_or_failure(work: Callable[[], Any]) -> Any:
         return Failure(str(error))
     except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__}: {explanation(error)}"
+        cause = f"{type(error).__name__}: {describe_error(error)}"
         return Failure(f"{cause} ({frame.filename}, line {frame.lineno})")

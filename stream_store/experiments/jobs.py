@@ -108,7 +108,7 @@ class DetectorFitJob:
     def run(self) -> Any:
         """Returns a trained copy of the detector."""
         detector, options = copy.deepcopy(self.detector), self.options
-        names = meta_statistics.wanted_by(detector)
+        names = meta_statistics.statistics_read_by(detector)
         recorded = record_each(self.dummies, names, options.batch_size, options.device, self.folder)
         with global_seeds(0):
             detector.fit(recorded)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store.evaluation.options import DEFAULTS, RunOptions
 from stream_store.evaluation.scores import score_key
 
@@ -47,7 +47,7 @@ class MethodConfig:
         values = dict(given) if isinstance(given, Mapping) else {"learner": given}
         for key in values:
             if key not in _KEYS:
-                raise StreamStoreError(unknown("key", key, _KEYS))
+                raise StreamStoreError(unknown_choice("key", key, _KEYS))
         if values.get("learner") is None:
             raise StreamStoreError(f"a method needs a `learner`; got {given!r}.")
         if isinstance(values["learner"], str) and "(" in values["learner"]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.text import format_options
 from stream_store._util.validation import Count, checked
 from stream_store.evaluation.scores import DETECTION
@@ -103,7 +103,7 @@ def plan_entries(
             config = MethodConfig.parse(given, shared)
             for stream in config.streams or streams:
                 if stream not in streams:
-                    raise StreamStoreError(unknown("stream", stream, streams))
+                    raise StreamStoreError(unknown_choice("stream", stream, streams))
                 jobs += len(config.points()) * len(validation_seeds) + len(streams[stream])
                 if jobs > MAX_JOBS:
                     raise StreamStoreError(f"that is past the limit of {MAX_JOBS:,} jobs.")

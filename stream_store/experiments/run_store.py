@@ -14,7 +14,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import csv_text, file_name, parsed_json, write_text
+from stream_store._util.files import csv_text, file_name, parse_json, write_text
 from stream_store._util.messages import warn
 from stream_store._util.seeding import ORDER_VERSION, digest
 from stream_store._util.text import format_names
@@ -178,7 +178,7 @@ def _read_seed_file(path: Path) -> _SeedFile | None:
 def _read_checked(path: Path) -> Any:
     """Reads a seed's file or a summary. Returns None if it is absent or damaged."""
     try:
-        content = parsed_json(path.read_bytes())
+        content = parse_json(path.read_bytes())
         if content["format"] > FORMAT:
             raise StreamStoreError(f"{path} has a newer format. Upgrade stream-store.")
         if "checksum" in content:

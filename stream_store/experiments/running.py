@@ -18,7 +18,7 @@ from stream_store.experiments.failure import Failure
 from stream_store.experiments.jobs import RunJob, fit_detectors
 from stream_store.experiments.results import Results, Run, summarise
 from stream_store.experiments.summaries import result_notices
-from stream_store.streams.stream import Stream, warn_about
+from stream_store.streams.stream import Stream, emit_stream_warnings
 from stream_store.streams.training_rows import training_rows
 
 
@@ -153,7 +153,7 @@ def run_seeds(
 def warn_about_stream(experiment: Experiment) -> None:
     """Gives the warnings of an experiment's stream, and warns of rows that no task scores."""
     stream, split = experiment.streams[0], experiment.options.split
-    warn_about(stream)
+    emit_stream_warnings(stream)
     if rows := stream.unused_rows[split]:
         summary = f"{rows:,} {split} rows are not scored: no task trains on their class or domain."
         warn("unscored-rows", summary)

@@ -7,7 +7,7 @@ from typing import cast
 
 from stream_store._util.messages import Notice
 from stream_store._util.text import format_options
-from stream_store.detectors.recording import WINDOW
+from stream_store.detectors.recording import DETECTION_WINDOW
 from stream_store.evaluation.options import DEFAULTS
 from stream_store.experiments.results import (
     ExperimentMetadata,
@@ -99,12 +99,12 @@ def _detection_notices(results: Results) -> Iterator[Notice]:
             "F1 and delay therefore say little about the detector.",
         )
     lengths = [end - start for start, end in pairwise([0, *boundaries, first["batches"]])]
-    if median_low(lengths) < 2 * WINDOW:
+    if median_low(lengths) < 2 * DETECTION_WINDOW:
         yield Notice(
             "tasks-too-short",
-            f"Half the tasks or more lasted under {2 * WINDOW} batches, too few to judge a "
+            f"Half the tasks or more lasted under {2 * DETECTION_WINDOW} batches, too few to judge a "
             "detector.",
-            f"Any alarm in a task's first {WINDOW} batches counts as correct, and most detectors "
+            f"Any alarm in a task's first {DETECTION_WINDOW} batches counts as correct, and most detectors "
             "are silent while they warm up. A smaller batch size gives more batches.",
         )
 

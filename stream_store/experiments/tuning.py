@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import check_writable, file_name, parsed_json, write_json
+from stream_store._util.files import check_writable, file_name, parse_json, write_json
 from stream_store._util.seeding import digest
 from stream_store.evaluation import metrics
 from stream_store.evaluation.scores import SCORES
@@ -22,7 +22,7 @@ from stream_store.experiments.failure import Failure, result_or_failure
 from stream_store.experiments.jobs import RunJob, fit_detectors
 from stream_store.experiments.results import SCORING_VERSION
 from stream_store.store.row_hashes import count_copies
-from stream_store.streams.stream import Stream, task_sets
+from stream_store.streams.stream import Stream, task_feature_sets
 
 VALIDATION_FRACTION = 0.2
 Options = dict[str, Any]
@@ -162,7 +162,7 @@ def with_validation(stream: Stream, seed: int) -> Stream:
     if not recipe.validation:
         options = recipe.as_json() | {"validation": VALIDATION_FRACTION}
         # Without copies the option changes no row, and leaving it out keeps stored scores valid.
-        if any(count_copies(features.train) for features in task_sets(stream)):
+        if any(count_copies(features.train) for features in task_feature_sets(stream)):
             options["distinct_validation"] = True
         recipe = recipe.parse(options, f"stream {stream.name!r}")
     return Stream(stream.name, recipe, seed, stream.feature_sets, stream.concepts)
@@ -229,7 +229,7 @@ def _read_score(path: Path | None) -> float | None:
     if path is None:
         return None
     try:
-        content = parsed_json(path.read_bytes())
+        content = parse_json(path.read_bytes())
         intact = content["checksum"] == digest([path.stem, content["score"]])
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.files import check_free_space, sole_writer
+from stream_store._util.files import check_free_space, exclusive_write
 from stream_store._util.progress import progress
-from stream_store.streams.stream import Stream, require_end
+from stream_store.streams.stream import Stream, require_finite
 from stream_store.streams.task import Task
 from stream_store.streams.task_split import TaskSplit
 
@@ -24,10 +24,10 @@ def export(stream: Stream, path: Path) -> None:
     require_pipeline("h5py")
     if path.is_dir():
         raise StreamStoreError(f"{path} is a folder. Name the file to write.")
-    require_end(stream, "export")
+    require_finite(stream, "export")
     sizes = [len(split) for task in stream for split in _splits(task).values()]
     needed = sum(sizes) * (4 * math.prod(stream.shape) + 24) + len(sizes) * SPLIT_BYTES
-    with sole_writer(path) as partial:
+    with exclusive_write(path) as partial:
         check_free_space(path.parent, needed, str(path))
         with _ErrorRecordingFile(partial, "w+") as output:
             try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream_store._util import seeding
-from stream_store._util.errors import StreamStoreError, require_torch, unknown, whole_number
+from stream_store._util.errors import StreamStoreError, check_integer, require_torch, unknown_choice
 from stream_store.api import Store
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.task_split import TaskSplit
@@ -66,9 +66,9 @@ class TaskScheduler:
     ) -> None:
         require_torch()
         if dataset not in _STREAMS:
-            raise StreamStoreError(unknown("dataset", dataset, _STREAMS))
-        self.batch_size = whole_number("batch_size", batch_size, 1)
-        self._seed = whole_number("stream_seed", stream_seed)
+            raise StreamStoreError(unknown_choice("dataset", dataset, _STREAMS))
+        self.batch_size = check_integer("batch_size", batch_size, 1)
+        self._seed = check_integer("stream_seed", stream_seed)
         if self._seed >= 2**32:
             raise StreamStoreError("stream_seed must be below 2**32.")
         recipe, names = _STREAMS[dataset]
@@ -120,13 +120,13 @@ class TaskScheduler:
         import torch
 
         if split not in ("train", "val", "test"):
-            raise StreamStoreError(unknown("split", split, ["train", "val", "test"]))
+            raise StreamStoreError(unknown_choice("split", split, ["train", "val", "test"]))
         _, part, transform = self._tasks[self._current]
         rows = TaskSplit(part.splits["train" if split == "train" else "test"], transform, None)
         seed = seeding.integer((self._seed, "scheduler", self._current), 63)
         return torch.utils.data.DataLoader(
             _DictDataset(rows),  # type: ignore[arg-type]
-            whole_number("batch_size", self.batch_size if batch_size is None else batch_size, 1),
+            check_integer("batch_size", self.batch_size if batch_size is None else batch_size, 1),
             shuffle=split == "train",
             collate_fn=_collate_dicts,
             generator=torch.Generator().manual_seed(seed),
@@ -150,9 +150,9 @@ class TaskScheduler:
         import torch
 
         angles = range(5, 40, 5) if len(self._stream.shape) == 1 else range(0, 360, 30)
-        if whole_number("num_rotations", rotations) > len(angles):
+        if check_integer("num_rotations", rotations) > len(angles):
             raise StreamStoreError(f"num_rotations is {rotations}, of only {len(angles)} angles.")
-        if not whole_number("num_perm", permutations) + rotations:
+        if not check_integer("num_perm", permutations) + rotations:
             raise StreamStoreError("num_rotations and num_perm cannot both be 0.")
         chosen = random.choice(angles, rotations, replace=False).tolist() if rotations else []
         generator = torch.Generator().manual_seed(self._seed)

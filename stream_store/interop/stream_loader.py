@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from stream_store._util.errors import StreamStoreError, require_torch, whole_number
+from stream_store._util.errors import StreamStoreError, check_integer, require_torch
 from stream_store._util.messages import warn
 from stream_store.interop import trainer_checks
 from stream_store.interop.worker_progress import WorkerProgress
@@ -71,7 +71,7 @@ class StreamLoader:
                 f"trainer takes a Lightning Trainer; got {type(trainer).__name__}."
             )
         self._stream, self._device, self._trainer = stream, device, trainer
-        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._batch_size = check_integer("batch_size", batch_size, 1)
         self._fixed_ranks = None if rank is None or world_size is None else (rank, world_size)
         self._rank, self._world_size = self._fixed_ranks or (0, 1)
         self._batches = self._make_batches(self._rank, self._world_size)

@@ -11,7 +11,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
 from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import Count, PositiveCount
-from stream_store.detectors.meta_statistics import Statistics, wanted_by
+from stream_store.detectors.meta_statistics import Statistics, statistics_read_by
 from stream_store.learners import REGISTRY
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.er import ER
@@ -95,7 +95,7 @@ class _GatedMemory:
     """
 
     def __init__(self, settings: MetaSampling, long_term: Memory) -> None:
-        self.statistics = wanted_by(settings.detector)
+        self.statistics = statistics_read_by(settings.detector)
         self._settings = settings
         self._long_term = long_term
         self._recent: Rows = ()

@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from stream_store.detectors import Detector
-from stream_store.detectors.meta_statistics import FROM_INPUT, from_input, from_scores, wanted_by
+from stream_store.detectors.meta_statistics import (
+    FROM_INPUT,
+    input_statistics,
+    logit_statistics,
+    statistics_read_by,
+)
 
 UNREDUCED_ROWS = 8  # Keeping all 64 rows of a batch would make up most of a recording's size.
 
@@ -26,7 +31,7 @@ class NetworkStatistics:
 
     def __init__(self, network: nn.Sequential, detector: Detector) -> None:
         self._detector = detector
-        self._names = wanted_by(detector)
+        self._names = statistics_read_by(detector)
         self._network = network
         layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         self._weights: list[Tensor] = [layer.weight for layer in layers]
@@ -49,9 +54,11 @@ class NetworkStatistics:
     def before_backward(self, scores: Tensor, y: Tensor) -> None:
         """Computes the statistics that need no loss gradient. `scores` are for the new rows."""
         assert self._outputs is not None
-        self._values = from_scores(scores.detach().cpu().numpy(), y.cpu().numpy(), self._names)
+        self._values = logit_statistics(scores.detach().cpu().numpy(), y.cpu().numpy(), self._names)
         if any(name in FROM_INPUT for name in self._names):
-            self._values |= from_input(self._input[: len(y)].detach().cpu().numpy(), self._names)
+            self._values |= input_statistics(
+                self._input[: len(y)].detach().cpu().numpy(), self._names
+            )
         self._add_per_layer("feature", [output[: len(y)] for output in self._outputs])
         self._add_per_unit("penultimate-feature", self._penultimate[: len(y)])
         if self._wants("fisher"):

@@ -10,8 +10,8 @@ from stream_store._util.seeding import Indices
 from stream_store.detectors.contexts import (
     Context,
     Moments,
+    add_variance_floor,
     diagonal_log_density,
-    floored,
     mean_squared_t,
 )
 
@@ -125,7 +125,7 @@ class Router:
         """
         rows, width = x.shape
         moments = self.contexts[self._current].moments
-        squared_distances = (x - moments.mean) ** 2 @ (1 / floored(moments.variance))
+        squared_distances = (x - moments.mean) ** 2 @ (1 / add_variance_floor(moments.variance))
         inliers = np.flatnonzero(squared_distances < OUTLIER_FACTOR * (width + 4 * width**0.5))
         has_outliers = rows / 2 <= len(inliers) <= rows * (1 - MIN_OUTLIER_FRACTION)
         if has_outliers and rows >= 2 * MIN_SPLIT_ROWS and self._fits(self._current, x[inliers]):
@@ -139,7 +139,7 @@ class Router:
         """
         no_rows = np.zeros(0, np.int64)
         moments = self.contexts[self._current].moments
-        direction = (batch.mean - moments.mean) / floored(moments.plus(batch).variance)
+        direction = (batch.mean - moments.mean) / add_variance_floor(moments.plus(batch).variance)
         shifts = (x - moments.mean) @ direction
         order = np.argsort(shifts)
         # This is 2-means in one dimension: choose the cut with the most between-group variance.
@@ -156,6 +156,6 @@ class Router:
         """Returns log densities under the given contexts as (rows, contexts), up to a constant."""
         contexts = [self.contexts[index] for index in indices]
         means = np.array([context.moments.mean for context in contexts])
-        variances = np.array([floored(context.moments.variance) for context in contexts])
+        variances = np.array([add_variance_floor(context.moments.variance) for context in contexts])
         origin = means[0]  # It is subtracted so that a large offset loses no precision.
         return diagonal_log_density(x - origin, means - origin, variances)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from stream_store._util.devices import checked_device
+from stream_store._util.devices import resolve_device
 from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import Positive, PositiveCount, Share
 from stream_store.detectors import Detector
@@ -42,7 +42,7 @@ class TorchLearner(BuiltInLearner):
     batch_size: PositiveCount = 64
 
     def _start(self) -> None:
-        self._device = checked_device(self.device)
+        self._device = resolve_device(self.device)
         self._random = generator(self.seed, "rows")
 
     def _tensor(self, values: Floats | Labels) -> Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-from stream_store._util.errors import StreamStoreError, bad_certificate, causes, explanation
+from stream_store._util.errors import StreamStoreError, causes, certificate_problem, describe_error
 from stream_store._util.messages import logger
 from stream_store._util.progress import progress
 from stream_store._util.retry import call_with_retries, http_status, is_retryable, retry_after
@@ -119,10 +119,10 @@ def _is_busy(error: BaseException) -> bool:
 
 
 def _describe_failure(error: requests.RequestException) -> str:
-    if problem := bad_certificate(error):
+    if problem := certificate_problem(error):
         return f"{problem}. Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate's file."
     if error.response is None:
-        reason = explanation(causes(error)[-1], 200)
+        reason = describe_error(causes(error)[-1], 200)
     else:
         reason = f"HTTP {error.response.status_code} {error.response.reason}"
     if seconds := retry_after(error):

@@ -23,16 +23,16 @@ from stream_store.prepare.shard_plan import ShardPlan
 from stream_store.prepare.sources.base import Dataset
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.reader import FeatureSet
-from stream_store.store.staging import clear_staging, replacing_set, sole_builder
+from stream_store.store.staging import clear_staging, exclusive_build, replacing_set
 from stream_store.store.writer import SplitContent, write_group
 
 
 def train_network(name: str, request: DatasetRequest, settings: EncoderSettings) -> None:
     """Trains and saves the network of a trainable encoder. It uses only the training split."""
     if request.built_in_source:  # A wrong encoder is reported before anything is downloaded.
-        settings.check_reads(request.built_in_source.content, request.name)
+        settings.check_content(request.built_in_source.content, request.name)
     opened = open_dataset(request)
-    settings.check_reads(opened.content, request.name)
+    settings.check_content(opened.content, request.name)
     origin = digest(opened.dataset.metadata)
     settings.train(opened.dataset.train, origin, network_path(request.root, name))
 
@@ -63,12 +63,12 @@ def extract(
     path = feature_set_path(request.root, name)
     if not callable(settings) and request.built_in_source:
         # A wrong encoder is reported before anything is downloaded.
-        settings.check_reads(request.built_in_source.content, request.name)
-    with sole_builder(path):
+        settings.check_content(request.built_in_source.content, request.name)
+    with exclusive_build(path):
         opened = open_dataset(request, execution.workers)
         if callable(settings):
             settings = settings(DEFAULT_ENCODERS[opened.content])
-        settings.check_reads(opened.content, request.name)
+        settings.check_content(opened.content, request.name)
         if execution.engine == "local":
             settings.devices(execution.device)  # Reports a wrong device before the slow hashing.
         dataset = opened.dataset

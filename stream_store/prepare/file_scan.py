@@ -10,7 +10,12 @@ from xxhash import xxh3_64_intdigest
 
 from stream_store._util.progress import progress
 from stream_store.prepare.parallel.pool import WorkerPool
-from stream_store.prepare.sources.items import EachItem, MediaFile, UnreadableFile, hash_of
+from stream_store.prepare.sources.items import (
+    MapOverItems,
+    MediaFile,
+    UnreadableFile,
+    input_hash_of,
+)
 
 
 class FileHashes(NamedTuple):
@@ -18,7 +23,7 @@ class FileHashes(NamedTuple):
 
     Attributes:
         content_hash: Finds copies of a row, which must stay on one side of a holdout.
-        input_hash: Finds the row in a stored feature set, as `hash_of` does.
+        input_hash: Finds the row in a stored feature set, as `input_hash_of` does.
         sha256: Goes into the checksum of the user's folder.
     """
 
@@ -38,7 +43,7 @@ class FileScanner:
         self, files: Iterable[MediaFile], count: int
     ) -> Generator[FileHashes | UnreadableFile, None, None]:
         """Yields the hashes of each of `count` files, or the error that makes it unreadable."""
-        scan_chunk = EachItem(functools.partial(_scan, decode=self.decode))
+        scan_chunk = MapOverItems(functools.partial(_scan, decode=self.decode))
         with progress("checking" if self.decode else "reading", count, "file") as advance:
             for result in self.pool.map_items(scan_chunk, files, count):
                 advance(1)
@@ -54,4 +59,4 @@ def _scan(file: MediaFile, decode: bool) -> FileHashes | UnreadableFile:
     except UnreadableFile as error:
         return error.with_traceback(None)
     sha256 = hashlib.sha256(content).hexdigest()
-    return FileHashes(xxh3_64_intdigest(content), hash_of(in_memory), sha256)
+    return FileHashes(xxh3_64_intdigest(content), input_hash_of(in_memory), sha256)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.messages import logger, warn
-from stream_store._util.registry import search_in
+from stream_store._util.registry import add_import_folder
 from stream_store._util.sampling import stratified_sample
 from stream_store._util.text import format_count, format_names, printable
 from stream_store.prepare.file_scan import FileHashes, FileScanner
@@ -54,7 +54,7 @@ class DatasetRequest:
     def add_module_folders(self) -> None:
         """Lets this process import the user's code."""
         for folder in self.module_folders:
-            search_in(folder)
+            add_import_folder(folder)
 
     @property
     def built_in_source(self) -> Source | None:

@@ -16,7 +16,7 @@ from stream_store.prepare.encoders.self_check import SelfCheck
 from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.sources.base import Dataset, Rows
 from stream_store.prepare.sources.file_references import FileReference
-from stream_store.prepare.sources.items import HASH, EachItem, hash_of
+from stream_store.prepare.sources.items import HASH, MapOverItems, input_hash_of
 from stream_store.store.reader import Features, FeatureSet
 
 Hashes = np.ndarray[Any, Any]  # Its dtype is `HASH`. Training rows come before test rows.
@@ -32,10 +32,10 @@ def input_hashes(dataset: Dataset, name: str, workers: int | None) -> Hashes:
     first = next(items)
     all_items = itertools.chain([first], items)
     with WorkerPool(workers) as pool, progress(f"reading {name}", len(hashes), "row") as advance:
-        results: Iterable[bytes] = map(hash_of, all_items)
+        results: Iterable[bytes] = map(input_hash_of, all_items)
         # Any other item is quicker to hash here than to send to a worker.
         if isinstance(getattr(first, "reader", None), FileReference) and not first.known_hash:
-            results = pool.map_items(EachItem(hash_of), all_items, len(hashes))
+            results = pool.map_items(MapOverItems(input_hash_of), all_items, len(hashes))
         for position, result in enumerate(results):
             hashes[position] = result
             advance(1)
@@ -100,7 +100,7 @@ class PreviousBuild:
         if self.features.verify():
             return "the stored set is damaged"
         # The metadata shows neither an edited tokenizer nor the weights that a user's class loads.
-        rows = self.find(np.array([hash_of(item) for item in self_check.items], HASH))
+        rows = self.find(np.array([input_hash_of(item) for item in self_check.items], HASH))
         same_shape = self.features.shape == self_check.features.shape[1:]
         if not same_shape or not self_check.repeats(self.take(rows)):
             return "the encoder now gives other features for the same rows"

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from stream_store._util.errors import unknown
-from stream_store._util.split_names import split_named
+from stream_store._util.errors import unknown_choice
+from stream_store._util.split_names import split_of_name
 from stream_store._util.validation import (
     Count,
     HeldShare,
@@ -90,7 +90,7 @@ class DatasetSettings(Settings):
     @classmethod
     def _check_source(cls, source: str | None) -> str | None:
         if source is not None and source not in SOURCES:
-            raise ValueError(unknown("source", source, [*SOURCES, "module:Class"]))
+            raise ValueError(unknown_choice("source", source, [*SOURCES, "module:Class"]))
         return source
 
     @field_validator("categories")
@@ -109,7 +109,7 @@ class DatasetSettings(Settings):
         levels = re.split(r"\s*[/\\,]\s*", layout.strip("/\\ ").lower())
         for level in levels:
             if level not in LEVELS:
-                raise ValueError(unknown("level", level, LEVELS))
+                raise ValueError(unknown_choice("level", level, LEVELS))
         if levels.count("split") > 1:
             raise ValueError("only one level can be the split.")
         return "/".join(levels)
@@ -122,7 +122,7 @@ class DatasetSettings(Settings):
         pairs = [pair.partition("=") for pair in value.split(",")]
         if not all(name.strip() for _, _, name in pairs):
             raise ValueError(f"write them as train=NAME,test=NAME; got {value!r}.")
-        return {split_named(split) or split: name.strip() for split, _, name in pairs}
+        return {split_of_name(split) or split: name.strip() for split, _, name in pairs}
 
     @field_validator("date_order", mode="before")
     @classmethod
@@ -136,7 +136,9 @@ class DatasetSettings(Settings):
             "".encode(encoding or "utf-8")  # This also refuses codecs that are not for text.
             return codecs.lookup(encoding).name if encoding else encoding
         except LookupError:
-            raise ValueError(unknown("encoding", encoding, ["utf-8", "utf-16", "cp1252"])) from None
+            raise ValueError(
+                unknown_choice("encoding", encoding, ["utf-8", "utf-16", "cp1252"])
+            ) from None
 
     def source_name(self, name: str) -> str | None:
         """Returns the source that reads the dataset `name`, or None if it is read from `path`."""
@@ -150,7 +152,9 @@ class DatasetSettings(Settings):
         if source is None:
             applicable = ["path", *_USER_DATA_OPTIONS, *_USER_FILE_OPTIONS]
         elif source not in SOURCES:
-            raise ValueError(f"{unknown('dataset', name, SOURCES)} Your own data needs a `path`.")
+            raise ValueError(
+                f"{unknown_choice('dataset', name, SOURCES)} Your own data needs a `path`."
+            )
         elif built_in := built_in_source(source):
             applicable = ["source", *_BUILT_IN_OPTIONS, *built_in.options]
             if self.use and all(offered.name != self.use for offered in built_in.copies):
@@ -177,7 +181,9 @@ class Execution(Settings):
     @classmethod
     def _normalise_device(cls, name: str) -> str:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name.lower()):
-            raise ValueError(unknown("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"]))
+            raise ValueError(
+                unknown_choice("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"])
+            )
         return name.lower()
 
 

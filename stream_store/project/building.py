@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.messages import logger
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
@@ -22,7 +22,7 @@ from stream_store.store.reader import FeatureSet, open_feature_set
 _MODULE_AND_CLASS = r"(?!hf:)[\w./-]+:[A-Za-z_]\w*"
 
 
-def usual_name(dataset: str, encoder: str) -> str:
+def default_feature_set_name(dataset: str, encoder: str) -> str:
     """Returns the name that the pipeline would give to the feature set."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", f"{dataset}-{encoder}").lstrip(".-")[:100]
 
@@ -83,7 +83,7 @@ def build_concept_table(root: Path, name: str, device: str | None, **options: An
     params = Params.beside(root)
     base = params.concepts.get(name)
     if not base and not options["features"]:
-        choices = unknown("concept table", name, params.concepts)
+        choices = unknown_choice("concept table", name, params.concepts)
         raise StreamStoreError(f"{choices} A new one needs --features.")
     base = base or ConceptSettings.parse({"features": options["features"]}, "concepts")
     settings = base.changed("concepts", **options)

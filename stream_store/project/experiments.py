@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, model_validator
 
 from stream_store import detectors, learners
-from stream_store._util.errors import unknown
+from stream_store._util.errors import unknown_choice
 from stream_store._util.validation import OneOrMore, Settings
 from stream_store.evaluation.options import DEFAULTS
 from stream_store.experiments.method_config import MethodConfig
@@ -29,7 +29,9 @@ class ExperimentSettings(Settings):
     def _check_run_options(self) -> Self:
         for key in self.model_extra or {}:
             if key not in DEFAULTS:
-                raise ValueError(unknown("parameter", key, [*type(self).model_fields, *DEFAULTS]))
+                raise ValueError(
+                    unknown_choice("parameter", key, [*type(self).model_fields, *DEFAULTS])
+                )
         return self
 
     def check(self, recipes: Collection[str]) -> None:
@@ -37,7 +39,7 @@ class ExperimentSettings(Settings):
         MethodConfig.parse(self.as_json(), {})
         for stream in self.streams or ():
             if stream not in recipes:
-                raise ValueError(unknown("stream", stream, recipes))
+                raise ValueError(unknown_choice("stream", stream, recipes))
         learners.REGISTRY.checked_name(self.learner)
         if self.detector and not self.detector.endswith(".safetensors"):
             detectors.REGISTRY.checked_name(self.detector)

@@ -6,11 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.messages import warn
 from stream_store._util.validation import Count, OneOrMore, PositiveCount, read_yaml
 from stream_store.prepare.concepts import ConceptSettings
-from stream_store.prepare.encoders import encoder_settings, plain_names, unknown_encoder
+from stream_store.prepare.encoders import (
+    encoder_settings,
+    encoders_without_model,
+    unknown_encoder_message,
+)
 from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.encoders.registry import ENCODERS
 from stream_store.prepare.settings import DatasetSettings, Execution
@@ -80,12 +84,12 @@ class Params(Execution):
             return {} if content is None else content
         parsed = {}
         for name, settings in content.items():
-            is_known = name in plain_names()
+            is_known = name in encoders_without_model()
             if isinstance(settings, str) and is_known and ":" not in settings:
                 settings = {"model": settings}
             if isinstance(settings, dict | None) and "kind" not in (settings or {}):
                 if not is_known:
-                    choices = unknown("encoder", name, plain_names())
+                    choices = unknown_choice("encoder", name, encoders_without_model())
                     raise ValueError(f"{choices} An encoder of your own needs a `kind`.")
                 settings = {"kind": name, **(settings or {})}
             try:
@@ -98,7 +102,7 @@ class Params(Execution):
     def _check_references(self) -> Self:
         for stream in self.streams:
             if stream not in self.recipes:
-                raise ValueError(f"streams: {unknown('stream', stream, self.recipes)}")
+                raise ValueError(f"streams: {unknown_choice('stream', stream, self.recipes)}")
         for name, experiment in self.experiments.items():
             try:
                 experiment.check(self.recipes)
@@ -119,7 +123,7 @@ class Params(Execution):
     @property
     def encoder_names(self) -> list[str]:
         """Returns the names of the built-in, installed and project encoders."""
-        return list(dict.fromkeys([*plain_names(), *self.encoders]))
+        return list(dict.fromkeys([*encoders_without_model(), *self.encoders]))
 
     def execution(self, device: str | None = None, workers: int | None = None) -> Execution:
         """Returns where extraction runs. Arguments that are given override the project's."""
@@ -130,13 +134,15 @@ class Params(Execution):
     def dataset(self, name: str) -> DatasetSettings:
         """Returns the settings for a dataset's name, or for `module:Class`."""
         if name not in self.datasets and name not in SOURCES:
-            raise StreamStoreError(unknown("dataset", name, [*self.dataset_names, "module:Class"]))
+            raise StreamStoreError(
+                unknown_choice("dataset", name, [*self.dataset_names, "module:Class"])
+            )
         return self.datasets.get(name, DatasetSettings())
 
     def encoder(self, name: str) -> EncoderSettings:
         """Returns the settings for an encoder's name, a form such as `hf:ID`, or `module:Class`."""
         if name not in self.encoders and name not in ENCODERS:
-            raise StreamStoreError(unknown_encoder(name, list(self.encoders)))
+            raise StreamStoreError(unknown_encoder_message(name, list(self.encoders)))
         return self.encoders.get(name) or encoder_settings(name, "encoder")
 
     def dataset_and_encoder(self, feature_set: str) -> tuple[str, str] | None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from stream_store._util.errors import StreamStoreError, require_pipeline, unknown
+from stream_store._util.errors import StreamStoreError, require_pipeline, unknown_choice
 from stream_store._util.files import write_text
-from stream_store._util.registry import search_in
+from stream_store._util.registry import add_import_folder
 from stream_store._util.validation import read_yaml
 from stream_store.prepare.settings import READING_OPTIONS, DatasetSettings
 from stream_store.prepare.sources import built_in_source
@@ -23,7 +23,7 @@ from stream_store.project import catch_up
 from stream_store.project.catch_up import STAGE_GROUPS, Stages
 from stream_store.project.params import Params
 from stream_store.project.template import enable_git_in_dvc, run_dvc
-from stream_store.store.caveats import is_users_own
+from stream_store.store.caveats import is_user_dataset
 from stream_store.store.layout import feature_set_names, network_path
 from stream_store.store.reader import open_feature_set
 
@@ -94,7 +94,7 @@ def plan_and_run(arguments: list[str]) -> None:
     variables = read_yaml(Path("dvc.yaml")).get("vars", ())
     roots = (entry["root"] for entry in variables if isinstance(entry, dict) and "root" in entry)
     root = Path(next(roots, "data"))
-    search_in(Path.cwd())
+    add_import_folder(Path.cwd())
     update_plan(root, Params.read(Path("params.yaml")), within_dvc=False)
     enable_git_in_dvc(Path())
     run_dvc(Path(), "repro", *arguments)
@@ -120,7 +120,7 @@ def _is_user_added(root: Path, name: str, dataset: str, params: Params) -> bool:
     if dataset in params.datasets or not built_in_source(dataset):
         return False
     try:
-        return is_users_own(open_feature_set(root, name))
+        return is_user_dataset(open_feature_set(root, name))
     except StreamStoreError:
         return False
 
@@ -133,7 +133,7 @@ def _add_stages(
     options = dataset.as_json()
     source = dataset.source_name(dataset_name)
     if built_in := built_in_source(source):
-        encoder.check_reads(built_in.content, dataset_name)
+        encoder.check_content(built_in.content, dataset_name)
     files = {"dataset": {key: options[key] for key in options.keys() - READING_OPTIONS}}
     if dataset.path and not hub_id(dataset.path) and (watched := on_disk(dataset.path)):
         _check_path_covers_inputs(dataset, watched)
@@ -178,7 +178,7 @@ def _wanted_concept_tables(root: Path, params: Params, wanted: Stages) -> dict[s
         if not (name := params.recipes[stream].concepts):
             continue
         if name not in params.concepts:
-            choices = unknown("concept table", name, params.concepts)
+            choices = unknown_choice("concept table", name, params.concepts)
             raise StreamStoreError(f"params.yaml: recipes.{stream}.concepts: {choices}")
         available = sorted({*wanted["extract"], *feature_set_names(root)})
         for features in params.concepts[name].features:
@@ -196,7 +196,7 @@ def _describe_unknown_name(name: str, params: Params) -> str:
     if name in params.dataset_names:
         cause = f"{name!r} lacks its encoder. Valid choices: {', '.join(params.encoder_names)}."
     elif dataset in params.dataset_names:
-        cause = unknown("encoder", encoder, params.encoder_names)
+        cause = unknown_choice("encoder", encoder, params.encoder_names)
     else:
-        cause = unknown("dataset", dataset or name, params.dataset_names)
+        cause = unknown_choice("dataset", dataset or name, params.dataset_names)
     return f"{name!r} is neither a stored feature set nor <dataset>-<encoder>: {cause}"

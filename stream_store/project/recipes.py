@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.validation import read_yaml
 from stream_store.project.params_file import params_beside
 from stream_store.project.template import TEMPLATE
@@ -30,7 +30,7 @@ def make_stream(
         name = ",".join(recipe.features)
     else:
         raise StreamStoreError(f"a stream takes a name or a list of names; got {features!r}.")
-    recipe = recipe.overridden(f"stream {name!r}", overrides)
+    recipe = recipe.with_overrides(f"stream {name!r}", overrides)
     feature_sets = [open_feature_set(root, set_name) for set_name in recipe.features]
     concepts = label_maps(root, recipe.concepts, feature_sets) if recipe.concepts else {}
     return Stream(name, recipe, seed, feature_sets, concepts)
@@ -67,7 +67,7 @@ def find_recipe(root: Location, name: str) -> Recipe:
     if not stored:
         hint += f" No feature set was found in {root}, if that exists."
     raise StreamStoreError(
-        unknown("stream", name, dict.fromkeys(known)) + hint + refusal_hint(root)
+        unknown_choice("stream", name, dict.fromkeys(known)) + hint + refusal_hint(root)
     )
 
 

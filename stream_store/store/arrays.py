@@ -16,7 +16,7 @@ from stream_store._util.seeding import Indices
 from stream_store._util.text import format_names
 from stream_store._util.validation import HeldShare, checked
 from stream_store.store.label_checks import check_classes, minus_one_is_missing
-from stream_store.store.staging import clear_staging, replacing_set, sole_builder
+from stream_store.store.staging import clear_staging, exclusive_build, replacing_set
 from stream_store.store.writer import (
     Shard,
     SplitContent,
@@ -83,7 +83,7 @@ def write_arrays(
         for split, (index, rows) in zip(("train", "test"), selections, strict=True)
     }
     check_free_space(path.parent, sum(4 * x.size + 24 * len(x) for x in features), name)
-    with sole_builder(path):
+    with exclusive_build(path):
         with replacing_set(path) as folder:
             write_group(
                 folder,

@@ -30,7 +30,7 @@ def caveats(features: FeatureSet) -> list[str]:
     return [notice.code for notice in caveat_notices(features)]
 
 
-def is_users_own(features: FeatureSet) -> bool:
+def is_user_dataset(features: FeatureSet) -> bool:
     """Returns False for a built-in dataset or files in the layout of one, and otherwise True."""
     source = features.provenance["source"]
     return "rows_hash" in source or not {"credit", "layout"} & source.keys()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
-from stream_store._util.files import csv_text, parsed_json, write_json, write_text
+from stream_store._util.files import csv_text, parse_json, write_json, write_text
 from stream_store._util.seeding import digest
 from stream_store.store.layout import LocationT, checked_name
 from stream_store.store.reader import FeatureSet
@@ -79,7 +79,7 @@ class ConceptTable:
         """Loads a table from a store. Raises an error if it is missing or was edited."""
         csv_path, json_path = concept_paths(root, name)
         try:
-            metadata = parsed_json(json_path.read_bytes())
+            metadata = parse_json(json_path.read_bytes())
             if metadata["format"] > FORMAT:
                 raise StreamStoreError(f"{json_path} has a newer format. Upgrade stream-store.")
             lines = csv_path.read_bytes().decode("utf-8-sig").splitlines()

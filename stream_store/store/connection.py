@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from stream_store._util.errors import StreamStoreError, bad_certificate, first_line
+from stream_store._util.errors import StreamStoreError, certificate_problem, first_line
 from stream_store._util.locks import Lock
 from stream_store._util.retry import call_with_retries, http_status, is_retryable, retry_after
 
@@ -105,7 +105,7 @@ class Connection:
         if isinstance(error, FileNotFoundError | KeyError):
             self._has_answered = True
             return FileNotFoundError(2, "No such file", url)
-        reason = bad_certificate(error) or self._redact(first_line(error)).rstrip(".")
+        reason = certificate_problem(error) or self._redact(first_line(error)).rstrip(".")
         if type(error).__name__ == "TooManyRedirects":
             reason = "the server redirects in a loop"
         elif type(error).__name__ == "ClientResponseError":

@@ -28,19 +28,21 @@ class JoinedArray(RowArray):
         """Leaves out any copy on a device, so that a worker process reads the files itself."""
         return JoinedArray, (self._arrays,)
 
-    def anywhere(self) -> Locate:
-        return _concatenate([array.anywhere(self.nbytes - array.nbytes) for array in self._arrays])
+    def random_access(self) -> Locate:
+        return _concatenate(
+            [array.random_access(self.nbytes - array.nbytes) for array in self._arrays]
+        )
 
     def window(self, rows: Indices) -> RowWindow:
         return _JoinedWindow([array.window(rows) for array in self._arrays])
 
-    def inspect(self) -> None:
+    def check_before_reading(self) -> None:
         for array in self._arrays:
-            array.inspect()
+            array.check_before_reading()
 
-    def confirm(self) -> None:
+    def check_after_reading(self) -> None:
         for array in self._arrays:
-            array.confirm()
+            array.check_after_reading()
 
 
 class _JoinedWindow:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
-from stream_store._util.files import parsed_json, write_json
+from stream_store._util.files import parse_json, write_json
 from stream_store._util.seeding import digest
 from stream_store.store.layout import METADATA
 from stream_store.store.remote import Location
@@ -77,7 +77,7 @@ class Manifest:
         """Loads a set's manifest. Raises an error if it is missing, damaged or too new."""
         path = folder / METADATA
         try:
-            body = parsed_json(path.read_bytes())["attributes"][ATTRIBUTE]
+            body = parse_json(path.read_bytes())["attributes"][ATTRIBUTE]
             if body["format"] > FORMAT:
                 raise StreamStoreError(
                     f"{folder} has format {body['format']}, and this release reads up to "

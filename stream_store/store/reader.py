@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.seeding import Indices
 from stream_store.store.layout import INPUT_HASHES, METADATA, feature_set_path, has_feature_set
 from stream_store.store.manifest import ArrayRecord, Manifest
@@ -106,7 +106,9 @@ def open_feature_set(root: Location, name: str) -> FeatureSet:
                 f"{root} lists {name}, which cannot be read.{refusal_hint(root)}"
             )
         others = [other for other in stored_names if other != name]
-        problem = unknown("feature set", name, others) if others else f"no feature set {name!r}."
+        problem = (
+            unknown_choice("feature set", name, others) if others else f"no feature set {name!r}."
+        )
         raise StreamStoreError(
             f"{root}: {problem} To build it, add its stream to `streams` in params.yaml "
             f"and run `dvc repro`, or use `stream-store extract`.{refusal_hint(root)}"

@@ -55,7 +55,7 @@ class Remote:
 Location = Path | Remote
 
 
-def writable(root: Location) -> Path:
+def require_local(root: Location) -> Path:
     """Returns the root of a local store. Raises an error for a URL, which is read-only."""
     if isinstance(root, Remote):
         raise StreamStoreError(

@@ -19,8 +19,8 @@ from stream_store.store.layers import LayerColumns
 from stream_store.store.remote import Remote
 from stream_store.store.shard_files import ShardFiles
 
-LOADERS = 16  # The number of threads, which is also the number of concurrent requests.
-COPY_BYTES = 1 << 30  # A larger buffer is stored in a temporary file.
+LOADER_THREADS = 16  # The number of threads, which is also the number of concurrent requests.
+MAX_IN_MEMORY_BYTES = 1 << 30  # A larger buffer is stored in a temporary file.
 
 
 class RowBuffer:
@@ -114,7 +114,7 @@ def _allocate(files: ShardFiles, shape: tuple[int, ...]) -> NDArray[Any]:
     """Returns an uninitialised array, which is backed by a temporary file if it is large."""
     record = files.record
     nbytes = math.prod(shape) * np.dtype(record.dtype).itemsize
-    if nbytes <= COPY_BYTES:
+    if nbytes <= MAX_IN_MEMORY_BYTES:
         return np.empty(shape, record.dtype)
     folder = None
     if isinstance(files.folder, Remote):
@@ -155,7 +155,7 @@ def _request_queue() -> queue.SimpleQueue[_FillRequest]:
     with _QUEUES_LOCK:
         if os.getpid() not in _QUEUES:
             requests = _QUEUES[os.getpid()] = queue.SimpleQueue()
-            for _ in range(LOADERS):
+            for _ in range(LOADER_THREADS):
                 threading.Thread(target=_serve_requests, args=(requests,), daemon=True).start()
         return _QUEUES[os.getpid()]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError
-from stream_store.store.caveats import is_users_own
+from stream_store.store.caveats import is_user_dataset
 from stream_store.store.reader import FeatureSet
 from stream_store.store.shards import ShardedArray
 
@@ -88,6 +88,6 @@ def _comparable_sources(first: FeatureSet, second: FeatureSet) -> list[dict[str,
     if all("rows_hash" in source for source in sources):  # It covers every row that was read.
         return [{"rows_hash": source["rows_hash"]} for source in sources]
     ignored = {"limit"}  # The row ids show which rows were kept.
-    if is_users_own(first) and is_users_own(second):
+    if is_user_dataset(first) and is_user_dataset(second):
         ignored.add("dataset")  # It is only the name that the user gave to the set.
     return [{key: source[key] for key in source if key not in ignored} for source in sources]

@@ -60,7 +60,7 @@ class ShardFiles:
             self.verified_versions.pop(shard, None)
         return changed
 
-    def confirm(self) -> None:
+    def check_after_reading(self) -> None:
         """Raises an error if a verified file was overwritten in place, which alters mapped rows."""
         for shard, verified_version in self.verified_versions.copy().items():
             with suppress(FileNotFoundError):  # A mapping stays valid after its file is deleted.
@@ -151,7 +151,7 @@ class RemoteShardFiles(ShardFiles):
     def invalidate_changed(self) -> list[int]:
         return []  # Checking would need a request for every shard before the first batch.
 
-    def confirm(self) -> None:
+    def check_after_reading(self) -> None:
         """Does nothing, because downloaded rows are copies that cannot be overwritten."""
 
     def _version(self, status: os.stat_result) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from stream_store._util.devices import room_on
+from stream_store._util.devices import available_bytes
 from stream_store._util.locks import Lock
 from stream_store._util.seeding import Indices, digest
 from stream_store.store import memory_budget, row_buffer, table
@@ -70,7 +70,7 @@ class RowArray(ABC):
         self._on_devices: dict[Any, Any] = {}
 
     @abstractmethod
-    def anywhere(self) -> Locate:
+    def random_access(self) -> Locate:
         """Returns a function that locates any rows, for when they are not known in advance."""
 
     @abstractmethod
@@ -78,16 +78,16 @@ class RowArray(ABC):
         """Returns a window for rows that will all be read soon, in any order."""
 
     @abstractmethod
-    def inspect(self) -> None:
+    def check_before_reading(self) -> None:
         """Raises an error for a missing or truncated shard. Changed shards are verified again."""
 
     @abstractmethod
-    def confirm(self) -> None:
+    def check_after_reading(self) -> None:
         """Raises an error if a shard was overwritten after it was read."""
 
     def take(self, rows: Indices) -> NDArray[Any]:
         """Returns a copy of the given rows."""
-        values, positions = self.anywhere()(rows)
+        values, positions = self.random_access()(rows)
         return values.take(positions, axis=0)
 
     def on_device(self, device: Any) -> Any:
@@ -95,7 +95,7 @@ class RowArray(ABC):
         import torch
 
         if device not in self._on_devices:
-            if self.nbytes > room_on(device):
+            if self.nbytes > available_bytes(device):
                 return None
             tensor = torch.empty(self.shape, dtype=torch.float32, device=device)
             start = 0
@@ -107,10 +107,10 @@ class RowArray(ABC):
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yields all rows in order, one block at a time."""
-        self.inspect()
+        self.check_before_reading()
         for start in range(0, self.shape[0], self.block_rows):
             yield self.take(np.arange(start, min(start + self.block_rows, self.shape[0])))
-        self.confirm()
+        self.check_after_reading()
 
     def read(self) -> NDArray[Any]:
         """Returns a copy of all rows."""
@@ -161,14 +161,14 @@ class ShardedArray(RowArray):
         self._use_mapping = mappable and not only_buffer_fits
         self._table: table.MappedTable | None = None
         self._buffers: weakref.WeakValueDictionary[str, RowBuffer] = weakref.WeakValueDictionary()
-        self._retained: dict[str, _Kept] = {}
+        self._retained: dict[str, _RetainedBuffer] = {}
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves out the rows, so that a worker process reads the files itself."""
         return ShardedArray, (self.files.folder, self.record, self._layers)
 
-    def anywhere(self, other_bytes: int = 0) -> Locate:
+    def random_access(self, other_bytes: int = 0) -> Locate:
         """Returns a function that locates any rows, leaving `other_bytes` for joined arrays."""
         if self._use_mapping:
             return self.mapped_locator()
@@ -187,7 +187,7 @@ class ShardedArray(RowArray):
         scattered = spanned_bytes > max(
             memory_budget.MEMORY_BUDGET_BYTES, SCATTER_RATIO * len(rows) * self.record.row_bytes
         )
-        if self._use_mapping and not (scattered and buffer_bytes <= row_buffer.COPY_BYTES):
+        if self._use_mapping and not (scattered and buffer_bytes <= row_buffer.MAX_IN_MEMORY_BYTES):
             return Window(self, rows, None, 0 if scattered else spanned_bytes)
         rows = np.sort(rows)
         return Window(self, rows, xxh3_128_hexdigest(rows.data), buffer_bytes)
@@ -219,7 +219,7 @@ class ShardedArray(RowArray):
         with self._lock:
             buffer = self._buffers.get(key) or RowBuffer(self.files, rows, self._layers)
             self._buffers[key] = buffer
-        retained = _Kept(buffer, self._retained, key)
+        retained = _RetainedBuffer(buffer, self._retained, key)
         if buffer.values.ndim > 1:  # Labels and ids are too small to count.
             size = buffer.values.nbytes
             memory_budget.make_room(retained, size, size + other_bytes)
@@ -228,14 +228,14 @@ class ShardedArray(RowArray):
             self._retained[key] = retained
         return buffer
 
-    def inspect(self) -> None:
+    def check_before_reading(self) -> None:
         if self.files.invalidate_changed():
             self._table = None
             self._buffers.clear()
             self._retained.clear()
 
-    def confirm(self) -> None:
-        self.files.confirm()
+    def check_after_reading(self) -> None:
+        self.files.check_after_reading()
 
 
 class Window:
@@ -262,10 +262,10 @@ class Window:
         return buffer.locate
 
 
-class _Kept:
+class _RetainedBuffer:
     """Keeps a buffer alive when it has no readers, until the memory budget evicts it."""
 
-    def __init__(self, buffer: RowBuffer, registry: dict[str, "_Kept"], key: str) -> None:
+    def __init__(self, buffer: RowBuffer, registry: dict[str, "_RetainedBuffer"], key: str) -> None:
         self.buffer = buffer
         self.nbytes = 0
         self._registry, self._key = registry, key

@@ -23,7 +23,7 @@ def staging_folder(path: Path) -> Path:
 
 
 @contextmanager
-def sole_builder(path: Path) -> Iterator[None]:
+def exclusive_build(path: Path) -> Iterator[None]:
     """Locks a set against other builders, and cleans up after a build that was killed.
 
     Inside the block, a full disk is reported as a `StreamStoreError`.
@@ -51,7 +51,7 @@ def sole_builder(path: Path) -> Iterator[None]:
 def replacing_set(path: Path) -> Iterator[Path]:
     """Yields an empty folder, which replaces `path` if the block succeeds.
 
-    The caller must hold the lock of `sole_builder`.
+    The caller must hold the lock of `exclusive_build`.
     """
     new, old = staging_folder(path) / "new", staging_folder(path) / "old"
     new.mkdir(parents=True)
@@ -61,7 +61,7 @@ def replacing_set(path: Path) -> Iterator[Path]:
             new.rename(path)
             return
         _sync_files(new)  # Otherwise, a power cut could lose both the old set and the new one.
-        if not _exchanged(new, path):
+        if not _swap_atomically(new, path):
             path.rename(old)
             new.rename(path)
     finally:
@@ -89,7 +89,7 @@ def _sync_files(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def _exchanged(first: Path, second: Path) -> bool:
+def _swap_atomically(first: Path, second: Path) -> bool:
     """Swaps two folders atomically. Returns False if the system or file system cannot."""
     if os.name != "posix":
         return False

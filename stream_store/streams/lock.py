@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.files import parsed_json, write_json
+from stream_store._util.files import parse_json, write_json
 from stream_store._util.validation import checked
 from stream_store.store.reader import FeatureSet
 from stream_store.store.remote import Location
@@ -78,7 +78,7 @@ def write(path: Path, description: dict[str, Any]) -> None:
 def read(path: Location) -> LockFile:
     """Reads a lock file, and validates its format and fields."""
     try:
-        content = parsed_json(path.read_bytes())
+        content = parse_json(path.read_bytes())
     except OSError as error:
         raise StreamStoreError(f"cannot read the lock file {path}: {error.strerror}.") from None
     except ValueError as error:

@@ -54,7 +54,7 @@ class Selection:
         standardiser = self.standardiser.identity if self.standardiser else None
         return seeding.digest([content, selection, self.width, standardiser])
 
-    def narrowed(self, positions: Indices) -> "Selection":
+    def select_rows(self, positions: Indices) -> "Selection":
         """Returns a selection of only the rows at `positions`."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
@@ -74,7 +74,7 @@ class Selection:
 
     def label_reader(self) -> Callable[[Indices], Indices]:
         """Returns a function that maps row indices of the split to their labels in the stream."""
-        locate = self.split.columns["y"].anywhere()
+        locate = self.split.columns["y"].random_access()
         table, classes = self.label_table, self.classes
 
         def read(stored: Indices) -> Indices:
@@ -105,18 +105,18 @@ class Selection:
         if self.split.x.remote and len(self) <= WINDOW_ROWS:
             locate = self.window.open(again=True, prefetch=False)
         else:
-            locate = self.split.x.anywhere()
+            locate = self.split.x.random_access()
         return self.operation(transform).read(*locate(stored)), self.label_reader()(stored)
 
-    def inspect(self) -> None:
+    def check_before_reading(self) -> None:
         """Checks for missing, truncated and rewritten shards. Call it before a pass."""
-        self.split.x.inspect()
-        self.split.columns["y"].inspect()
+        self.split.x.check_before_reading()
+        self.split.columns["y"].check_before_reading()
 
-    def confirm(self) -> None:
+    def check_after_reading(self) -> None:
         """Checks that no shard was overwritten during a pass. Call it after the pass."""
-        self.split.x.confirm()
-        self.split.columns["y"].confirm()
+        self.split.x.check_after_reading()
+        self.split.columns["y"].check_after_reading()
 
 
 @dataclass(frozen=True)
@@ -163,10 +163,10 @@ def whole_set_part(
                 f"{features.name} has only one distinct training row in each class, which leaves "
                 "none for validation."
             ) from None
-        splits["validation"] = train.narrowed(validation_rows)
-        train = train.narrowed(train_rows)
+        splits["validation"] = train.select_rows(validation_rows)
+        train = train.select_rows(train_rows)
     if options.imbalance:
-        train = train.narrowed(_long_tail_rows(train.labels(), options.imbalance, seed))
+        train = train.select_rows(_long_tail_rows(train.labels(), options.imbalance, seed))
     splits["train"] = train
     if options.standardise:
         standardiser = Standardiser(options.standardise, features, train.rows)

@@ -1,15 +1,15 @@
 """Divides one global sequence of rows into batches, and each batch among ranks."""
 
-from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.errors import StreamStoreError, check_integer
 
 
 class Batching:
     """A global batch size, and the slice of each batch that belongs to this rank."""
 
     def __init__(self, batch_size: int, rank: int, world_size: int) -> None:
-        self.size = whole_number("batch_size", batch_size, 1)
-        self.rank = whole_number("rank", rank)
-        self.world_size = whole_number("world_size", world_size, 1)
+        self.size = check_integer("batch_size", batch_size, 1)
+        self.rank = check_integer("rank", rank)
+        self.world_size = check_integer("world_size", world_size, 1)
         if self.rank >= self.world_size:
             raise StreamStoreError(f"rank {rank} is outside a world_size of {world_size}.")
         if self.size % self.world_size:

@@ -39,7 +39,7 @@ class Recipe(_EveryOption):
     def scenario(self) -> Scenario:
         """Returns the scenario that the options select, filled with the options that it takes."""
         options = self.in_effect()
-        selected = {cls: name for cls in SCENARIOS if (name := cls.asked_for_by(options))}
+        selected = {cls: name for cls in SCENARIOS if (name := cls.selecting_option(options))}
         # A subclass replaces its parents, as when a class order is given with `group_by: class`.
         parents = {parent for cls in selected for parent in cls.__mro__[1:]}
         selected = {cls: name for cls, name in selected.items() if cls not in parents}
@@ -49,7 +49,7 @@ class Recipe(_EveryOption):
         explicit = self._explicit_options()
         return next(iter(selected), WholeSets).model_construct(set(explicit), **explicit | options)
 
-    def overridden(self, where: str, overrides: dict[str, Any]) -> Self:
+    def with_overrides(self, where: str, overrides: dict[str, Any]) -> Self:
         """Returns a copy with the overrides that are not None, without the options they replace.
 
         The message of a validation error begins with `where`.

@@ -45,7 +45,7 @@ class Standardiser:
         return self._operation
 
     def _read_blocks(self) -> Iterator[Features]:
-        self._x.inspect()
+        self._x.check_before_reading()
         rows = np.arange(self._x.shape[0]) if self._rows is None else self._rows
         step = max(BLOCK_VALUES // math.prod(self._x.shape[1:]), 1)
         for start in range(0, len(rows), step):

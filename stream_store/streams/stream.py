@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, overload
 
 from stream_store._util import seeding
-from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.errors import StreamStoreError, check_integer
 from stream_store._util.messages import Notice, warn
-from stream_store.store.caveats import is_users_own
+from stream_store.store.caveats import is_user_dataset
 from stream_store.store.layers import StoredLayers
 from stream_store.store.reader import FeatureSet
 from stream_store.store.row_hashes import count_copies
@@ -75,7 +75,7 @@ class Stream(Sequence[Task]):
         width = _common_width(self._views, bool(recipe.pad))
         self.name = name
         self.recipe = recipe.model_copy(update={"layers": layers}).with_defaults()
-        self.seed = whole_number("seed", seed)
+        self.seed = check_integer("seed", seed)
         self.feature_sets = tuple(sets)
         self.concepts = extend_to_joined_sets(concepts, self._views)
         maps = make_label_maps(self._views, self.concepts, recipe.labels)
@@ -159,7 +159,7 @@ class Stream(Sequence[Task]):
         Args:
             batch_size: The size that is passed to `batches`. The length of a task depends on it.
         """
-        require_end(self, "listing boundaries")
+        require_finite(self, "listing boundaries")
         return Boundaries.of(self, self.batches(batch_size)).starts
 
     def warnings(self) -> list[str]:
@@ -205,7 +205,7 @@ class Stream(Sequence[Task]):
         """Returns an Avalanche benchmark, with the tasks in `train_stream` and `test_stream`."""
         from stream_store.interop.avalanche import benchmark
 
-        require_end(self, "Avalanche")
+        require_finite(self, "Avalanche")
         return benchmark(list(self))
 
     def with_seed(self, seed: int) -> "Stream":
@@ -220,7 +220,7 @@ class Stream(Sequence[Task]):
             yield from _check_for_copies(self._views)
         counts = {name: getattr(self.recipe, name) for name in self._unset_transforms}
         defaults = [f"{count} {name}" for name, count in counts.items() if count]
-        if defaults and any(map(is_users_own, self.feature_sets)):
+        if defaults and any(map(is_user_dataset, self.feature_sets)):
             yield Notice(
                 "default-transforms",
                 f"Each feature set becomes tasks under the default {' and '.join(defaults)}.",
@@ -259,23 +259,23 @@ class Stream(Sequence[Task]):
         return description
 
 
-def task_sets(stream: Stream) -> tuple[FeatureSet, ...]:
+def task_feature_sets(stream: Stream) -> tuple[FeatureSet, ...]:
     """Returns a stream's feature sets as its tasks see them, after `layers` and `concat`."""
     return stream._views  # noqa: SLF001 (it is not part of the public interface)
 
 
-def identity_of(stream: Stream) -> StreamIdentity:
+def stream_identity(stream: Stream) -> StreamIdentity:
     """Returns the hashes that a lock file of the stream must match."""
     return stream._identity  # noqa: SLF001 (it is not part of the public interface)
 
 
-def warn_about(stream: Stream) -> None:
+def emit_stream_warnings(stream: Stream) -> None:
     """Gives a warning for each of the messages that `Stream.warnings` returns."""
     for notice in stream._notices():  # noqa: SLF001 (it is not part of the public interface)
         warn(*notice)
 
 
-def require_end(stream: Stream, purpose: str) -> None:
+def require_finite(stream: Stream, purpose: str) -> None:
     """Raises an error, whose message begins with `purpose`, if the stream is endless."""
     if stream.endless:
         raise StreamStoreError(f"{purpose} needs a stream that ends. Ask for a number of tasks.")

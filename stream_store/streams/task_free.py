@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_store._util import seeding
-from stream_store._util.devices import checked_device, to_device
-from stream_store._util.errors import StreamStoreError, whole_number
+from stream_store._util.devices import resolve_device, to_device
+from stream_store._util.errors import StreamStoreError, check_integer
 from stream_store._util.locks import Lock
 from stream_store._util.messages import warn
 from stream_store._util.seeding import Indices
@@ -82,7 +82,7 @@ class _BatchReader:
         unblurred = timeline.unblurred
         if unblurred.start <= start and stop <= unblurred.stop and not self._schedule.drift:
             if timeline.task - 1 in self._open_tasks:
-                self._open_tasks.pop(timeline.task - 1).rows.confirm()
+                self._open_tasks.pop(timeline.task - 1).rows.check_after_reading()
             reader = self._open_tasks.get(timeline.task) or self._task_reader(timeline.task)
             batch = reader.read(start - timeline.start, stop - timeline.start)
             has_next_to_fetch = self._remote and timeline.task + 1 != self._schedule.length
@@ -115,7 +115,7 @@ class _BatchReader:
     def close(self) -> None:
         """Closes the open tasks, and checks that their shards were not overwritten meanwhile."""
         while self._open_tasks:
-            self._open_tasks.popitem()[1].rows.confirm()
+            self._open_tasks.popitem()[1].rows.check_after_reading()
 
     def _group_rows(
         self, start: int, stop: int
@@ -139,10 +139,10 @@ class _BatchReader:
         if task not in self._open_tasks:
             for other in list(self._open_tasks):
                 if abs(other - task) > 1:
-                    self._open_tasks.pop(other).rows.confirm()
+                    self._open_tasks.pop(other).rows.check_after_reading()
             schedule = self._schedule
             rows = schedule.part(task).train
-            rows.inspect()
+            rows.check_before_reading()
             key, transform = schedule.shuffle_key(task), schedule.transform(task)
             stop = schedule.row_count(task, self._batching.size)
             self._open_tasks[task] = RowReader(rows, key, transform, self._device, stop)
@@ -163,7 +163,7 @@ class TaskFreeBatches:
         self._endless = schedule.length is None
         self._stream = stream
         self._batching = batching
-        self._reader = _BatchReader(schedule, batching, checked_device(device))
+        self._reader = _BatchReader(schedule, batching, resolve_device(device))
         # Queries about other batches use a second reader, so that they do not disturb the first.
         self._query_reader = _BatchReader(schedule, batching, None)
         self._position = 0
@@ -235,7 +235,7 @@ class TaskFreeBatches:
                 "this object has given no batch (workers use copies of it). Pass a batch number."
             )
         with self._lock:
-            number = self._position - 1 if batch is None else whole_number("batch", batch)
+            number = self._position - 1 if batch is None else check_integer("batch", batch)
             if batch is None:
                 self._advance_query_reader()
             if not (span := self._query_reader.span(number)):
@@ -264,7 +264,7 @@ class TaskFreeBatches:
                 "its own state_dict, or pass the count to `stream.batches(...).state_dict`."
             )
         with self._lock:
-            number = self._position if batch is None else whole_number("batch", batch)
+            number = self._position if batch is None else check_integer("batch", batch)
             state = self._state_after(number)
             if batch is None and self._worker_count > 1 and not self._endless:
                 # A worker advances by the number of workers, so its position may be past the end.
@@ -292,7 +292,7 @@ class TaskFreeBatches:
                 "use it, set its `batch` to the number trained and delete its `read_ahead_by`."
             )
         with self._lock:
-            self._resume_at(whole_number("the state's batch", state["batch"]), state)
+            self._resume_at(check_integer("the state's batch", state["batch"]), state)
 
     def _resume_at(self, position: int, state: Mapping[str, Any]) -> None:
         timeline, batch_size = self._reader.timeline, self._batching.size

@@ -9,8 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from stream_store._util import seeding
-from stream_store._util.devices import checked_device
-from stream_store._util.errors import whole_number
+from stream_store._util.devices import resolve_device
+from stream_store._util.errors import check_integer
 from stream_store._util.locks import Lock
 from stream_store._util.pooling import pooled, pooled_shape
 from stream_store._util.seeding import Indices, Key
@@ -87,8 +87,8 @@ class TaskSplit:
             device: A torch device, for tensors in place of numpy arrays.
         """
         batching = Batching(batch_size, rank, world_size)
-        epoch = whole_number("epoch", epoch)
-        device = checked_device(device)
+        epoch = check_integer("epoch", epoch)
+        device = resolve_device(device)
         return Epoch(self._rows, self._transform, self._shuffle_key, batching, epoch, device)
 
     def labels(self) -> Indices:
@@ -109,16 +109,16 @@ class TaskSplit:
 
     def blocks(self) -> Iterator[tuple[slice, tuple[Features, Indices]]]:
         """Yields the rows of `arrays` in bounded memory, as each block's slice and its `(x, y)`."""
-        self._rows.inspect()
+        self._rows.check_before_reading()
         reader = RowReader(self._rows, None, self._transform, None, len(self))
         for start in range(0, len(self), self._block_rows):
             stop = min(start + self._block_rows, len(self))
             yield slice(start, stop), reader.read(start, stop)
-        self._rows.confirm()
+        self._rows.check_after_reading()
 
     def sample(self, most: int) -> tuple[Features, Indices]:
         """Returns a fixed sample of up to `most` rows. Feature maps are pooled to 4x4."""
-        self._rows.inspect()
+        self._rows.check_before_reading()
         most = min(most, max(MAX_SAMPLE_VALUES // math.prod(pooled_shape(self._shape)), 1))
         rows = np.sort(seeding.permutation(("sample",), len(self))[:most])
         features, labels = [], []
@@ -190,7 +190,7 @@ class Epoch:
             return batch
 
     def _open_reader(self) -> RowReader:
-        self._rows.inspect()
+        self._rows.check_before_reading()
         stop = self._start + self._size
         return RowReader(self._rows, self._shuffle_key, self._transform, self._device, stop)
 
@@ -198,5 +198,5 @@ class Epoch:
         start, stop = self._batching.span(index, self._size)
         batch = reader.read(self._start + start, self._start + stop)
         if index + 1 == self._count:
-            self._rows.confirm()
+            self._rows.check_after_reading()
         return batch

@@ -14,7 +14,7 @@ from stream_store import StreamStoreError, audit, detectors, evaluate, record, w
 from stream_store._util.footprint import bytes_held
 from stream_store.detectors import MeanShift
 from stream_store.detectors.contexts import Moments, mean_squared_t
-from stream_store.detectors.meta_statistics import FROM_INPUT, from_input
+from stream_store.detectors.meta_statistics import FROM_INPUT, input_statistics
 from stream_store.learners import SLDA, Routed
 
 WIDTH = 48
@@ -194,7 +194,7 @@ def test_mean_shift_is_quiet_however_the_columns_are_correlated(width, rank):
     random, detector = np.random.default_rng(0), MeanShift()
     mixing = random.standard_normal((rank, width))
     batches = (random.standard_normal((64, rank)) @ mixing for _ in range(1000))
-    assert sum(detector.update(from_input(x, FROM_INPUT)) for x in batches) <= 3
+    assert sum(detector.update(input_statistics(x, FROM_INPUT)) for x in batches) <= 3
 
 
 def test_input_statistics_are_recorded_and_the_detector_is_tuned_and_saved(store, tmp_path):

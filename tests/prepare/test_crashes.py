@@ -92,7 +92,7 @@ def test_free_space_is_checked_first(store, build, monkeypatch):
 
 
 def test_a_second_build_is_turned_away(store, build):
-    with staging.sole_builder(store.root / "features/mnist-pixels.zarr"):
+    with staging.exclusive_build(store.root / "features/mnist-pixels.zarr"):
         assert "another process is building" in command_error(*build)
 
 
@@ -110,13 +110,13 @@ def test_a_set_is_never_absent_while_it_is_rebuilt(store):
 
 
 def test_without_an_atomic_exchange_a_kill_between_renames_is_undone(store, monkeypatch):
-    monkeypatch.setattr(staging, "_exchanged", lambda *_: False)
+    monkeypatch.setattr(staging, "_swap_atomically", lambda *_: False)
     store.add("s", random_rows(5), random_rows(5))
     features = store.add("s", random_rows(6), random_rows(5))
     assert len(features.train) == 6
     (folder := staging.staging_folder(features.path)).mkdir()
     features.path.rename(folder / "old")
-    with staging.sole_builder(features.path):
+    with staging.exclusive_build(features.path):
         assert store["s"].fingerprint == features.fingerprint
 
 

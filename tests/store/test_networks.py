@@ -297,7 +297,7 @@ def test_a_large_set_is_fetched_once_a_pass_and_ahead_of_need(
     monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 4 << 20)
     monkeypatch.setattr("stream_store.store.writer.MAX_SMALL_ARRAY_BYTES", 1 << 20)
     monkeypatch.setattr("stream_store.store.memory_budget.MEMORY_BUDGET_BYTES", 1 << 20)
-    monkeypatch.setattr("stream_store.store.row_buffer.COPY_BYTES", max_buffer_bytes)
+    monkeypatch.setattr("stream_store.store.row_buffer.MAX_IN_MEMORY_BYTES", max_buffer_bytes)
     local.add("large", random_rows(300 * 1024, (4,)), random_rows(5, (4,)))
     remote_batches, local_batches = (
         iter(store.stream("large", rotations=0)[0].train.batches(1000))

@@ -71,7 +71,7 @@ def test_a_stream_equals_that_of_a_set_cut_and_joined_by_numpy(data):
         patch.setattr(
             memory_budget, "MEMORY_BUDGET_BYTES", data.draw(st.sampled_from([1 << 29, 3000, 300]))
         )
-        patch.setattr(row_buffer, "COPY_BYTES", data.draw(st.sampled_from([1 << 30, 100])))
+        patch.setattr(row_buffer, "MAX_IN_MEMORY_BYTES", data.draw(st.sampled_from([1 << 30, 100])))
         patch.setattr(table, "CAN_MAP", table.CAN_MAP and data.draw(st.integers(0, 3)) < 3)
         store, parts = Store(root), []
         for name in names:
@@ -271,7 +271,7 @@ def test_joined_sets_do_not_evict_each_other(store, sets, monkeypatch, can_map):
     )  # each set fits by itself, and both do not
     monkeypatch.setattr(memory_budget, "_HOLDERS", type(memory_budget._HOLDERS)())
     monkeypatch.setattr(table, "CAN_MAP", can_map)
-    for holder in ("table.MappedTable", "shards._Kept"):
+    for holder in ("table.MappedTable", "shards._RetainedBuffer"):
         monkeypatch.setattr(f"stream_store.store.{holder}.evict", lambda h: evicted.append(h))
     stream = store.stream(["vit", "deep"], concat=True)
     assert sum(len(y) for _, y in stream[0].train.batches(4)) == 60

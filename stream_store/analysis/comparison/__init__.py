@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, require_baselines, unknown
+from stream_store._util.errors import StreamStoreError, require_baselines, unknown_choice
 from stream_store._util.files import csv_text, write_bytes, write_json, write_text
 from stream_store._util.signatures import keyword_options
 from stream_store._util.text import format_options
@@ -53,7 +53,7 @@ class Comparison(dict[str, Any]):
             spread: What follows ±: the mean's 95% `interval`, or `sd`, the standard deviation.
         """
         if form not in formats.WRITERS:
-            raise StreamStoreError(unknown("format", form, formats.WRITERS))
+            raise StreamStoreError(unknown_choice("format", form, formats.WRITERS))
         return formats.WRITERS[form](PaperTable(method_results(self), scores, methods, spread))
 
     def rows(self) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.text import format_options
 from stream_store.analysis.comparison.conditions import describe_conditions
 from stream_store.analysis.comparison.method_results import MethodResult
@@ -61,7 +61,7 @@ class ScoreCell(NamedTuple):
 def checked_spread(name: str) -> str:
     """Returns the key of `SPREADS` that the user typed, or raises an error."""
     if name.lower() not in SPREADS:
-        raise StreamStoreError(unknown("spread", name, SPREADS))
+        raise StreamStoreError(unknown_choice("spread", name, SPREADS))
     return name.lower()
 
 
@@ -90,7 +90,7 @@ class PaperTable:
         wanted = _as_list(methods) or titles
         for name in wanted:
             if name not in titles:
-                raise StreamStoreError(unknown("method", name, titles))
+                raise StreamStoreError(unknown_choice("method", name, titles))
         self.results = [each for each in results if each.method in wanted]
         self.streams = list(dict.fromkeys(each.stream for each in self.results))
         upper_bounds = {each.method for each in self.results if each.upper_bound}

@@ -11,7 +11,7 @@ from sklearn.manifold import TSNE
 
 from stream_store.analysis.drawing import canvas, colour, heat_map, legend
 from stream_store.analysis.gaps import transfer_matrix
-from stream_store.streams.stream import Stream, task_sets
+from stream_store.streams.stream import Stream, task_feature_sets
 from stream_store.streams.task import Task
 
 TIMELINE_TASKS = 100
@@ -88,4 +88,6 @@ def _short_label(task: Task) -> str:
 
 
 def _colours(stream: Stream) -> dict[str, Any]:
-    return {features.name: colour(number) for number, features in enumerate(task_sets(stream))}
+    return {
+        features.name: colour(number) for number, features in enumerate(task_feature_sets(stream))
+    }

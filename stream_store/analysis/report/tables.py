@@ -20,7 +20,7 @@ from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
 from stream_store.store.views import chosen_blocks
 from stream_store.streams.recipe import Recipe
-from stream_store.streams.stream import Stream, task_sets
+from stream_store.streams.stream import Stream, task_feature_sets
 
 MAX_TASKS_LISTED = 1000
 
@@ -147,7 +147,7 @@ def concepts_table(stream: Stream, table: ConceptTable | None) -> ReportTable:
 def classes_table(stream: Stream) -> ReportTable:
     """Lists each class of each set, with its numbers of rows."""
     rows = []
-    for features in task_sets(stream):
+    for features in task_feature_sets(stream):
         train, test = (Counter(each.labels().tolist()) for each in (features.train, features.test))
         names = features.class_names.items()
         rows += [[features.name, label, name, train[label], test[label]] for label, name in names]
@@ -156,7 +156,7 @@ def classes_table(stream: Stream) -> ReportTable:
 
 def task_classes_table(stream: Stream) -> ReportTable:
     """Lists the classes of each task, if the stream is class-incremental."""
-    sets, rows = {features.name: features for features in task_sets(stream)}, []
+    sets, rows = {features.name: features for features in task_feature_sets(stream)}, []
     for task in islice(stream, MAX_TASKS_LISTED if stream.class_incremental else 0):
         named = sets[task.dataset].class_names
         names = [named[label] for label in np.unique(task.train.stored_labels()).tolist()]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.encoders.plugin import PluginSettings
 from stream_store.prepare.encoders.registry import BUILT_IN, ENCODERS
@@ -14,16 +14,16 @@ def settings_class(kind: str) -> type[EncoderSettings]:
     return loaded if issubclass(loaded, EncoderSettings) else PluginSettings
 
 
-def plain_names() -> list[str]:
+def encoders_without_model() -> list[str]:
     """Returns the encoders that can be named without a model, such as `vit` but not `hf:ID`."""
     return [kind for kind in ENCODERS if not settings_class(kind).needs_model]
 
 
-def unknown_encoder(name: object, extra_names: list[str]) -> str:
+def unknown_encoder_message(name: object, extra_names: list[str]) -> str:
     """Returns the error message for a mistyped encoder, with the valid choices."""
     with_model = [f"{kind}:ID" for kind in BUILT_IN if settings_class(kind).needs_model]
-    choices = dict.fromkeys([*plain_names(), *extra_names, *with_model, "module:Class"])
-    return unknown("encoder", name, choices)
+    choices = dict.fromkeys([*encoders_without_model(), *extra_names, *with_model, "module:Class"])
+    return unknown_choice("encoder", name, choices)
 
 
 def encoder_settings(spec: object, where: str) -> EncoderSettings:
@@ -39,5 +39,5 @@ def encoder_settings(spec: object, where: str) -> EncoderSettings:
     if not isinstance(spec, dict) or not isinstance(kind := spec.get("kind"), str):
         return EncoderSettings.parse(spec, where)  # This raises an error that says what is wrong.
     if kind not in ENCODERS:
-        raise StreamStoreError(f"{where}: {unknown_encoder(kind, [])}")
+        raise StreamStoreError(f"{where}: {unknown_encoder_message(kind, [])}")
     return settings_class(kind).parse(spec, where)

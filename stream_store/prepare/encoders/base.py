@@ -71,7 +71,7 @@ class EncoderSettings(Settings):
         """Returns whether the encoder can run on a GPU."""
         return False
 
-    def chooses_precision(self) -> bool:
+    def has_auto_precision(self) -> bool:
         """Returns whether the precision is `auto` and the encoder can compute in float16."""
         return False
 
@@ -92,7 +92,7 @@ class EncoderSettings(Settings):
         """Returns the settings that the DVC pipeline tracks."""
         return self.as_json()
 
-    def check_reads(self, content: Content, dataset: str) -> None:
+    def check_content(self, content: Content, dataset: str) -> None:
         """Raises an error if the encoder cannot encode a dataset's type of data."""
         if content not in self._supported_content():
             raise StreamStoreError(
@@ -112,7 +112,7 @@ class TorchSettings(EncoderSettings):
     def uses_device(self) -> bool:
         return True
 
-    def chooses_precision(self) -> bool:
+    def has_auto_precision(self) -> bool:
         return self.precision in (None, "auto")
 
     def load(self, target: Target) -> Encoder:
@@ -179,8 +179,8 @@ class ImageSettings(ImageOptions, PretrainedSettings):
             overrides["normalisation"] = "none"
         return super().changed(where, **overrides)
 
-    def check_reads(self, content: Content, dataset: str) -> None:
-        super().check_reads(content, dataset)
+    def check_content(self, content: Content, dataset: str) -> None:
+        super().check_content(content, dataset)
         if content == "images" and self.pooling == "last":
             raise StreamStoreError(
                 f"{dataset} holds images, whose last token is only the patch in one corner. Use "

@@ -50,8 +50,8 @@ class HubSettings(TextOptions, ImageSettings, _TransformersSettings):
     reads: ClassVar[tuple[Content, ...]] = ("images", "texts", "audio")
     needs_model: ClassVar[bool] = True
 
-    def check_reads(self, content: Content, dataset: str) -> None:
-        super().check_reads(content, dataset)
+    def check_content(self, content: Content, dataset: str) -> None:
+        super().check_content(content, dataset)
         text_options = [name for name in TextOptions.model_fields if name in self.as_json()]
         if content != "texts" and text_options:
             raise StreamStoreError(

@@ -18,7 +18,7 @@ from stream_store.prepare.encoders.interface import Advance, Encoder
 from stream_store.prepare.encoders.registry import ENCODERS
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.images import as_image, full_size_pixels
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.items import MapOverItems
 from stream_store.store.reader import Features
 
 DEFAULT_BATCH_ROWS = 32
@@ -74,11 +74,11 @@ class _PluginEncoder(Encoder):
         self._shape: tuple[int, ...] | None = None
         self.prepare = list
         if target.content == "images":
-            self.prepare = EachItem(full_size_pixels)
+            self.prepare = MapOverItems(full_size_pixels)
             self.chunk_rows = FULL_SIZE_CHUNK_ROWS
         elif target.content == "audio":
             rate = getattr(encoder, "sample_rate", DEFAULT_SAMPLE_RATE)
-            self.prepare = EachItem(operator.methodcaller("samples", rate))
+            self.prepare = MapOverItems(operator.methodcaller("samples", rate))
             self.chunk_rows = FULL_SIZE_CHUNK_ROWS
 
     def encode(self, inputs: Iterable[Any], advance: Advance = int) -> Features:

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_store._util.errors import StreamStoreError, explanation
+from stream_store._util.errors import StreamStoreError, describe_error
 from stream_store._util.messages import Notice
 from stream_store.prepare.encoders.interface import Encoder
-from stream_store.prepare.sources.items import hash_of
+from stream_store.prepare.sources.items import input_hash_of
 from stream_store.store.reader import Features
 
 CHECKED_ROWS = 3  # Each is encoded three times.
@@ -28,7 +28,7 @@ def self_check_items(items: Iterable[Any]) -> list[Any]:
     """
     distinct: dict[bytes, Any] = {}
     for item in items:
-        distinct.setdefault(hash_of(item), item)
+        distinct.setdefault(input_hash_of(item), item)
         if len(distinct) == (MAX_CANDIDATE_TEXTS if isinstance(item, str) else CHECKED_ROWS):
             break
     candidates = list(distinct.values())
@@ -162,6 +162,6 @@ def _encode(encoder: Encoder, name: str, items: Sequence[Any]) -> tuple[Features
     except Exception as error:  # A model may raise any type of error.
         rows = "one row" if len(items) == 1 else f"a batch of {len(items)} rows"
         raise StreamStoreError(
-            f"{name} failed the self-check on {rows} ({type(error).__name__}): {explanation(error)}"
+            f"{name} failed the self-check on {rows} ({type(error).__name__}): {describe_error(error)}"
         ) from error
     return features, (prepared - start) / max(time.perf_counter() - prepared, 1e-9)

@@ -8,7 +8,7 @@ import numpy as np
 from stream_store.prepare.encoders.base import EncoderSettings, Target
 from stream_store.prepare.encoders.interface import Advance, Encoder
 from stream_store.prepare.sources.base import Content
-from stream_store.prepare.sources.images import small_grey
+from stream_store.prepare.sources.images import grey_28x28_pixels
 from stream_store.store.reader import Features
 
 
@@ -38,7 +38,7 @@ class Pixels(Raw):
 
 
 def _normalised_pixels(items: Sequence[Any]) -> list[Any]:
-    grey = np.stack([small_grey(item).ravel() for item in items]).astype(np.float32)
+    grey = np.stack([grey_28x28_pixels(item).ravel() for item in items]).astype(np.float32)
     return list((grey / 255 - 0.1307) / 0.3081)
 
 

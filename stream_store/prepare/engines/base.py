@@ -49,7 +49,7 @@ class ExtractionJob:
         On CUDA, the precision `auto` is float16 if that gives the features of float32 to within
         rounding. The self-check's metadata says which precision was chosen.
         """
-        if not (device.startswith("cuda") and self.settings.chooses_precision()):
+        if not (device.startswith("cuda") and self.settings.has_auto_precision()):
             encoder = self.encoder(device)
             return encoder, SelfCheck.of(encoder, self.settings.title(), items)
         float32_job = self.with_precision("float32")
@@ -73,7 +73,7 @@ class ExtractionJob:
 
     def with_precision(self, precision: str | None) -> Self:
         """Returns this job with the precision `auto` replaced by the given one."""
-        if not self.settings.chooses_precision():
+        if not self.settings.has_auto_precision():
             return self
         return replace(self, settings=self.settings.model_copy(update={"precision": precision}))
 

@@ -92,7 +92,7 @@ def resized(
     return np.asarray(as_image(item, max(size)).resize(size, resample))
 
 
-def small_grey(item: ImageFile | NDArray[Any]) -> NDArray[np.uint8]:
+def grey_28x28_pixels(item: ImageFile | NDArray[Any]) -> NDArray[np.uint8]:
     """Returns an image as 28x28 greyscale bytes."""
     from PIL import Image
 

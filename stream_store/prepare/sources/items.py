@@ -11,7 +11,7 @@ from xxhash import xxh3_128
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.sources.file_references import FileReference
 
-HASH = "S16"  # The numpy type of what `hash_of` returns.
+HASH = "S16"  # The numpy type of what `input_hash_of` returns.
 
 
 class UnreadableFile(StreamStoreError):
@@ -36,7 +36,7 @@ class MediaFile:
     Attributes:
         name: Its name in messages.
         reader: Returns its bytes, or raises `OSError`.
-        known_hash: What `hash_of` returns for it, if that has been computed already.
+        known_hash: What `input_hash_of` returns for it, if that has been computed already.
     """
 
     error: ClassVar[type[UnreadableFile]] = UnreadableFile
@@ -79,7 +79,7 @@ class MediaFile:
 
 
 @dataclass(frozen=True)
-class EachItem:
+class MapOverItems:
     """Applies a function to each of some items. It can be pickled if the function can."""
 
     function: Callable[[Any], Any]
@@ -88,7 +88,7 @@ class EachItem:
         return [self.function(item) for item in items]
 
 
-def hash_of(item: Any) -> bytes:
+def input_hash_of(item: Any) -> bytes:
     """Returns a hash that is equal only for items that any encoder must see as equal.
 
     Feature sets store these hashes, so the way in which they are computed must not change.

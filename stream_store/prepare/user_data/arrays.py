@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, first_line, require_pipeline
-from stream_store._util.split_names import split_named
+from stream_store._util.split_names import split_of_name
 from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
@@ -115,8 +115,8 @@ def _by_split(
     asked = {"y": label, "domain": settings.domain_column, "time": settings.time_column}
     for key in sorted(keys):
         words = re.split(r"[_/ .-]+", key.lower())
-        split = next(filter(None, map(split_named, words)), None)
-        rest = "_".join(word for word in words if not split_named(word))
+        split = next(filter(None, map(split_of_name, words)), None)
+        rest = "_".join(word for word in words if not split_of_name(word))
         role = _ROLES.get(rest)
         for wanted, chosen in asked.items():
             if chosen and chosen.lower() in (rest, key.lower()):

@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.split_names import split_named, splits_among
+from stream_store._util.split_names import split_of_name, splits_among
 from stream_store._util.text import printable
 from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
@@ -214,7 +214,7 @@ class Collection:
         for side, name in given.items():
             if label_text(name).casefold() == label_text(split).casefold():
                 return side
-        usual = split_named(split)
+        usual = split_of_name(split)
         if usual and usual not in given:
             self.spelt[str(split)] = usual
         return None if usual in given else usual

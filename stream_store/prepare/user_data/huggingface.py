@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, explanation, first_line, require_pipeline
+from stream_store._util.errors import StreamStoreError, describe_error, first_line, require_pipeline
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.collection import Collection
@@ -70,7 +70,7 @@ def _loaded(name: str, load: Callable[[Any], Any]) -> Any:
         return load(datasets)
     except Exception as error:  # the Hub, datasets and Arrow share no narrower base
         advice = " Choose one with --subset." if "config" in first_line(error).lower() else ""
-        raise StreamStoreError(f"cannot read {name}: {explanation(error)}{advice}") from error
+        raise StreamStoreError(f"cannot read {name}: {describe_error(error)}{advice}") from error
 
 
 def _tables(title: str, loaded: Any) -> list[Table]:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from stream_store._util.split_names import split_mentioned, split_named
+from stream_store._util.split_names import split_in_name, split_of_name
 from stream_store.prepare.user_data.media import MEDIA_NAME
 from stream_store.prepare.user_data.tree import File
 
@@ -37,20 +37,20 @@ class ImageIndex:
 
     def find(self, name: str, listing: File, split: object) -> File:
         """Among namesakes, it takes the one by the listing, or in that split's folder."""
-        folder, side = listing.parts[:-1], split_mentioned(split or "train")
+        folder, side = listing.parts[:-1], split_in_name(split or "train")
         beside = (*folder, *_parts(name))
         found = [
             file for file in self._candidates("/".join(beside)) if len(file.parts) == len(beside)
         ]
         found = found or self._candidates(name)
-        if folder and (own := split_named(folder[-1])):  # test/labels.csv says nothing of train/
+        if folder and (own := split_of_name(folder[-1])):  # test/labels.csv says nothing of train/
             found = [file for file in found if _side(file) in (own, None)]
         if not found:
             raise LookupError(f"there is no image {name[:200]!r}")
         for preferred in (
             lambda file: file.parts[: len(folder)] == folder,
             lambda file: _side(file) == side,
-            lambda file: side in map(split_mentioned, file.parts[:-1]),
+            lambda file: side in map(split_in_name, file.parts[:-1]),
             lambda file: file.parts[-1] == _parts(name)[-1],
         ):
             if len(found) > 1:
@@ -83,7 +83,7 @@ class ImageIndex:
 
 
 def _side(file: File) -> str | None:
-    return next(filter(None, map(split_named, file.parts[:-1])), None)
+    return next(filter(None, map(split_of_name, file.parts[:-1])), None)
 
 
 def _parts(name: str) -> Parts:

@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
-from stream_store._util.split_names import split_mentioned, split_named
+from stream_store._util.split_names import split_in_name, split_of_name
 from stream_store.prepare.sources.audio import AUDIO_NAME, AudioFile
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.sources.images import IMAGE_NAME, ImageFile
@@ -56,7 +56,9 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
     if unread := [file for file in others if file not in listings.files]:
         collection.left_out.append(f"files that are not {medium.noun}s: {named(unread)}")
 
-    lists_training = any(split_named(entry.split) == "train" for entry in listings.entries.values())
+    lists_training = any(
+        split_of_name(entry.split) == "train" for entry in listings.entries.values()
+    )
     rows, unused = {}, defaultdict(list)
     for image in images:
         place, entry = places[image], listings.entries.get(image)
@@ -89,8 +91,8 @@ def add_images(images: list[File], others: list[File], collection: Collection) -
 
 def _refuse_unread_split(unread: list[File], collection: Collection) -> None:
     """A seeded split in place of the official one would give numbers that compare with no paper."""
-    lists = [f for f in unread if f.suffix in (".mat", ".pkl") and split_mentioned(f.stem)]
-    if not {"train"} < {split_mentioned(file.stem) for file in lists}:
+    lists = [f for f in unread if f.suffix in (".mat", ".pkl") and split_in_name(f.stem)]
+    if not {"train"} < {split_in_name(file.stem) for file in lists}:
         lists = [f for f in unread if (f.stem, f.suffix) == ("train_test_split", ".txt")]
     if lists:
         raise StreamStoreError(
@@ -109,8 +111,8 @@ def _by_file_name(places: dict[File, Place]) -> dict[File, Place]:
         if mask and (image.parts[:-1], mask[1]) in stems:
             changed[image] = place._replace(unused="each is the mask of another image")
     rest = {i: place for i, place in places.items() if i not in changed and not place.unused}
-    if all(not place.split and split_mentioned(image.stem) for image, place in rest.items()):
-        splits = {image: split_mentioned(image.stem) for image in rest}
+    if all(not place.split and split_in_name(image.stem) for image, place in rest.items()):
+        splits = {image: split_in_name(image.stem) for image in rest}
         if {"train"} < set(splits.values()):
             changed |= {image: rest[image]._replace(split=splits[image]) for image in rest}
     return changed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
-from stream_store._util.split_names import split_mentioned, words_of
+from stream_store._util.split_names import split_in_name, words_of
 from stream_store._util.text import format_names
 from stream_store.prepare.user_data.collection import Collection
 
@@ -161,7 +161,7 @@ def _without_wrappers(folders: Names[Folder]) -> dict[Folder, Folder]:
             if (*parent, name) in beside:
                 break
             repeats = bool(path) and (
-                name == path[-1] or bool(split_mentioned(name) and split_mentioned(path[-1]))
+                name == path[-1] or bool(split_in_name(name) and split_in_name(path[-1]))
             )
             says_nothing = not path or repeats or _HOLDER.fullmatch(name)
             if len(children[parent]) > 1 or not says_nothing:

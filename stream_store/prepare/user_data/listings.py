@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.split_names import split_mentioned, split_named, words_of
+from stream_store._util.split_names import split_in_name, split_of_name, words_of
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data import delimited
 from stream_store.prepare.user_data.collection import Collection, Side
@@ -61,7 +61,7 @@ def read_listings(others: list[File], index: ImageIndex, collection: Collection)
     """From the files that `label_files` names, or else from those that plainly list the images."""
     settings, found = collection.settings, Listings()
     chosen = _chosen(others, settings)
-    by_split = {split_mentioned(file.stem) for file in others}
+    by_split = {split_in_name(file.stem) for file in others}
     for file in others if chosen is None else chosen:
         both = "trainval" in words_of(file.stem)
         if chosen is None and (not _may_list(file) or (both and "train" in by_split)):
@@ -147,7 +147,7 @@ def _entries(
 def _side(name: str, collection: Collection) -> str | None:
     """The split that a listing's name gives its rows. It stays a name if another was chosen."""
     chosen = collection.splits_among([name]).get(name)
-    split = chosen or split_mentioned(name)
+    split = chosen or split_in_name(name)
     if split and not chosen and split in (collection.settings.split_names or {}):
         return name
     if split:
@@ -232,7 +232,7 @@ def _columns(
 
 
 def _are_splits(cells: list[Any]) -> bool:
-    return bool(cells) and all(map(split_named, cells))
+    return bool(cells) and all(map(split_of_name, cells))
 
 
 def _merged(image: File, old: Entry | None, new: Entry) -> Entry:
@@ -255,4 +255,4 @@ def _merged(image: File, old: Entry | None, new: Entry) -> Entry:
 
 def _spelling(value: Any, what: str) -> str:
     text = label_text(value) if not isinstance(value, list) else str(value)
-    return (split_named(text) or text) if what == "split" else text
+    return (split_of_name(text) or text) if what == "split" else text

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.split_names import split_mentioned
+from stream_store._util.split_names import split_in_name
 from stream_store._util.text import format_names
 from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
@@ -161,7 +161,7 @@ def _items(files: list[File], collection: Collection) -> list[File]:
 
 
 def _named_as_split(file: File, collection: Collection) -> bool:
-    named = collection.splits_among([file.stem]) or split_mentioned(file.stem)
+    named = collection.splits_among([file.stem]) or split_in_name(file.stem)
     return file.suffix in _SUFFIXES and bool(named)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.messages import warn
-from stream_store._util.split_names import split_named, words_of
+from stream_store._util.split_names import split_of_name, words_of
 from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.labels import label_text
@@ -112,7 +112,7 @@ def find_column(table: Table, role: str, chosen: str | None) -> int:
         raise StreamStoreError(f"{where}: {both} could each be the {role} column. {fix}")
     if chosen is not None:
         listed = [heading[:40] for heading in headings[:40]]
-        raise StreamStoreError(f"{where}: {unknown('column', chosen, listed)}")
+        raise StreamStoreError(f"{where}: {unknown_choice('column', chosen, listed)}")
     listed = [repr(heading[:40]) for heading in headings[:40] if heading.strip()]
     raise StreamStoreError(
         f"{where}: cannot tell the {role} column among the headings {', '.join(listed)}. {option} "
@@ -132,11 +132,11 @@ def split_column(table: Table, settings: DatasetSettings, taken: Sequence[int]) 
             return index
     for index in free:
         usual = plain(table.headings[index]) in _OTHER_SPLITS
-        if usual and any(map(split_named, table.sample(index))):
+        if usual and any(map(split_of_name, table.sample(index))):
             return index
     for index in free:
         heading = table.headings[index]
-        split = words_of(heading)[:1] == ["is"] and split_named(heading[2:])
+        split = words_of(heading)[:1] == ["is"] and split_of_name(heading[2:])
         values = sorted({str(cell) for cell in table.sample(index, None)}) if split else []
         if len(values) == 2:
             train, test = values[::-1] if split == "train" else values

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.audio import AudioFile
@@ -47,7 +47,7 @@ def add_tables(tables: list[Table], collection: Collection, split: Side | None =
     if settings.subset in names or (len(tables) > 1 and "train" not in splits.values()):
         usable = [table.name for table in tables if roles_found(table.headings, settings) == 2]
         if settings.subset not in names and (settings.subset or len(usable) != 1):
-            problem = unknown("part", settings.subset, names) if settings.subset else ""
+            problem = unknown_choice("part", settings.subset, names) if settings.subset else ""
             raise StreamStoreError(
                 f"{collection.title} has the parts {format_names(names)}, and none is a training "
                 f"split. {problem}Choose one with --subset, or several with --split-names "

@@ -22,7 +22,7 @@ class Scenario(StreamOptions):
     prerequisite: ClassVar[str] = ""
 
     @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
+    def selecting_option(cls, options: Mapping[str, Any]) -> str | None:
         """Returns the name of the option in `options` that selects this scenario, if any."""
         return next((name for name in cls.selected_by if name in options), None)
 

@@ -12,7 +12,7 @@ from stream_store._util.messages import Notice
 from stream_store._util.seeding import Indices
 from stream_store._util.text import format_names
 from stream_store._util.validation import Count, Numbers, checked, names_or_numbers, option
-from stream_store.store.caveats import is_users_own
+from stream_store.store.caveats import is_user_dataset
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.classes import Classes
@@ -82,7 +82,7 @@ class ClassOrder(InOrder, Classes):
     def _check_numbering(self, features: FeatureSet) -> Notice | None:
         """Returns a notice if a seeded order may differ from a paper's because of the numbering."""
         names = [name for _, name in sorted(features.class_names.items())]
-        seeded_on_user_data = isinstance(self.class_order, int) and is_users_own(features)
+        seeded_on_user_data = isinstance(self.class_order, int) and is_user_dataset(features)
         from_images = features.modality == "vision" and "encoder" in features.provenance
         if seeded_on_user_data and from_images and names != sorted(names):
             return Notice(

@@ -31,9 +31,9 @@ class Groups(Scenario):
     )
 
     @classmethod
-    def asked_for_by(cls, options: Mapping[str, Any]) -> str | None:
+    def selecting_option(cls, options: Mapping[str, Any]) -> str | None:
         if cls.selected_by:
-            return super().asked_for_by(options)
+            return super().selecting_option(options)
         return "group_by" if options.get("group_by") == cls.key_name else None
 
     def row_keys(self, whole: Part, rows: Selection) -> Indices:
@@ -93,7 +93,7 @@ def divide_by_task(whole: Part, tasks: dict[str, Indices], count: int) -> list[P
         positions[split] = np.split(np.argsort(row_tasks, kind="stable"), ends[:-1])
     parts = []
     for index in range(count):
-        splits = {s: rows.narrowed(positions[s][index]) for s, rows in whole.splits.items()}
+        splits = {s: rows.select_rows(positions[s][index]) for s, rows in whole.splits.items()}
         parts.append(replace(whole, title=f"{whole.title}/part-{index}", splits=splits))
     return parts
 

@@ -77,7 +77,7 @@ class Ordered(InOrder):
             else:
                 cuts = _times(rows).searchsorted(start_times)
             for index, positions in enumerate(np.split(np.arange(len(rows)), cuts)):
-                periods[index][split] = rows.narrowed(positions)
+                periods[index][split] = rows.select_rows(positions)
         return [
             replace(whole, title=f"{whole.title}/period-{index}", splits=period)
             for index, period in enumerate(periods)
@@ -101,7 +101,7 @@ def _times(rows: Selection) -> Indices:
 
 def _sort_by_time(rows: Selection) -> Selection:
     """Sorts rows by time. Rows with equal times keep the order of their source."""
-    return rows.narrowed(np.argsort(_times(rows), kind="stable"))
+    return rows.select_rows(np.argsort(_times(rows), kind="stable"))
 
 
 def _period_starts(times: Indices, count: int, title: str) -> Indices:

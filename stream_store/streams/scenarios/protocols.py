@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store.streams.parts import Part
 from stream_store.streams.scenarios.base import Scenario
 from stream_store.streams.schedule import Schedule
@@ -41,7 +41,7 @@ def look_up_names(
     order: dict[int, None] = {}  # an ordered set
     for name in names:
         if str(name) not in numbers:
-            raise StreamStoreError(f"{option}, in {title}: {unknown(noun, name, numbers)}")
+            raise StreamStoreError(f"{option}, in {title}: {unknown_choice(noun, name, numbers)}")
         if numbers[str(name)] in order:
             raise StreamStoreError(f"{option} lists the {noun} {name!r} twice.")
         order[numbers[str(name)]] = None

@@ -45,7 +45,7 @@ class SetGaps(Scenario):
 
     @classmethod
     def options_replaced_by(cls, overrides: Mapping[str, Any]) -> list[str]:
-        if not cls.asked_for_by(overrides):
+        if not cls.selecting_option(overrides):
             return []
         replaced = [*cls.selected_by, "permutations", "rotations", "endless"]
         return replaced if "transfer_range" in overrides else [*replaced, "tasks"]

@@ -142,7 +142,7 @@ def test_each_block_passes_the_final_norm_and_the_pooling(
 @pytest.mark.parametrize("option", [{"prompt": "a"}, {"max_length": 4}])
 def test_the_options_for_texts_are_refused(kind, option):
     with pytest.raises(StreamStoreError, match=next(iter(option))):
-        encoder_settings({"kind": kind, "model": "m", **option}, "test").check_reads("audio", "d")
+        encoder_settings({"kind": kind, "model": "m", **option}, "test").check_content("audio", "d")
 
 
 def test_prepare_is_pickled_without_the_model(tmp_path):

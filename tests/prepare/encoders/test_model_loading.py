@@ -14,7 +14,7 @@ from tiny_models import TEXT, TEXTS, encoded, saved, tokenizer
 from xxhash import xxh3_128_hexdigest
 
 from stream_store import StreamStoreError
-from stream_store._util.errors import explanation
+from stream_store._util.errors import describe_error
 
 COMMIT = "a" * 40
 
@@ -100,10 +100,10 @@ def test_a_bad_certificate_is_named(use_hub, tmp_path, monkeypatch):
 
 def test_an_explanation_keeps_later_lines_and_the_cause_within_its_limit():
     error = ValueError("Config name is missing. (Request ID: 1-a)\n\nPick one of: ['cola', 'sst2']")
-    assert explanation(error) == "Config name is missing. Pick one of: ['cola', 'sst2']"
-    assert explanation(KeyError()) == "KeyError"
+    assert describe_error(error) == "Config name is missing. Pick one of: ['cola', 'sst2']"
+    assert describe_error(KeyError()) == "KeyError"
     wrapper = OSError("Check your connection. " * 500)
     wrapper.__cause__ = PermissionError("403 Forbidden")
-    found = explanation(wrapper)
+    found = describe_error(wrapper)
     assert len(found) == 600
     assert found.endswith("... Cause: 403 Forbidden")

@@ -19,7 +19,7 @@ from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.encoders.options import OutputOptions
 from stream_store.prepare.sources.audio import RESAMPLING
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.items import MapOverItems
 
 MIN_CLIP_SECONDS = 0.025  # This makes one frame. A shorter clip is padded with silence.
 FRAMES_PER_SECOND = 50  # The rate of Whisper and wav2vec 2.0. Batch budgets also use it.
@@ -62,7 +62,7 @@ class AudioTransformer(BatchedEncoder):
         self._load_model(pretrained, compute, config, saved_class)
         extractor = pretrained.from_transformers(AutoFeatureExtractor)
         clip_input = self._clip_input(extractor, config, saved_class)
-        self.prepare = EachItem(clip_input)
+        self.prepare = MapOverItems(clip_input)
         self._window = _window_seconds(config, extractor)  # In seconds, or None.
         self._is_whisper = config.model_type == "whisper"
         # A clip of 120 s takes 8 MB at 16 kHz. An input of a fixed length takes about 1 MB.

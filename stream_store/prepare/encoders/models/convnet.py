@@ -19,8 +19,8 @@ from stream_store._util.progress import progress
 from stream_store.prepare.encoders.models.batching import BatchedEncoder
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.sources.base import Rows
-from stream_store.prepare.sources.images import small_grey
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.images import grey_28x28_pixels
+from stream_store.prepare.sources.items import MapOverItems
 
 WIDTH = 64
 MEAN = 0.9221
@@ -57,7 +57,7 @@ def train(rows: Rows, origin: str, path: Path, epochs: int | None, seed: int | N
     seed = seed or 0
     if len(rows.ids) < 2:
         raise StreamStoreError("convnet needs at least two training rows.")
-    greys = torch.from_numpy(np.stack([small_grey(rows.load(i)) for i in rows.ids.tolist()]))
+    greys = torch.from_numpy(np.stack([grey_28x28_pixels(rows.load(i)) for i in rows.ids.tolist()]))
     x = nn.functional.pad(_normalise(greys), [MAX_SHIFT] * 4, mode="replicate")
     y = torch.from_numpy(rows.labels if rows.domains is None else rows.domains)
     steps = math.ceil(len(y) / BATCH_ROWS)
@@ -99,7 +99,7 @@ class Convnet(BatchedEncoder):
             weights_hash=xxh3_128_hexdigest(path.read_bytes()),
             preprocessing=f"bilinear to 28x28, greyscale, mean {MEAN}, deviation {DEVIATION}",
         )
-        self.prepare = EachItem(small_grey)
+        self.prepare = MapOverItems(grey_28x28_pixels)
 
     def forward(self, *tensors: Any) -> torch.Tensor:
         return self._network(_normalise(*tensors).to(self.compute.dtype))

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import torch
 from torch.overrides import TorchFunctionMode
 
-from stream_store._util.errors import StreamStoreError, unknown
+from stream_store._util.errors import StreamStoreError, unknown_choice
 
 Matmul = Literal["blas", "onednn"]
 MATMUL_VARIABLE = "STREAM_STORE_MATMUL"
@@ -44,7 +44,7 @@ def choose_matmul() -> Matmul:
     chosen = os.environ.get(MATMUL_VARIABLE, "").lower() or "auto"
     if chosen not in ("auto", "blas", "onednn"):
         raise StreamStoreError(
-            f"{MATMUL_VARIABLE}: {unknown('library', chosen, ['auto', 'blas', 'onednn'])}"
+            f"{MATMUL_VARIABLE}: {unknown_choice('library', chosen, ['auto', 'blas', 'onednn'])}"
         )
     available = torch.backends.mkldnn.is_available()
     if chosen == "onednn" and not available:

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 from xxhash import xxh3_128
 
-from stream_store._util.errors import StreamStoreError, bad_certificate, causes, explanation
+from stream_store._util.errors import StreamStoreError, causes, certificate_problem, describe_error
 
 _NO_CONVERSION_VARIABLE = "DISABLE_SAFETENSORS_CONVERSION"
 
@@ -118,7 +118,7 @@ class Pretrained:
                 f"it is gated. Ask for access at https://huggingface.co/{self.model}, then log in "
                 "with `hf auth login` or set HF_TOKEN."
             )
-        if fault := bad_certificate(error):
+        if fault := certificate_problem(error):
             return f"{fault}. Behind a proxy, set SSL_CERT_FILE to its certificate's file."
         if "trust_remote_code" in str(error):
             return (
@@ -126,7 +126,7 @@ class Pretrained:
                 "model in an encoder of your own (--encoder module:Class)."
             )
         return (
-            f"{explanation(error)}\nCheck its name, or name another model or a local folder "
+            f"{describe_error(error)}\nCheck its name, or name another model or a local folder "
             "(--model, or `model` in params.yaml)."
         )
 

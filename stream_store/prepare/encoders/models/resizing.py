@@ -11,7 +11,7 @@ from PIL import Image
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.encoders.preprocessing import Preprocessing, height_and_width
 from stream_store.prepare.sources.images import as_image, resized
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.items import MapOverItems
 
 Shape = tuple[int, int]  # An image's height and width.
 
@@ -86,7 +86,7 @@ def make_resizer(
     default_resample: int,
     model: str,
     required_size: Shape | None,
-) -> EachItem:
+) -> MapOverItems:
     """Returns the `prepare` of a model that by default only resizes to `default_size`.
 
     Args:
@@ -97,6 +97,6 @@ def make_resizer(
         required_size: The height and width that the model needs, if it takes only one size.
     """
     if options.resize:
-        return EachItem(ResizeAndCrop.of(options, default_resample, model, required_size))
+        return MapOverItems(ResizeAndCrop.of(options, default_resample, model, required_size))
     resample = choose_resample(options, default_resample)
-    return EachItem(partial(resized, size=default_size[::-1], resample=resample))
+    return MapOverItems(partial(resized, size=default_size[::-1], resample=resample))

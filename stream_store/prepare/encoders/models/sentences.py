@@ -24,7 +24,7 @@ from stream_store.prepare.encoders.models.text import (
     option_metadata,
 )
 from stream_store.prepare.encoders.options import OutputOptions, TextOptions
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.items import MapOverItems
 
 BYTES_PER_TOKEN = 4  # An estimate, for texts that are not tokenised before they are batched.
 _MAX_TOKENS = 2**31 - 1  # A tokenizer that has no limit states one that is too large to use.
@@ -73,7 +73,7 @@ class SentenceEncoder(BatchedEncoder):
             _replace_pooling(model, output.pooling, name)
         self._model = model.to(compute.device)
         self._is_tokenised = _only_tokenises(model[0])
-        self.prepare = EachItem(tokens.as_utf8)
+        self.prepare = MapOverItems(tokens.as_utf8)
         if self._is_tokenised:
             self._use_tokenizer(tokenizer)
         super().__init__(

@@ -27,7 +27,7 @@ from stream_store.prepare.encoders.preprocessing import (
     height_and_width,
 )
 from stream_store.prepare.sources.images import as_image
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.items import MapOverItems
 
 
 def hub_id(model: str) -> str:
@@ -85,7 +85,7 @@ class PooledTimmEncoder(BatchedEncoder):
         output = image_pooling.DESCRIPTIONS[self._pooling] if self._pooling else "pooled features"
         steps = options.describe_preprocessing(data_config)
         super().__init__(compute, cpu_budget=8, gpu_budget=128, preprocessing=steps, output=output)
-        self.prepare = EachItem(_choose_resize_and_crop(model, data_config, options, name))
+        self.prepare = MapOverItems(_choose_resize_and_crop(model, data_config, options, name))
         mean, deviation = options.mean_and_deviation(data_config["mean"], data_config["std"])
         self._normalise = Normalise(mean, deviation).to(compute.device)
         self._model = model.to(compute.device, compute.dtype)

@@ -95,12 +95,12 @@ def _equivalent_backend(tokenizer: Any) -> Tokenizer | None:
     """Returns a copy of a tokenizer's backend, if transformers adds nothing to what that does."""
     from transformers import PreTrainedTokenizerFast as Wrapper
 
-    overridden = any(
+    with_overrides = any(
         getattr(type(tokenizer), name, None) is not getattr(Wrapper, name, None)
         for name in _ENCODING_METHODS
     )
     # A copy of the backend forgets `split_special_tokens`.
-    if overridden or not isinstance(tokenizer, Wrapper) or tokenizer.split_special_tokens:
+    if with_overrides or not isinstance(tokenizer, Wrapper) or tokenizer.split_special_tokens:
         return None
     try:
         return Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())

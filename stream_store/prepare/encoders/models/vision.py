@@ -25,7 +25,7 @@ from stream_store.prepare.encoders.models.pretrained import Pretrained
 from stream_store.prepare.encoders.models.processor import Processor
 from stream_store.prepare.encoders.models.vit import Vit, is_plain_vit
 from stream_store.prepare.encoders.options import ImageOptions
-from stream_store.prepare.sources.items import EachItem
+from stream_store.prepare.sources.items import MapOverItems
 
 _MASK = "pixel_attention_mask"  # SigLIP 2 NaFlex pads its patches.
 _Pool = Callable[[Tensor, Inputs], Tensor]  # Maps a batch's normalised states to its features.
@@ -79,7 +79,7 @@ class ImageBackbone(BatchedEncoder):
         self._checkpoint = checkpoint
         self._pooling = options.pooling
         self._input_names = processor.input_names
-        self.prepare = EachItem(processor)
+        self.prepare = MapOverItems(processor)
         example = [torch.from_numpy(array[None]) for array in processor(example_image())]
         with torch.no_grad():
             inputs = dict(zip(self._input_names, example, strict=True))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, check_integer, require_torch, unknown_choice
@@ -32,6 +33,7 @@ HEAD_SIZE = 10
 class _TorchPermutation(Permutation):
     """A permutation that is drawn by torch, as in the authors' code."""
 
+    @override
     def _order(self, size: int) -> seeding.Indices:
         import torch
 

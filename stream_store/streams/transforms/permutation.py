@@ -17,5 +17,8 @@ class Permutation(Transform):
         return f"perm-{self.value}"
 
     def operation(self, shape: Shape) -> Operation:
-        order = seeding.permutation((self.value, "columns"), shape[0])
+        order = self._order(shape[0])
         return Gather(cells=order) if len(shape) == 1 else Gather(channels=order)
+
+    def _order(self, size: int) -> seeding.Indices:
+        return seeding.permutation((self.value, "columns"), size)

@@ -1,4 +1,7 @@
-"""Identifies a method's code and options, so that a stored run is reused only if it still holds."""
+"""Hashes the code and options of a method, which is a learner or a detector.
+
+A stored run is reused only while these hashes are unchanged.
+"""
 
 import dataclasses
 import inspect
@@ -18,18 +21,27 @@ from stream_store._util.errors import require_baselines
 from stream_store._util.registry import Registry
 from stream_store.learners.tags import get_tags
 
+# In pickle's opcodes, this is a string of 32 hexadecimal digits, followed by None as the last
+# argument of a call. cloudpickle writes a class's id in that place.
+_CLASS_ID = re.compile(rb"\x8c [0-9a-f]{32}\x94(?=Nt\x94R)")
+
 
 def method_code_hash(registry: Registry, method: Any, options: Mapping[str, Any]) -> str:
-    """Hashes the code of a method, given by name or as itself, and of the learners that it uses."""
+    """Hashes the source code of a method, and of the code that its options refer to.
+
+    `method` is a name in `registry`, or a class or function. An option may be a class or function
+    too, or the name of another learner that this one wraps, such as the `head` of `routed`.
+    """
     if isinstance(method, str):
-        factory, code = registry.load(method), registry.code_hash(method)
+        factory, hashes = registry.load(method), [registry.code_hash(method)]
     else:
-        factory, code = method, code_hash(method)
-    for option in get_tags(factory).inner_learners:
-        name = options.get(option, getattr(factory, option))
-        if isinstance(name, str):
-            code += learners.REGISTRY.code_hash(name)
-    return code
+        factory, hashes = method, [code_hash(method)]
+    for option_name in get_tags(factory).inner_learners:
+        learner_name = options.get(option_name, getattr(factory, option_name))
+        if isinstance(learner_name, str):
+            hashes.append(learners.REGISTRY.code_hash(learner_name))
+    hashes += [code_hash(value) for _, value in sorted(options.items()) if callable(value)]
+    return "".join(hashes)
 
 
 def non_default_options(factory: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +74,7 @@ def json_safe(options: dict[str, Any]) -> dict[str, Any]:
 
 def object_hash(value: Any) -> str:
     """Returns a hash that differs for any two objects that could behave differently."""
-    require_baselines("cloudpickle")
+    require_baselines("cloudpickle")  # The `baselines` extra installs it.
     import cloudpickle
 
     try:
@@ -70,11 +82,12 @@ def object_hash(value: Any) -> str:
     except Exception:  # It may hold a lock or an open file. It then equals no other object.
         return uuid.uuid4().hex[:16]
     # cloudpickle gives each class of a script a random id. That is removed, so that several
-    # processes which run the same script store their seeds in one folder.
-    return xxh3_64_hexdigest(re.sub(rb"\x8c [0-9a-f]{32}\x94", b"", content))
+    # processes which run the same script store their runs in one folder.
+    return xxh3_64_hexdigest(_CLASS_ID.sub(b"", content))
 
 
 def _int_if_whole(value: Any) -> Any:
+    """Converts 200.0 to 200. A large value such as 1e20 stays a float, which is shorter to show."""
     return int(value) if isinstance(value, float) and abs(value) < 1e9 and value % 1 == 0 else value
 
 
@@ -82,7 +95,14 @@ def _to_json(value: Any) -> str:
     def replacement(other: Any) -> Any:
         if isinstance(other, np.generic):
             return other.item()
-        # `repr` would not do: it is equal for two large arrays, and varies for one function.
+        # `repr` is unsuitable: it abbreviates large arrays, and has a function's memory address.
         return f"{getattr(other, '__name__', type(other).__name__)} #{object_hash(other)[:12]}"
 
-    return json.dumps(value, default=replacement)
+    def with_valid_keys(other: Any) -> Any:
+        if not isinstance(other, dict):
+            return other
+        if all(isinstance(key, str | int | float | None) for key in other):
+            return {key: with_valid_keys(item) for key, item in other.items()}
+        return replacement(other)
+
+    return json.dumps(with_valid_keys(value), default=replacement)

@@ -30,12 +30,13 @@ def predict_logits(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArr
             f"{np.shape(output)}. A class not yet seen may score minus infinity."
         )
     scores = np.asarray(output, np.float64)
-    if not scores.max(initial=0) < np.inf:
+    highest = scores.max(initial=0)
+    if np.isnan(highest) or highest == np.inf:
         raise StreamStoreError(
             f"{name}.predict gave NaN or infinity. If training diverged, lower its learning rate."
         )
-    # The AUC applies a softmax, which would flatten probabilities. For most learners, checking the
-    # first row is enough to see that they give none.
+    # The AUC applies a softmax, which would make probabilities nearly uniform. For most learners,
+    # the first row is enough to show that the scores are not probabilities.
     if num_classes > 1 and _are_probabilities(scores[:1]) and _are_probabilities(scores):
         with np.errstate(divide="ignore"):
             return np.log(scores)
@@ -99,7 +100,11 @@ class TaskGroup:
 
 
 def group_tasks(stream: Stream, tasks: Sequence[Task], split: str) -> list[TaskGroup]:
-    """Groups neighbouring tasks whose labels mean the same, as long as they fit in one block."""
+    """Groups neighbouring tasks, as long as they fit in one block.
+
+    A group has one label space: label 0 is the same class in all its tasks. So tasks from two
+    datasets that both number their classes from 0 are not grouped.
+    """
     block_rows, rows = max_block_rows(stream), 0
     members: list[list[Task]] = []
     for task in tasks:

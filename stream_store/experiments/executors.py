@@ -15,7 +15,7 @@ from stream_store._util.registry import add_import_folder
 from stream_store._util.text import printable
 from stream_store._util.validation import PositiveCount, Settings
 from stream_store.experiments.failure import Failure, result_or_failure
-from stream_store.experiments.worker_pools import ProcessPool, RayPool
+from stream_store.experiments.worker_pools import LocalPool, RayPool
 
 
 class Job(Protocol):
@@ -65,7 +65,7 @@ class ComparisonExecutor:
     def __init__(self, settings: ExecutorSettings, seed: int) -> None:
         require_baselines("cloudpickle", "loky", "psutil", "threadpoolctl")
         self._settings, self._seed = settings, seed
-        self._pool: ProcessPool | RayPool | None = None
+        self._pool: LocalPool | RayPool | None = None
 
     def __call__(self, jobs: Sequence[Job], title: str) -> Iterator[tuple[int, Any]]:
         if not jobs:
@@ -98,7 +98,7 @@ class ComparisonExecutor:
                 _run_in_worker, settings.jobs, settings.threads, settings.ray_address
             )
         elif self._pool is None:
-            self._pool = ProcessPool(_run_in_worker, settings.jobs or 1, settings.threads)
+            self._pool = LocalPool(_run_in_worker, settings.jobs or 1, settings.threads)
         waiting_threads = ThreadPoolExecutor(self._pool.size)
         try:
             indices = {waiting_threads.submit(self._send, job): index for index, job in jobs}

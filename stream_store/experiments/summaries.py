@@ -102,10 +102,10 @@ def _detection_notices(results: Results) -> Iterator[Notice]:
     if median_low(lengths) < 2 * DETECTION_WINDOW:
         yield Notice(
             "tasks-too-short",
-            f"Half the tasks or more lasted under {2 * DETECTION_WINDOW} batches, too few to judge a "
-            "detector.",
-            f"Any alarm in a task's first {DETECTION_WINDOW} batches counts as correct, and most detectors "
-            "are silent while they warm up. A smaller batch size gives more batches.",
+            f"Half the tasks or more lasted under {2 * DETECTION_WINDOW} batches, too few to "
+            "judge a detector.",
+            f"Any alarm in a task's first {DETECTION_WINDOW} batches counts as correct, and most "
+            "detectors are silent while they warm up. A smaller batch size gives more batches.",
         )
 
 

@@ -19,7 +19,7 @@ MAX_RAY_RETRIES = 5  # Ray runs a job again this often if its worker dies.
 DEFAULT_RAY_JOBS = 500  # The number of jobs that are sent to a cluster at once.
 
 
-class ProcessPool:
+class LocalPool:
     """Local processes. Each has its own loky executor, because a dead process breaks one."""
 
     def __init__(self, function: Callable[..., Any], jobs: int, threads: int) -> None:

@@ -93,7 +93,7 @@ class StreamLoader:
     def __len__(self) -> int:
         length = ENDLESS_LENGTH if self._stream.endless else len(self._batches_for_rank())
         if self._trainer is not None:  # A trainer that skips the loop still asks for the length.
-            trainer_checks.warn_if_lightning_skips_rest(self._trainer, length)
+            trainer_checks.warn_if_lightning_skips_remaining_batches(self._trainer, length)
         return length
 
     def __iter__(self) -> Self:
@@ -159,9 +159,9 @@ class StreamLoader:
         """Runs before a loop's first batch, and refuses to give batches a second time."""
         if self._batches.position == 0 and self._state_loaded_by is None:
             if self._trainer is not None:
-                trainer_checks.check_lightning_starts_afresh(self._trainer)
+                trainer_checks.check_lightning_is_at_step_zero(self._trainer)
             elif self._stream.fingerprint in _unfinished_streams:
-                trainer_checks.warn_if_lightning_may_replay()
+                trainer_checks.warn_if_lightning_may_repeat_rows()
         _unfinished_streams.add(self._stream.fingerprint)
         if worker_index_and_count()[0] == 0:
             resumed_in_worker = in_worker() and self._state_loaded_by == os.getpid()

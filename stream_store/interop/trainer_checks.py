@@ -10,7 +10,7 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
 
-USE_DIRECTLY = "Give it `stream_store.StreamLoader(stream, batch_size)` itself, in no DataLoader."
+USE_DIRECTLY = "Pass it `stream_store.StreamLoader(stream, batch_size)` without a DataLoader."
 
 
 def accelerate_reads_ahead(loader: object, process_count: int) -> bool:
@@ -33,18 +33,18 @@ def accelerate_reads_ahead(loader: object, process_count: int) -> bool:
     return not prepared.use_stateful_dataloader
 
 
-def check_lightning_starts_afresh(trainer: Any) -> None:
+def check_lightning_is_at_step_zero(trainer: Any) -> None:
     """Refuses to give the stream's first batch to a trainer that has already taken steps."""
     if trainer.global_step > 0:
         raise StreamStoreError(
             f"Lightning has taken {trainer.global_step} steps, but this loader is at the start of "
             "the stream, so rows would be repeated. Use the same StreamLoader in every epoch, and "
-            "in no plain DataLoader. If the checkpoint was saved after `max_steps` had stopped the "
-            f"run: {_resuming_advice(trainer)}"
+            "do not wrap it in a plain DataLoader. If the checkpoint was saved after `max_steps` "
+            f"had stopped the run: {_resuming_advice(trainer)}"
         )
 
 
-def warn_if_lightning_skips_rest(trainer: Any, batch_count: int) -> None:
+def warn_if_lightning_skips_remaining_batches(trainer: Any, batch_count: int) -> None:
     """Warns if a resumed trainer has no epoch left, although the stream seems unfinished."""
     no_epoch_left = (
         trainer.max_epochs is not None and 0 <= trainer.max_epochs <= trainer.current_epoch
@@ -58,8 +58,8 @@ def warn_if_lightning_skips_rest(trainer: Any, batch_count: int) -> None:
         warn("lightning-skips-rest", summary, f"To continue: {_resuming_advice(trainer)}")
 
 
-def warn_if_lightning_may_replay() -> None:
-    """Warns that a second loader starts a stream which the first did not finish."""
+def warn_if_lightning_may_repeat_rows() -> None:
+    """Warns if Lightning is in use. Call it when a new loader restarts an unfinished stream."""
     if "lightning" in sys.modules or "pytorch_lightning" in sys.modules:
         warn(
             "stream-restarted",

@@ -18,7 +18,7 @@ class Learner(Protocol):
         """Trains on a batch of float32 rows `x` and int64 labels `y`."""
 
     def predict(self, x: Any) -> Any:
-        """Returns a score, such as a logit, for each row and class. Higher is more likely."""
+        """Returns a score, such as a logit, for each row of `x` and each class."""
 
 
 BUILT_IN = {

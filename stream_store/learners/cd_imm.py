@@ -43,13 +43,16 @@ class Mixture(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class CDIMM(BuiltInLearner):
-    """A generative classifier with a Dirichlet-process mixture of Gaussians for each class.
+    """The Class and Domain Incremental Mixture Model (CD-IMM).
 
-    On a whole task, it starts new components by k-means++, takes variational steps, and merges the
-    components that the evidence does not separate. One batch is too little evidence for that. So in
-    online learning each class keeps up to `truncation` micro-clusters, and a prediction groups them
-    into the components that best explain all rows so far. Only sums are stored, although a
-    micro-cluster may consist of one row. The prior is centred on the mean of the rows so far.
+    It is a generative classifier with a Dirichlet-process mixture of Gaussians for each class. On a
+    whole task, it starts new components by k-means++, takes variational steps, and merges two
+    components if that raises the marginal likelihood. One batch has too few rows for that. So in
+    online learning each class keeps up to `truncation` small clusters, called micro-clusters, and a
+    prediction groups them into the components that best explain all rows so far.
+
+    It stores sufficient statistics and no rows, but the statistics of a micro-cluster with one row
+    reveal that row. The prior is centred on the mean of the rows so far.
 
     Args:
         whole_tasks: Whether each call of `learn` receives a whole task.
@@ -86,18 +89,20 @@ class CDIMM(BuiltInLearner):
     passes: PositiveCount = 10
 
     def _start(self) -> None:
-        size = 8 * self.num_classes * self.truncation * self._width**2
-        if self.covariance == "full" and size > MAX_BYTES:
-            raise StreamStoreError(
-                f"full covariances could take {size >> 30} GB, which is past the limit of "
-                f"{MAX_BYTES >> 30} GB. Lower the truncation, or choose tied or diagonal."
-            )
         self._max_microclusters = self.truncation
         if self.covariance == "full":
             limit = max(MAX_FULL_VALUES // self._width**2, MIN_FULL_CLUSTERS)
             self._max_microclusters = min(self.truncation, limit)
+            per_class = self.truncation if self.whole_tasks else self._max_microclusters
+            size = self.num_classes * per_class * self._width**2 * np.float64().itemsize
+            if size > MAX_BYTES:
+                raise StreamStoreError(
+                    f"full covariances could take {size >> 30} GB, which is past the limit of "
+                    f"{MAX_BYTES >> 30} GB. Lower the truncation, or choose tied or diagonal."
+                )
         self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
-        self._mixtures: dict[int, Sums] = {}  # In online learning, these are the micro-clusters.
+        # Each class has components when it learns whole tasks, and otherwise micro-clusters.
+        self._class_clusters: dict[int, Sums] = {}
         self._cached_mixtures: tuple[Gaussians, dict[int, Sums]] | None = None
 
     def mixture(self, label: int) -> Mixture:
@@ -109,7 +114,7 @@ class CDIMM(BuiltInLearner):
         Raises:
             StreamStoreError: If no row of that class has been seen.
         """
-        if label not in self._mixtures:
+        if label not in self._class_clusters:
             raise StreamStoreError(f"no row of class {label} has been seen.")
         family, mixtures = self._current_mixtures()
         sums = mixtures[label]
@@ -130,28 +135,30 @@ class CDIMM(BuiltInLearner):
 
     def _learn(self, x: Floats, y: Labels) -> None:
         rows = x.reshape(len(x), -1).astype(np.float64)
-        if not self._mixtures:
+        if not self._class_clusters:
             prior = Prior(rows, self.mean_precision, self.scale)
             self._family: Gaussians = FAMILIES[self.covariance](prior)
         self._cached_mixtures = None
         family = self._family
         family.observe(rows)
-        z = family.coordinates(rows)
-        empty = family.sums(z[:0], np.zeros((0, 0)))
+        whitened = family.coordinates(rows)
+        no_clusters = family.sums(whitened[:0], np.zeros((0, 0)))
         fits = {}
         for label in np.unique(y).tolist():
-            fit = VariationalFit(
-                family, self._mixtures.get(label, empty), z[y == label], self._random
-            )
+            # The constructor makes a first assignment of the rows, to old clusters or new ones.
+            old_clusters = self._class_clusters.get(label, no_clusters)
+            fit = VariationalFit(family, old_clusters, whitened[y == label], self._random)
             if self.whole_tasks:
                 fits[label] = fit
             else:
                 clusters = fit.sums(family)
-                self._mixtures[label] = limit_clusters(family, clusters, self._max_microclusters)
+                self._class_clusters[label] = limit_clusters(
+                    family, clusters, self._max_microclusters
+                )
         if self.whole_tasks:
             self._fit_task(fits)
         elif isinstance(family, Tied) and family.prior.rows >= REFIT_GROWTH * family.fitted_rows:
-            self._refit_tied({})
+            self._refit_tied(fits={})
 
     def _fit_task(self, fits: dict[int, VariationalFit]) -> None:
         """Runs variational passes over a whole task, given one fit for each class."""
@@ -162,7 +169,7 @@ class CDIMM(BuiltInLearner):
             if not unconverged:
                 break
         self._refit_tied(fits)
-        self._mixtures |= {label: fit.sums(self._family) for label, fit in fits.items()}
+        self._class_clusters |= {label: fit.sums(self._family) for label, fit in fits.items()}
 
     def _improve(self, fit: VariationalFit) -> bool:
         """Takes one step, merges components, and returns whether the fit is still changing."""
@@ -170,14 +177,16 @@ class CDIMM(BuiltInLearner):
         return fit.merge(self._family, self.concentration, self.truncation) or moved > TOLERANCE
 
     def _refit_tied(self, fits: dict[int, VariationalFit]) -> None:
-        """Estimates a tied covariance again, and converts all sums to its coordinates."""
+        """Estimates a tied covariance again, and converts all sums, and any `fits`, to it."""
         old = self._family
         if not isinstance(old, Tied):
             return
-        mixtures = self._mixtures | {label: fit.sums(old) for label, fit in fits.items()}
+        mixtures = self._class_clusters | {label: fit.sums(old) for label, fit in fits.items()}
         new = old.refitted(list(mixtures.values()))
         self._family = new
-        self._mixtures = {label: new.convert_sums(s, old) for label, s in self._mixtures.items()}
+        self._class_clusters = {
+            label: new.convert_sums(s, old) for label, s in self._class_clusters.items()
+        }
         for fit in fits.values():
             fit.old_sums = new.convert_sums(fit.old_sums, old)
             fit.z = new.convert(fit.z, old)
@@ -188,23 +197,26 @@ class CDIMM(BuiltInLearner):
         In online learning these are computed on a copy, so that testing never changes training.
         """
         if self.whole_tasks:
-            return self._family, self._mixtures
+            return self._family, self._class_clusters
         if not self._cached_mixtures:
             old = self._family
-            new, mixtures = group_clusters(old, list(self._mixtures.values()), self.concentration)
+            new, mixtures = group_clusters(
+                old, list(self._class_clusters.values()), self.concentration
+            )
+            # Grouping refits a tied covariance, but leaves the sums in the old coordinates.
             if isinstance(old, Tied) and isinstance(new, Tied):
                 mixtures = [new.convert_sums(sums, old) for sums in mixtures]
-            self._cached_mixtures = new, dict(zip(self._mixtures, mixtures, strict=True))
+            self._cached_mixtures = new, dict(zip(self._class_clusters, mixtures, strict=True))
         return self._cached_mixtures
 
     def _log_joint(self, x: Floats) -> dict[int, Doubles]:
         """Returns log p(row, component) for each class, up to a term that all components share."""
-        if not self._mixtures:
+        if not self._class_clusters:
             return {}
         family, mixtures = self._current_mixtures()
-        z = family.coordinates(x.reshape(len(x), self._width).astype(np.float64))
+        whitened = family.coordinates(x.reshape(len(x), self._width).astype(np.float64))
         return {
-            label: family.log_density(sums, z)
+            label: family.log_density(sums, whitened)
             + log_weights(sums.counts, self.concentration)
             + np.log(sums.counts.sum())
             for label, sums in sorted(mixtures.items())
@@ -213,6 +225,7 @@ class CDIMM(BuiltInLearner):
     def _predict(self, x: Floats) -> Floats:
         scores = np.full((len(x), self.num_classes), -np.inf)
         for label, joint in self._log_joint(x).items():
+            # This is log-sum-exp. The floor keeps `exp` from underflowing.
             best = joint.max(1, keepdims=True)
             scores[:, label] = best[:, 0] + np.log(np.exp(np.maximum(joint - best, -100)).sum(1))
         return scores

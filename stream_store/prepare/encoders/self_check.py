@@ -162,6 +162,7 @@ def _encode(encoder: Encoder, name: str, items: Sequence[Any]) -> tuple[Features
     except Exception as error:  # A model may raise any type of error.
         rows = "one row" if len(items) == 1 else f"a batch of {len(items)} rows"
         raise StreamStoreError(
-            f"{name} failed the self-check on {rows} ({type(error).__name__}): {describe_error(error)}"
+            f"{name} failed the self-check on {rows} ({type(error).__name__}): "
+            f"{describe_error(error)}"
         ) from error
     return features, (prepared - start) / max(time.perf_counter() - prepared, 1e-9)

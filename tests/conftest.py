@@ -15,6 +15,8 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 MIRROR = os.environ.get("STREAM_STORE_MIRROR")
+# Many tests compare the bytes of two builds, so a timing must not choose the library.
+os.environ.setdefault("STREAM_STORE_MATMUL", "blas")
 
 
 @pytest.fixture(autouse=True)

@@ -194,7 +194,7 @@ def test_damaged_statistics_are_recorded_again(stream, tmp_path, damage):
 
 def test_a_store_that_cannot_be_written_is_refused_before_any_work(learnable, monkeypatch):
     monkeypatch.setattr(SGD, "learn", None)
-    monkeypatch.setattr("stream_store.analysis.report.page.rendered", None)
+    monkeypatch.setattr("stream_store.analysis.report.page.render", None)
     for name in ("runs", "statistics", "pages"):
         (learnable.root / name).write_text("")  # permissions would not stop the superuser
     where = ("blobs", "--root", learnable.root)

@@ -139,7 +139,7 @@ def test_a_bad_scenario_is_named(balanced, options):
 @pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_device_path_equals_numpys(store, monkeypatch, shape, fits, device):
-    monkeypatch.setattr("stream_store.store.shards.room_on", lambda _: fits * 1e12)
+    monkeypatch.setattr("stream_store.store.shards.available_bytes", lambda _: fits * 1e12)
     store.add("s", random_rows(50, shape), random_rows(9, shape))
     options = {"permutations": 1, "rotations": 2, "tasks": 6, "validation": 0.2, "blur": 0.2}
     stream = store.stream("s", switch_probability=0.5, **options)

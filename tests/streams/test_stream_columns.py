@@ -291,7 +291,7 @@ def test_damage_to_any_joined_set_is_found(store, sets, layers):
 @pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_batches_on_a_device_equal_numpys(store, sets, monkeypatch, fits, device):
-    monkeypatch.setattr("stream_store.store.shards.room_on", lambda _: fits * 1e12)
+    monkeypatch.setattr("stream_store.store.shards.available_bytes", lambda _: fits * 1e12)
     for names in (["vit"], ["vit", "deep"]):
         stream = store.stream(names, layers=[3, -1], concat=len(names) > 1, **RECIPES[0])
         pairs = zip(stream.batches(16, device=device), stream.batches(16), strict=True)

@@ -61,7 +61,7 @@ def test_maps_turn_their_channels_at_every_cell():
 @pytest.mark.parametrize("shape", [(7,), (4, 2, 3)])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_device_turns_to_the_same_bits(store, monkeypatch, shape, device):
-    monkeypatch.setattr("stream_store.store.shards.room_on", lambda device: np.inf)
+    monkeypatch.setattr("stream_store.store.shards.available_bytes", lambda device: np.inf)
     store.add("rows", random_rows(50, shape))
     split = store.stream("rows", angles=[33.3])[1].test
     ((x, _),) = split.batches(99, device=device)

@@ -63,8 +63,8 @@ def test_ranpacs_encoder_keeps_its_crop_under_a_substitute():
     settings = encoder_settings("vit-in21k", "")
     assert settings.planned()["model"] == "timm/vit_base_patch16_224.augreg_in21k"
     crop = {"resize": 224, "crop": 224, "interpolation": "bicubic", "normalisation": "none"}
-    assert settings.chosen() == settings.changed("", model="other").chosen() == crop
-    assert settings.changed("", resize=256).chosen() == crop | {"resize": 256}
+    assert settings.overrides() == settings.changed("", model="other").overrides() == crop
+    assert settings.changed("", resize=256).overrides() == crop | {"resize": 256}
 
 
 def test_a_set_added_under_a_built_in_name_is_not_replaced(store, tmp_path, monkeypatch):

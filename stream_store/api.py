@@ -144,21 +144,13 @@ class Store:
                 there are as many as the device needs. With 0, one thread does that work.
             **options: The fields of `DatasetSettings`.
         """
-        from stream_store.project.building import build_feature_set
+        from stream_store.project.building import prepare_build
 
         changes = {"model": model, "precision": precision, **(encoder_options or {})}
-        execution = {"device": device, "workers": workers}
-        return build_feature_set(
-            require_local(self.root),
-            name,
-            data,
-            dataset,
-            encoder,
-            changes,
-            mirror,
-            execution,
-            options,
+        build = prepare_build(
+            require_local(self.root), name, data, dataset, encoder, changes, mirror, options
         )
+        return build.run(device, workers)
 
     @keyword_options(Recipe.descriptions())
     def stream(self, features: str | Sequence[str], seed: int = 0, **options: Any) -> Stream:

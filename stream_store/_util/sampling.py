@@ -1,5 +1,8 @@
 """Seeded, stratified choices of rows."""
 
+from collections import Counter
+from operator import itemgetter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -53,6 +56,43 @@ def holdout_of_distinct(
     is_train = np.zeros(len(labels), bool)
     is_train[originals[holdout(labels[originals], key, share)[0]]] = True
     return is_train[firsts[groups]]
+
+
+def holdout_of_groups(
+    labels: Indices, groups: Indices, share: float, key: Key
+) -> NDArray[np.bool_]:
+    """Returns a mask of the training rows, in which all rows of a group are on one side.
+
+    Groups are visited in a seeded order. One is held out if that brings the numbers of held-out
+    rows closer to `share` of each class, and leaves every class a training row.
+    """
+    ids, group_indices = np.unique(groups, return_inverse=True)
+    pairs, counts = np.unique(np.stack([group_indices, labels], 1), axis=0, return_counts=True)
+    members: list[list[tuple[int, int]]] = [[] for _ in ids]  # Each group's classes and counts.
+    for (group, label), count in zip(pairs.tolist(), counts.tolist(), strict=True):
+        members[group].append((label, count))
+    left = Counter(labels.tolist())
+    wanted = {label: max(round(size * share), 1) for label, size in left.items()}
+    held_out_groups, fallbacks = [], []
+    for group in seeding.permutation(key, len(ids)).tolist():
+        if any(count == left[label] for label, count in members[group]):
+            continue
+        # This is the decrease in the squared distance from the wanted numbers.
+        gain = sum(count * (2 * wanted[label] - count) for label, count in members[group])
+        if gain <= 0:
+            fallbacks.append((gain, group))
+            continue
+        held_out_groups.append(group)
+        for label, count in members[group]:
+            wanted[label] -= count
+            left[label] -= count
+    if not held_out_groups and not fallbacks:
+        raise StreamStoreError(
+            f"cannot hold out any of the {len(ids):,} groups, because each has all rows of some "
+            "class. Check the group column, give a test split, or set the holdout to 0."
+        )
+    # If every group is too large, the one that comes closest is held out.
+    return ~np.isin(group_indices, held_out_groups or [max(fallbacks, key=itemgetter(0))[1]])
 
 
 def rank_in_class(labels: Indices, key: Key) -> tuple[Indices, Indices]:

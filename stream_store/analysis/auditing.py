@@ -8,11 +8,12 @@ from typing import Any, TypedDict
 import numpy as np
 
 from stream_store._util.errors import require_baselines
+from stream_store._util.messages import Notice
 from stream_store._util.progress import progress
 from stream_store._util.text import format_names
 from stream_store.analysis.duplicates import Scan, overlapping, sketch_weights
 from stream_store.analysis.task_cue import TaskCue, task_cue
-from stream_store.store.caveats import caveat_notices
+from stream_store.store.caveats import caveat_notices, is_user_dataset
 from stream_store.store.reader import FeatureSet
 from stream_store.store.views import stored_sets
 from stream_store.streams.labels import check_class_names, class_names
@@ -27,13 +28,14 @@ SplitKey = tuple[FeatureSet, str]  # A feature set and the name of a split.
 
 
 class Audit(TypedDict):
-    """`leak` is true if any test row is also a training row. `findings` has the worst first."""
+    """`leak` is true if a test row repeats a training row or shares its group."""
 
     stream: str
     fingerprint: str
     leak: bool
     findings: list[Finding]
     task_cue: TaskCue | None
+    not_checked: list[str]
 
 
 def audit(stream: Stream) -> Audit:
@@ -46,6 +48,7 @@ def audit(stream: Stream) -> Audit:
         A plain dict with `leak` and `findings`. A finding has a `level` (leak, warning or note),
         a `kind`, the `features` that it is about, and a `message`. `task_cue` says how well a
         task can be told from one row and from one batch, without labels; it is None for one task.
+        `not_checked` lists the leaks that could not be looked for.
     """
     sets, scans = task_feature_sets(stream), {}
     require_baselines("scipy", "sklearn")
@@ -70,6 +73,9 @@ def audit(stream: Stream) -> Audit:
         for stored in stored_sets(features):
             for notice in caveat_notices(stored):
                 findings.append(_finding("note", notice.code, stored, str(notice)))
+            for guess in stored.provenance["source"].get("guesses", ()):
+                findings.append(_finding("warning", "guess", stored, str(Notice(**guess))))
+        findings += _group_findings(features)
     findings.sort(key=lambda finding: LEVELS.index(finding["level"]))
     leak = any(finding["level"] == "leak" for finding in findings)
     return Audit(
@@ -78,11 +84,32 @@ def audit(stream: Stream) -> Audit:
         leak=leak,
         findings=findings,
         task_cue=task_cue(stream),
+        not_checked=[text for each in stream.feature_sets if (text := _unchecked_groups(each))],
     )
 
 
 def _finding(level: str, kind: str, features: FeatureSet, message: str, **details: Any) -> Finding:
     return {"level": level, "kind": kind, "features": features.name, "message": message} | details
+
+
+def _group_findings(features: FeatureSet) -> Iterator[Finding]:
+    train, test = features.train.groups(), features.test.groups()
+    if train is not None and test is not None and (rows := int(np.isin(test, train).sum())):
+        message = f"{rows:,} of {len(test):,} test rows share a group with training rows."
+        yield _finding("leak", "groups", features, message, rows=rows)
+
+
+def _unchecked_groups(features: FeatureSet) -> str | None:
+    """Returns a sentence for a set of the user's that records no groups."""
+    if "group" in features.train.columns or not len(features.test) or not is_user_dataset(features):
+        return None
+    text = (
+        f"{features.name} has no groups, so test rows may come from the same patient, recording or "
+        "video as training rows. `add --group-column` records them."
+    )
+    if unused := features.provenance["source"].get("unused_columns"):
+        text += f" Its unused columns are {format_names(unused)}."
+    return text
 
 
 def _by_shape(sets: Sequence[FeatureSet]) -> dict[tuple[int, ...], list[FeatureSet]]:

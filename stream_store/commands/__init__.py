@@ -1,9 +1,10 @@
 """The `stream-store` command. Each subcommand parses, calls the library and prints."""
 
+import copy
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import command_line_output
@@ -30,6 +31,22 @@ class _GroupWithShortErrors(TyperGroup):
         except (StreamStoreError, OSError) as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(1) from None
+
+
+class _CommandWithoutRepeats(TyperCommand):
+    """Refuses two different values for one flag, of which Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [p for p in self.params if p.param_type_name == "option" and not p.multiple]
+        collecting: Any = copy.copy(self)  # Its parser collects every value of each flag.
+        collecting.params = [copy.copy(each) for each in self.params]
+        for each in collecting.params:
+            each.multiple = each.param_type_name == "option"
+        values = collecting.make_parser(ctx).parse_args(list(args))[0]
+        for each in single:
+            if len(set(values.get(each.name) or ())) > 1:
+                raise StreamStoreError(f"{each.opts[0]} is given twice, but takes one value.")
+        return super().parse_args(ctx, args)
 
 
 app = typer.Typer(
@@ -62,7 +79,9 @@ COMMANDS: dict[str, Any] = {
     "protocols": detecting.protocols,
 }
 for name, command in COMMANDS.items():
-    app.command(name)(with_shared_flags(command))
+    app.command(name, cls=_CommandWithoutRepeats if name == "add" else None)(
+        with_shared_flags(command)
+    )
 
 
 @app.callback(invoke_without_command=True)

@@ -1,11 +1,14 @@
 """Commands that make projects and feature sets."""
 
+import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import stream_store
+from stream_store._util.text import printable
+from stream_store.commands.data_flags import DataFlags, as_flags
 from stream_store.commands.flags import Json, Root, parse_typed_pairs
 from stream_store.commands.printing import print_json, print_summaries, print_table
 
@@ -26,9 +29,6 @@ SourceOptions = Annotated[
 ]
 SkipUnreadable = Annotated[
     bool, typer.Option("--skip-unreadable", help="List unreadable rows and continue.")
-]
-Column = Annotated[
-    str | None, typer.Option(metavar="C", help="A column's name, or its position from 1.")
 ]
 Limit = Annotated[
     int | None, typer.Option(metavar="N", help="A seeded, stratified sample of N rows a split.")
@@ -129,56 +129,19 @@ def add(
     path: Annotated[
         str,
         typer.Argument(
-            help="A folder or archive; a CSV, TSV, JSON, .xlsx, Parquet, .npz or HDF5 file; or a "
-            "Hugging Face dataset's id or saved folder. Or a source of your own, as module:Class."
+            help="A folder or archive; a CSV, TSV, JSON, .xlsx, Parquet, ARFF, .npz or HDF5 file; "
+            "a Hugging Face dataset's id or saved folder; or your own source, as module:Class."
         ),
     ],
+    *,
     encoder: Annotated[
         str | None, typer.Option(help=f"{_ENCODERS} [default: one that suits the data]")
     ] = None,
-    layout: Annotated[
-        str | None,
-        typer.Option(
-            metavar="domain/class",
-            help="What each level of folders means: split, domain, class, or * to skip it.",
-        ),
-    ] = None,
-    label_file: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE", help="A table or list that labels the images, or none."),
-    ] = None,
-    exclude: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Files or folders to leave out.")
-    ] = None,
-    text_column: Column = None,
-    label_column: Column = None,
-    domain_column: Column = None,
-    split_column: Column = None,
-    time_column: Column = None,
-    date_order: Annotated[
-        str | None, typer.Option(metavar="dmy", help="How to read 01/02/03: dmy, mdy or ymd.")
-    ] = None,
-    holdout: Annotated[
-        float | None,
-        typer.Option(metavar="0.2", help="The share held out if there is no test split, or 0."),
-    ] = None,
-    header: Annotated[
-        bool | None, typer.Option(help="Whether a table's first row holds the column names.")
-    ] = None,
-    split_names: Annotated[
-        str | None, typer.Option(metavar="train=A,test=B", help="What the data calls its splits.")
-    ] = None,
-    unlabelled: Annotated[
-        str | None, typer.Option(metavar="LABEL", help="Leave out the rows with this label.")
-    ] = None,
-    keep_case: Annotated[
-        bool, typer.Option("--keep-case", help="In a table, A and a are two classes.")
+    data_flags: DataFlags,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print how the files would be read, and build nothing."),
     ] = False,
-    encoding: Annotated[str | None, typer.Option(help="Of a text file. [default: utf-8]")] = None,
-    subset: Annotated[
-        str | None, typer.Option(help="A Hugging Face dataset's configuration, or a sheet.")
-    ] = None,
-    modality: Annotated[str | None, typer.Option(help="Of ready features: vision, text...")] = None,
     skip_unreadable: SkipUnreadable = False,
     limit: Limit = None,
     model: Model = None,
@@ -191,37 +154,31 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Build a feature set from your own files, replacing any set of that name."""
-    built = stream_store.Store(root).build(
+    from stream_store.project.building import prepare_build
+    from stream_store.store.remote import require_local
+
+    options = data_flags.options() | {"skip_unreadable": skip_unreadable or None, "limit": limit}
+    changes = {"model": model, "precision": precision}
+    build = prepare_build(
+        require_local(stream_store.Store(root).root),
         name,
-        path=path,
+        data=None,
+        dataset=None,
         encoder=encoder,
-        model=model,
-        precision=precision,
-        encoder_options=parse_typed_pairs("--encoder-option", encoder_options),
-        source_options=parse_typed_pairs("--source-option", source_options) or None,
-        device=device,
-        workers=workers,
-        text_column=text_column,
-        label_column=label_column,
-        domain_column=domain_column,
-        split_column=split_column,
-        time_column=time_column,
-        date_order=date_order,
-        holdout=holdout,
-        layout=layout,
-        label_files=label_file or None,
-        exclude=exclude or None,
-        header=header,
-        split_names=split_names,
-        unlabelled=unlabelled,
-        keep_case=keep_case or None,
-        encoding=encoding,
-        subset=subset,
-        modality=modality,
-        skip_unreadable=skip_unreadable or None,
-        limit=limit,
+        encoder_options=changes | parse_typed_pairs("--encoder-option", encoder_options),
+        mirror=None,
+        options=options
+        | {
+            "path": path,
+            "source_options": parse_typed_pairs("--source-option", source_options) or None,
+        },
     )
-    _print_built(built, as_json)
+    if not dry_run:
+        return _print_built(build.run(device, workers), as_json)
+    repeated = {"encoder_option": encoder_options, "source_option": source_options}
+    _print_plan(
+        name, path, build.dry_run(), {"encoder": encoder} | changes | repeated | options, as_json
+    )
 
 
 def concepts(
@@ -257,3 +214,22 @@ def _print_built(features: "FeatureSet", as_json: bool) -> None:
         print_json(summary(features))
     else:
         print_summaries([summary(features)])
+
+
+def _print_plan(name: str, path: str, opened: Any, given: dict[str, Any], as_json: bool) -> None:
+    """Prints how an `OpenDataset` was read, and the flags that state that without any guess."""
+    from stream_store.prepare.encoders.base import DEFAULT_ENCODERS
+
+    metadata = opened.dataset.metadata
+    options = given | metadata.get("inferred_options", {})
+    options["encoder"] = given["encoder"] or DEFAULT_ENCODERS[opened.content]
+    if options.get("time_format"):  # The format includes the order.
+        options["date_order"] = None
+    flags = as_flags(options)
+    opened.warn_of_doubts(name)
+    if as_json:
+        print_json({"flags": flags, "class_names": opened.dataset.class_names, "source": metadata})
+        return
+    typer.echo(opened.summary(name))
+    typer.echo("Nothing was built. This command states the plan in full:")
+    typer.echo(printable(shlex.join(["stream-store", "add", name, path, *flags])))

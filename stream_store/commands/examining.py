@@ -7,6 +7,7 @@ import typer
 
 import stream_store
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.text import printable
 from stream_store.commands import flags
 from stream_store.commands.printing import format_score, print_json, print_table
 
@@ -62,10 +63,16 @@ def audit(
 
         typer.echo(cue_sentence(found["task_cue"]))
     if found["leak"]:
-        typer.echo("Leak: test rows are also training rows, so scores will be too high.", err=True)
+        typer.echo(
+            "Leak: test rows are related to training rows, so scores will be too high.", err=True
+        )
         raise typer.Exit(1)
     if not as_json:
-        typer.echo("No leak found.")
+        typer.echo(
+            "No leak found in what could be checked." if found["not_checked"] else "No leak found."
+        )
+        for text in found["not_checked"]:
+            typer.echo(printable(f"Not checked: {text}"))
 
 
 def report(

@@ -168,12 +168,13 @@ class StreamFlags:
 def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the flags that commands share, which Typer cannot declare as a group.
 
-    Every command gets `--quiet`. A parameter of the type `StreamFlags` or `RunOptions` becomes one
-    flag for each field, and the command receives their values as one object.
+    Every command gets `--quiet`. A parameter whose type is a dataclass becomes one flag for each
+    field, and the command receives their values as one object.
     """
-    parameters, groups = [], {}
+    parameters = []
+    groups: dict[str, Any] = {}
     for parameter in inspect.signature(command).parameters.values():
-        if parameter.annotation not in (StreamFlags, RunOptions):
+        if not dataclasses.is_dataclass(parameter.annotation):
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
             continue
         groups[parameter.name] = parameter.annotation

@@ -7,7 +7,7 @@ import typer
 
 import stream_store
 from stream_store._util.errors import CorruptStoreError, StreamStoreError
-from stream_store._util.messages import logger
+from stream_store._util.messages import Notice, logger
 from stream_store.commands.flags import Json, Root
 from stream_store.commands.printing import print_json, print_summaries, print_table
 
@@ -54,8 +54,10 @@ def show(
         more = [f"and {len(names) - NAMES_SHOWN} more"] if len(names) > NAMES_SHOWN else []
         details[key] = names[:NAMES_SHOWN] + more
     skipped = details["source"].get("skipped", [])
-    details["source"] = details["source"] | {"skipped": None}
+    guesses = details["source"].get("guesses", [])
+    details["source"] = details["source"] | dict.fromkeys(["skipped", "guesses", "feature_columns"])
     listed = [("skipped", f"{entry['row']}: {entry['reason']}") for entry in skipped]
+    listed += [("guess", str(Notice(**guess))) for guess in guesses]
     print_table(("", ""), [*_flatten(details), *listed])
 
 

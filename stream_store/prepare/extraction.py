@@ -59,7 +59,7 @@ def extract(
     if execution.engine == "ray":
         request = request.with_absolute_paths()
     if not callable(settings):
-        request = replace(request, encoder_reads=settings.reads)
+        request = replace(request, encoder=settings)
     path = feature_set_path(request.root, name)
     if not callable(settings) and request.built_in_source:
         # A wrong encoder is reported before anything is downloaded.
@@ -88,7 +88,8 @@ def extract(
             self_check = engine.run_self_check(shared_rows or dataset.train)
             for notice in self_check.notices:
                 warn(*notice)
-            opened.log_summary(name)
+            logger.info(opened.summary(name))
+            opened.warn_of_doubts(name)
             encoder = {"kind": settings.kind, "precision": "float32", **self_check.metadata}
             if previous and (reason := previous.why_not_reusable(encoder, self_check, shared_rows)):
                 logger.info(f"{name}: no stored row is reused, since {reason}.")
@@ -146,7 +147,7 @@ def _split_contents(
         inputs = None if hashes is None else hashes[start:stop].view("<i8").reshape(-1, 2)
         shards = plan.shards(split, previous)
         contents[split] = SplitContent(
-            shards, rows.labels, rows.ids, rows.domains, rows.times, inputs
+            shards, rows.labels, rows.ids, rows.domains, rows.times, inputs, rows.groups
         )
         start = stop
     return contents

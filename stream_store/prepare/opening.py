@@ -1,16 +1,16 @@
 """Opens a built-in dataset or the user's data as labelled rows, and applies the row limit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError, require_pipeline
-from stream_store._util.messages import logger, warn
+from stream_store._util.messages import warn
 from stream_store._util.registry import add_import_folder
 from stream_store._util.sampling import stratified_sample
 from stream_store._util.text import format_count, format_names, printable
+from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.file_scan import FileHashes, FileScanner
 from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.settings import DatasetSettings
@@ -35,7 +35,7 @@ class DatasetRequest:
     mirror: Path | None = None
     module_folders: tuple[Path, ...] = ()  # These may hold the user's code.
     download_root: Path | None = None  # The store that keeps downloads, if it is not `root`.
-    encoder_reads: Sequence[str] = ()  # The content that the encoder accepts, if one is chosen.
+    encoder: EncoderSettings | None = None  # If one is chosen, it decides what is read.
 
     def with_absolute_paths(self) -> "DatasetRequest":
         """Returns an equal request for a process that has another working folder."""
@@ -70,8 +70,8 @@ class OpenDataset:
     content: Content
     modality: str
 
-    def log_summary(self, name: str) -> None:
-        """Logs how the dataset was read, and everything that was left out."""
+    def summary(self, name: str) -> str:
+        """Returns some lines on how the dataset was read, and on everything that was left out."""
         dataset = self.dataset
         metadata = dataset.metadata
         sizes = f"{len(dataset.train.ids):,} training and {len(dataset.test.ids):,} test rows"
@@ -88,12 +88,23 @@ class OpenDataset:
         if times := metadata.get("times"):
             lines.append(times)
         lines += [f"left out: {reason}" for reason in dict.fromkeys(metadata.get("left_out", ()))]
+        if unused := metadata.get("unused_columns"):
+            lines.append(f"unused columns: {', '.join(unused)}")
+            if dataset.train.groups is None:
+                lines.append(
+                    "If one of them identifies a patient or a recording, pass it as --group-column."
+                )
         if repeated := metadata.get("repeated_or_empty_rows"):
             lines.append(f"left out: {repeated:,} repeated or empty rows")
         skipped = metadata.get("skipped", [])
         lines += [f"skipped {row['row']}: {row['reason']}" for row in skipped[:MAX_SKIPPED_SHOWN]]
-        logger.info("\n  ".join(map(printable, lines)))
-        if skipped:
+        return "\n  ".join(map(printable, lines))
+
+    def warn_of_doubts(self, name: str) -> None:
+        """Gives a warning for each guess, and one if rows were skipped."""
+        for guess in self.dataset.metadata.get("guesses", ()):
+            warn(**guess)
+        if skipped := self.dataset.metadata.get("skipped"):
             summary = f"{name}: unreadable rows that were skipped: {len(skipped):,}."
             warn("rows-skipped", summary, "`stream-store show` lists them.")
 
@@ -114,10 +125,11 @@ def open_dataset(
     settings = request.settings
     decode = bool(settings.skip_unreadable or (check_files and not settings.limit))
     with WorkerPool(workers) as pool:
-        return _read_dataset(request, FileScanner(pool, decode))
+        return read_dataset(request, FileScanner(pool, decode))
 
 
-def _read_dataset(request: DatasetRequest, scanner: FileScanner) -> OpenDataset:
+def read_dataset(request: DatasetRequest, scanner: FileScanner | None) -> OpenDataset:
+    """Without a `scanner`, as in a dry run, the user's images and clips are not read."""
     from stream_store.prepare.user_data.plugin import read_plugin
     from stream_store.prepare.user_data.reading import read_own
 
@@ -128,7 +140,11 @@ def _read_dataset(request: DatasetRequest, scanner: FileScanner) -> OpenDataset:
     elif source := settings.source_name(request.name):
         dataset, content = read_plugin(source, settings, scanner)
     else:
-        dataset, content = read_own(settings, request.encoder_reads, scanner)
+        encoder = request.encoder
+        numeric = encoder is not None and tuple(encoder.reads) == ("features",)
+        dataset, content = read_own(
+            settings, encoder.model_reads if encoder else tuple, numeric, scanner
+        )
     limit = settings.limit
     sizes = {"train": len(dataset.train.ids), "test": len(dataset.test.ids)}
     for split, size in sizes.items():
@@ -144,7 +160,7 @@ def _read_dataset(request: DatasetRequest, scanner: FileScanner) -> OpenDataset:
         test=_sample_rows(dataset.test, limit, "test"),
         metadata={"dataset": request.name, **dataset.metadata, "rows": sizes, "limit": limit},
     )
-    if built_in and settings.skip_unreadable and content == "images":
+    if built_in and scanner and settings.skip_unreadable and content == "images":
         dataset = _without_unreadable_images(dataset, scanner)
     modality = (settings.modality or _MODALITIES[content]).strip().lower()
     return OpenDataset(dataset, content, modality)

@@ -22,20 +22,16 @@ from stream_store.prepare.sources import SOURCES, built_in_source
 
 _BUILT_IN_OPTIONS = ("folder", "unofficial", "use")
 _USER_DATA_OPTIONS = ("modality", "unlabelled", "split_names", "holdout")
-_USER_FILE_OPTIONS = (
-    *("layout", "label_files", "text_column", "label_column", "domain_column", "split_column"),
-    *("exclude", "header", "keep_case", "encoding", "subset", "time_column", "date_order"),
+FILE_OPTIONS = (
+    *("layout", "label_files", "exclude", "header", "keep_case", "encoding", "subset", "missing"),
+    *(f"{role}_column" for role in ("text", "label", "domain", "split", "time", "group", "drop")),
+    *("date_order", "time_format"),
 )
 # These options affect how the files are read, but not which files they are, nor their receipt.
-READING_OPTIONS = {
-    "limit",
-    "skip_unreadable",
-    "source_options",
-    *_USER_DATA_OPTIONS,
-    *_USER_FILE_OPTIONS,
-}
+READING_OPTIONS = {"limit", "skip_unreadable", "source_options", *_USER_DATA_OPTIONS, *FILE_OPTIONS}
 READING_OPTIONS -= {"subset"}
-LEVELS = ("split", "domain", "class", "*")
+LEVELS = ("split", "domain", "class", "group", "*")
+_Names = str | Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class DatasetSettings(Settings):
@@ -58,24 +54,35 @@ class DatasetSettings(Settings):
     path: str | None = option("Your own files, or a Hugging Face dataset.")
     layout: str | None = option("What each level of folders means, such as split/domain/class.")
     label_files: Annotated[tuple[str, ...], OneOrMore] | None = option(
-        "The tables or lists that label the images, or none."
+        "The tables or lists that label the files, the file with a table's labels, or none."
     )
     exclude: Annotated[tuple[str, ...], OneOrMore] | None = option(
         "Patterns of the files and folders to leave out, such as *_mask.png."
     )
-    text_column: str | None = option("The name of a table's text column, or its position from 1.")
-    label_column: str | None = option("The name or position of a table's label column.")
+    text_column: _Names | None = option(
+        "The name of a table's text column, or its position from 1. Several are joined with spaces."
+    )
+    label_column: _Names | None = option(
+        "The name or position of a table's label column. Several are read as one-hot labels."
+    )
     domain_column: str | None = option("The name or position of a table's domain column.")
     split_column: str | None = option("The name or position of a table's split column, or none.")
     time_column: str | None = option("The name or position of a column of times: numbers or dates.")
+    group_column: str | None = option(
+        "A column such as a patient's id. Rows with one value stay on one side of every holdout."
+    )
+    drop_column: _Names | None = option("The columns of a table that are not features for `raw`.")
+    missing: Literal["mean"] | None = option("How to fill a table's missing numbers for `raw`.")
+    time_format: str | None = option("The format of the times for `strptime`, or iso, or number.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = option("How to read a date such as 01/02/03.")
     holdout: HeldShare | None = option(
         "The share of each class that is held out for testing, if the data has no test split. By "
         "default 0.2; with 0 there are no test rows."
     )
     header: bool | None = option("Whether a table's first row holds its column names.")
-    split_names: dict[Literal["train", "validation", "test"], str] | None = option(
-        "What the data calls its splits, such as train=0,test=2."
+    split_names: dict[Literal["train", "validation", "test"], _Names] | None = option(
+        "What the data calls its splits, such as train=0,test=2,test=3. If only `test` is "
+        "named, all others train."
     )
     unlabelled: str | None = option(
         "The label of rows to leave out. If it is empty, every label is a class."
@@ -122,11 +129,19 @@ class DatasetSettings(Settings):
         pairs = [pair.partition("=") for pair in value.split(",")]
         if not all(name.strip() for _, _, name in pairs):
             raise ValueError(f"write them as train=NAME,test=NAME; got {value!r}.")
-        return {split_of_name(split) or split: name.strip() for split, _, name in pairs}
+        names: dict[str, list[str]] = {}
+        for split, _, name in pairs:
+            names.setdefault(split_of_name(split) or split, []).append(name.strip())
+        return {split: each[0] if len(each) == 1 else each for split, each in names.items()}
 
-    @field_validator("date_order", mode="before")
+    @field_validator("text_column", "label_column", "drop_column")
     @classmethod
-    def _lowercase_date_order(cls, value: object) -> object:
+    def _unwrap_single_name(cls, names: object) -> object:
+        return names[0] if isinstance(names, tuple) and len(names) == 1 else names
+
+    @field_validator("date_order", "missing", mode="before")
+    @classmethod
+    def _lowercase(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
 
     @field_validator("encoding")
@@ -140,6 +155,15 @@ class DatasetSettings(Settings):
                 unknown_choice("encoding", encoding, ["utf-8", "utf-16", "cp1252"])
             ) from None
 
+    @property
+    def names_by_split(self) -> dict[str, tuple[str, ...]]:
+        """The data's names for each split that `split_names` has."""
+        return {split: _as_tuple(names) for split, names in (self.split_names or {}).items()}
+
+    def columns(self, role: str) -> tuple[str, ...]:
+        """Returns the columns that are named for a role, such as "text". There may be none."""
+        return _as_tuple(getattr(self, f"{role}_column"))
+
     def source_name(self, name: str) -> str | None:
         """Returns the source that reads the dataset `name`, or None if it is read from `path`."""
         return self.source or (None if self.path else name)
@@ -147,10 +171,16 @@ class DatasetSettings(Settings):
     def check(self, name: str) -> None:
         """Raises `ValueError` for options that this dataset would ignore. Imports no user code."""
         source = self.source_name(name)
-        if self.date_order and not self.time_column:
-            raise ValueError("`date_order` needs a `time_column`.")
+        for key in ("date_order", "time_format"):
+            if getattr(self, key) and not self.time_column:
+                raise ValueError(f"`{key}` needs a `time_column`.")
+        if self.date_order and self.time_format:
+            raise ValueError("give `date_order` or `time_format`, not both.")
+        split_names = [name for names in self.names_by_split.values() for name in names]
+        if len(set(split_names)) < len(split_names):
+            raise ValueError("`split_names` gives one name twice.")
         if source is None:
-            applicable = ["path", *_USER_DATA_OPTIONS, *_USER_FILE_OPTIONS]
+            applicable = ["path", *_USER_DATA_OPTIONS, *FILE_OPTIONS]
         elif source not in SOURCES:
             raise ValueError(
                 f"{unknown_choice('dataset', name, SOURCES)} Your own data needs a `path`."
@@ -195,3 +225,7 @@ def resolve_mirror(flag: str | Path | None, in_params: str | None, project: Path
         return project / Path(in_params).expanduser()
     from_environment = os.environ.get("STREAM_STORE_MIRROR")
     return Path(from_environment).expanduser() if from_environment else None
+
+
+def _as_tuple(names: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else names or ()

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.messages import logger
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
-from stream_store.prepare.encoders.base import EncoderSettings
-from stream_store.prepare.opening import DatasetRequest
+from stream_store.prepare.encoders.base import DEFAULT_ENCODERS, EncoderSettings
+from stream_store.prepare.opening import DatasetRequest, OpenDataset, read_dataset
 from stream_store.prepare.settings import DatasetSettings, resolve_mirror
 from stream_store.prepare.user_data.location import on_disk
 from stream_store.project.params import Params
@@ -27,7 +28,41 @@ def default_feature_set_name(dataset: str, encoder: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]+", "-", f"{dataset}-{encoder}").lstrip(".-")[:100]
 
 
-def build_feature_set(
+@dataclass(frozen=True)
+class Build:
+    """A feature set that is ready to be built.
+
+    Attributes:
+        name: The name of the feature set.
+        request: The dataset, with the encoder if the user chose one.
+        params: The project's params.yaml.
+        find_encoder: Returns an encoder's settings, with the user's options, given its name.
+    """
+
+    name: str
+    request: DatasetRequest
+    params: Params
+    find_encoder: Callable[[str], EncoderSettings]
+
+    def run(self, device: str | None, workers: int | None) -> FeatureSet:
+        """Encodes the dataset, and returns the stored set."""
+        execution, encoder = (
+            self.params.execution(device=device, workers=workers),
+            self.request.encoder,
+        )
+        if encoder and encoder.is_trained:
+            extraction.train_network(self.name, self.request, encoder)
+        return extraction.extract(self.name, self.request, encoder or self.find_encoder, execution)
+
+    def dry_run(self) -> OpenDataset:
+        """Reads the labels, but loads no model, decodes no file and stores nothing."""
+        opened = read_dataset(self.request, scanner=None)
+        encoder = self.request.encoder or self.find_encoder(DEFAULT_ENCODERS[opened.content])
+        encoder.check_content(opened.content, self.name)
+        return opened
+
+
+def prepare_build(
     root: Path,
     name: str,
     data: Any,
@@ -35,12 +70,10 @@ def build_feature_set(
     encoder: Any,
     encoder_options: Mapping[str, Any],
     mirror: str | os.PathLike[str] | None,
-    execution_options: Mapping[str, Any],
     options: Mapping[str, Any],
-) -> FeatureSet:
-    """Builds one feature set. `Store.build` documents the arguments."""
+) -> Build:
+    """Combines the arguments, which `Store.build` documents, with the project's params.yaml."""
     params = Params.beside(root)
-    execution = params.execution(**execution_options)
     options, encoder_options = _as_json(options), _as_json(encoder_options)
     if dataset:
         dataset = _importable_name(dataset, "source")
@@ -73,9 +106,7 @@ def build_feature_set(
         return resolved.changed("options", **encoder_options)
 
     chosen = resolve_encoder(_importable_name(encoder, "encoder")) if encoder else None
-    if chosen and chosen.is_trained:
-        extraction.train_network(name, request, chosen)
-    return extraction.extract(name, request, chosen or resolve_encoder, execution)
+    return Build(name, replace(request, encoder=chosen), params, resolve_encoder)
 
 
 def build_concept_table(root: Path, name: str, device: str | None, **options: Any) -> ConceptTable:

@@ -16,9 +16,9 @@ from stream_store._util.registry import add_import_folder
 from stream_store._util.validation import read_yaml
 from stream_store.prepare.settings import READING_OPTIONS, DatasetSettings
 from stream_store.prepare.sources import built_in_source
+from stream_store.prepare.user_data.files import File
+from stream_store.prepare.user_data.infer.sources import lists_media
 from stream_store.prepare.user_data.location import hub_id, on_disk
-from stream_store.prepare.user_data.reading import lists_images
-from stream_store.prepare.user_data.tree import File
 from stream_store.project import catch_up
 from stream_store.project.catch_up import STAGE_GROUPS, Stages
 from stream_store.project.params import Params
@@ -165,10 +165,10 @@ def _check_path_covers_inputs(dataset: DatasetSettings, watched: Path) -> None:
         if file.is_file() and not file.resolve().is_relative_to(watched.resolve())
     ]
     is_table = watched.is_file() and not dataset.source
-    if outside or (is_table and lists_images(File.at(watched), dataset)):
+    if outside or (is_table and lists_media(File.at(watched), dataset)):
         raise StreamStoreError(
             f"DVC would watch only {watched}, and miss other changes. Give as the `path` one "
-            "folder that holds both the images and their label files."
+            "folder that holds both the data and their label files."
         )
 
 

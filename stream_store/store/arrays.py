@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import check_free_space
-from stream_store._util.messages import logger
+from stream_store._util.messages import logger, warn
 from stream_store._util.sampling import TEST_SHARE, held_out, holdout_of_distinct
 from stream_store._util.seeding import Indices
 from stream_store._util.text import format_names
@@ -74,6 +74,14 @@ def write_arrays(
         logger.info(f"{name}: {rule}. The {len(names):,} classes: {format_names(names.values())}.")
     else:
         selections = [(index, np.arange(len(y))) for index, y in enumerate(labels)]
+    in_order = list(names.values())
+    if (
+        class_names is None
+        and all(map(str.isdecimal, in_order))
+        and in_order != sorted(in_order, key=int)
+    ):
+        summary = f"{name}: text labels are numbered by alphabet: {format_names(in_order)}."
+        warn("labels-sorted-as-text", summary, "Give them as integers to order them by value.")
     train_y, test_y = (labels[index][rows] for index, rows in selections)
     # Integer labels that are all equal or all different are treated as IDs, and are not checked.
     if splits[0][1].dtype.kind not in "iu" or 1 < len(np.unique(train_y)) < len(train_y):

@@ -47,6 +47,10 @@ class Split:
         """Returns each row's rank among the set's distinct times, from 0, or None without times."""
         return self.columns["time"].read() if "time" in self.columns else None
 
+    def groups(self) -> Indices | None:
+        """Returns each row's group, numbered from 0, or None if the set has no groups."""
+        return self.columns["group"].read() if "group" in self.columns else None
+
 
 class FeatureSet:
     """Frozen features of one dataset, with their labels and provenance. `store[name]` opens one.

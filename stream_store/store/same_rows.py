@@ -11,7 +11,13 @@ from stream_store.store.caveats import is_user_dataset
 from stream_store.store.reader import FeatureSet
 from stream_store.store.shards import ShardedArray
 
-_COLUMN_TITLES = {"row_id": "row ids", "y": "labels", "domain": "domains", "time": "times"}
+_COLUMN_TITLES = {
+    "row_id": "row ids",
+    "y": "labels",
+    "domain": "domains",
+    "time": "times",
+    "group": "groups",
+}
 _SPLITS = ("train", "test")
 _MAX_VALUE_LENGTH = 80  # Longer provenance values are truncated in messages.
 

@@ -42,6 +42,7 @@ class SplitContent:
     domain: Indices | None = None
     time: Indices | None = None
     input_hash: Indices | None = None  # two numbers per row
+    group: Indices | None = None
 
 
 def write_group(
@@ -61,7 +62,7 @@ def write_group(
         records[name] = {
             "x": _write_array(folder / name / "x", (len(split.y), *shape), "<f4", split.x)
         }
-        for column in ("y", "row_id", "domain", "time"):
+        for column in ("y", "row_id", "domain", "time", "group"):
             if (values := getattr(split, column)) is not None:
                 records[name][column] = _write_column(folder / name / column, values)
     inputs = {

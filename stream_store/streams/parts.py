@@ -10,7 +10,12 @@ from xxhash import xxh3_128_hexdigest
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.sampling import holdout, holdout_of_distinct, rank_in_class
+from stream_store._util.sampling import (
+    holdout,
+    holdout_of_distinct,
+    holdout_of_groups,
+    rank_in_class,
+)
 from stream_store._util.seeding import Indices
 from stream_store.store.layout import WINDOW_ROWS
 from stream_store.store.reader import FeatureSet, Split
@@ -148,21 +153,7 @@ def whole_set_part(
     train = Selection(features.train, None, table, width=width)
     splits = {"train": train, "test": Selection(features.test, None, table, width=width)}
     if options.validation:
-        labels = train.labels()
-        # All tasks of a set share the validation rows, so that no task trains on one of them.
-        key = (seed, "validation")
-        try:
-            if options.distinct_validation:
-                hashes = row_hashes(features.train)
-                is_train = holdout_of_distinct(labels, hashes, options.validation, key)
-                train_rows, validation_rows = np.flatnonzero(is_train), np.flatnonzero(~is_train)
-            else:
-                train_rows, validation_rows = holdout(labels, key, options.validation)
-        except StreamStoreError:
-            raise StreamStoreError(
-                f"{features.name} has only one distinct training row in each class, which leaves "
-                "none for validation."
-            ) from None
+        train_rows, validation_rows = _split_off_validation(features, train.labels(), options, seed)
         splits["validation"] = train.select_rows(validation_rows)
         train = train.select_rows(train_rows)
     if options.imbalance:
@@ -173,6 +164,32 @@ def whole_set_part(
         splits = {name: replace(rows, standardiser=standardiser) for name, rows in splits.items()}
     max_label = max(label_map.values() if label_map else features.class_names)
     return Part(features, features.name, splits, max_label + 1)
+
+
+def _split_off_validation(
+    features: FeatureSet, labels: Indices, options: StreamOptions, seed: int
+) -> tuple[Indices, Indices]:
+    """Returns the training rows and the validation rows.
+
+    All tasks of a set share the validation rows, so that no task trains on one of them.
+    """
+    share, key, groups = options.validation or 0, (seed, "validation"), features.train.groups()
+    hashes = row_hashes(features.train) if options.distinct_validation else None
+    try:
+        if groups is not None:
+            is_train = holdout_of_groups(labels, groups, share, key)
+        elif hashes is not None:
+            is_train = holdout_of_distinct(labels, hashes, share, key)
+        else:
+            return holdout(labels, key, share)
+    except StreamStoreError:
+        unit = "distinct training row" if groups is None else "training group"
+        raise StreamStoreError(
+            f"{features.name} has no {unit} to spare, which leaves none for validation."
+        ) from None
+    # A copy of a training row that lies in another group is used by neither side.
+    is_validation = ~is_train if hashes is None else ~np.isin(hashes, hashes[is_train])
+    return np.flatnonzero(is_train), np.flatnonzero(is_validation)
 
 
 def _long_tail_rows(labels: Indices, ratio: float, seed: int) -> Indices:

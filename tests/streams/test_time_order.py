@@ -16,15 +16,19 @@ from PIL import Image
 from sklearn.neighbors import NearestCentroid
 
 from stream_store import StreamStoreError, audit, compare, evaluate
-from stream_store.prepare.user_data.times import ranked
+from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.user_data.infer.time_format import infer_time_format
 from stream_store.streams.scenarios.ordered import _period_starts
 
 MOMENTS = [dt.datetime(2019, 12, 30, 9) + dt.timedelta(hours=29 * n) for n in range(60)]
 SHUFFLED = np.random.default_rng(0).permutation(len(MOMENTS))
 
 
-def order_of(cells, order=None):
-    return ranked(cells, [f"line {n}" for n in range(len(cells))], order)[0].tolist()
+def order_of(cells, order=None, time_format=None):
+    settings = DatasetSettings(date_order=order, time_format=time_format)
+    return infer_time_format(
+        cells, [f"line {n}" for n in range(len(cells))], settings
+    ).ranks.tolist()
 
 
 @pytest.mark.parametrize(
@@ -40,6 +44,7 @@ def order_of(cells, order=None):
             "%d. %m. %Y",
         ),
         *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%a, %d %b %Y %H:%M:%S +0100", "%a %d/%m/%Y"),
+        *("%H:%M %d/%m/%Y", "%d %m %Y", "%y-%b-%d", "%y%m%d %H%M%S", "%Y-%m-%d %H-%M-%S", "%y%m%d"),
     ],
 )
 def test_dates_as_people_write_them(spelling):
@@ -51,9 +56,11 @@ def test_numbers_offsets_and_ties():
     assert order_of([1700000000000000001, 1700000000000000000]) == [1, 0]
     assert order_of(["2024-01-01T10:00+05:00", "2024-01-01T06:00Z"]) == [0, 1]
     assert order_of(
-        ["27 Oct 2024 02:10 UTC+1", "Sun Oct 27 2024 02:30:00 GMT+0200 (Summer Time)"]
+        ["Sun Oct 27 2024 02:10:00 UTC+1", "Sun Oct 27 2024 02:30:00 GMT+0200 (Summer Time)"]
     ) == [1, 0]
-    assert order_of(["Mar 2024", "2023-11", "1 Dec 2023"]) == [2, 0, 1]
+    assert order_of(["Mar 2024", "Sept 2023", "Dec 2023"]) == [2, 0, 1]
+    assert order_of(["May 2nd, 2024", "January 31st, 2024"]) == [1, 0]
+    assert order_of(["13/1/2024 0:30", "13/1/2024", "12/1/2024 23:59:59"]) == [2, 1, 0]
     assert order_of(["01/02/2024", "02/01/2024"], "mdy") == [0, 1]
     assert order_of(["01/02/2024", "02/01/2024"], "dmy") == [1, 0]
 
@@ -65,13 +72,21 @@ def test_numbers_offsets_and_ties():
             ["01/01/2024", "03/04/2024"],
             "line 1: its time, '03/04/2024', is ambiguous.*--date-order",
         ),
-        (["13/01/2024", "14/01/2024", "01/15/2024"], "line 2.*is no date as day/month/year"),
+        (
+            ["13/01/2024", "14/01/2024", "01/15/2024"],
+            "line 2.*does not fit the column's format, %d/%m/%Y",
+        ),
         (["24/01/15", "23/02/16"], "ambiguous"),
-        (["2024-01-01", "45300"], "a number among dates"),
-        (["2024-01-01", "yesterday"], "not a number or a date"),
-        (["Jan-24", "Feb-24"], "no year"),
-        (["2024-01-01 10:00", "2024-01-01 10:00+01:00"], "an offset from UTC, but"),
-        (["1 Jan 2024 10:00 EST", "1 Jan 2024 9:00 PST"], "the zone PST"),
+        (["2024-01-01", "45300"], "line 1.*does not fit"),
+        (["2024-01-01", "yesterday"], "line 1.*does not fit"),
+        (["Mar 2024", "2023-11", "1 Dec 2023"], "does not fit"),
+        (["06.01", "07.01", "01.02"], "could be a number or"),
+        (["2023.8", "2023.9", "2023.1"], "a year and a month"),
+        (["311224", "010125"], "ambiguous"),
+        (["02-Apr-74", "30-Apr-65"], "either century"),
+        (["Jan-24", "Feb-24"], "date with a year"),
+        (["2024-01-01 10:00", "2024-01-01 10:00+01:00"], "both have an offset"),
+        (["1 Jan 2024 10:00 EST", "1 Jan 2024 9:00 PST"], "PST.*does not fit"),
         (["12.2023", "01.2024"], "a number or a month and a year"),
         (["2024.1", "2024.2", "2024.10"], "a number or a year and a month"),
         (["30122023", "1012024"], "a date that ends in its year"),
@@ -86,9 +101,37 @@ def test_what_is_unclear_is_named(cells, cause):
         order_of(cells)
 
 
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["311219", "010120"], {"order": "dmy"}, [0, 1]),
+        (["11:55 02/01/2023", "11:55 01/02/2023"], {"order": "mdy"}, [1, 0]),
+        (["11:55 02/01/2023", "11:55 01/02/2023"], {"order": "dmy"}, [0, 1]),
+        (["02 01 2023", "01 02 2023"], {"order": "dmy"}, [0, 1]),
+        (["24-Jan-06", "23-Jan-07"], {"order": "ymd"}, [1, 0]),
+        (["24-Jan-06", "23-Jan-07"], {"order": "dmy"}, [0, 1]),
+        (["230129 115500", "220130 115500"], {"order": "ymd"}, [1, 0]),
+        (["02-Apr-74", "01-Apr-05"], {"order": "dmy"}, [0, 1]),
+        (["2023-01-02 09-35-00", "2023-01-02 09-05-00"], {}, [1, 0]),
+        (["06.02", "07.01"], {"time_format": "%d.%m"}, [1, 0]),
+        (["06.02", "07.01"], {"time_format": "number"}, [0, 1]),
+        (["2023.8", "2023.10"], {"time_format": "%Y.%m"}, [0, 1]),
+    ],
+)
+def test_one_format_reads_the_whole_column(cells, options, expected):
+    assert order_of(cells, **options) == expected
+
+
+def test_six_digits_that_are_dates_are_read_as_a_stated_guess():
+    cells = [moment.strftime("%d%m%y") for moment in MOMENTS]
+    times = infer_time_format(cells, cells, DatasetSettings())
+    assert (times.format, times.ranks.tolist()) == ("%d%m%y", list(range(60)))
+    assert [guess.code for guess in times.guesses] == ["guessed-time-format"]
+
+
 def test_a_date_order_is_never_ignored():
-    with pytest.raises(StreamStoreError, match="no date order"):
-        order_of(["311219", "010120"], "dmy")
+    with pytest.raises(StreamStoreError, match="is a number, so it has no date order"):
+        order_of(["31", "10"], "dmy")
 
 
 def save(frame, path):

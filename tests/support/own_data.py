@@ -4,14 +4,15 @@ from pathlib import Path
 
 from helpers import loaded
 
+from stream_store.prepare.encoders import encoder_settings
 from stream_store.prepare.opening import DatasetRequest, open_dataset
 from stream_store.prepare.settings import DatasetSettings
 
 
-def opened(path, **options):
-    return open_dataset(
-        DatasetRequest(Path(), "mine", DatasetSettings(path=str(path), **options))
-    ).dataset
+def opened(path, encoder=None, **options):
+    settings = DatasetSettings(path=str(path), **options)
+    encoder = encoder and encoder_settings({"kind": encoder}, "test")
+    return open_dataset(DatasetRequest(Path(), "mine", settings, encoder=encoder)).dataset
 
 
 def labelled(dataset, split=None):

@@ -100,6 +100,10 @@ class EncoderSettings(Settings):
                 f"Use {DEFAULT_ENCODERS[content]}."
             )
 
+    def model_reads(self) -> Sequence[str]:
+        """Returns the content to prefer if the data has several kinds. It loads no weights."""
+        return self.reads
+
     def _supported_content(self) -> Sequence[str]:
         return self.reads
 

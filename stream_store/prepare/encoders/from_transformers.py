@@ -1,5 +1,6 @@
 """Encoders whose models come from transformers."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from stream_store._util.errors import StreamStoreError
@@ -49,6 +50,17 @@ class HubSettings(TextOptions, ImageSettings, _TransformersSettings):
 
     reads: ClassVar[tuple[Content, ...]] = ("images", "texts", "audio")
     needs_model: ClassVar[bool] = True
+
+    def model_reads(self) -> Sequence[str]:
+        import transformers
+
+        from stream_store.prepare.encoders.models.pretrained import Pretrained
+
+        config = Pretrained(self.model_id(), self.revision).from_transformers(
+            transformers.AutoConfig
+        )
+        is_audio = type(config) in transformers.FEATURE_EXTRACTOR_MAPPING
+        return ("audio",) if is_audio else ("images", "texts")
 
     def check_content(self, content: Content, dataset: str) -> None:
         super().check_content(content, dataset)

@@ -32,6 +32,7 @@ class Rows:
     ids: Indices  # The rows' positions in the source, in ascending order.
     domains: Indices | None = None
     times: Indices | None = None  # Each row's rank among the dataset's distinct times.
+    groups: Indices | None = None  # Rows of one group must stay on one side of a holdout.
 
     @classmethod
     def of(
@@ -46,7 +47,8 @@ class Rows:
         """Returns the rows at some positions, or under a boolean mask. They keep their IDs."""
         domains = None if self.domains is None else self.domains[positions]
         times = None if self.times is None else self.times[positions]
-        return Rows(self.labels[positions], self.load, self.ids[positions], domains, times)
+        groups = None if self.groups is None else self.groups[positions]
+        return Rows(self.labels[positions], self.load, self.ids[positions], domains, times, groups)
 
 
 @dataclass(frozen=True)

@@ -1,218 +1,136 @@
-"""Turns gathered rows into a dataset: chooses the test split, then checks and numbers labels."""
+"""Turns examples into a dataset: it chooses the test rows, and numbers labels, times and groups."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
+from stream_store._util import sampling
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
-from stream_store._util.sampling import TEST_SHARE, held_out, holdout_of_distinct
-from stream_store._util.split_names import evaluation_as_test
 from stream_store._util.text import format_names, printable
 from stream_store.prepare.sources.base import Dataset, Rows
-from stream_store.prepare.user_data import labels, times
-from stream_store.prepare.user_data.collection import Collection, Row
-from stream_store.prepare.user_data.media import MEDIA_NAME
-from stream_store.store.label_checks import minus_one_is_missing
-
-SUSPICIOUS_ROWS = 20  # a test split as large as this does not have one class by chance
+from stream_store.prepare.user_data import labels, validate
+from stream_store.prepare.user_data.examples import Example, Examples
+from stream_store.prepare.user_data.infer.time_format import infer_time_format
+from stream_store.prepare.user_data.table_features import encode_table
 
 
-def assemble(collection: Collection) -> Dataset:
-    """The dataset, with what was understood and left out in its metadata."""
-    title, settings = collection.title, collection.settings
-    collection.scan_files()
-    _drop_hidden_splits(collection)
-    _drop_unlabelled_rows(collection)
-    sizes = Counter(row.split for row in collection.rows.values())
-    tested = _choose_test_split(collection, sizes)
-    used = {i: row for i, row in collection.rows.items() if row.split in ("train", tested)}
-    every = list(used.values())
-    _unify_spellings(collection, every)
-    _check_items(collection, every)
-    _refuse_row_numbers(collection, every)
+def assemble(examples: Examples) -> Dataset:
+    """Returns the dataset. Its metadata says what was understood, guessed and left out."""
+    plan, settings = examples.plan, examples.settings
+    examples.scan_files()
+    validate.drop_hidden_splits(examples)
+    validate.drop_unlabelled_rows(examples)
+    test_split = _choose_test_split(examples)
+    _unify_spellings(examples)
+    validate.check_examples(examples)
 
-    numbers, class_names = labels.numbered([row.label for row in every], collection.class_order)
-    _note_doubtful_classes(title, every, numbers)
+    by_position, rows = examples.by_position, list(examples)
+    y, class_names = labels.number_labels([row.label for row in rows], plan.class_order)
     domains, domain_names = None, dict[int, str]()
-    if any(row.domain for row in every):
-        domains, domain_names = labels.numbered([row.domain for row in every])
+    if any(row.domain for row in rows):
+        domains, domain_names = labels.number_labels([row.domain for row in rows])
     elif settings.domain_column:
-        raise StreamStoreError(f"{title} has no domains under {settings.domain_column!r}.")
-    ranks = span = None
-    if settings.time_column:
-        cells, places = [row.time for row in every], [row.where for row in every]
-        ranks, span = times.ranked(cells, places, settings.date_order)
-    rows = Rows(numbers, lambda i: used[i].load(), np.fromiter(used, np.int64), domains, ranks)
-    hashes = np.array([row.content_hash for row in every], np.uint64)
-    if tested and settings.holdout:
-        raise StreamStoreError(f"{title} has its own {tested} split, so leave --holdout out.")
-    if tested:
-        trains = np.array([row.split == "train" for row in every])
-        how = f"the data's own {tested} split{collection.split_from and ', by '}"
-        how += collection.split_from
-        if leaked := int(np.isin(hashes[~trains], hashes[trains]).sum()):
-            warn(
-                "test-rows-in-training",
-                f"{title}: {leaked:,} of {sizes[tested]:,} test rows are also training rows.",
-            )
-    else:
-        share = TEST_SHARE if settings.holdout is None else settings.holdout
-        trains, how = holdout_of_distinct(numbers, hashes, share), held_out(share)
-    metadata = {
-        "read_as": "; ".join(dict.fromkeys(collection.read_as)),
-        "split": how,
-        # Whatever option or upstream change alters the rows, this alters too.
-        "rows_hash": xxh3_128_hexdigest(hashes.tobytes()),
-        "skipped": collection.skipped,
-        "left_out": collection.left_out,
-    } | ({"times": span} if span else {})
-    train, test = rows.pick(np.flatnonzero(trains)), rows.pick(np.flatnonzero(~trains))
+        raise StreamStoreError(f"{plan.title} has no domains under {settings.domain_column!r}.")
+    groups = None
+    if any(row.group for row in rows):
+        groups, _ = labels.number_labels([row.group for row in rows])
+    hashes = np.array([row.content_hash for row in rows], np.uint64)
+    is_train, split_text = _split(examples, test_split, y, groups, hashes)
+    validate.check_split(plan.title, rows, is_train)
+
+    metadata: dict[str, Any] = {
+        "read_as": "; ".join(dict.fromkeys(plan.read_as)),
+        "split": split_text,
+        "rows_hash": xxh3_128_hexdigest(hashes.tobytes()),  # It changes whenever the rows do.
+        "skipped": examples.skipped,
+        "left_out": examples.left_out,
+    }
+    options, guesses, times = dict(plan.options), list(plan.guesses), None
+    if settings.time_column:  # Its format can be inferred only from the rows that are kept.
+        found = infer_time_format([row.time for row in rows], [row.where for row in rows], settings)
+        times, metadata["times"] = found.ranks, found.description
+        options["time_format"] = found.format
+        guesses += found.guesses
+    if plan.feature_columns:
+        # Without test rows, a set can be scored only as a stream in the order of its source.
+        order = np.arange(len(rows)) if times is None and is_train.all() else times
+        metadata["feature_columns"] = encode_table(plan.feature_columns, rows, is_train, order)
+    optional = {
+        "inferred_options": options,
+        "guesses": [guess._asdict() for guess in guesses],
+        "unused_columns": list(plan.unused_columns),
+    }
+    metadata |= {key: value for key, value in optional.items() if value}
+    ids = np.fromiter(by_position, np.int64)
+    everything = Rows(y, lambda position: by_position[position].load(), ids, domains, times, groups)
+    train, test = (
+        everything.pick(np.flatnonzero(is_train)),
+        everything.pick(np.flatnonzero(~is_train)),
+    )
     return Dataset(train, test, class_names, metadata, domain_names)
 
 
-def _choose_test_split(collection: Collection, sizes: Counter[Any]) -> str | None:
-    """Returns the split to test on, if there is one, and records the splits that are left out."""
-    title, settings = collection.title, collection.settings
-    for wanted, name in (settings.split_names or {}).items():
-        if not sizes[wanted]:
-            raise StreamStoreError(f"{title} has no split {name!r} with labelled rows.")
+def _choose_test_split(examples: Examples) -> str | None:
+    """Returns the split to test on, if there is one, and removes the rows of any other."""
+    title, sizes = examples.plan.title, Counter(each.split for each in examples)
+    for side, names in examples.settings.names_by_split.items():
+        if not sizes[side]:
+            raise StreamStoreError(f"{title} has no split {names[0]!r} with labelled rows.")
     if not sizes["train"]:
         raise StreamStoreError(f"{title} has no readable {'training ' if sizes else ''}rows.")
-    tested = next((split for split in ("test", "validation") if sizes[split]), None)
-    if tested == "validation" and (tests := evaluation_as_test(collection.spelt)):
-        raise StreamStoreError(
-            f"{title}: is {min(tests)!r} the test split, or more validation rows? Name the split "
-            "to test on with --split-names test=NAME."
-        )
-    if tested == "test" and sizes["validation"]:
-        collection.unused_splits["validation"] = sizes["validation"]
-    for split, count in collection.unused_splits.items():
-        collection.left_out.append(f"the {count:,} rows of the split {printable(split)}")
-    return tested
+    if sizes["test"] and sizes["validation"]:
+        removed = examples.remove(lambda each: each.split == "validation")
+        examples.unused_splits["validation"] = len(removed)
+    for name, count in examples.unused_splits.items():
+        examples.left_out.append(f"the {count:,} rows of the split {printable(name)}")
+    return next((split for split in ("test", "validation") if sizes[split]), None)
 
 
-def _drop_hidden_splits(collection: Collection) -> None:
-    """Many public test splits have no labels, or one placeholder for all."""
-    trained = {row.label for row in collection.rows.values() if row.split == "train"}
-    for split in ("test", "validation"):
-        rows = {i: row for i, row in collection.rows.items() if row.split == split}
-        found = {row.label for row in rows.values()}
-        uniform = len(found) == 1 and len(trained) > 1 and len(rows) >= SUSPICIOUS_ROWS
-        placeholders = {label.casefold() for label in found} <= labels.HIDDEN
-        if rows and placeholders and (uniform or not found & trained):
-            marked = f" but {format_names(sorted(found))}" if any(found) else ""
-            collection.left_out.append(f"the {len(rows):,} {split} rows, with no label{marked}")
-            for position in rows:
-                del collection.rows[position]
-        elif uniform and split not in (collection.settings.split_names or {}):
-            raise StreamStoreError(
-                f"{collection.title}: all {len(rows):,} {split} rows have the label "
-                f"{found.pop()!r}, as hidden labels do. Name the split to test on, as in "
-                "--split-names test=dev, or build from the training rows alone."
-            )
-        elif rows:
-            return
+def _split(
+    examples: Examples, test_split: str | None, y: Any, groups: Any, hashes: NDArray[np.uint64]
+) -> tuple[NDArray[np.bool_], str]:
+    """Returns a mask of the training rows, and a phrase that says how they were chosen."""
+    plan, holdout = examples.plan, examples.settings.holdout
+    if test_split:
+        summary = f"{plan.title} has its own {test_split} split"
+        if holdout:
+            raise StreamStoreError(f"{summary}, so leave --holdout out.")
+        if holdout == 0:
+            warn("holdout-unused", f"{summary}, whose rows remain test rows despite --holdout 0.")
+        source = f", by {plan.split_source}" if plan.split_source else ""
+        is_train = np.array([each.split == "train" for each in examples])
+        return is_train, f"the data's own {test_split} split{source}"
+    share = sampling.TEST_SHARE if holdout is None else holdout
+    if groups is None or not share:
+        return sampling.holdout_of_distinct(y, hashes, share), sampling.held_out(share)
+    is_train = sampling.holdout_of_groups(y, groups, share, ("holdout",))
+    held_out = f"{len(np.unique(groups[~is_train])):,} of {groups.max() + 1:,} groups"
+    return is_train, f"{held_out} are held out by a seeded choice; each group stays together"
 
 
-def _drop_unlabelled_rows(collection: Collection) -> None:
-    rows, given = collection.rows, collection.settings.unlabelled
-    present = {row.label for row in rows.values()} - set(collection.class_order) - {""}
-    markers: set[str] = set()
-    lists = set(labels.lists_of(present, "|;,") if given is None and collection.typed else ())
-    if given is None:
-        markers = labels.missing_markers(present)
-        trained = any(row.label == "-1" and row.split == "train" for row in rows.values())
-        if "-1" in present and (minus_one_is_missing(present) or not trained):
-            markers.add("-1")
-    elif given:
-        unwanted = [i for i, row in rows.items() if row.label == labels.label_text(given)]
-        collection.left_out.append(f"{len(unwanted):,} rows with the label {given!r}")
-        for position in unwanted:
-            del rows[position]
-    unusable = markers | lists | {""}
-    for position in [i for i, row in rows.items() if row.label in unusable]:
-        row = rows.pop(position)
-        if not row.label:
-            collection.refuse(row.where, "it has no label")
-            continue
-        fault = "lists several classes" if row.label in lists else "marks a missing value"
-        reason = f"its label is {row.label!r}, which {fault}"
-        collection.refuse(row.where, reason, "If it is a class, pass --unlabelled ''")
+def _unify_spellings(examples: Examples) -> None:
+    """Merges labels that differ only in letter case, or that the test split spells differently."""
 
+    def rename(rows: list[Example], field: str, new_names: dict[str, str], advice: str) -> None:
+        if new_names:
+            for row in rows:
+                setattr(row, field, new_names.get(getattr(row, field), getattr(row, field)))
+            pairs = format_names([f"{old!r} as {new!r}" for old, new in new_names.items()])
+            warn("spellings-merged", f"{examples.plan.title}: reading {pairs}.", advice)
 
-def _check_items(collection: Collection, rows: list[Row]) -> None:
-    if collection.content in ("images", "audio"):
-        _check_copies(collection.title, rows)
-    if collection.content != "texts":
+    if examples.settings.keep_case:
         return
-    texts = [row.load().strip() for row in rows[:100]]
-    if sum(bool(MEDIA_NAME.search(text[-9:])) for text in texts) > 0.9 * len(texts):
-        raise StreamStoreError(
-            f"{collection.title}: the texts are names of image files or clips, such as "
-            f"{texts[0][:80]!r}, and those files were not found. Give the folder that holds "
-            "them, with --label-file if the table is elsewhere. A source of your own gives each "
-            "as a Path."
-        )
-    if not any(row.content_hash != rows[0].content_hash for row in rows) and not texts[0]:
-        raise StreamStoreError(f"{collection.title}: every text is empty. Check --text-column.")
-
-
-def _refuse_row_numbers(collection: Collection, rows: list[Row]) -> None:
-    """Some lists number their lines where others give a label."""
-    counts = Counter((row.split, row.label) for row in rows)
-    if not collection.typed or collection.settings.unlabelled == "" or len(counts) < len(rows):
-        return
-    if len(rows) >= SUSPICIOUS_ROWS and all(row.label.isdecimal() for row in rows):
-        raise StreamStoreError(
-            f"{collection.title}: every row of a split has a label of its own, as row numbers do. "
-            "Choose others with --label-column or --label-file. If they are classes, pass "
-            "--unlabelled ''."
-        )
-
-
-def _check_copies(title: str, rows: list[Row]) -> None:
-    """A folder that holds the dataset a second time would pass for a class."""
-    firsts: dict[int, Row] = {}
-    copies = [r for r in rows if firsts.setdefault(r.content_hash, r).label != r.label]
-    if len(firsts) > 2 and len(copies) > len(rows) / 4:
-        raise StreamStoreError(
-            f"{title}: {len(copies):,} of {len(rows):,} files are there again under another "
-            f"label, such as {firsts[copies[0].content_hash].where} and {copies[0].where}. Leave "
-            "one copy out with --exclude."
-        )
-
-
-def _unify_spellings(collection: Collection, rows: list[Row]) -> None:
-    def rename(field: str, names: dict[str, str], why: str, among: list[Row]) -> None:
-        for row in among if names else ():
-            setattr(row, field, names.get(getattr(row, field), getattr(row, field)))
-        if names:
-            pairs = format_names([f"{old!r} as {new!r}" for old, new in names.items()])
-            warn("spellings-merged", f"{collection.title}: reading {pairs}. {why}")
-
-    if collection.typed and not collection.settings.keep_case:
+    rows = list(examples)
+    if examples.plan.typed_labels:
         for field in ("label", "domain"):
             variants = labels.case_variants(getattr(row, field) for row in rows)
-            rename(field, variants, "--keep-case would keep them apart.", rows)
-    if not collection.class_order and not collection.settings.keep_case:
+            rename(rows, field, variants, "--keep-case would keep them apart.")
+    if not examples.plan.class_order:
         tests = [row for row in rows if row.split != "train"]
         trained = {row.label for row in rows if row.split == "train"}
-        names = labels.respellings(trained, {row.label for row in tests})
-        rename("label", names, "That is how the training split spells them.", tests)
-
-
-def _note_doubtful_classes(title: str, rows: list[Row], numbers: np.ndarray) -> None:
-    if lone := np.flatnonzero(np.bincount(numbers)[numbers] == 1).tolist():
-        row = rows[lone[0]]  # often a line of totals, or a typing slip
-        warn(
-            "single-row-class",
-            f"{printable(row.where)}: no other row has its label, {row.label!r}. Is it a class?",
-        )
-    if joined := labels.lists_of({row.label for row in rows}, "|;,+ "):
-        warn(
-            "multi-label-classes",
-            f"{title}: {format_names(joined)} look like lists of labels, but each is one class.",
-        )
+        new_names = labels.respellings(trained, {row.label for row in tests})
+        rename(tests, "label", new_names, "That is how the training split spells them.")

@@ -1,4 +1,4 @@
-"""Where the user's data is, and a checksum of it."""
+"""Finds the user's data on disk or on the Hub, and computes its checksum."""
 
 import os
 import re
@@ -8,13 +8,13 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError, require_pipeline
 from stream_store._util.seeding import digest
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.user_data.tree import File, folder_files, is_archive
+from stream_store.prepare.user_data.files import File, folder_files, is_archive
 
 _HUB_PREFIX = re.compile(r"hf://(datasets/)?|https://(huggingface|hf)\.co/datasets/|hf:")
 
 
 def on_disk(location: str) -> Path | None:
-    """The file or folder that a location names, or the archive that it lies in."""
+    """Returns the file or folder that a location names, or the archive that contains it."""
     path = Path(location).expanduser()
     if path.exists():
         return path
@@ -22,7 +22,7 @@ def on_disk(location: str) -> Path | None:
 
 
 def hub_id(location: str) -> str | None:
-    """The Hugging Face dataset that a location names, with any @revision. None if it is on disk."""
+    """Returns the Hugging Face dataset that a location names, or None if it is on disk."""
     if on_disk(location):
         return None
     if prefix := _HUB_PREFIX.match(location):

@@ -1,4 +1,4 @@
-"""The user's own source: a class whose `train()` and `test()` give (item, label) rows."""
+"""Reads the user's own source: a class whose `train()` and `test()` give (item, label) rows."""
 
 import copy
 import functools
@@ -13,6 +13,7 @@ import numpy as np
 from stream_store._util import methods
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.progress import progress
+from stream_store._util.split_names import SPLITS
 from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources import SOURCES
@@ -21,60 +22,60 @@ from stream_store.prepare.sources.base import Content, Dataset
 from stream_store.prepare.sources.file_references import DiskFile
 from stream_store.prepare.sources.images import ImageFile, as_rgb
 from stream_store.prepare.user_data.assembly import assemble
-from stream_store.prepare.user_data.collection import Collection
+from stream_store.prepare.user_data.examples import Examples
+from stream_store.prepare.user_data.infer.draft import PlanDraft
 from stream_store.prepare.user_data.labels import distinct_names, label_text
+from stream_store.prepare.user_data.plan import Annotation
 
 
 def read_plugin(
-    name: str, settings: DatasetSettings, scanner: FileScanner
+    name: str, settings: DatasetSettings, scanner: FileScanner | None
 ) -> tuple[Dataset, Content]:
-    """Reads it through a `Collection`, so that its rows are checked as a file's would be."""
-    found = SOURCES.load(name)
-    options = dict(settings.source_options or {})
+    """Returns the source's dataset and what its items are. Its rows are checked like a file's."""
+    factory, options = SOURCES.load(name), dict(settings.source_options or {})
     arguments = options | {"path": Path(settings.path).expanduser()} if settings.path else options
-    if arguments and not callable(found):
+    if arguments and not callable(factory):
         raise StreamStoreError(f"source {name!r} is already made, so it takes no options or path.")
-    source = methods.build(found, arguments, {}) if callable(found) else found
-    if isinstance(source, Mapping):
-        splits = dict(source)
-    elif hasattr(source, "train") and not isinstance(source.train, bool):
-        splits = {
-            s: getattr(source, s) for s in ("train", "validation", "test") if hasattr(source, s)
-        }
-    else:
-        splits = {"train": source}
-
-    collection = Collection(settings, name, scanner)
-    declared = getattr(source, "class_names", None)
-    if isinstance(declared, Mapping) and all(isinstance(key, str) for key in declared):
-        declared = dict(sorted((label, text) for text, label in declared.items()))  # as torchvision
-    names = dict(
-        declared
-        if isinstance(declared, Mapping)
-        else enumerate(() if declared is None else declared)
-    )
-    collection.class_order = distinct_names(names.values())
-    names = dict(zip(map(label_text, names), collection.class_order, strict=True))
-    known = set(collection.class_order)
-    collection.read_as.append(f"rows from {name}")
-    for split, given in splits.items():
-        rows = given() if callable(given) else given
-        for where, item, again, label, domain in _rows(rows, f"{name}, {split}"):
-            if names and not isinstance(label, list | None) and label not in known:
-                if label_text(label) not in names and label != -1:
-                    collection.refuse(where, f"its label, {label!r}, is not among the class_names")
+    source = methods.build(factory, arguments, {}) if callable(factory) else factory
+    splits = dict(source) if isinstance(source, Mapping) else {"train": source}
+    if (
+        hasattr(source, "train")
+        and not isinstance(source.train, bool)
+        and not isinstance(source, Mapping)
+    ):
+        splits = {split: getattr(source, split) for split in SPLITS if hasattr(source, split)}
+    class_names = _declared_classes(getattr(source, "class_names", None))
+    draft = PlanDraft(settings, name, read_as=[f"rows from {name}"])
+    draft.class_order, draft.split_values = list(class_names.values()), set(map(str, splits))
+    examples, known = Examples(draft.freeze(), settings, scanner), set(class_names.values())
+    for split, rows in splits.items():
+        for where, item, reload, label, domain in _rows(
+            rows() if callable(rows) else rows, f"{name}, {split}"
+        ):
+            if class_names and not isinstance(label, list | None) and label not in known:
+                if label_text(label) not in class_names and label != -1:
+                    examples.reject(where, f"its label, {label!r}, is not among the class_names")
                     continue
-                label = names.get(label_text(label))
-            _add(collection, where, item, again, label, split, domain)
-    dataset = assemble(collection)
-    assert collection.content
+                label = class_names.get(label_text(label))
+            _add(examples, where, item, reload, Annotation(label, split, domain))
+    dataset = assemble(examples)
+    assert examples.content
     origin = {"origin": name, "options": options, "code": SOURCES.code_hash(name)}
     origin["credit"] = str(getattr(source, "credit", ""))
-    return replace(dataset, metadata=origin | dataset.metadata), collection.content
+    return replace(dataset, metadata=origin | dataset.metadata), examples.content
+
+
+def _declared_classes(declared: Any) -> dict[str, str]:
+    """Returns the name of each label, given a list, {label: name} or {name: label}."""
+    if not isinstance(declared, Mapping):
+        declared = dict(enumerate(() if declared is None else declared))
+    elif all(isinstance(key, str) for key in declared):
+        declared = dict(sorted((label, text) for text, label in declared.items()))
+    return dict(zip(map(label_text, declared), distinct_names(declared.values()), strict=True))
 
 
 def _rows(rows: Any, title: str) -> Iterator[tuple[str, Any, Callable[[], Any], Any, Any]]:
-    """Each row's place, item, a way to get that item again, label and domain."""
+    """Yields each row's location, item, a function that loads the item again, label and domain."""
     indexed = hasattr(rows, "__getitem__") and hasattr(rows, "__len__")
     if not indexed and not isinstance(rows, Iterable):
         raise StreamStoreError(
@@ -87,12 +88,12 @@ def _rows(rows: Any, title: str) -> Iterator[tuple[str, Any, Callable[[], Any], 
             where = f"{title} row {index} (counting from 0)"
             if not isinstance(row, tuple | list) or len(row) not in (2, 3):
                 raise StreamStoreError(f"{where} must be (item, label) or (item, label, domain).")
-            # What can be indexed is not held in memory, but asked for again.
-            again = functools.partial(_item, rows, index)
-            if not indexed:  # a copy, since a generator may reuse its buffer
-                again = functools.partial(_item, [copy.deepcopy(row)], 0)
-            domain = _plain(row[2]) if len(row) == 3 else None
-            yield where, row[0], again, _plain(row[1]), domain
+            # Rows that can be indexed are not kept in memory, but are requested again later.
+            reload = functools.partial(_item, rows, index)
+            if not indexed:  # A generator may reuse its buffer, so the row is copied.
+                reload = functools.partial(_item, [copy.deepcopy(row)], 0)
+            domain = _python_scalar(row[2]) if len(row) == 3 else None
+            yield where, row[0], reload, _python_scalar(row[1]), domain
             advance(1)
 
 
@@ -100,24 +101,24 @@ def _item(rows: Any, index: int) -> Any:
     return rows[index][0]
 
 
-def _plain(value: Any) -> Any:
-    """A numpy or torch scalar as a Python one. What is no label at all becomes None."""
+def _python_scalar(value: Any) -> Any:
+    """Converts a numpy or torch scalar to a Python one. A value that is no label becomes None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return value if isinstance(value, str | bytes | int | float | list) else None
 
 
 def _add(
-    collection: Collection, where: str, item: Any, again: Callable[[], Any], *labels: Any
+    examples: Examples, where: str, item: Any, reload: Callable[[], Any], annotation: Annotation
 ) -> None:
     from PIL.Image import Image
 
     if isinstance(item, str):
-        collection.add_text(where, item, *labels)
+        examples.add_text(where, [item], annotation)
     elif isinstance(item, os.PathLike):
         kind = AudioFile if AUDIO_NAME.search(os.fspath(item)) else ImageFile
-        collection.add_file(kind(f"{where}, {item}", DiskFile(os.fspath(item))), *labels)
+        examples.add_file(kind(f"{where}, {item}", DiskFile(os.fspath(item))), annotation)
     elif isinstance(item, Image):
         content = f"{item.size}".encode() + as_rgb(item).tobytes()
-        collection.add("images", where, content, lambda: np.asarray(as_rgb(again())), *labels)
+        examples.add("images", where, content, lambda: np.asarray(as_rgb(reload())), annotation)
     else:
-        collection.add_features(where, item, again, *labels)
+        examples.add_features(where, item, reload, annotation)

@@ -43,6 +43,14 @@ def test_only_the_splits_in_use_are_loaded(repository):
     assert dataset.metadata["left_out"] == ["the splits noise"]
 
 
+def test_a_cached_dataset_is_read_offline(repository, tmp_path, monkeypatch):
+    online = opened(repository, subset="fr")
+    (tmp_path / "cache/repository").rename(tmp_path / "cache/owner___repository")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert labelled(opened("hf:owner/repository", subset="fr")) == labelled(online) == TRAIN
+
+
 @pytest.mark.parametrize("subset", [None, "de"])
 def test_an_error_lists_the_configurations(repository, subset):
     with pytest.raises(StreamStoreError, match=r"'en', 'fr'.*--subset"):

@@ -174,7 +174,7 @@ def test_long_texts_are_read_up_to_the_limit(tmp_path):
 
 
 BAD_ROWS = [
-    ("t.csv", "Fine, I think,5", "3 cells under 2 headings"),
+    ("t.csv", "Fine, I think,5", "3 cells under 2"),
     ("t.csv", "no label,", "no label"),
     ("t.csv", "no rating,n/a", "marks a missing value"),
     ("t.csv", "broken formula,#DIV/0!", "marks a missing value"),
@@ -210,7 +210,7 @@ def test_a_bad_row_stops_the_build_or_is_listed(tmp_path, name, line, reason):
             "t.csv",
             "Title\nwords;score\na;1",
             {},
-            "line 2: .*headings 'words', 'score'.*--text-column",
+            "line 2: .*columns 'words', 'score'.*--text-column",
         ),
         ("t.csv", "text,stars,sentiment\na,1,x", {}, "'stars' and 'sentiment' could each be"),
         (
@@ -331,7 +331,7 @@ def test_a_test_split_without_labels_gives_way_to_validation(tmp_path, test):
 def test_a_real_class_as_the_placeholder_is_refused(tmp_path):
     for name, rows in {"train": TRAIN, "dev": DEV, "test": exam("0", 30)}.items():
         saved(tmp_path, f"{name}.csv", table(rows))
-    with pytest.raises(StreamStoreError, match="as hidden labels do"):
+    with pytest.raises(StreamStoreError, match="probably withheld"):
         opened(tmp_path)
     assert labelled(opened(tmp_path, split_names="test=dev"), "test") == DEV
 

@@ -1,4 +1,4 @@
-"""The files under a folder or in an archive, which is read in place."""
+"""Lists and opens the files in a folder, or in an archive, which is read in place."""
 
 import bz2
 import fnmatch
@@ -20,7 +20,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from stream_store._util.errors import StreamStoreError, first_line
+from stream_store._util.messages import warn
 from stream_store._util.text import MAX_NAMES_SHOWN, format_names
+from stream_store.prepare.sources.audio import AUDIO_NAME
 from stream_store.prepare.sources.file_references import (
     MAX_FILE_BYTES,
     UNPACKING_ERRORS,
@@ -29,11 +31,16 @@ from stream_store.prepare.sources.file_references import (
     ZipMember,
     read_whole,
 )
+from stream_store.prepare.sources.images import IMAGE_NAME
 
 _ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$")
 _DECOMPRESS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 
+MAX_TEXT_LENGTH = 20_000_000  # The limit on the characters in one text, or in one line of a file.
+MEDIA_NAME = re.compile(
+    "|".join(n.pattern.removeprefix("(?i)") for n in (IMAGE_NAME, AUDIO_NAME)), re.I
+)
 
 Opener = FileReference | Callable[[], IO[bytes]]
 
@@ -57,6 +64,7 @@ class File:
     stem: str = field(init=False)
     suffix: str = field(init=False)
     compression: str = field(init=False, default="")
+    _lines: list[str] | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         stem, ending = os.path.splitext(self.parts[-1])  # noqa: PTH122 (a tenth of Path's time)
@@ -74,7 +82,7 @@ class File:
         return "/".join(self.parts)
 
     def matches(self, pattern: str) -> bool:
-        """Whether a pattern fits the end of its path, or of the path of a folder that holds it."""
+        """Returns whether a pattern fits the end of its path, or of one of its folders."""
         pattern = pattern.strip("/")
         return any(fnmatch.fnmatch(f"/{self}", each) for each in (f"*/{pattern}", f"*/{pattern}/*"))
 
@@ -92,6 +100,32 @@ class File:
         """Returns the file's content, decompressed. Any failure is an `OSError`."""
         return read_whole(self.open)
 
+    def lines(self, encoding: str | None, max_length: int = MAX_TEXT_LENGTH) -> list[str]:
+        """Returns the lines of a text file. It is read only once, however often this is called."""
+        if self._lines is None:
+            self._lines = list(self.iterate_lines(encoding, max_length))
+        return self._lines
+
+    def iterate_lines(self, encoding: str | None, max_length: int) -> Iterator[str]:
+        """Yields the lines of a text file, which is UTF-8 unless `encoding` says otherwise."""
+        try:
+            codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+            with io.TextIOWrapper(self.open(), codec) as text:
+                for number, line in enumerate(iter(lambda: text.readline(max_length + 1), ""), 1):
+                    if len(line) > max_length:
+                        where = f"{self.where}, line {number}"
+                        raise StreamStoreError(
+                            f"{where}: it is over {max_length:,} characters long."
+                        )
+                    yield line
+        except UnicodeError:
+            raise StreamStoreError(
+                f"{self.where} is not {encoding or 'utf-8'} text. Save it as UTF-8, or name its "
+                "encoding with --encoding, such as cp1252 or utf-16 (in params.yaml, `encoding`)."
+            ) from None
+        except UNPACKING_ERRORS as error:
+            raise StreamStoreError(f"cannot read {self.where}: {first_line(error)}") from None
+
     def reader(self) -> Callable[[], bytes]:
         """Returns a function like `read`, which a worker process can call if that is possible."""
         if isinstance(self.source, FileReference) and not self.compression:
@@ -100,23 +134,26 @@ class File:
 
 
 def is_archive(name: str) -> bool:
-    """By its ending."""
+    """Returns whether a file's name is that of a zip or tar archive."""
     return bool(_ARCHIVE.search(name))
 
 
 def folder_files(folder: Path) -> list[File]:
-    """In a fixed order, less what operating systems leave there."""
+    """Returns a folder's files in a fixed order, without hidden and system files."""
     return list(_files_under(folder, (), frozenset()))
 
 
 def archive_files(archive: File, encoding: str | None) -> list[File]:
-    """In the order that they would have if it were unpacked."""
+    """Returns an archive's files, in the order that they would have if it were unpacked."""
     members: dict[tuple[str, ...], File] = {}
+    outside = []
     try:
         is_zip = archive.suffix == ".zip"
         for name, opener in _zip_members(archive, encoding) if is_zip else _tar_members(archive):
             parts = tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
-            if parts and all(map(_is_visible, parts)):
+            if ".." in parts:
+                outside.append(name)
+            elif parts and all(map(_is_visible, parts)):
                 members[parts] = File(parts, "/".join([archive.where, *parts]), opener)
     except UnicodeError:
         raise StreamStoreError(
@@ -125,11 +162,16 @@ def archive_files(archive: File, encoding: str | None) -> list[File]:
         ) from None
     except UNPACKING_ERRORS as error:
         raise StreamStoreError(f"cannot read {archive.where}: {first_line(error)}") from None
+    if outside:
+        summary = f"{archive.where}: paths with `..` are left out: {format_names(outside)}."
+        warn(
+            "archive-members-left-out", summary, "Pack the archive from the folder that holds them."
+        )
     return sorted(members.values(), key=lambda file: list(map(_order, file.parts)))
 
 
 def with_archives_opened(files: list[File], encoding: str | None) -> list[File]:
-    """Each archive becomes a folder of its own name."""
+    """Replaces each archive by its files, as if it were a folder of the same name."""
     opened = []
     for file in files:
         if not is_archive(file.parts[-1]):
@@ -142,8 +184,8 @@ def with_archives_opened(files: list[File], encoding: str | None) -> list[File]:
     return opened
 
 
-def named(files: Sequence[File]) -> str:
-    """A few files by name, or many by their folders."""
+def format_files(files: Sequence[File]) -> str:
+    """Names a few files, or counts many by their folders."""
     if len(files) <= MAX_NAMES_SHOWN:
         return format_names(files)
     for depth in (3, 2, 1):
@@ -163,7 +205,7 @@ def _order(name: str) -> tuple[str, str]:
 
 def _files_under(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[File]:
     if (real := folder.resolve()) in above:
-        return  # a link back to where we came from
+        return  # This is a link to a folder above.
     prefix = str(folder / "x")[:-1]  # Joining strings is much faster than making a Path.
     for entry in sorted(os.scandir(folder), key=lambda entry: _order(entry.name)):
         if not _is_visible(name := entry.name):
@@ -179,7 +221,7 @@ Members = Iterable[tuple[str, Opener]]
 
 
 def _zip_members(archive: File, encoding: str | None) -> Members:
-    # UTF-16 is meant for the tables inside: no zip spells its names so.
+    # An encoding such as UTF-16 is meant for the tables inside. No zip uses it for names.
     names = encoding if encoding and not encoding.startswith("utf") else "utf-8"
     opened = zipfile.ZipFile(archive.open_raw(), metadata_encoding=names)
     files = [name for name in opened.namelist() if not name.endswith(("/", "\\"))]
@@ -210,4 +252,10 @@ def _tar_members(archive: File) -> Members:
             return io.BytesIO(content.read() if content else b"")
 
     files = [member for member in opened.getmembers() if not member.isdir()]
+    # tarfile stops without an error at a cut or a damaged header. A whole archive ends in zeros.
+    raw: Any = opened.fileobj
+    raw.seek(opened.offset)
+    blocks = iter(lambda: raw.read(1 << 20), b"")
+    if any(block.strip(b"\0") for block in blocks) or raw.tell() <= opened.offset:
+        raise OSError(f"it is cut short or damaged after {len(files):,} files")
     return [(member.name, functools.partial(read, member)) for member in files]

@@ -1,34 +1,36 @@
-"""Finds the image that a listing's row names."""
+"""Finds the file that a row of a listing names."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from stream_store._util.split_names import split_in_name, split_of_name
-from stream_store.prepare.user_data.media import MEDIA_NAME
-from stream_store.prepare.user_data.tree import File
+from stream_store.prepare.user_data.files import MEDIA_NAME, File
 
 Parts = tuple[str, ...]
 
 
-class ImageIndex:
-    """A name may lack its ending and its upper folders, or begin with another machine's."""
+class FileIndex:
+    """Looks up names that may lack a suffix or upper folders, or begin with another machine's.
 
-    def __init__(self, images: Iterable[File], top: str) -> None:
+    `top` is the name of the dataset's own folder, with which a name may also begin.
+    """
+
+    def __init__(self, files: Iterable[File], top: str) -> None:
         self._top = top
-        self._images = list(images)
+        self._files = list(files)
         self._by_folder: dict[Parts, list[File]] = defaultdict(list)
-        for file in self._images:
+        for file in self._files:
             self._by_folder[file.parts[:-1]].append(file)
-        self._by_tail: dict[int, dict[Parts, list[File]]] = {}  # made for each length in use
+        self._by_tail: dict[int, dict[Parts, list[File]]] = {}  # By the length of the path's end.
 
     def knows(self, name: str) -> bool:
-        """Whether any image has that name."""
-        return len(name) < 4096 and bool(self._candidates(name) or self.inside(name))
+        """Returns whether a name stands for any file or folder."""
+        return len(name) < 4096 and bool(self._candidates(name) or self.files_in_folder(name))
 
-    def inside(self, name: str) -> list[File]:
-        """The images of a folder, if the name is its whole path and ends in a slash."""
-        parts = _parts(name)
+    def files_in_folder(self, name: str) -> list[File]:
+        """Returns a folder's files, if the name is the folder's whole path and ends in a slash."""
+        parts = _split_path(name)
         if not parts or not name.rstrip().endswith(("/", "\\")):
             return []
         if parts not in self._by_folder and parts[0] == self._top:
@@ -36,22 +38,24 @@ class ImageIndex:
         return self._by_folder.get(parts, [])
 
     def find(self, name: str, listing: File, split: object) -> File:
-        """Among namesakes, it takes the one by the listing, or in that split's folder."""
+        """Returns the named file. Of several, it prefers one near the listing or in its split."""
         folder, side = listing.parts[:-1], split_in_name(split or "train")
-        beside = (*folder, *_parts(name))
+        beside = (*folder, *_split_path(name))
         found = [
             file for file in self._candidates("/".join(beside)) if len(file.parts) == len(beside)
         ]
         found = found or self._candidates(name)
-        if folder and (own := split_of_name(folder[-1])):  # test/labels.csv says nothing of train/
-            found = [file for file in found if _side(file) in (own, None)]
+        if folder and (
+            own_split := split_of_name(folder[-1])
+        ):  # test/labels.csv cannot list train/.
+            found = [file for file in found if _split_of(file) in (own_split, None)]
         if not found:
             raise LookupError(f"there is no image {name[:200]!r}")
         for preferred in (
             lambda file: file.parts[: len(folder)] == folder,
-            lambda file: _side(file) == side,
+            lambda file: _split_of(file) == side,
             lambda file: side in map(split_in_name, file.parts[:-1]),
-            lambda file: file.parts[-1] == _parts(name)[-1],
+            lambda file: file.parts[-1] == _split_path(name)[-1],
         ):
             if len(found) > 1:
                 found = list(filter(preferred, found)) or found
@@ -60,13 +64,13 @@ class ImageIndex:
         return found[0]
 
     def _candidates(self, name: str) -> list[File]:
-        parts = _parts(name)
+        parts = _split_path(name)
         elsewhere = bool(re.match(r"\s*([/\\~]|\.\.|[A-Za-z]:)", name))
         for start in range(len(parts)):
             # Dropping any other folder would let cat/1.png be taken for dog/1.png.
             tail = parts[start:]
             if start == 0 or parts[start - 1] == self._top or elsewhere:
-                found = self._tails(len(tail)).get(_key(tail), [])
+                found = self._tails(len(tail)).get(_without_suffix(tail), [])
                 if start and len(tail) == 1:
                     found = [file for file in found if len(file.parts) == 1]
                 if found:
@@ -76,19 +80,19 @@ class ImageIndex:
     def _tails(self, length: int) -> dict[Parts, list[File]]:
         if length not in self._by_tail:
             self._by_tail[length] = defaultdict(list)
-            for file in self._images:
+            for file in self._files:
                 if len(file.parts) >= length:
-                    self._by_tail[length][_key(file.parts[-length:])].append(file)
+                    self._by_tail[length][_without_suffix(file.parts[-length:])].append(file)
         return self._by_tail[length]
 
 
-def _side(file: File) -> str | None:
+def _split_of(file: File) -> str | None:
     return next(filter(None, map(split_of_name, file.parts[:-1])), None)
 
 
-def _parts(name: str) -> Parts:
+def _split_path(name: str) -> Parts:
     return tuple(part for part in re.split(r"[/\\]", name.strip()) if part not in ("", ".", ".."))
 
 
-def _key(parts: Parts) -> Parts:
+def _without_suffix(parts: Parts) -> Parts:
     return (*parts[:-1], MEDIA_NAME.sub("", parts[-1]))

@@ -1,4 +1,4 @@
-"""What each level of a folder of images means: split, domain or class."""
+"""Infers what each level of folders means: a split, a domain or a class."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,11 +10,11 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
 from stream_store._util.split_names import split_in_name, words_of
 from stream_store._util.text import format_names
-from stream_store.prepare.user_data.collection import Collection
+from stream_store.prepare.user_data.infer.draft import PlanDraft
 
 Folder = tuple[str, ...]
 
-# Folders that only hold the images, and those beside them whose images are not examples.
+# These match folders that only hold the images, and folders beside those, such as masks.
 _HOLDER = re.compile(
     r"(?i)(jpe?g|png|raw|all|labell?ed)?[ _-]?(images?|imgs?|jpe?gs?|pngs?|bmp|files|data)"
     r"|audios?|wavs?|flac|recordings"
@@ -34,61 +34,72 @@ _DOMAINS = {
 }
 
 
-class Place(NamedTuple):
-    """What its folders say of an image."""
+class FolderMeaning(NamedTuple):
+    """What its folders say about a file. If `unused` is set, it says why the file is left out."""
 
     split: str | None = None
     domain: str | None = None
     label: str | None = None
-    unused: str | None = None  # why it is no example
+    group: str | None = None
+    unused: str | None = None
 
 
 @dataclass
-class Layout:
-    """Each folder's place. `doubt` says why there are no classes, if there are none."""
+class FolderLayout:
+    """The meaning of each level of folders, and of each folder.
+
+    Attributes:
+        roles: "split", "domain", "class", "group" or "*" for each level.
+        doubt: Why no level is the class, if none is.
+        alternatives: Other layouts that the structure allows, if the roles are a guess.
+        has_named_splits: Whether the user's `split_names` are names of these folders.
+        example: A folder's path, without the levels that carry no meaning.
+        merged: A folder that lies deeper than the levels, if there is one.
+    """
 
     roles: list[str]
-    places: dict[Folder, Place] = field(default_factory=dict)
     doubt: str = ""
-    example: str = ""  # a folder, by the levels that count
-    merged: str = ""  # a folder that lies deeper than the levels
+    alternatives: list[str] = field(default_factory=list)
+    meanings: dict[Folder, FolderMeaning] = field(default_factory=dict)
+    has_named_splits: bool = False
+    example: str = ""
+    merged: str = ""
 
 
-def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
-    """As `--layout` says, or else as far as the evidence is plain. `folders` counts images."""
-    given = collection.settings.layout
-    paths = _without_wrappers(folders)
+def infer_layout(folders: Counter[Folder], draft: PlanDraft) -> FolderLayout:
+    """Returns the user's layout, or infers one. `folders` counts the files in each folder."""
+    given, paths = draft.settings.layout, _without_wrappers(folders)
     if given:
-        layout = Layout(given.split("/"))
-        depth = max(len(path) for path in paths.values())
-        if depth < len(layout.roles):
+        layout = FolderLayout(given.split("/"))
+        if max(map(len, paths.values())) < len(layout.roles):
             paths = _with_wrappers(paths, layout.roles)
         if max(map(len, paths.values())) < len(layout.roles):
-            deepest: Folder = max(folders, key=lambda folder: len(folder))
             raise StreamStoreError(
-                f"{collection.title}: --layout {given} has more levels than the folders, such as "
-                f"{'/'.join(deepest) or '.'}."
+                f"{draft.title}: --layout {given} has more levels than the folders, such as "
+                f"{'/'.join(max(folders, key=lambda path: len(path))) or '.'}."
             )
         if layout.roles[-1] != "*" and "class" in layout.roles:
-            _note_unnamed_level(paths.values(), given, collection.title)
+            _warn_of_merged_level(paths.values(), given, draft.title)
     else:
         counts: Counter[Folder] = Counter()
         for folder, path in paths.items():
             counts[path] += folders[folder]
-        layout = _inferred(counts, collection)
-    level = layout.roles.index("split") if "split" in layout.roles else None
-    splits = collection.splits_among(_names(paths.values(), level)) if level is not None else {}
-    if level is not None and "train" not in splits.values():
-        raise StreamStoreError(
-            f"{collection.title}: none of the folders "
-            f"{format_names(_names(paths.values(), level))} "
-            "is a training split. Name the splits, as in --split-names train=A,test=B."
-        )
+        layout = _infer_roles(counts, draft)
+    splits = {}
+    if "split" in layout.roles:
+        names = _names(paths.values(), layout.roles.index("split"))
+        splits = draft.splits_among(names)
+        layout.has_named_splits = any(map(draft.named_split, names))
+        if "train" not in splits.values():
+            raise StreamStoreError(
+                f"{draft.title}: none of the folders {format_names(names)} is named as a training "
+                "split. Name the splits, as in --split-names test=B or train=A,test=B."
+            )
+    beside = FolderMeaning(unused="they lie beside the dataset's own folders")
     for folder in folders:
-        if folder not in paths:
-            layout.places[folder] = Place(unused="they lie beside the dataset's own folders")
-        else:
-            layout.places[folder] = _place(paths[folder], layout.roles, splits)
+        layout.meanings[folder] = (
+            _meaning(paths[folder], layout.roles, splits) if folder in paths else beside
+        )
     deeper = (path for path in paths.values() if len(path) > len(layout.roles))
     layout.merged = "/".join(next(deeper, ())) if "class" in layout.roles else ""
     layout.example = "/".join(max(paths.values(), key=lambda path: len(path)))
@@ -96,7 +107,7 @@ def find_layout(folders: Counter[Folder], collection: Collection) -> Layout:
 
 
 def _with_wrappers(folders: Names[Folder], roles: list[str]) -> dict[Folder, Folder]:
-    """The layout counts wrappers. It starts where most of its named levels tell images apart."""
+    """Aligns a layout that also counts wrapper folders, where most of its levels vary."""
     varies = [len(_names(folders, level)) > 1 for level in range(max(map(len, folders)))]
     starts = [s for s in range(len(varies) - len(roles) + 1) if not any(varies[:s])]
 
@@ -107,8 +118,8 @@ def _with_wrappers(folders: Names[Folder], roles: list[str]) -> dict[Folder, Fol
     return {folder: folder[start:] for folder in folders}
 
 
-def _note_unnamed_level(paths: Names[Folder], layout: str, title: str) -> None:
-    """A layout that is one level short merges the real classes."""
+def _warn_of_merged_level(paths: Names[Folder], layout: str, title: str) -> None:
+    """Warns if a layout is one level short, because that merges the real classes."""
     depth = len(layout.split("/"))
     inside = defaultdict(set)
     for path in paths:
@@ -124,21 +135,24 @@ def _note_unnamed_level(paths: Names[Folder], layout: str, title: str) -> None:
             return
 
 
-def _place(path: Folder, roles: list[str], splits: dict[str, str]) -> Place:
-    found = defaultdict(list)
+def _meaning(path: Folder, roles: list[str], splits: dict[str, str]) -> FolderMeaning:
+    names = defaultdict(list)
     for role, name in zip(roles, path, strict=False):
-        found[role].append(name)
-    if found["split"] and found["split"][0] not in splits:
-        return Place(unused="their folder is no training, validation or test split")
-    split = splits[found["split"][0]] if found["split"] else None
+        names[role].append(name)
+    if names["split"] and names["split"][0] not in splits:
+        return FolderMeaning(unused="their folder is no training, validation or test split")
+    split = splits[names["split"][0]] if names["split"] else None
     # A class that is joined from several levels may have fewer. Any other level must be there.
-    if set(roles[len(path) :]) - {"class", "*"} or ("class" in roles and not found["class"]):
-        return Place(split)
-    return Place(split, "/".join(found["domain"]) or None, "/".join(found["class"]) or None)
+    if set(roles[len(path) :]) - {"class", "*"} or ("class" in roles and not names["class"]):
+        return FolderMeaning(split)
+    return FolderMeaning(split, *("/".join(names[r]) or None for r in ("domain", "class", "group")))
 
 
 def _without_wrappers(folders: Names[Folder]) -> dict[Folder, Folder]:
-    """Less the folders that say nothing: an archive's own, `images`, or test/test."""
+    """Maps each folder to its path without wrappers such as `images` or the second `test`.
+
+    Folders of masks and second copies of the dataset are left out.
+    """
     children: dict[Folder, set[str]] = defaultdict(set)
     for folder in folders:
         for depth, name in enumerate(folder):
@@ -149,7 +163,7 @@ def _without_wrappers(folders: Names[Folder]) -> dict[Folder, Folder]:
         if len(names - extra) == 1 and _HOLDER.fullmatch(min(names - extra)):
             beside |= {(*parent, name) for name in extra}
             names.difference_update(extra)
-        for name in sorted(names):  # some downloads hold the whole dataset again, one level down
+        for name in sorted(names):  # Some downloads hold the dataset again, one level down.
             if len(names) > 2 and children.get((*parent, name), set()) >= names - {name}:
                 beside.add((*parent, name))
                 names.remove(name)
@@ -175,11 +189,11 @@ def _names(paths: Names[Folder], level: int) -> list[str]:
     return sorted({path[level] for path in paths if len(path) > level})
 
 
-def _inferred(paths: dict[Folder, int], collection: Collection) -> Layout:
+def _infer_roles(paths: dict[Folder, int], draft: PlanDraft) -> FolderLayout:
     level, trained = None, Counter(paths)
     for each in range(max(map(len, paths))):
         names = _names(paths, each)
-        splits = collection.splits_among(names)
+        splits = draft.splits_among(names)
         trains = [path for path in paths if len(path) > each and splits.get(path[each]) == "train"]
         # `train` alone may well be a class, unless it has classes inside it.
         if trains and (len(set(splits.values())) > 1 or len(splits) == len(names) > 1):
@@ -189,21 +203,29 @@ def _inferred(paths: dict[Folder, int], collection: Collection) -> Layout:
             break
         strays = [name for name in names if name not in splits]
         if each == 0 and strays and any(len(path) > 1 for path in trains):
-            return Layout([], doubt=f"{strays[0]} lies beside a training folder, but is no split")
+            return FolderLayout([], f"{strays[0]} lies beside a training folder, but is no split")
     roles, doubt = _class_levels(trained)
     if level is not None and len(_names(trained, level)) == 1 < len(_names(paths, level + 1)):
         # Anomaly datasets train on `good` alone. Are the objects the classes, or the defects?
         inner = _names(paths, level + 1)
         if level and roles == ["class"] and not all(map(_BATCH.fullmatch, inner)):
             roles, doubt = [], f"the classes could be the top folders, or {format_names(inner)}"
+    readings = [roles]
+    # With the same subfolders in several folders, either level could be the class.
+    pairs = {path[:2] for path in trained if len(path) > 1}
+    if roles and len(pairs) > len({second for _, second in pairs}) > 1:
+        readings += [
+            r for r in (["class", "domain"], ["domain", "class"], ["class", "class"]) if r != roles
+        ]
     if level is not None:
-        roles += ["*"] * (level - len(roles))
-        roles.insert(level, "split")
-    return Layout(roles, doubt=doubt)
+        for each_roles in readings:
+            each_roles += ["*"] * (level - len(each_roles))
+            each_roles.insert(level, "split")
+    return FolderLayout(roles, doubt, ["/".join(each) for each in readings[1:]])
 
 
 def _class_levels(paths: Counter[Folder]) -> tuple[list[str], str]:
-    """The roles of the levels that are not splits, or why they cannot be told."""
+    """Returns the roles of the levels that are not splits, or the reason that they are unclear."""
     inside: dict[str, set[str]] = {top: set() for top in _names(paths, 0)}
     for path in paths:
         if len(path) > 1:

@@ -1,4 +1,4 @@
-"""Hugging Face datasets as tables: on the Hub, saved to a folder, or as Parquet."""
+"""Opens Hugging Face datasets as tables: on the Hub, saved to a folder, or as Parquet."""
 
 import functools
 import zipfile
@@ -7,51 +7,46 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, describe_error, first_line, require_pipeline
-from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
-from stream_store.prepare.user_data.collection import Collection
+from stream_store.prepare.user_data.files import File
 from stream_store.prepare.user_data.labels import distinct_names
-from stream_store.prepare.user_data.table import Record, Table
-from stream_store.prepare.user_data.tree import File
+from stream_store.prepare.user_data.readers.table import Record, Table
 
 
 def is_saved(folder: Path) -> bool:
-    """Whether `save_to_disk` wrote it."""
+    """Returns whether `save_to_disk` wrote a folder."""
     return (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file()
 
 
-def read_hub(location: str, collection: Collection) -> tuple[list[Table], str | None]:
-    """Downloads only the splits that may be used. Also gives the commit that they are from."""
+def open_hub(
+    location: str, subset: str | None, choose_splits: Callable[[list[str]], list[str]]
+) -> tuple[list[Table], str | None]:
+    """Downloads the splits that `choose_splits` returns. Returns their tables and their commit."""
     repository, _, revision = location.partition("@")
-    title, subset = f"the Hugging Face dataset {repository}", collection.settings.subset
+    title = f"the Hugging Face dataset {repository}"
 
     def load(datasets: Any) -> Any:
-        builder = datasets.load_dataset_builder(repository, subset, revision=revision or None)
-        files = builder.config.data_files
-        wanted = collection.splits_among(map(str, files))
-        if "train" not in wanted.values():
-            wanted = dict.fromkeys(files, "")  # one split is all, and others are refused
-        if unused := [name for name in files if name not in wanted]:
-            collection.left_out.append(f"the splits {', '.join(map(str, unused))}")
-            chosen = {name: list(files[name]) for name in files if name in wanted}
-            options = {"data_files": chosen, "verification_mode": "no_checks"}
-        loaded = datasets.load_dataset(
-            repository, subset, revision=revision or None, **(options if unused else {})
-        )
-        return loaded, builder.hash
+        options: dict[str, Any] = {"revision": revision or None}
+        builder = datasets.load_dataset_builder(repository, subset, **options)
+        files = builder.config.data_files or {}  # A cached dataset has none when it is offline.
+        chosen = choose_splits(list(map(str, files)))
+        if len(chosen) < len(files):
+            options["data_files"] = {name: list(files[name]) for name in files if name in chosen}
+            options["verification_mode"] = "no_checks"
+        return datasets.load_dataset(repository, subset, **options), builder.hash
 
-    loaded, commit = _loaded(title, load)
+    loaded, commit = _load_or_explain(title, load)
     return _tables(title, loaded), commit
 
 
-def read_saved(folder: Path) -> list[Table]:
-    """A table for each split."""
-    loaded = _loaded(str(folder), lambda datasets: datasets.load_from_disk(str(folder)))
+def open_saved(folder: Path) -> list[Table]:
+    """Returns a table for each split of a saved dataset."""
+    loaded = _load_or_explain(str(folder), lambda datasets: datasets.load_from_disk(str(folder)))
     return _tables(str(folder), loaded)
 
 
-def read_parquet(file: File, _settings: DatasetSettings) -> list[Table]:
-    """With the class names and images that `datasets` records in it."""
+def open_parquet(file: File) -> list[Table]:
+    """Returns a Parquet file's table, with the class names and media that `datasets` recorded."""
 
     def load(datasets: Any) -> Any:
         import pyarrow.parquet
@@ -59,16 +54,16 @@ def read_parquet(file: File, _settings: DatasetSettings) -> list[Table]:
         with file.open() as content:
             return datasets.Dataset(pyarrow.parquet.read_table(content))
 
-    return _tables(file.where, _loaded(file.where, load))
+    return _tables(file.where, _load_or_explain(file.where, load))
 
 
-def _loaded(name: str, load: Callable[[Any], Any]) -> Any:
+def _load_or_explain(name: str, load: Callable[[Any], Any]) -> Any:
     require_pipeline("datasets")
     import datasets
 
     try:
         return load(datasets)
-    except Exception as error:  # the Hub, datasets and Arrow share no narrower base
+    except Exception as error:  # The errors of the Hub, datasets and Arrow share no narrower base.
         advice = " Choose one with --subset." if "config" in first_line(error).lower() else ""
         raise StreamStoreError(f"cannot read {name}: {describe_error(error)}{advice}") from error
 
@@ -82,21 +77,19 @@ def _tables(title: str, loaded: Any) -> list[Table]:
 def _table(where: str, name: str, rows: Any) -> Table:
     import datasets
 
-    arrow = rows.with_format("arrow")[:]  # follows any selection; decodes nothing
-    classes, images, clips, readers = {}, [], [], []
-    for index, heading in enumerate(rows.column_names):
-        feature = rows.features[heading]
-        feature = getattr(feature, "feature", feature)  # that of a list's items
-        reader: Callable[[Any], Any] = _plain
-        if isinstance(rows.features[heading], datasets.Image):
-            images.append(index)
+    arrow = rows.with_format("arrow")[:]  # This follows any selection, and decodes nothing.
+    categories, media, readers = {}, {}, []
+    for index, feature in enumerate(map(rows.features.get, rows.column_names)):
+        item_feature = getattr(feature, "feature", feature)  # For a list, this is its items' type.
+        reader: Callable[[Any], Any] = _python_value
+        if isinstance(feature, datasets.Image | datasets.Audio):
+            media[index] = "images" if isinstance(feature, datasets.Image) else "audio"
             reader = _file_reader
-        elif isinstance(rows.features[heading], datasets.Audio):  # stored as an image is
-            clips.append(index)
-            reader = _file_reader
-        elif isinstance(feature, datasets.ClassLabel):
-            classes[index] = distinct_names(feature.names)
-            reader = functools.partial(_class_name, classes[index])
+        elif isinstance(feature, dict) and feature.keys() == {"bytes", "path"}:
+            media[index], reader = "images", _file_reader  # A plain Parquet file declares no type.
+        elif isinstance(item_feature, datasets.ClassLabel):
+            categories[index] = distinct_names(item_feature.names)
+            reader = functools.partial(_class_name, categories[index])
         readers.append(reader)
 
     def records() -> Iterator[Record]:
@@ -107,15 +100,7 @@ def _table(where: str, name: str, rows: Any) -> Table:
                 yield f"{where}, row {start + row} (counting from 0)", _Cells(columns, row)
             start += len(batch)
 
-    return Table(
-        where,
-        rows.column_names,
-        records,
-        name,
-        classes=classes,
-        images=tuple(images),
-        clips=tuple(clips),
-    )
+    return Table(where, rows.column_names, records, name, categories=categories, media=media)
 
 
 class _Cells(Sequence[Any]):
@@ -134,7 +119,7 @@ class _Cells(Sequence[Any]):
         return reader(column[self._row])
 
 
-def _plain(cell: Any) -> Any:
+def _python_value(cell: Any) -> Any:
     return cell.as_py()
 
 
@@ -156,7 +141,7 @@ def _file_bytes(cell: Any) -> bytes:
         return image.get("bytes") or b""
     member, chained, archive = image["path"].partition("::")
     if not (chained and member.startswith("zip://")):
-        with _opened(image["path"]) as file:
+        with _open_file(image["path"]) as file:
             return file.read()
     try:
         return _archive(archive).read(member.removeprefix("zip://"))
@@ -166,11 +151,11 @@ def _file_bytes(cell: Any) -> bytes:
 
 @functools.lru_cache(maxsize=16)
 def _archive(location: str) -> zipfile.ZipFile:
-    return zipfile.ZipFile(_opened(location))
+    return zipfile.ZipFile(_open_file(location))
 
 
-def _opened(location: str) -> Any:
-    """A file on disk or on the Hub. A dataset may not send us to any other host."""
+def _open_file(location: str) -> Any:
+    """Opens a file on disk or on the Hub. A dataset may not send us to any other host."""
     if not location.startswith("hf://"):
         return Path(location).open("rb")
     from huggingface_hub import HfFileSystem

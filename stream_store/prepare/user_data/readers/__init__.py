@@ -1,0 +1,1 @@
+"""Readers for each file format. They follow a plan, and never guess."""

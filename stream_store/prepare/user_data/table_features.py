@@ -1,0 +1,110 @@
+"""Turns a table's columns into features, using statistics of training rows only.
+
+A column is numeric or categorical. The values of a categorical column are called words here.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeding import Indices
+from stream_store.prepare.user_data.examples import Example
+from stream_store.prepare.user_data.plan import FeatureColumn
+
+MAX_CATEGORIES = 1000
+CATEGORIES_ALWAYS_ALLOWED = 5
+
+
+def encode_table(
+    columns: Sequence[FeatureColumn],
+    rows: list[Example],
+    is_train: NDArray[np.bool_],
+    times: Indices | None,
+) -> list[dict[str, Any]]:
+    """Makes each example's `load` return features, and returns how each column was encoded.
+
+    Words become one-hot, and a word that is missing or not in the training rows becomes zeros. A
+    missing number becomes its column's mean over the training rows.
+
+    Args:
+        columns: The columns, in the order of the features.
+        rows: The examples. Each loads as an array of its numbers and a tuple of its words.
+        is_train: Which rows are training rows.
+        times: The rows' times, if the data will be streamed by time. No row's values then depend on
+            a later row: a mean covers only earlier rows, and a word is known from its first
+            training row onwards.
+    """
+    order = np.arange(len(rows)) if times is None else np.argsort(times, kind="stable")
+    items = [row.load() for row in rows]
+    numbers = np.stack([numbers for numbers, _ in items])
+    words_by_column = zip(*(words for _, words in items), strict=True)
+    description: list[dict[str, Any]] = []
+    number_positions: list[int] = []
+    one_hot_positions: list[list[int]] = [[] for _ in rows]
+    width = 0
+    for column in columns:
+        if column.is_numeric:
+            values = numbers[:, len(number_positions) : len(number_positions) + column.width]
+            mean = _fill_gaps(column.name, values, is_train, None if times is None else order)
+            description.append({"name": column.name, "mean": mean})
+            number_positions += range(width, width + column.width)
+            width += column.width
+        else:
+            words = next(words_by_column)
+            trained = [words[index] for index in order if is_train[index] and words[index]]
+            categories = list(column.categories or _categories(column.name, trained, times is None))
+            description.append({"name": column.name, "categories": categories})
+            position_of = {word: width + index for index, word in enumerate(categories)}
+            known = set(categories) if times is None or column.categories else set()
+            for index in order:
+                if is_train[index]:
+                    known.add(words[index])
+                if words[index] in known and words[index] in position_of:
+                    one_hot_positions[index].append(position_of[words[index]])
+            width += len(categories)
+    numbers, positions = numbers.astype(np.float32), np.array(number_positions, np.int64)
+
+    def load(index: int) -> NDArray[np.float32]:
+        features = np.zeros(width, np.float32)
+        features[positions] = numbers[index]
+        features[one_hot_positions[index]] = 1
+        return features
+
+    for index, row in enumerate(rows):
+        row.load = functools.partial(load, index)
+    return description
+
+
+def _fill_gaps(
+    name: str, values: NDArray[Any], is_train: NDArray[np.bool_], order: Indices | None
+) -> list[float]:
+    """Replaces NaN in place, and returns the means of all training rows, for reading new data."""
+    missing = np.isnan(values)
+    counted = ~missing & is_train[:, None]
+    if not counted.any(0).all():
+        raise StreamStoreError(f"no training row has a number in {name!r}. Use --drop-column.")
+    summed = np.where(counted, values, 0)
+    mean = fill = summed.sum(0) / counted.sum(0)
+    if order is not None and missing.any():  # A gap before the column's first number becomes 0.
+        fill = np.empty_like(values)
+        fill[order] = summed[order].cumsum(0) / np.maximum(counted[order].cumsum(0), 1)
+    np.copyto(values, fill, where=missing)
+    return mean.tolist()
+
+
+def _categories(name: str, words: list[str], sort: bool) -> list[str]:
+    """Returns the distinct words. It refuses a column with too many, or in which few repeat."""
+    distinct = list(dict.fromkeys(words))
+    rarely_repeat = len(distinct) > max(len(words) / 2, CATEGORIES_ALWAYS_ALLOWED)
+    if rarely_repeat or len(distinct) > MAX_CATEGORIES:
+        raise StreamStoreError(
+            f"the column {name!r} has {len(distinct):,} different values in {len(words):,} "
+            f"training rows, such as {distinct[0][:40]!r}, so it seems to hold free text, IDs or "
+            "dates. Leave it out with --drop-column, or name it as the --time-column or the "
+            "--group-column."
+        )
+    return sorted(distinct) if sort else distinct

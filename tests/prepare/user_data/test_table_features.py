@@ -1,0 +1,230 @@
+"""Tables under `raw`, against pandas, scipy and values worked out on paper."""
+
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from helpers import command_json
+from own_data import labelled, opened
+from scipy.io import arff
+
+from stream_store import StreamStoreError
+
+
+def rows_of(tmp_path, content, name="t.csv", **options):
+    (tmp_path / name).write_text(content)
+    return [(x.tolist(), y) for x, y in labelled(opened(tmp_path / name, "raw", **options))]
+
+
+def test_only_training_rows_are_fitted(tmp_path):
+    lines = ["1,red,a,train", "3,blue,b,train", ",,a,train", "90,green,a,test", "NA,red,b,test"]
+    rows = rows_of(tmp_path, "\n".join(["size,colour,label,split", *lines]), missing="mean")
+    assert [x for x, _ in rows] == [[1, 0, 1], [3, 1, 0], [2, 0, 0], [90, 0, 0], [2, 0, 1]]
+    recorded = opened(tmp_path / "t.csv", "raw", missing="mean").metadata["feature_columns"]
+    assert recorded == [
+        {"name": "size", "mean": [2]},
+        {"name": "colour", "categories": ["blue", "red"]},
+    ]
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_in_time_order_no_row_depends_on_a_later_one(tmp_path, by_column):
+    lines = ["1,,red,a", "2,4,red,b", "3,,red,a", "4,8,blue,b", "5,,red,a", "6,600,amber,b"]
+    expected = [
+        [0, 1, 0, 0],
+        [4, 1, 0, 0],
+        [4, 1, 0, 0],
+        [8, 0, 1, 0],
+        [6, 1, 0, 0],
+        [600, 0, 0, 1],
+    ]
+    step, options = (-1, {"time_column": "day"}) if by_column else (1, {"drop_column": "day"})
+    content = "\n".join(["day,size,colour,label", *lines[::step]])
+    rows = rows_of(tmp_path, content, missing="mean", holdout=0, **options)
+    assert [x for x, _ in rows] == expected[::step]
+
+
+def test_in_time_order_a_test_row_knows_only_the_words_of_earlier_training_rows(tmp_path):
+    lines = ["1,red,train,a", "2,blue,test,b", "3,blue,train,b", "4,blue,test,b"]
+    rows = rows_of(tmp_path, "\n".join(["day,colour,split,label", *lines]), time_column="day")
+    assert [x for x, _ in rows] == [[1, 0], [0, 0], [0, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([f"a note, number {n}" for n in range(12)], "'extra'.*free text, IDs.*--drop-column"),
+        ([f"2024-01-{n + 1:02}" for n in range(12)], "'extra'.*--time-column"),
+        ([*range(11), "l2"], "line 13: its cell 'l2' in 'extra' is not a number"),
+        (["1,234.5", "2,000.5"] * 6, "'1,234.5' in 'extra' is not a number"),
+        (["5%", "10%"] * 6, "'5%' in 'extra' is not a number"),
+        ([*range(11), "inf"], "'inf' in 'extra'"),
+        (["1.234", *["0,5"] * 11], "line 2: .*'1.234' may mark thousands"),
+    ],
+)
+def test_a_column_that_cannot_be_features_is_named(tmp_path, cells, message):
+    content = pd.DataFrame({"size": range(12), "extra": cells, "label": [0, 1] * 6}).to_csv()
+    with pytest.raises(StreamStoreError, match=message):
+        rows_of(tmp_path, content)
+    assert [x for x, _ in rows_of(tmp_path, content, drop_column="extra")] == [
+        [n] for n in range(12)
+    ]
+
+
+def test_a_domain_column_is_never_a_feature(tmp_path):
+    content = "size,domain,label\n" + "".join(f"{n},{n % 3},{n % 2}\n" for n in range(12))
+    assert [x for x, _ in rows_of(tmp_path, content)] == [[n] for n in range(12)]
+
+
+def test_repeated_names_in_another_order_are_refused(tmp_path):
+    (tmp_path / "train.csv").write_text("a,a,b,label\n1,2,3,x\n4,5,6,y\n")
+    (tmp_path / "test.csv").write_text("b,a,a,label\n3,1,2.5,x\n")
+    with pytest.raises(StreamStoreError, match="another order"):
+        opened(tmp_path, "raw")
+
+
+FRAME = pd.DataFrame(
+    {
+        "size": [1.5, None, 4.5, 3],
+        "kind": ["b", "a", None, "b"],
+        "on": [True, False] * 2,
+        "label": list("xyxy"),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("t.csv", lambda path: FRAME.to_csv(path)),
+        ("t.csv", lambda path: FRAME.to_csv(path, sep=";", decimal=",", index=False)),
+        ("t.tsv", lambda path: FRAME.to_csv(path, sep="\t", decimal=",", index=False)),
+        ("t.jsonl", lambda path: FRAME.to_json(path, orient="records", lines=True)),
+        ("t.json", lambda path: FRAME.to_json(path)),
+        ("t.parquet", lambda path: FRAME.to_parquet(path)),
+        ("t.xlsx", lambda path: FRAME.to_excel(path)),
+    ],
+)
+def test_every_format_gives_the_same_features(tmp_path, name, save):
+    save(tmp_path / name)
+    rows = labelled(opened(tmp_path / name, "raw", missing="mean", holdout=0))
+    assert [x.tolist() for x, _ in rows] == [
+        [1.5, 1, 0, 1],
+        [1.5, 0, 1, 0],
+        [4.5, 0, 0, 1],
+        [3, 1, 0, 0],
+    ]
+
+
+def test_arff_with_quotes_gaps_and_sparse_rows(tmp_path):
+    content = """% A comment
+        @RELATION r
+        @ATTRIBUTE 'a size' REAL
+        @attribute kind { 'b, c', a}
+        @attribute class {y,x}
+        @DATA
+        1, 'b, c', x,
+        ?,a,y
+        {0 5, 2 x}
+        {1 a}
+    """
+    rows = rows_of(tmp_path, content, "t.arff", missing="mean", holdout=0)
+    assert rows == [([1, 1, 0], "x"), ([1, 0, 1], "y"), ([5, 1, 0], "x"), ([0, 0, 1], "y")]
+    with pytest.raises(StreamStoreError, match="line 11: 'z' is not a declared value"):
+        rows_of(tmp_path, content + "1,z,x", "t.arff", missing="mean")
+
+
+@pytest.mark.parametrize(
+    "labels", ["7\n8\n7\n", "label\n7\n8\n7\n", "id,class\n0,7\n1,8\n2,7\n", "kind\n7\n8\n7"]
+)
+@pytest.mark.parametrize(
+    "table", ["1 2.5\n  3   4\n5 6e1 \n", "a b\n1 2.5\n3 4\n5 60\n", "0,1\n1,2.5\n3,4\n5,60"]
+)
+def test_numbers_with_labels_in_a_parallel_file(tmp_path, table, labels):
+    (tmp_path / "y.txt").write_text(labels)
+    options = {"label_files": [str(tmp_path / "y.txt")], "holdout": 0}
+    rows = rows_of(tmp_path, table, "x.data", **options)
+    assert rows == [([1, 2.5], "7"), ([3, 4], "8"), ([5, 60], "7")]
+    with pytest.raises(StreamStoreError, match=r"has 2 rows, but .* has 3 labels"):
+        rows_of(tmp_path, "1 2\n3 4\n", "x.data", **options)
+
+
+def test_a_formula_without_a_stored_value_is_not_an_empty_text(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("text", "label", "other"), ("a", "x", "=1+1"), ("b", "x"), ('=A2&"!"', "x")]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(StreamStoreError, match="row 4: its formula in 'text' has no stored value"):
+        opened(tmp_path / "t.xlsx")
+
+
+@pytest.fixture
+def tables(mirror):
+    if not (mirror / "tables").is_dir():
+        pytest.skip("the mirror has no tables")
+    return mirror / "tables"
+
+
+def assert_equal_to_frame(features, frame, labels):
+    """Encodes the frame with pandas, fitted on the set's training rows, and compares every row."""
+    train, columns = frame.iloc[features.train.row_ids()], []
+    for name, column in frame.items():
+        if pd.api.types.is_numeric_dtype(column):
+            columns.append(column.fillna(train[name].mean()))
+        else:
+            is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+            words = column.cat.categories if is_declared else sorted(train[name].dropna().unique())
+            columns.append(pd.get_dummies(column).reindex(columns=words, fill_value=False))
+    expected = pd.concat(columns, axis=1).to_numpy(np.float32)
+    assert len(features.train) + len(features.test) == len(frame)
+    for split in (features.train, features.test):
+        x, y = split.arrays()
+        np.testing.assert_allclose(x, expected[split.row_ids()], rtol=1e-6)
+        assert [features.class_names[each] for each in y] == [
+            str(labels[i]) for i in split.row_ids()
+        ]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "flag"),
+    [
+        ("penguins", "species", "--missing=mean"),
+        ("titanic", "survived", "--missing=mean"),
+        ("planets", "method", "--missing=mean"),
+        ("taxis", "color", "--drop-column=pickup,dropoff"),
+    ],
+)
+def test_seaborns_tables_equal_pandas_reading(store, tables, name, label, flag):
+    flags = ["--encoder=raw", f"--label-column={label}", flag]
+    command_json("add", "set", tables / f"{name}.csv", *flags, "--root", store.root)
+    frame = pd.read_csv(tables / f"{name}.csv").drop(columns=["pickup", "dropoff"], errors="ignore")
+    assert_equal_to_frame(store["set"], frame.drop(columns=label), frame[label])
+
+
+@pytest.mark.parametrize(
+    ("data", "labels", "delimiter"),
+    [
+        ("NEweather_data.csv", "NEweather_class.csv", ","),
+        ("outdoorStream.data", "outdoorStream.labels", None),
+    ],
+)
+def test_drift_datasets_equal_numpys_reading(store, tables, data, labels, delimiter):
+    flags = ["--encoder=raw", "--label-file", tables / labels, "--holdout=0"]
+    command_json("add", "set", tables / data, *flags, "--root", store.root)
+    frame = pd.DataFrame(np.loadtxt(tables / data, delimiter=delimiter))
+    assert_equal_to_frame(store["set"], frame, np.loadtxt(tables / labels, int))
+
+
+@pytest.mark.parametrize("name", ["iris", "credit.a"])
+def test_wekas_files_equal_scipys_reading(store, tables, name):
+    path = tables / f"{name}.arff"
+    command_json("add", "set", path, "--encoder=raw", "--missing=mean", "--root", store.root)
+    records, meta = arff.loadarff(io.StringIO(path.read_text()))
+    frame = pd.DataFrame(records)
+    for column in frame:
+        if meta[column][0] == "nominal":
+            words = frame[column].str.decode("ascii").replace("?", None)
+            frame[column] = pd.Categorical(words, meta[column][1])
+    assert_equal_to_frame(store["set"], frame.drop(columns="class"), frame["class"])

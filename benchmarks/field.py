@@ -1,34 +1,34 @@
-"""The field's benchmarks on whole datasets, beside published figures.
+"""Runs the standard class-incremental benchmarks on whole datasets, beside published scores.
 
     python benchmarks/field.py PROJECT --mirror DIR [--authors KLDA] [PART...]
 
 The mirror has banking77/, clinc150/, cifar100/ and klda_splits/{banking,hwu}/{train,test}.csv.
 `build` makes the features with `dvc repro`, and every learner runs through the command.
-`speed` needs a clone of SalehMomeni/KLDA. Exits with 1 if a target is missed.
+`speed` needs a clone of SalehMomeni/KLDA. It exits with 1 if a target is missed.
 """
 
-import argparse
 import json
 import runpy
-import subprocess
-import sys
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
-from ruamel.yaml import YAML
+from archives import write_tiny_mirror
+from harness import Parser, header, one_blas_thread, one_torch_thread, row, timed
+from learner_runs import describe_runs
+from projects import create_project, merge_params, read_yaml, reproduce, run_command, write_params
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from tables import finish, header, row, target
-from threadpoolctl import threadpool_limits
 
 from stream_store import Store, learners
 
-PUBLISHED = {"klda-banking": (71.10, 92.60), "klda-hwu": (73.33, 88.29)}  # cosine ncm, klda
-PROBES = {"banking77-minilm": (8, 10, 80.04), "cifar100-dino": (16, 5, 77.02)}  # shots, draws
+# Each stream has the published accuracies of cosine `ncm` and of `klda`.
+PUBLISHED = {"klda-banking": (71.10, 92.60), "klda-hwu": (73.33, 88.29)}
+# Each set has the rows of each class, the number of draws and the accuracy of MTEB's probe.
+PROBES = {"banking77-minilm": (8, 10, 80.04), "cifar100-dino": (16, 5, 77.02)}
 STREAMS = ["banking77-inc11", "clinc150-inc10", "cifar100-b0-inc10", "cifar100-si-blurry"]
-ROUTED = ("routed", "isolated-head")  # routing.py has these
+TINY_STREAMS = ["banking77-inc11", "banking77-si-blurry"]
+ROUTED = ("routed", "isolated-head")  # routing.py scores these learners.
 METHODS = {name: ["--learner", name] for name in learners.NAMES if name not in ROUTED} | {
     "meta-sampling": ["--learner", "meta-sampling", "--detector", "z"],
     "ncm, cosine": ["--learner", "ncm", "-L", "distance=cosine"],
@@ -41,135 +41,166 @@ METHODS = {name: ["--learner", name] for name in learners.NAMES if name not in R
 SLOW_TO_TEST = ("class-vae", "cn-dpm", "fecam", "klda", "joint", "ranpac, as published")
 
 
-def run(arguments, stream, *flags):
-    command = ["stream-store", "run", stream, *flags, "--json"]
-    return json.loads(subprocess.check_output(command, cwd=arguments.project))
+def run(bench, stream, *flags):
+    """Runs one learner through the command, records each seed's scores, and returns the results."""
+    printed = run_command(bench, "run", stream, *flags, "--json", cwd=bench.arguments.project)
+    summary = json.loads(printed)
+    bench.record(**describe_runs(summary), flags=flags)
+    return summary
 
 
-def build(arguments):
-    project, mirror, yaml = arguments.project, arguments.mirror.resolve(), YAML(typ="safe")
-    if not (project / "dvc.yaml").exists():
-        subprocess.run(["stream-store", "init", project], check=True)
-    params = yaml.load(project / "params.yaml")
-    for section, entries in yaml.load(Path(__file__).with_suffix(".yaml")).items():
-        for name, settings in entries.items():
-            if "path" in settings:
-                settings["path"] = str((mirror / settings["path"]).resolve())
-            known = params[section].get(name)
-            params[section][name] = known | settings if isinstance(known, dict) else settings
-    streams = [*PUBLISHED, *arguments.streams]
-    params |= {"streams": streams, "mirror": str(mirror), "report": False}
-    yaml.dump(params, project / "params.yaml")
-    subprocess.run(["dvc", "repro"], cwd=project, check=True, stdout=sys.stderr)
+def build(bench):
+    """Builds the feature sets and streams."""
+    project, mirror = bench.arguments.project, bench.arguments.mirror
+    create_project(bench, project)
+    params, changes = (
+        read_yaml(project / "params.yaml"),
+        read_yaml(Path(__file__).with_suffix(".yaml")),
+    )
+    for settings in changes["datasets"].values():
+        if "path" in settings:
+            settings["path"] = str((mirror / settings["path"]).resolve())
+    merge_params(params, changes)
+    if bench.tiny:
+        shrink(bench, params)
+    streams = [*PUBLISHED, *bench.arguments.streams]
+    write_params(project, params | {"streams": streams, "mirror": str(mirror), "report": False})
+    bench.record(streams=streams, seconds=timed(reproduce, bench, project)[0])
 
 
-def published(arguments):
+def shrink(bench, params):
+    """Changes the parameters to suit the tiny mirror and a tiny model."""
+    from random_models import save_tiny_model
+
+    model, recipes = save_tiny_model("minilm", bench.folder), params["recipes"]
+    params["encoders"] |= {"bart": f"st:{model}", "minilm": {"model": model}}
+    params["datasets"]["banking77"] = {"unofficial": True}
+    params["workers"] = 0
+    recipes["banking77-si-blurry"] = recipes["cifar100-si-blurry"] | {
+        "features": ["banking77-minilm"]
+    }
+    for name in PUBLISHED:
+        recipes[name]["increments"] = 3
+
+
+def published(bench):
+    """Compares `ncm` and `klda` with the KLDA paper, on its authors' splits."""
     once = ["--test-every", "0"]
     klda = ["--learner", "klda", "-L", "sigma=0.0001", *once]
+    if bench.tiny:
+        klda += ["-L", "projections=16"]
     for stream, (cosine, kernel) in PUBLISHED.items():
-        found = 100 * run(arguments, stream, *METHODS["ncm, cosine"], *once)["mean"]["accuracy"]
-        target(f"{stream}, cosine ncm, {cosine}", f"{found:.2f}", abs(found - cosine) <= 0.3)
-        seeds = [
-            100 * r["accuracy"] for r in run(arguments, stream, *klda, "--seeds", "0-2")["runs"]
-        ]
+        found = 100 * run(bench, stream, *METHODS["ncm, cosine"], *once)["mean"]["accuracy"]
+        ends = cosine - 0.3, cosine + 0.3
+        bench.target(f"{stream}, cosine ncm, {cosine}", found, "between", ends, f"{found:.2f}")
+        seeds = [100 * r["accuracy"] for r in run(bench, stream, *klda, "--seeds", "0-2")["runs"]]
         text = f"{np.mean(seeds):.2f}, from {np.round(seeds, 2)}"
-        target(f"{stream}, klda, {kernel}", text, abs(np.mean(seeds) - kernel) <= 0.7)
-        found = 100 * run(arguments, stream, *klda, "-L", "members=5")["mean"]["accuracy"]
+        ends = kernel - 0.7, kernel + 0.7
+        bench.target(f"{stream}, klda, {kernel}", np.mean(seeds), "between", ends, text)
+        found = 100 * run(bench, stream, *klda, "-L", "members=5")["mean"]["accuracy"]
         print(f"{stream}, klda, five members: {found:.2f}", flush=True)
 
 
-def speed(arguments):
-    """From arrays in memory to predictions, each as its own interface has it, on one thread."""
+def speed(bench):
+    """Times `klda` and its authors' code on one thread, from arrays in memory to predictions."""
     import torch
 
-    torch.set_num_threads(1)
-    features = Store(arguments.project / "data")["klda-banking-bart"]
+    features = Store(bench.arguments.project / "data")["klda-banking-bart"]
     (x, y), (test, truth) = features.train.arrays(), features.test.arrays()
+    width, classes, projections = x.shape[1], int(y.max()) + 1, bench.pick(5000, tiny=16)
 
     def ours():
-        learner = learners.KLDA(shape=(768,), num_classes=77, sigma=1e-4)
-        for label in range(77):
+        learner = learners.KLDA(
+            shape=(width,), num_classes=classes, projections=projections, sigma=1e-4
+        )
+        for label in range(classes):
             learner.learn(x[y == label], y[y == label])
         return learner.predict(test).argmax(1)
 
     def theirs():
-        ensemble = runpy.run_path(str(arguments.authors / "KLDA.py"))["KLDA_E"]
-        model = ensemble(77, 768, 5000, 1e-4, 1, 0, torch.device("cpu"))
-        for label in range(77):
+        ensemble = runpy.run_path(str(bench.arguments.authors / "KLDA.py"))["KLDA_E"]
+        model = ensemble(classes, width, projections, 1e-4, 1, 0, torch.device("cpu"))
+        for label in range(classes):
             model.batch_update(torch.from_numpy(x[y == label]), label)
         model.fit()
         return np.array([model.predict(each) for each in torch.from_numpy(test)])
 
-    learners.KLDA  # noqa: B018 (loads scipy's BLAS, so that the limit covers it)
+    learners.KLDA  # noqa: B018 (This imports the class, so that the import is not timed.)
     seconds = {ours: [], theirs: []}
-    with threadpool_limits(1):
-        for method in (ours, theirs, ours):
-            started = time.perf_counter()
-            accuracy = 100 * (method() == truth).mean()
-            seconds[method].append(time.perf_counter() - started)
-            print(f"{method.__name__}: {seconds[method][-1]:.1f} s, {accuracy:.2f}%", flush=True)
+    with one_torch_thread(), one_blas_thread():
+        for method in bench.pick((ours, theirs, ours), tiny=(ours,)):
+            elapsed, predictions = timed(method)
+            accuracy = 100 * (predictions == truth).mean()
+            seconds[method].append(elapsed)
+            bench.record(side=method.__name__, seconds=elapsed, accuracy=accuracy)
+            print(f"{method.__name__}: {elapsed:.1f} s, {accuracy:.2f}%", flush=True)
+    if bench.tiny:
+        bench.skip("the authors' KLDA", "It needs a clone of their repository.")
+        return
     ratio = np.mean(seconds[theirs]) / np.mean(seconds[ours])
-    target("klda over the authors' code, 10 times", f"{ratio:.1f}", ratio >= 10)
+    bench.target("klda over the authors' code, 10 times", ratio, ">=", 10, f"{ratio:.1f}")
 
 
-def probes(arguments):
-    """MTEB's: logistic regression of at most 100 iterations, on a few rows a class."""
+def probes(bench):
+    """Fits MTEB's probe: logistic regression of at most 100 iterations, on a few rows a class."""
     warnings.simplefilter("ignore", ConvergenceWarning)
-    store, random = Store(arguments.project / "data"), np.random.default_rng(0)
+    store, random = Store(bench.arguments.project / "data"), np.random.default_rng(0)
     for name, (shots, draws, wanted) in PROBES.items():
         if name not in store:
-            print(f"{name} is not built, so it has no probe.")
+            bench.skip(f"the probe of {name}", "The set is not built.")
             continue
         (x, y), scores = store[name].train.arrays(), []
-        for _ in range(draws):
+        for _ in range(bench.pick(draws, tiny=1)):
             rows = [random.choice(np.flatnonzero(y == c), shots, False) for c in np.unique(y)]
             probe = LogisticRegression(max_iter=100).fit(x[np.ravel(rows)], y[np.ravel(rows)])
             scores.append(100 * probe.score(*store[name].test.arrays()))
+        bench.record(features=name, shots=shots, accuracy=scores)
         text = f"{np.mean(scores):.2f}, from {min(scores):.2f} to {max(scores):.2f}"
-        target(f"{name}, {shots} shots, {wanted}", text, abs(np.mean(scores) - wanted) <= 1.5)
+        ends = wanted - 1.5, wanted + 1.5
+        bench.target(f"{name}, {shots} shots, {wanted}", np.mean(scores), "between", ends, text)
 
 
-def scores_of(arguments, stream, method):
-    """Last accuracy, then incremental accuracy or, on Si-Blurry, anytime accuracy."""
-    anytime = "blurry" in stream and method not in SLOW_TO_TEST
-    flags = [*METHODS[method], *([] if anytime else ["--test-every", "0"])]
-    mean = run(arguments, stream, *flags)["mean"]
-    return mean["accuracy"], mean[
-        "anytime_accuracy" if "blurry" in stream else "incremental_accuracy"
-    ]
+def scores_of(bench, stream, method):
+    """Returns the last accuracy, and the incremental accuracy or Si-Blurry's anytime accuracy."""
+    blurry = "blurry" in stream
+    flags = [] if blurry and method not in SLOW_TO_TEST else ["--test-every", "0"]
+    mean = run(bench, stream, *METHODS[method], *flags)["mean"]
+    return mean["accuracy"], mean["anytime_accuracy" if blurry else "incremental_accuracy"]
 
 
-def table(arguments):
-    streams, last = arguments.streams, {}
+def table(bench):
+    """Scores every learner on every stream."""
+    streams, last = bench.arguments.streams, {}
     header("Learner", *streams)
-    for method in METHODS:
-        scores = [scores_of(arguments, stream, method) for stream in streams]
+    for method in bench.pick(METHODS, tiny=("ncm", "joint", "isolated")):
+        scores = [scores_of(bench, stream, method) for stream in streams]
         last[method] = np.array([100 * final for final, _ in scores])
         cells = [f"{100 * a:.1f}" + (f" ({100 * b:.1f})" if b else "") for a, b in scores]
         row(f"`{method}`", *cells)
     joint = last.pop("joint")
-    del last["isolated"]  # it is told each test row's task
+    del last["isolated"]  # This learner is given each test row's task.
     row("The best, less `joint`", *(f"{gap:+.1f}" for gap in np.max([*last.values()], 0) - joint))
 
 
-def main():
-    parts = {part.__name__: part for part in (build, published, speed, probes, table)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("project", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--mirror", type=Path)
-    parser.add_argument("--authors", type=Path)
-    parser.add_argument("--streams", nargs="+", default=STREAMS, help="to build and to run")
-    arguments = parser.parse_intermixed_args()
-    chosen = arguments.parts or [*parts]
-    for part, flag in (("build", "mirror"), ("speed", "authors")):
-        if part in chosen and not getattr(arguments, flag):
-            parser.error(f"{part} needs --{flag}")
-    for name in chosen:
-        parts[name](arguments)
-    finish()
+def main(argv=None):
+    parts = [build, published, speed, probes, table]
+    parser = Parser(__file__, __doc__, parts, {"project": "The folder in which to build."})
+    parser.add_input("--mirror", "The folder that holds the datasets.", ["build"])
+    parser.add_input("--authors", "A clone of SalehMomeni/KLDA.", ["speed"])
+    text = "The streams to build and to run."
+    parser.add_sized("--streams", STREAMS, tiny=TINY_STREAMS, type=str, nargs="+", help=text)
+
+    def set_up(bench):
+        if not bench.tiny:
+            return
+        if not set(bench.arguments.streams) <= set(TINY_STREAMS):
+            parser.error(f"--tiny has data only for {' and '.join(TINY_STREAMS)}.")
+        write_tiny_mirror(bench)
+        bench.arguments.project = bench.folder / "project"
+        if bench.arguments.parts[0] != "build":  # No earlier run has built the temporary project.
+            bench.arguments.parts.insert(0, "build")
+
+    parser.run(argv, set_up)
 
 
 if __name__ == "__main__":

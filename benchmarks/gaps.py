@@ -10,27 +10,42 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from harness import header, row
+from internals import replayed_f1_scores
+from learner_runs import (
+    DETECTORS,
+    dummy_streams,
+    make_detector,
+    recordings,
+    run_on_store,
+    save_picture,
+    seeded,
+)
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
-from tables import header, main, row, seeded, target
 
-from stream_store import StreamStoreError, detectors, measure_gaps
+from stream_store import StreamStoreError, measure_gaps
+
+# Internal: `measure_gaps` tests a probe only on the next task, and these tables need any task.
 from stream_store.analysis.gaps import Prober
-from stream_store.evaluation.recordings import dummy_streams, record_each
-from stream_store.experiments.heuristics import replayed_f1
+
+# Internal: a stream draws its grid rotations at random, and these tables need chosen angles.
 from stream_store.streams.transforms.rotation import Rotation
 
 SETS = ("mnist-pixels", "pacs-photo-vit", "pacs-sketch-vit", "imdb-gpt2", "amazon-gpt2")
 ANGLES = range(0, 35, 5)
 LEVELS = (0.98, 0.97, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+TINY_SETS = {name: {} for name in SETS[::2]} | {"mnist3k-pixels": {"rows": 384}}
+TINY_RECIPES = {"s-modal": {"features": [SETS[0]], "permutations": 1}}
 
 
-def table_7(store, _):
-    """ResMLP learns one plain set, and is tested on each set under each transform."""
+def table_7(bench):
+    """Trains ResMLP on one plain set, and tests it on each set under each transform."""
     found = defaultdict(list)
-    for stream in seeded(store, "s-modal", permutations=0, rotations=0):
+    for seed in range(bench.pick(3, tiny=1)):
+        stream = bench.store.stream("s-modal", seed, permutations=0, rotations=0)
         prober = Prober(stream, "resmlp")
-        permuted = {t.dataset: t for t in store.stream("s-modal", stream.seed, rotations=0)}
+        permuted = {t.dataset: t for t in bench.store.stream("s-modal", seed, rotations=0)}
         for task in stream:
             tester = prober.trained(task)
             found[0, "Permutation"].append(tester(permuted[task.dataset]))
@@ -39,6 +54,8 @@ def table_7(store, _):
                 kind = "Distribution" if other == task else kind
                 if angle or other != task:
                     found[angle, kind].append(tester(rotated(other, angle)))
+    for (angle, kind), scores in found.items():
+        bench.record(degrees=angle, kind=kind, auc=scores)
     kinds = ("Permutation", "Cross-modal", "In-modal", "Distribution")
     header("Degrees", *kinds)
     for angle in ANGLES:
@@ -46,11 +63,15 @@ def table_7(store, _):
 
 
 def rotated(task, angle):
+    """Returns a task whose test rows are under the Stream paper's grid rotation."""
     return replace(task, test=task.test.with_transform(Rotation(angle)))
 
 
 def torch_probe(task, rows=20_000):
-    """It shares no code with the calibration, and has other rows where there are enough."""
+    """Trains a linear probe on a task, and returns a function that gives its AUC on any task.
+
+    It shares no code with the calibration, and uses other rows if there are enough.
+    """
     x, y = map(torch.from_numpy, next(task.train.batches(rows, epoch=7)))
     classes, y = y.unique(return_inverse=True)
     mean = x.mean(0)
@@ -77,6 +98,7 @@ def torch_probe(task, rows=20_000):
 
 
 def reachable(store, name, seed):
+    """Returns the lowest and highest transfer that can be set. Only an error message has them."""
     try:
         store.stream(name, seed, transfer=1)
     except StreamStoreError as error:
@@ -84,19 +106,23 @@ def reachable(store, name, seed):
     return 0.0, 1.0
 
 
-def control(store, _):
+def control(bench):
+    """Compares the transfer that was asked for with what two independent probes find."""
     header("Features", "Reachable", "Mean error", "Worst", "Own AUC moves", "ResMLP's mean error")
-    for name in SETS:
+    for name in bench.pick(SETS, tiny=SETS[:1]):
         errors, others, moves, ends = [], [], [], []
-        for seed in range(3):
-            ends.append(list(reachable(store, name, seed)))
-            wanted = np.linspace(*ends[-1], 9)[1:-1]
-            stream = store.stream(name, seed, transfer=wanted)
+        for seed in range(bench.pick(3, tiny=1)):
+            ends.append(list(reachable(bench.store, name, seed)))
+            wanted = np.linspace(*ends[-1], bench.pick(9, tiny=3))[1:-1]
+            stream = bench.store.stream(name, seed, transfer=wanted)
             probes = list(map(torch_probe, stream))
             errors += [p(t) - w for p, t, w in zip(probes, stream[1:], wanted, strict=False)]
             moves.append(np.ptp([probe(task) for probe, task in zip(probes, stream, strict=True)]))
-            tasks = measure_gaps(stream, "resmlp")["tasks"][1:]
+            tasks = measure_gaps(stream, bench.pick("resmlp", tiny="linear"))["tasks"][1:]
             others += [task["transfer"] - w for task, w in zip(tasks, wanted, strict=True)]
+        bench.record(
+            features=name, reachable=ends, errors=errors, own_auc_moves=moves, resmlp_errors=others
+        )
         mean, worst, moved = np.mean(np.abs(errors)), np.max(np.abs(errors)), max(moves)
         span = "{:.2f} to {:.3f}".format(*np.mean(ends, 0))
         row(
@@ -107,52 +133,65 @@ def control(store, _):
             f"{moved:.4f}",
             f"{np.abs(others).mean():.3f}",
         )
-        target(f"set transfer on {name}", f"{mean:.3f}", mean <= 0.03 and moved < 0.01)
+        bench.target(f"set transfer on {name}", mean, "<=", 0.03, f"{mean:.3f}")
+        bench.target(f"the change in a task's own AUC on {name}", moved, "<", 0.01)
 
 
-def curve(store, pictures):
-    """What the paper's rotation and a turn do to transfer."""
+def curve(bench):
+    """Draws forward transfer against the angle, for a turn and for the paper's grid rotation."""
+    store, step = bench.store, bench.pick(5, tiny=40)
+    turn_angles, grid_angles = list(range(0, 125, step)), list(range(0, 45, step))
     figure = Figure((8, 2.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), SETS[::2], strict=False):
         stream = store.stream(name, permutations=0, rotations=0)
         tester = Prober(stream, "linear").trained(stream[0])
-        turned = [tester(store.stream(name, angles=[angle])[1]) for angle in range(0, 125, 5)]
-        axes.plot(range(0, 125, 5), turned, ".-", label="Turn")
-        grid = [tester(rotated(stream[0], angle)) for angle in range(0, 45, 5)]
-        axes.plot(range(0, 45, 5), grid, ".-", label="The Stream paper's grid rotation")
+        turned = [tester(store.stream(name, angles=[angle])[1]) for angle in turn_angles]
+        axes.plot(turn_angles, turned, ".-", label="Turn")
+        grid = [tester(rotated(stream[0], angle)) for angle in grid_angles]
+        axes.plot(grid_angles, grid, ".-", label="The Stream paper's grid rotation")
+        bench.record(features=name, transform="turn", degrees=turn_angles, auc=turned)
+        bench.record(features=name, transform="grid rotation", degrees=grid_angles, auc=grid)
         axes.axhline(0.5, color="0.7", lw=0.8, zorder=0)
         axes.set(title=name, xlabel="Degrees", ylabel="Forward transfer, AUC")
         axes.label_outer()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    figure.savefig(pictures / "turns.png", dpi=110)
+    save_picture(bench, figure, "turns.png")
 
 
-def detection(store, pictures):
-    """Each detector without a threshold is tuned once, on dummy streams with gaps of all sizes."""
-    kinds = {name: detectors.REGISTRY.load(name) for name in detectors.BUILT_IN}
-    names = {name for kind in kinds.values() for name in kind().statistics}
-    source = "mnist3k-pixels"
-
-    def recorded(streams):
-        return record_each(streams, sorted(names), 64, "cpu", store.root)
-
-    mixed = store.stream(source, transfer_range=[min(LEVELS), max(LEVELS)], tasks=21)
-    dummies = recorded(dummy_streams(mixed))
-    tests = [recorded(seeded(store, source, transfer=[level] * 10)) for level in LEVELS]
+def detection(bench):
+    """Scores detectors at each size of gap. They are tuned once, on gaps of all sizes."""
+    detectors = {name: make_detector(bench, name) for name in DETECTORS}
+    names = sorted({name for detector in detectors.values() for name in detector.statistics})
+    source, levels = "mnist3k-pixels", bench.pick(LEVELS, tiny=(0.9, 0.7))
+    options = bench.pick({}, tiny={"online": True})
+    span, tasks = [min(levels), max(levels)], bench.pick(21, tiny=3)
+    mixed = bench.store.stream(source, transfer_range=span, tasks=tasks, **options)
+    dummies = recordings(bench, dummy_streams(bench, mixed), *names)
+    tests = []
+    for level in levels:
+        streams = seeded(bench, source, transfer=[level] * bench.pick(10, tiny=1), **options)
+        tests.append(recordings(bench, streams, *names))
     figure = Figure((8, 3.2), layout="constrained")
     axes = figure.subplots()
-    header("Detector", *LEVELS)
-    for name, kind in kinds.items():
-        detector = kind() if kind().ready else kind().fit(dummies)
-        scores = [replayed_f1(detector, each) for each in tests]
+    header("Detector", *levels)
+    for name, detector in detectors.items():
+        if not detector.ready:
+            detector.fit(dummies)
+        by_seed = [replayed_f1_scores(detector, each) for each in tests]
+        bench.record(detector=name, transfer=levels, f1=by_seed)
+        scores = np.mean(by_seed, axis=1)
         row(name, *(f"{score:.2f}" for score in scores))
-        axes.plot(LEVELS, scores, ".-", label=name)
+        axes.plot(levels, scores, ".-", label=name)
     axes.set(xlabel="Forward transfer asked for (the gap grows to the right)", ylabel="F1")
     axes.invert_xaxis()
     figure.legend(loc="outside right", frameon=False)
-    figure.savefig(pictures / "detection-by-gap.png", dpi=110)
+    save_picture(bench, figure, "detection-by-gap.png")
+
+
+def main(argv=None):
+    parts = [table_7, control, curve, detection]
+    run_on_store(__file__, __doc__, parts, argv, TINY_SETS, TINY_RECIPES)
 
 
 if __name__ == "__main__":
-    parts = [table_7, control, curve, detection]
-    main(__doc__, {part.__name__.replace("_", "-"): part for part in parts})
+    main()

@@ -1,4 +1,4 @@
-"""Extraction on a GPU, from files to a finished store. It needs no network and no dataset.
+"""Times extraction on a GPU, from files to a finished store. It needs no network or dataset.
 
     python benchmarks/gpu.py [--images 200000] [--texts 100000] [--compile] [--device cuda:0]
 
@@ -8,22 +8,18 @@ model and its self-check. The model alone is timed on prepared inputs, which sho
 loses. On an H100, this exits with 1 if a whole build misses its target.
 """
 
-import argparse
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 import torch
-from generated_inputs import write_jpegs, write_reviews
-from random_models import save_gpt2, save_vit
-from tables import finish, header, row, target
+from generated_inputs import WORDS, write_jpegs, write_reviews
+from harness import Parser, header, row, timed
+from internals import load_encoder
+from projects import write_params
+from random_models import save_gpt2, save_tiny_model, save_vit
 
-from stream_store.prepare.encoders import encoder_settings
-from stream_store.prepare.encoders.base import Target
-from stream_store.prepare.extraction import extract
-from stream_store.prepare.opening import DatasetRequest
-from stream_store.prepare.settings import DatasetSettings, Execution
+from stream_store import Store
+
+# Internal: an encoder that runs outside a build takes its image files as this type.
 from stream_store.prepare.sources.images import ImageFile
 
 H100_TARGETS = {"images": 8000, "tokens": 1_000_000}  # Each is a rate for one second.
@@ -31,79 +27,79 @@ PACS_SIZE = (227, 227)
 ROWS_FOR_THE_MODEL_ALONE = 4096
 
 
-def timed_build(folder, data, settings, execution):
-    """Returns the seconds of a whole build, and the precision that it chose."""
-    request = DatasetRequest(folder / "store", data.stem, DatasetSettings(path=str(data)))
-    start = time.perf_counter()
-    built = extract(data.stem, request, settings, execution)
-    return time.perf_counter() - start, built.provenance["encoder"]["precision"]
+def save_model(bench, kind):
+    if bench.tiny:
+        return save_tiny_model(kind, bench.folder)
+    return {"vit": save_vit, "gpt2": save_gpt2}[kind](bench.folder / kind)
+
+
+def timed_build(bench, data, kind, model, content):
+    """Returns the seconds of a whole build, the precision that it chose, and a matching encoder."""
+    arguments, store = bench.arguments, Store(bench.folder / "data")
+    write_params(bench.folder, {"streams": [], "compile": arguments.compile})
+    execution = {"device": arguments.device, "workers": arguments.workers}
+    seconds, built = timed(store.build, data.stem, data, encoder=kind, model=model, **execution)
+    precision = built.provenance["encoder"]["precision"]
+    options = {"model": model, "precision": precision}
+    encoder = load_encoder(kind, content, arguments.device, arguments.compile, **options)
+    return seconds, precision, encoder
 
 
 def seconds_of_the_model(encoder, inputs):
     encoder.encode(inputs)  # This compiles the model, and lets the allocator settle.
-    start = time.perf_counter()
-    encoder.encode(inputs)
-    return time.perf_counter() - start
+    return timed(encoder.encode, inputs)[0]
 
 
-def measure_images(folder, count, execution):
-    settings = encoder_settings({"kind": "vit", "model": save_vit(folder / "vit")}, "vit")
-    photos = write_jpegs(folder / "photos", count, PACS_SIZE)
-    seconds, precision = timed_build(folder, photos, settings, execution)
-    encoder = settings.changed("vit", precision=precision).load(
-        Target("images", execution.device, execution.compile)
-    )
+def measure_images(bench):
+    """Returns the precision, and the images a second of a whole build and of the model alone."""
+    count, model = bench.arguments.images, save_model(bench, "vit")
+    photos = write_jpegs(bench.folder / "photos", count, PACS_SIZE)
+    seconds, precision, encoder = timed_build(bench, photos, "vit", model, "images")
     paths = sorted(photos.glob("*/*"))[:ROWS_FOR_THE_MODEL_ALONE]
     inputs = encoder.prepare([ImageFile(path.name, path.read_bytes) for path in paths])
     return precision, count / seconds, len(inputs) / seconds_of_the_model(encoder, inputs)
 
 
-def measure_texts(folder, count, execution):
-    settings = encoder_settings({"kind": "gpt2", "model": save_gpt2(folder / "gpt2")}, "gpt2")
-    texts = write_reviews(folder / "reviews.csv", count, folder / "gpt2")
-    seconds, precision = timed_build(folder, folder / "reviews.csv", settings, execution)
-    encoder = settings.changed("gpt2", precision=precision).load(
-        Target("texts", execution.device, execution.compile)
-    )
+def measure_texts(bench):
+    """Returns the precision, and the tokens a second of a whole build and of the model alone."""
+    count, model = bench.arguments.texts, save_model(bench, "gpt2")
+    table = bench.folder / "reviews.csv"
+    texts = write_reviews(table, count, model, bench.pick(WORDS, tiny=50))
+    seconds, precision, encoder = timed_build(bench, table, "gpt2", model, "texts")
     inputs = encoder.prepare(texts[:ROWS_FOR_THE_MODEL_ALONE])
     tokens = sum(
         sum(map(len, encoder.prepare(texts[start : start + 1000])))
         for start in range(0, count, 1000)
     )
-    return (
-        precision,
-        tokens / seconds,
-        sum(map(len, inputs)) / seconds_of_the_model(encoder, inputs),
-    )
+    alone = sum(map(len, inputs)) / seconds_of_the_model(encoder, inputs)
+    return precision, tokens / seconds, alone
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=200_000)
-    parser.add_argument("--texts", type=int, default=100_000)
-    parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--workers", type=int)
-    parser.add_argument("--compile", action="store_true")
-    arguments = parser.parse_args()
-    device = arguments.device
+def rates(bench):
+    device = bench.arguments.device
     if device != "cpu" and not torch.cuda.is_available():
         sys.exit("There is no CUDA device.")
     card = "CPU" if device == "cpu" else torch.cuda.get_device_name(device)
-    execution = Execution(device=device, compile=arguments.compile, workers=arguments.workers)
-
-    with tempfile.TemporaryDirectory() as folder:
-        results = {
-            "images": measure_images(Path(folder), arguments.images, execution),
-            "tokens": measure_texts(Path(folder), arguments.texts, execution),
-        }
+    results = {"images": measure_images(bench), "tokens": measure_texts(bench)}
     header(card, "Precision", "A whole build", "The model alone")
     for unit, (precision, whole, alone) in results.items():
+        per_second = {"whole_build": whole, "model_alone": alone}
+        bench.record(device=card, unit=unit, precision=precision, per_second=per_second)
         row(f"{unit.capitalize()} a second", precision, f"{whole:,.1f}", f"{alone:,.1f}")
     if "H100" in card:
         for unit, wanted in H100_TARGETS.items():
             whole = results[unit][1]
-            target(f"{wanted:,} {unit} a second", f"{whole:,.0f}", whole >= wanted)
-    finish()
+            bench.target(f"{wanted:,} {unit} a second", whole, ">=", wanted, f"{whole:,.0f}")
+
+
+def main(argv=None):
+    parser = Parser(__file__, __doc__, [rates])
+    parser.add_sized("--images", 200_000, tiny=10)
+    parser.add_sized("--texts", 100_000, tiny=10)
+    parser.add_sized("--device", "cuda:0", tiny="cpu")
+    parser.add_sized("--workers", None, tiny=0, type=int, help="By default, the build chooses.")
+    parser.add_argument("--compile", action="store_true", help="Use torch.compile.")
+    parser.run(argv)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Whether the host could keep a GPU busy. It needs no GPU.
+"""Measures whether the host could keep a GPU busy. It needs no GPU.
 
     python benchmarks/host.py --mirror DIR [PART...]
 
@@ -13,27 +13,28 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
-from generated_inputs import write_jpegs, write_reviews
+from archives import write_tiny_mirror
+from generated_inputs import WORDS, write_jpegs, write_reviews
+from harness import REPOSITORY, Parser, header, one_torch_thread, row
 from random_models import save_gpt2, save_vit
-from tables import header, main_with_mirror, row, target
 from transformers import AutoTokenizer
 
 from stream_store import Store
+
+# Internal: these are patched to remove the model's work, and to count batches, padding and waits.
 from stream_store.prepare.encoders.models.batching import GPU_GROUP_ROWS, BatchedEncoder
 from stream_store.prepare.encoders.models.compute import Compute
 from stream_store.prepare.encoders.models.text import TextTransformer
 from stream_store.prepare.encoders.models.vit import Vit
 from stream_store.prepare.engines.local import LocalEngine
 
-sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-from simulated_cuda import SimulatedCuda
+with mock.patch.object(sys, "path", [*sys.path, str(REPOSITORY / "tests/support")]):
+    from simulated_cuda import SimulatedCuda
 
-IMAGES, ROUNDS = 10_000, 3
 TINY_VIT = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
 TINY_GPT2 = {"n_embd": 8, "n_head": 1}
 # It decodes and resizes every nth file, as a worker does, but shares nothing with another process.
@@ -78,6 +79,7 @@ def timed_build(photos, model, workers):
 
 
 def timed_plain_loops(photos, count):
+    """Returns the seconds that `count` independent processes take to decode all the files."""
     start, program = time.perf_counter(), [sys.executable, "-c", PLAIN_LOOP, photos]
     loops = [subprocess.Popen([*program, str(n), str(count)]) for n in range(count)]
     if any(loop.wait() for loop in loops):
@@ -85,32 +87,43 @@ def timed_plain_loops(photos, count):
     return time.perf_counter() - start
 
 
-def images(mirror, folder):
-    torch.set_num_threads(1)  # Otherwise torch's idle threads would spin, and count as work.
+@one_torch_thread()  # Otherwise torch's idle threads would spin, and count as work.
+def images(bench):
+    """Measures how many images a second the workers and the driving process can supply."""
+    folder, count = bench.folder, bench.pick(10_000, tiny=10)
     model = save_vit(folder / "vit", num_hidden_layers=1, **TINY_VIT)
-    timed_build(write_jpegs(folder / "few", 64, (640, 480)), model, 1)  # This pays for imports.
-    photos = write_jpegs(folder / "photos", IMAGES, (640, 480))
+    if not bench.tiny:  # This build pays for the imports.
+        timed_build(write_jpegs(folder / "few", 64, (640, 480)), model, 1)
+    photos = write_jpegs(folder / "photos", count, (640, 480))
     builds, shares = {0: [timed_build(photos, model, 0)], 1: [], 2: []}, []
-    for _ in range(ROUNDS):
+    for _ in range(bench.pick(3, tiny=1)):
         for workers in (1, 2):
             builds[workers].append(timed_build(photos, model, workers))
         ours = builds[1][-1][0] / builds[2][-1][0]
-        plain = timed_plain_loops(photos, 1) / timed_plain_loops(photos, 2)
-        print(f"Two workers gained {ours:.2f}, and two plain loops gained {plain:.2f}.")
-        shares.append(ours / plain)
+        one, two = timed_plain_loops(photos, 1), timed_plain_loops(photos, 2)
+        bench.record(one_plain_loop_seconds=one, two_plain_loops_seconds=two)
+        print(f"Two workers gained {ours:.2f}, and two plain loops gained {one / two:.2f}.")
+        shares.append(ours / (one / two))
     header("Workers", "Images a second", "CPU time of the driving process for each image")
+    milliseconds = {}
     for workers, times in builds.items():
-        wall, cpu = map(statistics.median, zip(*times, strict=True))
-        row(workers, f"{IMAGES / wall:.0f}", f"{1000 * cpu / IMAGES:.3f} ms")
-    each = 1000 * statistics.median(cpu for _, cpu in builds[2]) / IMAGES
-    target("The driving process for each image, 0.1 ms", f"{each:.3f} ms", each <= 0.1)
-    share = statistics.median(shares)
-    target("The gain of two workers over that of two loops, 0.9", f"{share:.2f}", share >= 0.9)
+        wall, cpu = zip(*times, strict=True)
+        bench.record(workers=workers, images=count, wall_seconds=wall, cpu_seconds=cpu)
+        milliseconds[workers] = 1000 * statistics.median(cpu) / count
+        row(workers, f"{count / statistics.median(wall):.0f}", f"{milliseconds[workers]:.3f} ms")
+    each, share = milliseconds[2], statistics.median(shares)
+    bench.target("The driving process for each image, 0.1 ms", each, "<=", 0.1, f"{each:.3f} ms")
+    name = "The gain of two workers over that of two loops, 0.9"
+    bench.target(name, share, ">=", 0.9, f"{share:.2f}")
 
 
-def padding(mirror, folder):
-    model = save_gpt2(folder / "gpt2", n_layer=1, **TINY_GPT2)
-    AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(model)
+def padding(bench):
+    """Counts the padding in a GPU's batches of reviews."""
+    model = save_gpt2(bench.folder / "gpt2", n_layer=1, **TINY_GPT2)
+    if not bench.tiny:
+        AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(model)
+    options = {"mirror": bench.arguments.mirror, "unofficial": True, "precision": "float32"}
+    options["workers"] = bench.pick(None, tiny=0)
     collate, masks = TextTransformer.collate, []
 
     def counting(encoder, inputs):
@@ -121,18 +134,23 @@ def padding(mirror, folder):
     for dataset in ("amazon", "imdb"):
         masks.clear()
         with SimulatedCuda(), mock.patch.object(TextTransformer, "collate", counting):
-            options = {"mirror": mirror, "unofficial": True, "precision": "float32"}
-            Store(folder / "padding").build(f"{dataset}-gpt2", model=model, **options)
-        ratio = sum(mask.size for mask in masks) / sum(mask.sum() for mask in masks)
-        target(f"Padded over real tokens on {dataset}, 1.25", f"{ratio:.2f}", ratio <= 1.25)
+            Store(bench.folder / "padding").build(f"{dataset}-gpt2", model=model, **options)
+        padded, real = sum(mask.size for mask in masks), sum(mask.sum() for mask in masks)
+        bench.record(dataset=dataset, padded_tokens=padded, real_tokens=real)
+        name = f"Padded over real tokens on {dataset}, 1.25"
+        bench.target(name, padded / real, "<=", 1.25, f"{padded / real:.2f}")
 
 
-def waits(mirror, folder):
+def waits(bench):
+    """Counts how often the host waits for the device during a build."""
+    folder, workers = bench.folder, bench.pick(None, tiny=0)
     vit = save_vit(folder / "small-vit", num_hidden_layers=2, image_size=32, **TINY_VIT)
     gpt2 = save_gpt2(folder / "small-gpt2", n_layer=2, **TINY_GPT2)
-    write_reviews(folder / "reviews.csv", 4096, gpt2)
+    write_reviews(
+        folder / "reviews.csv", bench.pick(4096, tiny=6), gpt2, bench.pick(WORDS, tiny=50)
+    )
     cases = {
-        "ViT": (vit, write_jpegs(folder / "small", 16_384, (32, 32))),
+        "ViT": (vit, write_jpegs(folder / "small", bench.pick(16_384, tiny=6), (32, 32))),
         "GPT-2": (gpt2, folder / "reviews.csv"),
     }
     run, run_batch, batches = LocalEngine.run, BatchedEncoder.run, []
@@ -152,11 +170,21 @@ def waits(mirror, folder):
             mock.patch.object(LocalEngine, "run", after_the_self_check),
             mock.patch.object(BatchedEncoder, "run", counting),
         ):
-            built = Store(folder / "waits").build("set", data, model=model, holdout=0)
+            built = Store(folder / "waits").build(
+                "set", data, model=model, holdout=0, workers=workers
+            )
         shards = len(list(built.path.glob("train/x/c.*")))
         counts = f"{len(cuda.waits)}, for {shards} shards and {len(batches)} batches"
-        target(f"Waits for the device, {name}, one a shard", counts, len(cuda.waits) <= shards)
+        bench.record(model=name, waits=len(cuda.waits), shards=shards, batches=len(batches))
+        title = f"Waits for the device, {name}, one a shard"
+        bench.target(title, len(cuda.waits), "<=", shards, counts)
+
+
+def main(argv=None):
+    parser = Parser(__file__, __doc__, [images, padding, waits])
+    parser.add_input("--mirror", "The folder that holds amazon/ and imdb/.", ["padding"])
+    parser.run(argv, write_tiny_mirror)
 
 
 if __name__ == "__main__":
-    main_with_mirror(__doc__, images, padding, waits)
+    main()

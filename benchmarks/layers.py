@@ -1,4 +1,4 @@
-"""The cost of `layers: all` with real models on the CPU.
+"""Measures the cost of `layers: all` with real models on the CPU.
 
     python benchmarks/layers.py [--rounds 9]
 
@@ -6,64 +6,59 @@ The two encoders take turns on the same prepared inputs, and the result is the m
 ratios. This exits with 1 if `layers: all` is over 5% slower, or if its last layer differs at all.
 """
 
-import argparse
-import io
 import statistics
-import time
 
 import numpy as np
-from scipy.io import wavfile
-from tables import finish, target
+from archives import noise_wav
+from harness import Parser, timed
+from internals import load_encoder
+from random_models import model_options
 
-from stream_store.prepare.encoders import encoder_settings
-from stream_store.prepare.encoders.base import Target
+# Internal: an encoder that runs outside a build takes its clips as this type.
 from stream_store.prepare.sources.audio import AudioFile
 
 MAX_SLOWDOWN = 1.05
 
 
-def noise_clip(generator):
-    wavfile.write(content := io.BytesIO(), 16_000, generator.integers(-999, 999, 32_000, np.int16))
-    return AudioFile.of("noise", content.getvalue())
-
-
-def timed(encoder, inputs):
-    start = time.perf_counter()
-    features = encoder.encode(inputs)
-    return time.perf_counter() - start, features
-
-
-def compare(kind, content, items, rounds):
+def compare(bench, kind, content, items):
     plain, layered = (
-        encoder_settings({"kind": kind, "layers": layers}, kind).load(Target(content, "cpu"))
+        load_encoder(kind, content, layers=layers, **model_options(bench, kind))
         for layers in (None, "all")
     )
-    inputs = plain.prepare(items)
-    expected, found = timed(plain, inputs)[1], timed(layered, inputs)[1]
-    ratios = []
-    for number in range(rounds):
-        order = (plain, layered) if number % 2 else (layered, plain)
-        seconds = {encoder: timed(encoder, inputs)[0] for encoder in order}
-        ratios.append(seconds[layered] / seconds[plain])
+    inputs = plain.prepare(bench.pick(items, tiny=items[:2]))
+    expected, found = plain.encode(inputs), layered.encode(inputs)
+    seconds = {plain: [], layered: []}
+    for number in range(bench.arguments.rounds):
+        for encoder in (plain, layered) if number % 2 else (layered, plain):
+            seconds[encoder].append(timed(encoder.encode, inputs)[0])
+    bench.record(encoder=kind, plain_seconds=seconds[plain], all_layers_seconds=seconds[layered])
+    ratios = np.divide(seconds[layered], seconds[plain])
     ratio, width = statistics.median(ratios), expected.shape[1]
     name = f"{kind}, {found.shape[1] // width} layers over none, {MAX_SLOWDOWN}"
-    target(name, f"{ratio:.3f}, from {min(ratios):.2f} to {max(ratios):.2f}", ratio <= MAX_SLOWDOWN)
+    text = f"{ratio:.3f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+    bench.target(name, ratio, "<=", MAX_SLOWDOWN, text)
     error = np.abs(found[:, -width:] - expected).max()
-    target(f"{kind}, the largest difference in the last layer, 0", f"{error:g}", error == 0)
+    bench.target(
+        f"{kind}, the largest difference in the last layer, 0", error, "==", 0, f"{error:g}"
+    )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds, generator = parser.parse_args().rounds, np.random.default_rng(0)
+def encoders(bench):
+    generator = np.random.default_rng(0)
     images = list(generator.integers(256, size=(8, 224, 224, 3), dtype=np.uint8))
     texts = [" ".join(map(str, generator.integers(99, size=10 + row))) for row in range(96)]
-    compare("vit", "images", images, rounds)
-    compare("vit-in21k", "images", images, rounds)
-    compare("gpt2", "texts", texts[::4], rounds)
-    compare("minilm", "texts", texts, rounds)
-    compare("wav2vec2", "audio", [noise_clip(generator) for _ in range(4)], rounds)
-    finish()
+    clips = [AudioFile.of("noise", noise_wav(generator, 32_000)) for _ in range(4)]
+    compare(bench, "vit", "images", images)
+    compare(bench, "vit-in21k", "images", images)
+    compare(bench, "gpt2", "texts", texts[::4])
+    compare(bench, "minilm", "texts", texts)
+    compare(bench, "wav2vec2", "audio", clips)
+
+
+def main(argv=None):
+    parser = Parser(__file__, __doc__, [encoders])
+    parser.add_sized("--rounds", 9, tiny=2)
+    parser.run(argv)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
-"""The loader behind a server on loopback, on random features.
+"""Measures the loader behind a server on loopback, on random features.
 
     pip install mosaicml-streaming   # optional; or name another environment's with --peer-python
     python benchmarks/network.py [--rows 1000000]
 
-Exits with 1 if a target is missed.
+It exits with 1 if a target is missed.
 """
 
-import argparse
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -14,22 +14,22 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-import numpy as np
-from scale import in_new_process
-from tables import finish, header, row, target
+from generated_features import add_noise
+from harness import Parser, header, in_new_process, row
 
 from stream_store import Store
-from stream_store.store.row_buffer import LOADER_THREADS
 
-DELAY = 0.03  # seconds, added to each request
-LINKS = {"1 Gbit/s": (125e6, 1), "unlimited": (0, 5)}  # bytes a second, and rounds
+# Internal: the plain download must use as many threads as the loader does.
+from stream_store.store.row_buffer import LOADERS
 
-# Each takes a URL, a folder to fetch into and one more argument. Imports are not timed.
+DELAY = 0.03  # The server adds this many seconds to each request.
+# Each link has a rate in bytes a second, where 0 means no limit, and a number of rounds.
+LINKS = {"1 Gbit/s": (125e6, 1), "unlimited": (0, 5)}
+
+# Each timed program takes a URL, a folder to fetch into and a count. Imports are not timed.
 OURS = """
 import sys, time, aiohttp, filelock, tenacity
 from stream_store import Store
@@ -63,7 +63,7 @@ import sys, time, urllib.request
 from streaming import StreamingDataset
 from streaming.base.storage.download import CloudDownloader, DOWNLOADER_MAPPINGS
 from torch.utils.data import DataLoader
-class Http(CloudDownloader):  # it has none of its own
+class Http(CloudDownloader):  # The library has no HTTP downloader.
     _client_identifier = staticmethod(lambda: "http")
     def clean_up(self): pass
     def _download_file_impl(self, remote, local, timeout):
@@ -78,7 +78,9 @@ print(time.perf_counter() - started)
 """
 
 
-class Files(SimpleHTTPRequestHandler):
+class SlowFileHandler(SimpleHTTPRequestHandler):
+    """Serves files with a delay and at a limited rate, and counts the bytes that it sends."""
+
     protocol_version = "HTTP/1.1"
 
     def log_message(self, *_):
@@ -92,7 +94,7 @@ class Files(SimpleHTTPRequestHandler):
         server, size = self.server, os.fstat(source.fileno()).st_size
         with server.sent.get_lock():
             server.sent.value += size
-            if server.rate.value:  # replies queue for one link
+            if server.rate.value:  # The replies queue for one link.
                 server.free_at = max(server.free_at, time.monotonic()) + size / server.rate.value
             wait = server.free_at - time.monotonic()
         time.sleep(max(wait, 0))
@@ -104,18 +106,29 @@ class Server(ThreadingHTTPServer):
     free_at = 0.0
 
 
-def add(store, name, rows, width, by_class=False):
-    values = np.random.default_rng(0).random(rows + width, np.float32)
-    x = np.lib.stride_tricks.sliding_window_view(values, width)[:rows]
-    y = np.arange(rows) * 10 // rows if by_class else np.arange(rows) % 10
-    return store.add(name, (x, y), (x[:10], np.arange(10)))
+@contextlib.contextmanager
+def serving(folder):
+    """Serves a folder on loopback from another process, and yields the server."""
+    with Server(("127.0.0.1", 0), functools.partial(SlowFileHandler, directory=folder)) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.sent, server.rate = multiprocessing.Value("q"), multiprocessing.Value("d")
+        process = multiprocessing.get_context("fork").Process(
+            target=server.serve_forever, daemon=True
+        )
+        process.start()
+        try:
+            yield server
+        finally:
+            process.terminate()
+            process.join()
 
 
-def traffic(server, store, scratch, rows):
+def measure_traffic(bench, server, store, scratch):
     header("One pass over 192-D rows, with a cache of half the set", "Bytes over the set's")
+    rows = bench.arguments.rows
     size = rows * 192 * 4
-    add(store, "mixed", rows, 192)
-    add(store, "sorted", rows, 192, by_class=True)
+    add_noise(store, "mixed", rows, 192)
+    add_noise(store, "sorted", rows, 192, sorted_by_class=True)
     whole, classes = {"permutations": 1, "rotations": 0}, {"group_by": "class", "experiences": 10}
     ratios = []
     for title, name, options in (
@@ -129,54 +142,58 @@ def traffic(server, store, scratch, rows):
         for _ in remote.stream([name], online=True, **options).batches(64):
             pass
         ratios.append(server.sent.value / size)
+        bench.record(case=title, bytes_fetched=server.sent.value, bytes_stored=size)
         row(title, f"{ratios[-1]:.2f}")
         shutil.rmtree(scratch)
-    target("bytes fetched, shuffled", f"{ratios[0]:.2f}", ratios[0] <= 1.2)
+    bench.target("bytes fetched, shuffled", ratios[0], "<=", 1.2, f"{ratios[0]:.2f}")
 
 
-def cold_pass(server, store, scratch, rows, peer):
-    shards = len(add(store, "wide", rows, 768).train.columns["x"].record.shard_hashes)
+def measure_cold_pass(bench, server, store, scratch):
+    rows, peer = bench.pick(bench.arguments.rows, tiny=2048), bench.arguments.peer_python
+    shards = len(list(add_noise(store, "wide", rows, 768).path.glob("train/x/c.*")))
 
-    def timed(program, url, argument, python=sys.executable):
+    def seconds_of(program, url, count, python=sys.executable):
         scratch.mkdir()
-        seconds = in_new_process(program, f"{server.url}/{url}", scratch, argument, python=python)
+        seconds = in_new_process(program, f"{server.url}/{url}", scratch, count, python=python)
         shutil.rmtree(scratch)
         return seconds
 
     header(f"A cold pass over {rows * 3072 / 1e9:.1f} GB", "Download, s", "Ours, s", "Ratio")
     ratios = {}
-    for link, (server.rate.value, rounds) in LINKS.items():
-        pairs = [
-            (timed(DOWNLOAD, "data", shards), timed(OURS, "data", rows)) for _ in range(rounds)
-        ]
-        download, ours = map(statistics.median, zip(*pairs, strict=True))
+    for link, (rate, rounds) in bench.pick(LINKS, tiny={"1 Gbit/s": LINKS["1 Gbit/s"]}).items():
+        server.rate.value = rate
+        download_seconds, our_seconds = [], []
+        for _ in range(rounds):
+            download_seconds.append(seconds_of(DOWNLOAD, "data", shards))
+            our_seconds.append(seconds_of(OURS, "data", rows))
+        bench.record(link=link, download_seconds=download_seconds, our_seconds=our_seconds)
+        download, ours = statistics.median(download_seconds), statistics.median(our_seconds)
         ratios[link] = ours / download
         row(link, f"{download:.1f}", f"{ours:.1f}", f"{ratios[link]:.2f}")
     for link, ratio in ratios.items():
-        target(f"ours over the download, {link}", f"{ratio:.2f}", ratio <= 1.3)
-    written = [peer, "-c", MOSAIC_WRITE, store.root.parent / "mds", str(rows)]
-    if subprocess.run(written, capture_output=True).returncode:
-        print("mosaicml-streaming did not run.")
+        bench.target(f"ours over the download, {link}", ratio, "<=", 1.3, f"{ratio:.2f}")
+    write = [peer, "-c", MOSAIC_WRITE, bench.folder / "mds", str(rows)]
+    if subprocess.run(write, capture_output=True).returncode:
+        bench.skip("mosaicml-streaming", "It is not installed, or it could not write its shards.")
         return
-    theirs = timed(MOSAIC_READ, "mds", rows, peer)
-    target("mosaicml-streaming over ours", f"{theirs:.1f} s, {theirs / ours:.1f}", theirs > ours)
+    theirs = seconds_of(MOSAIC_READ, "mds", rows, peer)  # This uses the last link.
+    bench.record(link=link, mosaicml_seconds=theirs)
+    text = f"{theirs:.1f} s, {theirs / ours:.1f}"
+    bench.target("mosaicml-streaming over ours", theirs / ours, ">", 1, text)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--peer-python", default=sys.executable)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        server = Server(("127.0.0.1", 0), functools.partial(Files, directory=folder))
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.sent, server.rate = multiprocessing.Value("q"), multiprocessing.Value("d")
-        context = multiprocessing.get_context("fork")
-        context.Process(target=server.serve_forever, daemon=True).start()
-        store, scratch = Store(Path(folder, "data")), Path(folder, "cache")
-        traffic(server, store, scratch, arguments.rows)
-        cold_pass(server, store, scratch, arguments.rows, arguments.peer_python)
-    finish()
+def tables(bench):
+    store, scratch = Store(bench.folder / "data"), bench.folder / "cache"
+    with serving(bench.folder) as server:
+        measure_traffic(bench, server, store, scratch)
+        measure_cold_pass(bench, server, store, scratch)
+
+
+def main(argv=None):
+    parser = Parser(__file__, __doc__, [tables])
+    parser.add_sized("--rows", 1_000_000, tiny=16_384)
+    parser.add_argument("--peer-python", default=sys.executable, help="A Python that has the peer.")
+    parser.run(argv)
 
 
 if __name__ == "__main__":

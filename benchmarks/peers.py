@@ -1,26 +1,19 @@
-"""Whole runs of `er` and `slda` beside Avalanche's, on one thread and generated 768-D rows.
+"""Times whole runs of `er` and `slda` beside Avalanche's, on one thread and generated rows.
 
-    python benchmarks/peers.py
+    python benchmarks/peers.py [PART...]
 
 Both sides get the same tasks, batches, memory and network, and are tested on every task at the end.
-Avalanche has its rows in memory already. Exits with 1 if a target is missed.
+Avalanche has its rows in memory already. It exits with 1 if a target is missed.
 """
 
 import contextlib
 import sys
-import tempfile
-import time
 import warnings
 
 import numpy as np
 import torch
-from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline
-from avalanche.benchmarks.utils import as_classification_dataset
-from avalanche.evaluation.metrics import accuracy_metrics
-from avalanche.training import Naive, StreamingLDA
-from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
-from tables import add_blobs, finish, target
-from threadpoolctl import threadpool_limits
+from generated_features import add_blobs
+from harness import Parser, one_blas_thread, one_torch_thread, timed
 
 from stream_store import Store, evaluate, learners
 
@@ -28,6 +21,10 @@ WIDTH, CLASSES, BATCH = 768, 10, 64
 
 
 def in_memory(stream):
+    """Returns an Avalanche benchmark that holds a stream's rows in memory."""
+    from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline
+    from avalanche.benchmarks.utils import as_classification_dataset
+
     def dataset(rows):
         x, y = map(torch.from_numpy, rows.arrays())
         tensors = torch.utils.data.TensorDataset(x, y)
@@ -38,21 +35,29 @@ def in_memory(stream):
     return with_classes_timeline(benchmark_from_datasets(**splits))
 
 
-def common():
+def strategy_options():
+    from avalanche.evaluation.metrics import accuracy_metrics
+    from avalanche.training.plugins import EvaluationPlugin
+
     evaluator = EvaluationPlugin(accuracy_metrics(stream=True))
     sizes = {"train_mb_size": BATCH, "eval_mb_size": 1024}
     return sizes | {"criterion": torch.nn.CrossEntropyLoss(), "evaluator": evaluator}
 
 
 def replay():
-    """`Replay` is `Naive` with this plugin, which alone lets the replayed rows be set."""
+    """Returns `Naive` with a replay plugin. `Replay` is the same, but fixes the replayed rows."""
+    from avalanche.training import Naive
+    from avalanche.training.plugins import ReplayPlugin
+
     er = learners.ER(shape=(WIDTH,), num_classes=CLASSES)
     optimiser = torch.optim.SGD(er.network.parameters(), er.learning_rate, er.momentum)
     plugin = ReplayPlugin(er.memory, batch_size=BATCH, batch_size_mem=er.replay)
-    return Naive(model=er.network, optimizer=optimiser, plugins=[plugin], **common())
+    return Naive(model=er.network, optimizer=optimiser, plugins=[plugin], **strategy_options())
 
 
 class Unchanged(torch.nn.Identity):
+    """Gives `StreamingLDA` its inputs as the features."""
+
     def get_features(self):
         return self.features
 
@@ -62,49 +67,52 @@ class Unchanged(torch.nn.Identity):
 
 
 def streaming_lda():
-    return StreamingLDA(slda_model=Unchanged(), input_size=WIDTH, num_classes=CLASSES, **common())
+    from avalanche.training import StreamingLDA
+
+    sizes = {"input_size": WIDTH, "num_classes": CLASSES}
+    return StreamingLDA(slda_model=Unchanged(), **sizes, **strategy_options())
 
 
-def timed(work):
-    started = time.perf_counter()
-    with contextlib.redirect_stdout(sys.stderr):
-        accuracy = work()
-    return time.perf_counter() - started, accuracy
-
-
-def side_by_side(stream, name, make, wanted, rounds):
+def side_by_side(bench, name, make_strategy, rows_per_class, wanted, rounds):
+    if bench.skips_peer("avalanche"):
+        return
+    warnings.simplefilter("ignore")
+    store = Store(bench.folder / "data")
+    add_blobs(store, name, CLASSES, rows_per_class, bench.pick(200, tiny=2), WIDTH, spread=6)
+    stream = store.stream(name, class_order=1993, increments=bench.pick(2, tiny=5))
     benchmark = in_memory(stream)
 
     def ours():
         return evaluate(stream, name, checkpoints=1, test_every=0)["mean"]["accuracy"]
 
     def theirs():
-        strategy = make()
+        strategy = make_strategy()
         for experience in benchmark.train_stream:
             strategy.train(experience)
         return next(iter(strategy.eval(benchmark.test_stream).values()))
 
-    ours()  # imports
-    found = np.median([[timed(ours), timed(theirs)] for _ in range(rounds)], axis=0)
-    for side, (seconds, accuracy) in zip((name, "Avalanche"), found, strict=True):
-        print(f"{side}: {seconds:.2f} s, accuracy {accuracy:.3f}")
-    ratio = found[1, 0] / found[0, 0]
-    target(f"{name} over Avalanche, {wanted} times", f"{ratio:.1f}", ratio >= wanted)
+    with one_torch_thread(), one_blas_thread(), contextlib.redirect_stdout(sys.stderr):
+        ours()  # This run pays for the imports.
+        found = np.array([[timed(ours), timed(theirs)] for _ in range(rounds)])
+    medians = np.median(found, axis=0)
+    for number, side in enumerate((name, "Avalanche")):
+        bench.record(side=side, seconds=found[:, number, 0], accuracy=found[:, number, 1])
+        print("{}: {:.2f} s, accuracy {:.3f}".format(side, *medians[number]))
+    ratio = medians[1, 0] / medians[0, 0]
+    bench.target(f"{name} over Avalanche, {wanted} times", ratio, ">=", wanted, f"{ratio:.1f}")
 
 
-def main():
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    learners.SLDA  # noqa: B018 (loads scipy's BLAS, so that the limit covers it)
-    with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        store = Store(folder)
-        add_blobs(store, "rows", CLASSES, train=2000, test=200, width=WIDTH, spread=6)
-        add_blobs(store, "few", CLASSES, train=500, test=200, width=WIDTH, spread=6)
-        stream = store.stream("rows", class_order=1993, increments=2)
-        side_by_side(stream, "er", replay, 3, rounds=5)
-        few = store.stream("few", class_order=1993, increments=2)
-        side_by_side(few, "slda", streaming_lda, 53, rounds=1)
-    finish()
+def er(bench):
+    rows, rounds = bench.pick(2000, tiny=4), bench.pick(5, tiny=1)
+    side_by_side(bench, "er", replay, rows, wanted=3, rounds=rounds)
+
+
+def slda(bench):
+    side_by_side(bench, "slda", streaming_lda, bench.pick(500, tiny=2), wanted=53, rounds=1)
+
+
+def main(argv=None):
+    Parser(__file__, __doc__, [er, slda]).run(argv)
 
 
 if __name__ == "__main__":

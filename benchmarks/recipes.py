@@ -3,16 +3,14 @@
     python benchmarks/recipes.py PROJECT --mirror DIR [--streams NAME...] [--concept-model ID]
 
 The probe is logistic regression with fixed settings, fitted on the training split.
-Exits with 1 if its AUC on a set of `pmnist` or `s-modal` is not clearly above chance.
+It exits with 1 if its AUC on a set of `pmnist` or `s-modal` is not clearly above chance.
 """
 
-import argparse
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
-from ruamel.yaml import YAML
+from harness import Parser, header, row
+from projects import create_project, merge_params, read_yaml, reproduce, write_params
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -21,33 +19,35 @@ from sklearn.preprocessing import StandardScaler
 from stream_store import Store
 
 CLEARLY_ABOVE_CHANCE = 0.6
-MAP_ROWS = 5000  # of 16,384 features each
+MAP_ROWS = 5000  # The probe uses only this many maps, because each has 16,384 features.
 
 
-def build(project, mirror, streams, concept_model):
-    if not (project / "dvc.yaml").exists():
-        subprocess.run(["stream-store", "init", project], check=True)
-    yaml = YAML(typ="safe")
-    params = yaml.load(project / "params.yaml")
-    for section, entries in yaml.load(Path(__file__).with_name("samples.yaml")).items():
-        for name, settings in entries.items():
-            params[section][name] = params[section].get(name, {}) | settings
-    if concept_model:
-        params["concepts"]["clip"]["model"] = concept_model
-    streams = streams or list(params["recipes"])
-    params |= {"streams": streams, "mirror": str(mirror.resolve()), "report": False}
-    yaml.dump(params, project / "params.yaml")
-    subprocess.run(["dvc", "repro"], cwd=project, check=True, stdout=sys.stderr)
+def build(bench, project):
+    """Runs the pipeline on the samples, and returns the names of the streams that it built."""
+    arguments = bench.arguments
+    create_project(bench, project)
+    params = read_yaml(project / "params.yaml")
+    merge_params(params, read_yaml(Path(__file__).with_name("samples.yaml")))
+    if bench.tiny:  # The digits that come with scikit-learn stand in for MNIST.
+        params["datasets"]["mnist"] = {"source": "digits", "limit": 50}
+        params["workers"] = 0
+    if arguments.concept_model:
+        params["concepts"]["clip"]["model"] = arguments.concept_model
+    streams = arguments.streams or bench.pick(list(params["recipes"]), tiny=["pmnist"])
+    mirror = arguments.mirror or bench.folder
+    write_params(project, params | {"streams": streams, "mirror": str(mirror), "report": False})
+    reproduce(bench, project)
     return streams
 
 
 def flat(split):
+    """Returns a split's rows as vectors, with their labels."""
     x, y = split.arrays()
     return (x[:MAP_ROWS].reshape(-1, x[0].size), y[:MAP_ROWS]) if x.ndim == 4 else (x, y)
 
 
 def probe(features):
-    """Accuracy, the commonest class's share, and one-vs-rest AUC."""
+    """Returns the probe's accuracy, the commonest class's share, and the one-vs-rest AUC."""
     model = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=300))
     model.fit(*flat(features.train))
     x, y = flat(features.test)
@@ -56,32 +56,43 @@ def probe(features):
     return model.score(x, y), np.bincount(y).max() / len(y), np.mean(aucs)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("project", type=Path)
-    parser.add_argument("--mirror", type=Path, required=True)
-    parser.add_argument("--streams", nargs="+", help="only these recipes")
-    parser.add_argument("--concept-model", help="replaces the one in samples.yaml")
-    arguments = parser.parse_args()
-    streams = build(arguments.project, arguments.mirror, arguments.streams, arguments.concept_model)
-    store = Store(arguments.project / "data")
+def tables(bench):
+    project = bench.arguments.project or bench.folder / "project"
+    streams, store = build(bench, project), Store(project / "data")
 
-    print("| Stream | Tasks | Classes | Task-free batches of 64 |\n" + "| --- " * 4 + "|")
+    header("Stream", "Tasks", "Classes", "Task-free batches of 64")
     for stream in map(store.stream, streams):
         batches = sum(1 for _ in stream.batches(64))
-        print(f"| {stream.name} | {len(stream)} | {stream.num_classes} | {batches:,} |")
+        bench.record(
+            stream=stream.name, tasks=len(stream), classes=stream.num_classes, batches=batches
+        )
+        row(stream.name, len(stream), stream.num_classes, f"{batches:,}")
 
-    print("\n| Feature set | Train | Test | Accuracy | Commonest class | AUC |")
-    print("| --- " * 6 + "|")
+    header("Feature set", "Train", "Test", "Accuracy", "Commonest class", "AUC")
     checked = [store.stream(name) for name in ("pmnist", "s-modal") if name in streams]
-    weak, required = [], {task.dataset for stream in checked for task in stream}
+    required = {task.dataset for stream in checked for task in stream}
     for name in store:
         features = store[name]
         accuracy, commonest, auc = probe(features)
-        sizes = f"{len(features.train):,} | {len(features.test):,}"
-        print(f"| {name} | {sizes} | {accuracy:.3f} | {commonest:.3f} | {auc:.3f} |", flush=True)
-        weak += [name] if name in required and auc < CLEARLY_ABOVE_CHANCE else []
-    sys.exit(f"Not clearly above chance: {', '.join(weak)}" if weak else 0)
+        sizes = {"train": len(features.train), "test": len(features.test)}
+        bench.record(features=name, **sizes, accuracy=accuracy, commonest_class=commonest, auc=auc)
+        scores = (f"{score:.3f}" for score in (accuracy, commonest, auc))
+        row(name, *(f"{size:,}" for size in sizes.values()), *scores)
+        if name in required:
+            bench.target(f"AUC clearly above chance on {name}", auc, ">=", CLEARLY_ABOVE_CHANCE)
+
+
+def main(argv=None):
+    parser = Parser(__file__, __doc__, [tables], {"project": "The folder in which to build."})
+    parser.add_input("--mirror", "The folder that holds the samples.")
+    parser.add_argument("--streams", nargs="+", help="Build only these recipes.")
+    parser.add_argument("--concept-model", help="A substitute for the model in samples.yaml.")
+
+    def refuse_real_streams(bench):
+        if bench.tiny and bench.arguments.streams:
+            parser.error("--tiny has data only for its own stream, so it takes no --streams.")
+
+    parser.run(argv, refuse_real_streams)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the mean of a task's inputs gives away, on the store that recipes.py builds.
+"""Measures what the mean of a task's inputs reveals, on the store that recipes.py builds.
 
     python benchmarks/routing.py PROJECT/data [PART ...]
 
@@ -7,140 +7,171 @@ store. A head's shrinkage is chosen on validation rows, under a seed that no rep
 Finished runs are kept in the store, so a second call only prints.
 """
 
-import functools
+import numpy as np
+from harness import header, row
+from internals import replayed_f1_scores
+from learner_runs import (
+    TUNING_SEED,
+    cell,
+    dummy_streams,
+    evaluated,
+    make_detector,
+    recordings,
+    run_on_store,
+    seeded,
+)
 
-from tables import cell, header, main, row, seeded, target
+from stream_store import audit
 
-from stream_store import audit, detectors, evaluate
-from stream_store.evaluation.recordings import dummy_streams, record_each
-from stream_store.experiments.heuristics import replayed_f1
-
-SEEDS, TUNING_SEED = 5, 100
+SEEDS = 5
 STREAMS = ("s-modal", "digits-three-ways", "s-modal-hard")
 SHRINKAGES = (0.01, 0.1, 0.3, 0.9)
 ONCE = {"checkpoints": 1, "test_every": 0}
-FOUR = {"permutations": 2, "rotations": 2}  # tasks for each set
+FOUR_TASKS_A_SET = {"permutations": 2, "rotations": 2}
+TINY_SETS = {"mnist3k-pixels": {"rows": 384}, "cifar100-dino": {"rows": 64}}
+TINY_RECIPE = {"permutations": 2, "rotations": 0, "epochs": 1, "switch_probability": 1}
+TINY_RECIPES = {"s-modal": TINY_RECIPE | {"features": ["mnist3k-pixels"]}}
 
 
-def shrinkage(store, name, learner, **options):
-    stream = store.stream(name, TUNING_SEED, **options | {"validation": 0.2, "online": True})
+def shrinkage(bench, name, learner, **options):
+    """Returns the shrinkage that gives a learner its best validation AUC."""
+    stream = bench.store.stream(name, TUNING_SEED, **options | {"validation": 0.2, "online": True})
 
     def auc(value):
         chosen = {"learner_options": with_shrinkage(learner, value), "split": "validation"}
-        return evaluate(stream, learner, folder=store.root, **chosen, **ONCE)["mean"]["auc"]
+        return evaluated(bench, stream, learner, **chosen, **ONCE)["mean"]["auc"]
 
-    return max(SHRINKAGES, key=auc)
+    return max(bench.pick(SHRINKAGES, tiny=SHRINKAGES[:1]), key=auc)
 
 
 def with_shrinkage(learner, value):
     return {"shrinkage": value} if learner == "slda" else {"head_options": {"shrinkage": value}}
 
 
-def scored(store, name, learner, detector=None, batch_size=64, value=None, **options):
-    return evaluate(
-        seeded(store, name, SEEDS, **options),
+def scored(bench, name, learner, detector=None, batch_size=64, value=None, **options):
+    """Runs a learner on the reported seeds. `value` is its shrinkage."""
+    return evaluated(
+        bench,
+        seeded(bench, name, SEEDS, **options),
         learner,
         detector,
         learner_options=with_shrinkage(learner, value) if value else {},
         batch_size=batch_size,
-        folder=store.root,
         **ONCE,
     )
 
 
 def contexts(summary):
+    """Formats the number of contexts that `routed` made, as a range if the seeds differ."""
     counts = [run["chosen"]["contexts"] for run in summary["runs"]]
     return f"{min(counts)} to {max(counts)}" if len(set(counts)) > 1 else counts[0]
 
 
-def learners(store, _):
-    """An isolated learner's bytes are those of all its tasks' models."""
+def learners(bench):
+    """Scores `routed` beside other learners. An isolated learner's size covers all its models."""
     header("Stream", "Learner", "AUC", "Accuracy", "MB", "Shrinkage", "Contexts")
-    for name in STREAMS:
+    names = ("sgd", "er", "slda", "routed", "isolated-head", "isolated")
+    for name in bench.pick(STREAMS, tiny=STREAMS[:1]):
         found = {}
-        for learner in ("sgd", "er", "slda", "routed", "isolated-head", "isolated"):
+        for learner in bench.pick(names, tiny=names[2:]):
             tuned = learner in ("slda", "routed", "isolated-head")
-            value = shrinkage(store, name, learner) if tuned else None
+            value = shrinkage(bench, name, learner) if tuned else None
             detector = "mean-shift" if learner == "routed" else None
-            summary = found[learner] = scored(store, name, learner, detector, value=value)
-            models = len(store.stream(name)) if learner.startswith("isolated") else 1
+            summary = found[learner] = scored(bench, name, learner, detector, value=value)
+            models = len(bench.store.stream(name)) if learner.startswith("isolated") else 1
             size = f"{summary['mean']['bytes'] * models / 1e6:.1f}"
             scores = cell(summary, "auc"), cell(summary, "accuracy")
             row(name, learner, *scores, size, value or "", contexts(summary) if detector else "")
         if name != "s-modal-hard":
             ours, bound = found["routed"]["mean"], found["isolated"]["mean"]
-            target(f"routed on {name}", f"{ours['auc']:.3f}", ours["auc"] >= bound["auc"])
-            target(f"mean-shift on {name}", cell(found["routed"], "f1"), ours["f1"] >= 0.95)
+            bench.target(f"routed on {name}", ours["auc"], ">=", bound["auc"], f"{ours['auc']:.3f}")
+            bench.target(
+                f"mean-shift on {name}", ours["f1"], ">=", 0.95, cell(found["routed"], "f1")
+            )
 
 
-def cues(store, _):
+def cues(bench):
+    """Measures how well a row or a batch identifies its task, under each standardisation."""
     header("s-modal", "Row, by columns", "Batch", "Row, with correlations", "Batch", "routed's AUC")
-    permuted = {"permutations": 10, "rotations": 0}
-    for title, options in {
-        "as it is": {},
-        "columns": {"standardise": "columns"},
-        "columns, no rotations": {"standardise": "columns"} | permuted,
-        "whiten, no rotations": {"standardise": "whiten"} | permuted,
-    }.items():
-        cue = audit(store.stream("s-modal", **options))["task_cue"]
+    permuted = {"permutations": bench.pick(10, tiny=2), "rotations": 0}
+    cases = [
+        ("as it is", {}),
+        ("columns", {"standardise": "columns"}),
+        ("columns, no rotations", {"standardise": "columns"} | permuted),
+        ("whiten, no rotations", {"standardise": "whiten"} | permuted),
+    ]
+    for title, options in bench.pick(cases, tiny=cases[-1:]):
+        cue = audit(bench.store.stream("s-modal", **options))["task_cue"]
+        bench.record(condition=title, task_cue=cue)
         keys = [(by, of) for by in ("by_columns", "by_correlations") for of in ("row", "batch")]
         shares = (f"{cue[by][of]:.0%}" for by, of in keys)
-        value = shrinkage(store, "s-modal", "routed", **options)
-        summary = scored(store, "s-modal", "routed", value=value, online=True, **options)
+        value = shrinkage(bench, "s-modal", "routed", **options)
+        summary = scored(bench, "s-modal", "routed", value=value, online=True, **options)
         row(title, *shares, cell(summary, "auc"))
 
 
-def detection(store, _):
-    """F1 on `sgd`'s statistics. All but mean-shift are tuned on the stream's dummies."""
+def detection(bench):
+    """Scores detectors on the statistics of `sgd`. All but mean-shift are tuned on dummies."""
     names = ("z", "peak", "ewma", "one-shot", "energy", "metasup", "mean-shift")
-    wanted = [s for name in names for s in detectors.REGISTRY.load(name)().statistics]
-    recorded = functools.partial(
-        record_each, names=dict.fromkeys(wanted), batch_size=64, device="cpu", folder=store.root
-    )
+    wanted = [statistic for name in names for statistic in make_detector(bench, name).statistics]
     header("Stream", *names)
-    for stream in ("s-modal", "s-modal-hard"):
-        dummies = recorded(dummy_streams(store.stream(stream)))
-        tests = recorded(seeded(store, stream, SEEDS))
-        made = (detectors.REGISTRY.load(name)() for name in names)
-        ready = (each if each.ready else each.fit(dummies) for each in made)
-        row(stream, *(f"{replayed_f1(each, tests):.2f}" for each in ready))
+    for stream in bench.pick(("s-modal", "s-modal-hard"), tiny=("s-modal",)):
+        dummies = recordings(bench, dummy_streams(bench, bench.store.stream(stream)), *wanted)
+        tests = recordings(bench, seeded(bench, stream, SEEDS), *wanted)
+        scores = {}
+        for name in names:
+            detector = make_detector(bench, name)
+            scores[name] = replayed_f1_scores(
+                detector if detector.ready else detector.fit(dummies), tests
+            )
+        bench.record(stream=stream, f1=scores)
+        row(stream, *(f"{np.mean(each):.2f}" for each in scores.values()))
 
 
-def conditions(store, _):
+def conditions(bench):
+    """Scores `routed` with small batches, returning tasks and gradual changes."""
     header("Condition", "Tasks", "Contexts", "routed", "isolated-head", "F1 of mean-shift")
-    once = FOUR | {"online": True}
-    for title, name, options in (
+    once = FOUR_TASKS_A_SET | {"online": True}
+    cases = (
         ("Each row once", "s-modal", once),
         ("Every task comes three times", "s-modal", once | {"repeats": 3}),
         ("Batches of 10", "s-modal", once | {"batch_size": 10}),
         ("Batches of 1", "s-modal", once | {"batch_size": 1}),
-        ("blur=0.5", "s-modal", FOUR | {"blur": 0.5}),
+        ("blur=0.5", "s-modal", FOUR_TASKS_A_SET | {"blur": 0.5}),
         ("blur=1, each row once", "s-modal", once | {"blur": 1}),
         ("drift=0.5, turns of 60°", "mnist3k-pixels", {"angles": [60] * 4, "drift": 0.5}),
         ("Maps, each row once", "s-vis", {"permutations": 2, "rotations": 1, "online": True}),
-    ):
-        ours = scored(store, name, "routed", "mean-shift", **options)
+    )
+    for title, name, options in bench.pick(cases, tiny=cases[4:5]):
+        ours = scored(bench, name, "routed", "mean-shift", **options)
         abrupt = {k: v for k, v in options.items() if k not in ("blur", "drift", "batch_size")}
-        bound = scored(store, name, "isolated-head", **abrupt | {"online": True})
+        bound = scored(bench, name, "isolated-head", **abrupt | {"online": True})
         tasks = len({task["name"] for task in ours["runs"][0]["tasks"]})
         f1 = f"{ours['mean']['f1']:.2f}"
         row(title, tasks, contexts(ours), cell(ours, "auc"), cell(bound, "auc"), f1)
 
 
-def classes(store, _):
+def classes(bench):
+    """Scores `routed` beside `slda` on class-incremental streams."""
     header("Class-incremental", "Tasks", "Contexts", "routed", "slda", "MB of each")
-    for name, size in (("cifar100-dino", 10), ("banking77-minilm", 11)):
+    increments = bench.pick(
+        {"cifar100-dino": 10, "banking77-minilm": 11}, tiny={"cifar100-dino": 2}
+    )
+    for name, size in increments.items():
         options = {"group_by": "class", "increments": size}
         pair = []
         for learner in ("routed", "slda"):
-            value = shrinkage(store, name, learner, class_order=1993, **options)
-            pair.append(scored(store, name, learner, value=value, **options))
+            value = shrinkage(bench, name, learner, class_order=1993, **options)
+            pair.append(scored(bench, name, learner, value=value, **options))
         sizes = ", ".join(f"{each['mean']['bytes'] / 1e6:.1f}" for each in pair)
         scores = (cell(each, "accuracy", 100, 1) for each in pair)
         row(name, len(pair[0]["runs"][0]["tasks"]), contexts(pair[0]), *scores, sizes)
 
 
+def main(argv=None):
+    parts = [learners, cues, detection, conditions, classes]
+    run_on_store(__file__, __doc__, parts, argv, TINY_SETS, TINY_RECIPES)
+
+
 if __name__ == "__main__":
-    main(
-        __doc__, {each.__name__: each for each in (learners, cues, detection, conditions, classes)}
-    )
+    main()

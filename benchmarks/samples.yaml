@@ -1,4 +1,4 @@
-# Laid over params.yaml by recipes.py, for a mirror that holds samples of the datasets.
+# recipes.py lays these entries over params.yaml, for a mirror that holds samples of the datasets.
 # PACS photographs and sketches, in DomainNet's layout, stand in for DomainNet.
 datasets:
   mnist3k: {source: mnist, limit: 3000}
@@ -26,7 +26,7 @@ recipes:
   pmnist-3k: {features: [mnist3k-pixels]}
   s-num-3k: {features: [mnist3k-pixels, svhn-pixels]}
 
-concepts:  # the stand-in has six classes
+concepts:  # The stand-in has six classes.
   clip: {features: &pacs [pacs-photo-vit, pacs-sketch-vit], k: 3, model: sentence-transformers/all-MiniLM-L6-v2}
   paper: {features: *pacs}
   random: {features: *pacs, k: 3}

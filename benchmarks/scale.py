@@ -1,21 +1,19 @@
-"""The loader on long streams and large stores of random features. Linux only.
+"""Measures the loader on long streams and large stores of random features.
 
     python benchmarks/scale.py [--gigabytes 8.2]
 
-Exits with 1 if a target is missed.
+It needs Linux, and exits with 1 if a target is missed.
 """
 
-import argparse
 import itertools
 import json
 import os
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from generated_features import add_noise
+from harness import Parser, header, in_new_process, row
 
 from stream_store import Store
 
@@ -58,22 +56,6 @@ print(json.dumps([rate, peak / 1000]))
 """
 
 
-def in_new_process(program, *arguments, python=sys.executable):
-    command = [python, "-c", program, *map(str, arguments)]
-    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-
-
-def add_sorted(store, name, rows, mixed=False):
-    """Ten classes, one after another: the worst order for a shuffle.
-
-    `mixed` has them take turns: the worst order for a task of one class.
-    """
-    values = np.random.default_rng(0).random(rows + WIDTH, np.float32)
-    x = np.lib.stride_tricks.sliding_window_view(values, WIDTH)[:rows]
-    y = np.arange(rows) % 10 if mixed else np.arange(rows) * 10 // rows
-    store.add(name, (x, y), (x[:10], np.arange(10)))
-
-
 def drop_from_page_cache(folder):
     for path in folder.rglob("c.*"):
         with path.open("rb") as file:
@@ -85,59 +67,78 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
-def long_stream(store):
-    """Microseconds a batch and memory, for each thousand of 10,000 tasks."""
-    batches = store.stream(["small"], tasks=10_000).batches(BATCH)
-    tenth = len(batches) // 10
+def report(bench, name, value, limit=None, **raw_values):
+    """Prints and records one row of the table, and checks its limit if it has one."""
+    row(name, f"{value:,.2f}", limit or "")
+    bench.record(measure=name, value=value, **raw_values)
+    if limit:
+        bench.target(name, value, "<=", limit)
+
+
+def first_batch(bench, store):
+    def measure(name, limit, *arguments):
+        rounds = range(bench.pick(5, tiny=1))
+        seconds = [in_new_process(FIRST_BATCH, store.root, *arguments) for _ in rounds]
+        report(bench, name, np.median(seconds), limit, seconds=seconds)
+
+    sizes = bench.pick({"usual": 100_000, "tenfold": 1_000_000}, tiny={"usual": 640})
+    for name, rows in sizes.items():
+        add_noise(store, name, rows, WIDTH, sorted_by_class=True)
+    for name, rows in sizes.items():
+        measure(f"Import, open and first batch, {rows:,} rows (s)", 0.5, name)
+    state = store.stream(["usual"], endless=True).batches(BATCH).state_dict(1_000_000)
+    measure("The same, resuming at batch 1,000,000 (s)", 1, "usual", json.dumps(state))
+
+
+def long_stream(bench, store):
+    """Measures the time of a batch and the memory in each tenth of a stream of many tasks."""
+    add_noise(store, "small", 640, WIDTH, sorted_by_class=True)
+    tasks = bench.pick(10_000, tiny=10)
+    batches = store.stream(["small"], tasks=tasks).batches(BATCH)
+    tenth, microseconds, megabytes = len(batches) // 10, [], []
     for _ in range(10):
         started = time.perf_counter()
         count = sum(1 for _ in itertools.islice(batches, tenth))
-        yield 1e6 * (time.perf_counter() - started) / count, resident_megabytes()
+        microseconds.append(1e6 * (time.perf_counter() - started) / count)
+        megabytes.append(resident_megabytes())
+    name = f"Time a batch, last over first {3 * tasks // 10:,} of {tasks:,} tasks"
+    ratio = sum(microseconds[-3:]) / sum(microseconds[:3])
+    report(bench, name, ratio, 1.3, microseconds=microseconds)
+    name = f"Memory grown from task {tasks // 10:,} to {tasks:,} (MB)"
+    report(bench, name, megabytes[-1] - megabytes[0], 5, megabytes=megabytes)
 
 
-def measurements(store, gigabytes):
-    """(what, value, limit or None)"""
-    for name, rows in (("small", 640), ("usual", 100_000), ("tenfold", 1_000_000)):
-        add_sorted(store, name, rows)
-    for name in ("usual", "tenfold"):
-        seconds = np.median([in_new_process(FIRST_BATCH, store.root, name) for _ in range(5)])
-        yield f"Import, open and first batch, {len(store[name].train):,} rows (s)", seconds, 0.5
-    state = json.dumps(store.stream(["usual"], endless=True).batches(BATCH).state_dict(1_000_000))
-    seconds = np.median([in_new_process(FIRST_BATCH, store.root, "usual", state) for _ in range(5)])
-    yield "The same, resuming at batch 1,000,000 (s)", seconds, 1
-
-    times, sizes = zip(*long_stream(store), strict=True)
-    yield (
-        "Time a batch, last over first 3,000 of 10,000 tasks",
-        sum(times[-3:]) / sum(times[:3]),
-        1.3,
-    )
-    yield "Memory grown from task 1,000 to 10,000 (MB)", sizes[-1] - sizes[0], 5
-
-    add_sorted(store, "mixed", 1_000_000, mixed=True)
-    for way in ("task-wise", "task-free"):
+def class_by_class(bench, store):
+    rows = bench.pick(1_000_000, tiny=640)
+    add_noise(store, "mixed", rows, WIDTH)
+    for way in bench.pick(("task-wise", "task-free"), tiny=("task-free",)):
         rate, peak = in_new_process(BY_CLASS, store.root, way)
-        yield f"3 GB class by class, {way}: peak resident memory (MB)", peak, 1000
-        yield "The same: rows/s", rate, None
+        name = f"{4 * WIDTH * rows / 1e9:.1g} GB class by class, {way}: peak resident memory (MB)"
+        report(bench, name, peak, 1000)
+        report(bench, "The same: rows/s", rate)
 
-    add_sorted(store, "large", int(gigabytes * 1e9 / (4 * WIDTH)))
+
+def cold_pass(bench, store):
+    gigabytes = bench.arguments.gigabytes
+    add_noise(store, "large", int(gigabytes * 1e9 / (4 * WIDTH)), WIDTH, sorted_by_class=True)
     drop_from_page_cache(store["large"].path)
     rate, peak, classes = in_new_process(ONE_PASS, store.root)
-    yield f"One pass over {gigabytes} GB, cold: peak resident memory (MB)", peak, 1000
-    yield "The same: rows/s", rate, None
-    yield "The same: classes in a batch, of 10 (uniform: 9.99)", classes, None
+    report(bench, f"One pass over {gigabytes} GB, cold: peak resident memory (MB)", peak, 1000)
+    report(bench, "The same: rows/s", rate)
+    report(bench, "The same: classes in a batch, of 10 (uniform: 9.99)", classes)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=8.2)
-    gigabytes, missed = parser.parse_args().gigabytes, []
-    print("| Measure | Value | Limit |\n| --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as root:
-        for what, value, limit in measurements(Store(root), gigabytes):
-            print(f"| {what} | {value:,.2f} | {limit or ''} |", flush=True)
-            missed += [what] if limit and value > limit else []
-    sys.exit(f"Missed: {'; '.join(missed)}" if missed else 0)
+def table(bench):
+    header("Measure", "Value", "Limit")
+    store = Store(bench.folder / "data")
+    for measure in (first_batch, long_stream, class_by_class, cold_pass):
+        measure(bench, store)
+
+
+def main(argv=None):
+    parser = Parser(__file__, __doc__, [table])
+    parser.add_sized("--gigabytes", 8.2, tiny=0.002)
+    parser.run(argv)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ python benchmarks/gaps.py PROJECT/data [PART ...]
 """
 
 import itertools
-import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -24,10 +23,11 @@ from learner_runs import (
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
-from stream_store import StreamStoreError, measure_gaps
+from stream_store import measure_gaps
 
 # Internal: `measure_gaps` tests a probe only on the next task, and these tables need any task.
 from stream_store.analysis.gaps import Prober
+from stream_store.streams.calibration import UnreachableTransfer
 
 # Internal: a stream draws its grid rotations at random, and these tables need chosen angles.
 from stream_store.streams.transforms.rotation import Rotation
@@ -98,11 +98,11 @@ def torch_probe(task, rows=20_000):
 
 
 def reachable(store, name, seed):
-    """Returns the lowest and highest transfer that can be set. Only an error message has them."""
+    """Returns the lowest and highest transfer that can be set."""
     try:
         store.stream(name, seed, transfer=1)
-    except StreamStoreError as error:
-        return map(float, re.search(r"range is ([\d.]+) to ([\d.]+)", str(error)).groups())
+    except UnreachableTransfer as error:
+        return error.reachable
     return 0.0, 1.0
 
 

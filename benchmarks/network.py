@@ -23,7 +23,7 @@ from harness import Parser, header, in_new_process, row
 from stream_store import Store
 
 # Internal: the plain download must use as many threads as the loader does.
-from stream_store.store.row_buffer import LOADERS
+from stream_store.store.row_buffer import LOADER_THREADS
 
 DELAY = 0.03  # The server adds this many seconds to each request.
 # Each link has a rate in bytes a second, where 0 means no limit, and a number of rounds.

@@ -26,6 +26,12 @@ Fold = tuple[Probe, Features, Indices]  # a probe, and the held-out features and
 _fold_cache: dict[str, list[Fold]] = {}  # the folds of the latest data, which all seeds share
 
 
+class UnreachableTransfer(StreamStoreError):
+    """A requested transfer lies outside `reachable`, the lowest and highest possible values."""
+
+    reachable: tuple[float, float]
+
+
 def calibrate_angles(
     part: Part, transfers: Sequence[float], requested: Sequence[float], seed: int
 ) -> list[float]:
@@ -41,10 +47,12 @@ def calibrate_angles(
             # The limits are rounded inwards, so that the values in the message are accepted.
             top = math.floor(highest * 1000) / 1000
             bottom = min(math.ceil(lowest * 1000) / 1000, top)
-            raise StreamStoreError(
+            error = UnreachableTransfer(
                 f"a transfer of {value:g} is out of reach on {part.title}. The reachable range is "
                 f"{bottom:g} to {top:g}, where the upper limit is a probe's AUC with no turn."
             )
+            error.reachable = bottom, top
+            raise error
     targets = np.array(transfers)
     patterns = np.array(turn.draw_patterns(seed, len(targets)))
     angles = np.zeros(len(targets))

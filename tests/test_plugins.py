@@ -189,7 +189,7 @@ def test_a_faulty_encoder_is_named(store, here, body, message):
         ("['a', 'b']", "must be (item, label)"),
         ("[('a', 0), ('b', 2)]", "not among the class_names"),
         ("[('a', 0), ([1.0], 1)]", "cannot share a dataset"),
-        ("[([1.0], 0), ([1.0, 2.0], 1)]", "rows before it have (1,)"),
+        ("[([1.0], 0), ([1.0, 2.0], 1)]", "earlier rows have (1,)"),
         ("[('a', '0'), ('b', 'z')]", "'z', is not among the class_names"),
         ("[('1.png', 0), ('2.png', 0)]", "names of image files"),
         ("None", "has no rows"),

@@ -16,9 +16,9 @@ def found(stream, kind):
 
 def test_clean_data_has_no_finding(learnable):
     assert command_json("audit", "blobs", "--root", learnable.root)["findings"] == []
-    assert command("audit", "blobs", "--root", learnable.root).stdout.splitlines()[1:] == [
-        "No leak found."
-    ]
+    _, verdict, *limits = command("audit", "blobs", "--root", learnable.root).stdout.splitlines()
+    assert verdict == "No leak found in what could be checked."
+    assert all(line.startswith("Not checked: ") for line in limits)
 
 
 @pytest.mark.usefixtures("small_shards")

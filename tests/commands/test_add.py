@@ -66,8 +66,8 @@ def test_nan_features_are_refused_by_name_or_skipped(store, tmp_path):
         ({"arr_0": X, "arr_1": Y}, "has the arrays arr_0, arr_1"),
         ({"x": X, "y": Y[:3]}, "20 rows, but y has shape"),
         ({"x": X, "y": Y.astype(object)}, "never loaded"),
-        ({"x": X, "y": Y, "labels": Y}, "could each be y"),
-        ({"x_train": X, "y_train": Y, "x_test": X[:, :5], "y_test": Y}, "x_test have shape (5,)"),
+        ({"x": X, "y": Y, "labels": Y}, "could each be label"),
+        ({"x_train": X, "y_train": Y, "x_test": X[:, :5], "y_test": Y}, "x_test[0] has shape (5,)"),
     ],
 )
 def test_unusable_arrays_say_why(store, tmp_path, arrays, message):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stream_store._util.messages import Notice
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.user_data.files import File
-from stream_store.prepare.user_data.readers.table import Table
+from stream_store.prepare.user_data.table import Table
 
 
 class Side(str):

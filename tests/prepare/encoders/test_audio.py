@@ -166,7 +166,7 @@ class Pitch:
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"RIFF nonsense", "no whole WAV"),
+        (b"RIFF nonsense", "cut short"),
         (as_file(np.zeros(0)), "it is empty"),
         (as_file(np.zeros(121 * 1000), 1000), "longer than the limit of 120 s"),
     ],

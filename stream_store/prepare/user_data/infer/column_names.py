@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.split_names import split_of_name, words_of
 from stream_store.prepare.settings import DatasetSettings
-from stream_store.prepare.user_data.readers.table import Table, normalise_name
+from stream_store.prepare.user_data.table import Table, normalise_name
 
 # The other names that a column may have. The more likely ones are in the first list.
 _SYNONYMS = {

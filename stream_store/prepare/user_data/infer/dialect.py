@@ -18,8 +18,8 @@ from stream_store.prepare.user_data.infer.column_names import (
 from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.readers import arff, huggingface, json_tables, sheets
 from stream_store.prepare.user_data.readers.delimited import Dialect, open_delimited, parse_lines
-from stream_store.prepare.user_data.readers.table import Table, normalise_name
 from stream_store.prepare.user_data.readers.table_rows import parse_number
+from stream_store.prepare.user_data.table import Table, normalise_name
 
 MAX_TITLE_LINES = 50
 DELIMITERS = "\t;|,"  # The ones that are rarer in prose come first.

@@ -21,7 +21,7 @@ from stream_store.prepare.user_data.infer.draft import PlanDraft
 from stream_store.prepare.user_data.infer.file_index import FileIndex
 from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.plan import Annotation, Side
-from stream_store.prepare.user_data.readers.table import (
+from stream_store.prepare.user_data.table import (
     ABSENT,
     UNCOMPUTED,
     Record,

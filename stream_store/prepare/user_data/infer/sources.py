@@ -25,7 +25,7 @@ from stream_store.prepare.user_data.infer.tables import plan_tables
 from stream_store.prepare.user_data.location import hub_id, on_disk
 from stream_store.prepare.user_data.plan import ReadPlan, Side
 from stream_store.prepare.user_data.readers import arrays, huggingface
-from stream_store.prepare.user_data.readers.table import normalise_name
+from stream_store.prepare.user_data.table import normalise_name
 
 _DATA_SUFFIXES: tuple[str, ...] = (*TABLE_SUFFIXES, *arrays.SUFFIXES)
 _PLAIN_SUFFIXES = ("", ".data", ".dat")  # Such a file is read as a table only if it is the path.

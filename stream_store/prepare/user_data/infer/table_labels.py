@@ -17,8 +17,8 @@ from stream_store.prepare.user_data.infer.column_names import (
 from stream_store.prepare.user_data.infer.dialect import open_tables
 from stream_store.prepare.user_data.infer.draft import PlanDraft, flag
 from stream_store.prepare.user_data.labels import label_text
-from stream_store.prepare.user_data.readers.table import Table, normalise_name
 from stream_store.prepare.user_data.readers.table_rows import parse_number
+from stream_store.prepare.user_data.table import Table, normalise_name
 
 
 def find_one_hot_columns(table: Table, taken: Collection[int], draft: PlanDraft) -> list[int]:

@@ -22,8 +22,8 @@ from stream_store.prepare.user_data.infer.dialect import has_header
 from stream_store.prepare.user_data.infer.draft import PlanDraft, flag
 from stream_store.prepare.user_data.labels import is_missing, label_text
 from stream_store.prepare.user_data.plan import FeatureColumn, Side, TablePlan
-from stream_store.prepare.user_data.readers.table import ABSENT, SAMPLE_ROWS, Table, normalise_name
 from stream_store.prepare.user_data.readers.table_rows import parse_number
+from stream_store.prepare.user_data.table import ABSENT, SAMPLE_ROWS, Table, normalise_name
 
 COLUMN_OPTIONS = {f"{role}_column" for role in ("label", "domain", "time", "group", "split")}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.user_data.files import File
-from stream_store.prepare.user_data.readers.table import Record, Table
+from stream_store.prepare.user_data.table import Record, Table
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}})?")

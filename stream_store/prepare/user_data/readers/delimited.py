@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stream_store._util.errors import StreamStoreError
 from stream_store.prepare.user_data.files import File
-from stream_store.prepare.user_data.readers.table import Record, Table
+from stream_store.prepare.user_data.table import Record, Table
 
 
 class Dialect(NamedTuple):

@@ -10,7 +10,7 @@ from stream_store._util.errors import StreamStoreError, describe_error, first_li
 from stream_store.prepare.sources.file_references import UNPACKING_ERRORS
 from stream_store.prepare.user_data.files import File
 from stream_store.prepare.user_data.labels import distinct_names
-from stream_store.prepare.user_data.readers.table import Record, Table
+from stream_store.prepare.user_data.table import Record, Table
 
 
 def is_saved(folder: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line
 from stream_store.prepare.user_data.files import File
-from stream_store.prepare.user_data.readers.table import ABSENT, Record, Table, normalise_name
+from stream_store.prepare.user_data.table import ABSENT, Record, Table, normalise_name
 
 MAX_DOCUMENT_LENGTH = 2_000_000_000  # This limit is in characters.
 Values = Callable[[], Iterator[tuple[str, Any]]]  # It yields each row's location and JSON value.

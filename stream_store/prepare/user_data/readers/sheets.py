@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_store._util.errors import StreamStoreError, first_line, require_pipeline
 from stream_store.prepare.user_data.files import File
-from stream_store.prepare.user_data.readers.table import UNCOMPUTED
+from stream_store.prepare.user_data.table import UNCOMPUTED
 
 
 def read_sheets(file: File) -> dict[str, list[tuple[str, list[Any]]]]:

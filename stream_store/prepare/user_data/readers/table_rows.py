@@ -14,7 +14,7 @@ from stream_store.prepare.sources.images import ImageFile
 from stream_store.prepare.user_data.examples import Examples
 from stream_store.prepare.user_data.labels import is_missing, label_text
 from stream_store.prepare.user_data.plan import Annotation, TablePlan
-from stream_store.prepare.user_data.readers.table import ABSENT, UNCOMPUTED
+from stream_store.prepare.user_data.table import ABSENT, UNCOMPUTED
 
 _POINT_BEFORE_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}

@@ -74,7 +74,8 @@ class OpenDataset:
         """Returns some lines on how the dataset was read, and on everything that was left out."""
         dataset = self.dataset
         metadata = dataset.metadata
-        sizes = f"{len(dataset.train.ids):,} training and {len(dataset.test.ids):,} test rows"
+        test_rows = format_count(len(dataset.test.ids), "test row", "test rows")
+        sizes = f"{len(dataset.train.ids):,} training and {test_rows}"
         if metadata["limit"]:
             sizes = f"a sample of {sizes}"
         classes = dataset.class_names.values()

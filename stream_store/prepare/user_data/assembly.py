@@ -58,7 +58,9 @@ def assemble(examples: Examples) -> Dataset:
     if plan.feature_columns:
         # Without test rows, a set can be scored only as a stream in the order of its source.
         order = np.arange(len(rows)) if times is None and is_train.all() else times
-        metadata["feature_columns"] = encode_table(plan.feature_columns, rows, is_train, order)
+        metadata["feature_columns"] = encode_table(
+            plan.feature_columns, rows, is_train, order, bool(settings.keep_case)
+        )
     optional = {
         "inferred_options": options,
         "guesses": [guess._asdict() for guess in guesses],

@@ -143,6 +143,12 @@ def folder_files(folder: Path) -> list[File]:
     return list(_files_under(folder, (), frozenset()))
 
 
+def empty_folders(parent: Path) -> list[str]:
+    """Returns the names of the folders directly in `parent` that have no visible content."""
+    folders = (each for each in parent.glob("*/") if _is_visible(each.name) and each.is_dir())
+    return [f.name for f in folders if not any(_is_visible(each.name) for each in f.iterdir())]
+
+
 def archive_files(archive: File, encoding: str | None) -> list[File]:
     """Returns an archive's files, in the order that they would have if it were unpacked."""
     members: dict[tuple[str, ...], File] = {}
@@ -161,7 +167,10 @@ def archive_files(archive: File, encoding: str | None) -> list[File]:
             "with --encoding, such as cp437 or gbk."
         ) from None
     except UNPACKING_ERRORS as error:
-        raise StreamStoreError(f"cannot read {archive.where}: {first_line(error)}") from None
+        raise StreamStoreError(
+            f"cannot read {archive.where}: {first_line(error).rstrip('.')}. The archive may be "
+            "cut short or damaged."
+        ) from None
     if outside:
         summary = f"{archive.where}: paths with `..` are left out: {format_names(outside)}."
         warn(

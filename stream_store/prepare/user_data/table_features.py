@@ -4,6 +4,8 @@ A column is numeric or categorical. The values of a categorical column are calle
 """
 
 import functools
+import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import warn
 from stream_store._util.seeding import Indices
+from stream_store._util.text import format_names
+from stream_store.prepare.user_data import column_checks
 from stream_store.prepare.user_data.examples import Example
 from stream_store.prepare.user_data.plan import FeatureColumn
 
@@ -24,6 +29,7 @@ def encode_table(
     rows: list[Example],
     is_train: NDArray[np.bool_],
     times: Indices | None,
+    keep_case: bool,
 ) -> list[dict[str, Any]]:
     """Makes each example's `load` return features, and returns how each column was encoded.
 
@@ -37,11 +43,13 @@ def encode_table(
         times: The rows' times, if the data will be streamed by time. No row's values then depend on
             a later row: a mean covers only earlier rows, and a word is known from its first
             training row onwards.
+        keep_case: Whether words that differ only in letter case are different categories.
     """
     order = np.arange(len(rows)) if times is None else np.argsort(times, kind="stable")
     items = [row.load() for row in rows]
     numbers = np.stack([numbers for numbers, _ in items])
     words_by_column = zip(*(words for _, words in items), strict=True)
+    labels = np.unique([row.label for row in rows], return_inverse=True)[1]
     description: list[dict[str, Any]] = []
     number_positions: list[int] = []
     one_hot_positions: list[list[int]] = [[] for _ in rows]
@@ -49,14 +57,19 @@ def encode_table(
     for column in columns:
         if column.is_numeric:
             values = numbers[:, len(number_positions) : len(number_positions) + column.width]
+            if column.width == 1:
+                column_checks.check_numbers(column.name, values[:, 0], labels)
             mean = _fill_gaps(column.name, values, is_train, None if times is None else order)
             description.append({"name": column.name, "mean": mean})
             number_positions += range(width, width + column.width)
             width += column.width
         else:
-            words = next(words_by_column)
+            words: Sequence[str] = next(words_by_column)
+            if not keep_case and not column.categories:
+                words = _merge_case(column.name, words, is_train)
             trained = [words[index] for index in order if is_train[index] and words[index]]
             categories = list(column.categories or _categories(column.name, trained, times is None))
+            column_checks.check_words(column.name, words, labels, is_train)
             description.append({"name": column.name, "categories": categories})
             position_of = {word: width + index for index, word in enumerate(categories)}
             known = set(categories) if times is None or column.categories else set()
@@ -94,6 +107,17 @@ def _fill_gaps(
         fill[order] = summed[order].cumsum(0) / np.maximum(counted[order].cumsum(0), 1)
     np.copyto(values, fill, where=missing)
     return mean.tolist()
+
+
+def _merge_case(name: str, words: Sequence[str], is_train: NDArray[np.bool_]) -> list[str]:
+    """Gives each word the letter case that it most often has in the training rows."""
+    trained = Counter(itertools.compress(words, is_train))
+    usual = {word.casefold(): word for word, _ in reversed(trained.most_common())}
+    merged = [usual.get(word.casefold(), word) for word in words]
+    if changes := {f"{a!r} as {b!r}" for a, b in zip(words, merged, strict=True) if a != b}:
+        summary = f"The column {name!r}: reading {format_names(sorted(changes))}."
+        warn("spellings-merged", summary, "--keep-case would keep them apart.")
+    return merged
 
 
 def _categories(name: str, words: list[str], sort: bool) -> list[str]:

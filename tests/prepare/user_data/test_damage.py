@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from helpers import warns
 from own_data import opened
 from PIL import Image
 from sounds import RATE, as_file
@@ -76,3 +77,15 @@ def test_losing_a_whole_class_is_a_warning(tmp_path, warned):
         (tmp_path / name).write_bytes(content[:20] if name.startswith("c") else content)
     assert len(opened(tmp_path, skip_unreadable=True).class_names) == 2
     assert warned == ["classes-lost"]
+
+
+@pytest.mark.parametrize("content", [None, "scan.dcm", ".DS_Store"])
+def test_a_class_folder_without_images_is_a_warning(tmp_path, content):
+    for shade, name in enumerate(["cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), shade).save(tmp_path / name)
+    (tmp_path / "owl").mkdir()
+    if content:
+        (tmp_path / "owl" / content).write_bytes(b"data")
+    with warns("classes-lost", "owl"):
+        assert opened(tmp_path).class_names == {0: "cat", 1: "dog"}

@@ -170,7 +170,7 @@ def test_a_table_is_read_in_full_once(tmp_path, monkeypatch, suffix, in_folder):
         ("t.csv", "--split-names test=5", "has no split '5'"),
         ("t.csv", "--split-column a --split-names test=1,test=7", "has no split '7'"),
         ("t.csv", "--split-column a --split-names train=1,test=1", "one name twice"),
-        ("t.csv", "--label-file absent.csv", "that exists"),
+        ("t.csv", "--label-file absent.csv", "no label file absent.csv"),
         ("t.npz", "--split-column a", "`split_column` does not apply"),
         ("t.npz", "--group-column a", "has no group"),
         ("set", "--group-column a", "`group_column` does not apply"),

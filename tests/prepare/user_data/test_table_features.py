@@ -6,7 +6,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import command_json
+from helpers import command_json, warns
 from own_data import labelled, opened
 from scipy.io import arff
 
@@ -149,6 +149,106 @@ def test_numbers_with_labels_in_a_parallel_file(tmp_path, table, labels):
     assert rows == [([1, 2.5], "7"), ([3, 4], "8"), ([5, 60], "7")]
     with pytest.raises(StreamStoreError, match=r"has 2 rows, but .* has 3 labels"):
         rows_of(tmp_path, "1 2\n3 4\n", "x.data", **options)
+
+
+def test_a_first_label_of_zero_is_a_header_only_beside_pandas_header(tmp_path):
+    (tmp_path / "y.txt").write_text("0\n1\n0\n1\n")
+    options = {"label_files": [str(tmp_path / "y.txt")], "holdout": 0}
+    rows = rows_of(tmp_path, "0,1\n5,5\n6,6\n7,7\n", **options)
+    assert rows == [([5, 5], "1"), ([6, 6], "0"), ([7, 7], "1")]
+    with pytest.raises(StreamStoreError, match=r"has 3 rows, but y.txt has 4 labels"):
+        rows_of(tmp_path, "5,5\n6,6\n7,7\n", **options)
+
+
+def test_a_label_file_in_another_row_order_is_refused(tmp_path):
+    options = {"label_files": [str(tmp_path / "y.csv")], "holdout": 0}
+    table = "id,size\n1,10\n2,20\n3,30\n"
+    (tmp_path / "y.csv").write_text("ID,label\n1,a\n2,b\n3,a\n")
+    assert rows_of(tmp_path, table, **options) == [([10], "a"), ([20], "b"), ([30], "a")]
+    (tmp_path / "y.csv").write_text("ID,label\n1,a\n3,a\n2,b\n")
+    with pytest.raises(StreamStoreError, match="in row 2, its column 'ID' has '3'"):
+        rows_of(tmp_path, table, **options)
+
+
+@pytest.mark.parametrize("label_files", [["y_test.csv", "y_train.csv"], ["y_*"]])
+def test_each_split_may_have_its_own_label_file(tmp_path, label_files):
+    contents = {"X_train": "a,b\n1,2\n3,4", "X_test": "a,b\n5,6\n7,8"}
+    for name, text in (contents | {"y_train": "label\nx\nz", "y_test": "label\nz\nx"}).items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    dataset = opened(tmp_path, "raw", label_files=label_files)
+    rows = {s: [(x.tolist(), y) for x, y in labelled(dataset, s)] for s in ("train", "test")}
+    assert rows == {"train": [([1, 2], "x"), ([3, 4], "z")], "test": [([5, 6], "z"), ([7, 8], "x")]}
+    (tmp_path / "y_test.csv").unlink()
+    with pytest.raises(StreamStoreError, match="a label file for each"):
+        opened(tmp_path, "raw", label_files=["y_train.csv"])
+
+
+def table_with(name, value_of_row):
+    rows = (f"{value_of_row(row)},{row * 0.37 % 1},{'ab'[row % 2]}" for row in range(30))
+    return "\n".join([f"{name},size,label", *rows])
+
+
+@pytest.mark.parametrize(
+    ("name", "value_of_row", "code"),
+    [
+        ("alive", lambda row: ["no", "yes"][row % 2], "column-reveals-label"),
+        ("code", lambda row: 7 * (row % 2), "column-reveals-label"),
+        ("nr", lambda row: row + 1, "column-may-be-ids"),
+        ("patient_id", lambda row: row // 3, "column-may-be-ids"),
+    ],
+)
+def test_a_column_that_may_leak_is_named(tmp_path, name, value_of_row, code):
+    with warns(code, name):
+        rows_of(tmp_path, table_with(name, value_of_row))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "value_of_row", [lambda row: 3, lambda row: "xyz"[row % 3], lambda r: r * r]
+)
+def test_an_ordinary_column_gives_no_warning(tmp_path, value_of_row):
+    assert len(rows_of(tmp_path, table_with("humid", value_of_row))) == 30
+
+
+@pytest.mark.parametrize(
+    ("name", "value_of_row"),
+    [
+        ("PassengerId", lambda row: 100 + 3 * row),
+        ("lead", lambda row: "ND" if row < 18 else row / 4),
+        ("weight", lambda row: f"{60 + row % 12} kg"),
+    ],
+)
+def test_ids_and_numbers_in_an_unusable_form_are_refused_by_name(tmp_path, name, value_of_row):
+    with pytest.raises(StreamStoreError, match=name):
+        rows_of(tmp_path, table_with(name, value_of_row))
+
+
+def test_a_short_scale_with_a_word_in_it_is_one_hot(tmp_path):
+    rows = rows_of(tmp_path, table_with("children", lambda row: [0, 1, "3+"][row % 3]))
+    assert [x[:3] for x, _ in rows[:3]] == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+
+
+def test_words_in_another_letter_case_give_the_same_features(tmp_path):
+    table = "colour,label,split\nred,a,train\nred,b,train\nblue,b,train\n{},a,train\n{},a,test"
+    with warns("spellings-merged"):
+        mixed = rows_of(tmp_path, table.format("Red", "BLUE"))
+    assert mixed == rows_of(tmp_path, table.format("red", "blue"))
+    with warns("unknown-test-words", "BLUE"):
+        apart = rows_of(tmp_path, table.format("Red", "BLUE"), keep_case=True)
+    assert [x for x, _ in apart[3:]] == [[1, 0, 0], [0, 0, 0]]
+
+
+def test_the_label_cannot_be_dropped(tmp_path):
+    with pytest.raises(StreamStoreError, match="'label' is the label"):
+        rows_of(tmp_path, table_with("a", float), drop_column="label")
+
+
+def test_months_with_their_years_are_not_sorted_as_numbers(tmp_path):
+    table = "month,size,label\n1223,1,a\n0124,2,b\n1123,3,a"
+    with pytest.raises(StreamStoreError, match="a month and its year"):
+        rows_of(tmp_path, table, time_column="month", holdout=0)
+    dataset = opened(tmp_path / "t.csv", "raw", time_column="month", time_format="%m%y", holdout=0)
+    assert dataset.train.times.tolist() == [1, 2, 0]
 
 
 def test_a_formula_without_a_stored_value_is_not_an_empty_text(tmp_path):

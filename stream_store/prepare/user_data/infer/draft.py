@@ -24,7 +24,7 @@ class PlanDraft:
     Attributes:
         numeric: Whether a table's columns are wanted as features.
         encoder_reads: Returns the kinds of content that the encoder takes, if one is chosen.
-        label_file: The file with a table's labels, if it lies in the dataset's folder.
+        label_files: The files in the dataset's folder that each `--label-file` of a table matches.
         applied: The names of the options that the data has a use for.
         split_values: All values of split columns.
         listing_splits: The split that each listing's file name gives its rows.
@@ -34,7 +34,7 @@ class PlanDraft:
     title: str
     numeric: bool = False
     encoder_reads: Callable[[], Sequence[str]] = tuple
-    label_file: File | None = None
+    label_files: dict[str, list[File]] = field(default_factory=dict)
     applied: set[str] = field(default_factory=set)
     split_values: set[str] = field(default_factory=set)
     listing_splits: dict[str, str] = field(default_factory=dict)

@@ -7,8 +7,9 @@ from pathlib import Path
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
 from stream_store._util.split_names import split_in_name, split_of_name
+from stream_store._util.text import format_names
 from stream_store.prepare.sources.base import Content
-from stream_store.prepare.user_data.files import File, format_files
+from stream_store.prepare.user_data.files import File, empty_folders, format_files
 from stream_store.prepare.user_data.infer.draft import PlanDraft, flag
 from stream_store.prepare.user_data.infer.file_index import FileIndex
 from stream_store.prepare.user_data.infer.layout import FolderLayout, FolderMeaning, infer_layout
@@ -78,10 +79,28 @@ def plan_folder(content: Content, items: list[File], others: list[File], draft: 
         )
     if not settings.label_files and all(each.split is None for each in annotations.values()):
         _refuse_unread_split(unread, draft.title)
+    if by_folder:
+        _warn_of_folders_without_items(annotations, unread, noun, draft.title)
     if "split" in layout.roles:  # The order fixes the rows' ids. Files in no folder come first.
         items = sorted(items, key=lambda item: meanings[item] != FolderMeaning())
     files_plan = FolderPlan(content, tuple((item, annotations.get(item)) for item in items))
     draft.sources.append((draft.title, (files_plan,)))
+
+
+def _warn_of_folders_without_items(
+    annotations: dict[File, Annotation], unread: list[File], noun: str, title: str
+) -> None:
+    """Warns of a folder beside the class folders that is empty, or holds only unread files."""
+    labels = {annotation.label for annotation in annotations.values()}
+    parents = {
+        item.parts[:-2] for item, each in annotations.items() if item.parts[-2:-1] == (each.label,)
+    }
+    names = {file.parts[-2] for file in unread if file.parts[1:] and file.parts[:-2] in parents}
+    for parent in parents:
+        names.update(empty_folders(Path(title, *parent).expanduser()))
+    if lost := sorted(name for name in names - labels if not split_of_name(name)):
+        summary = f"{title}: these folders hold no {noun}, so are no classes: {format_names(lost)}."
+        warn("classes-lost", summary, "If they should be classes, check their files.")
 
 
 def _refuse_unread_split(unread: list[File], title: str) -> None:

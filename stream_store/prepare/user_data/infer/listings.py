@@ -88,9 +88,15 @@ def read_listings(others: list[File], index: FileIndex, draft: PlanDraft) -> Lis
             if is_chosen or re.search("(?i)metadata|label", file.stem):
                 raise
             continue  # It is not a table, and so probably not a listing.
-        rows = [
-            row for table in file_tables for row in _read_table(table, file, index, draft, listings)
-        ]
+        rows: list[tuple[File, str, Annotation]] = []
+        try:
+            for table in file_tables:
+                rows += _read_table(table, file, index, draft, listings)
+        except StreamStoreError as error:
+            hint = (
+                "" if is_chosen else " If that file is not a label file, choose with --label-file."
+            )
+            raise StreamStoreError(f"{error}{hint}") from None
         if not rows and is_chosen:
             raise StreamStoreError(
                 f"{file.where}: cannot find a column whose cells are files in {draft.title}. They "

@@ -155,12 +155,11 @@ def _plan_files(files: list[File], draft: PlanDraft) -> None:
 
 def _plan_data_files(files: list[File], others: list[File], draft: PlanDraft) -> None:
     """Plans the tables and arrays among `others`, which are the `files` that are not media."""
-    patterns, suffixes = draft.settings.label_files or (), _DATA_SUFFIXES
-    if patterns and (
-        inside := [f for f in others if f.matches(patterns[0]) or f.where == patterns[0]]
-    ):
-        draft.label_file, suffixes = inside[0], (*suffixes, ".data", ".dat")
-        files = others = [file for file in others if file is not inside[0]]
+    suffixes = _DATA_SUFFIXES
+    for pattern in draft.settings.label_files or ():
+        if inside := [file for file in others if file.matches(pattern) or file.where == pattern]:
+            draft.label_files[pattern], suffixes = inside, (*_DATA_SUFFIXES, ".data", ".dat")
+            files = others = [file for file in others if file not in inside]
     if not (readable := [file for file in others if file.suffix in suffixes]):
         only = f", only {format_files(files)}" if files else ""
         raise StreamStoreError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.split_names import split_in_name
 from stream_store._util.text import format_names
 from stream_store.prepare.user_data.files import File
 from stream_store.prepare.user_data.infer.column_names import (
@@ -60,49 +61,89 @@ def with_one_hot_labels(table: Table, columns: list[int]) -> Table:
     return table.with_labels(lambda: _marked_names(table, columns))
 
 
-def with_parallel_labels(table: Table, draft: PlanDraft) -> Table:
-    """Returns the table with a last column from the label file, which has one line for each row."""
-    settings = draft.settings
-    name, *others = settings.label_files or ()
-    path = Path(name).expanduser()
-    if others or not (draft.label_file or path.is_file()):
-        raise StreamStoreError(f"a table takes one --label-file that exists; got {name}.")
+def with_parallel_labels(table: Table, split: str | None, draft: PlanDraft) -> Table:
+    """Returns the table with a last column from a label file, which has one line for each row."""
+    settings, file = draft.settings, _label_file(table, split, draft)
+    has_pandas_header = table.header == list(map(str, range(len(table.header))))
     if table.first_row:
         # A first row of numbers is data, except for pandas' column names 0, 1, 2.
         all_numbers = all(parse_number(cell, table.delimiter) is not None for cell in table.header)
-        is_header = not all_numbers or table.header == list(map(str, range(len(table.header))))
+        is_header = not all_numbers or has_pandas_header
         is_header = is_header if settings.header is None else settings.header
+        has_pandas_header &= is_header
         draft.state(header=is_header)
         table = table if is_header else table.without_header()
-    source = open_tables(
-        draft.label_file or File.at(path), settings.model_copy(update={"header": None})
-    )[0]
+    source = open_tables(file, settings.model_copy(update={"header": None}))[0]
     column = 0
     if len(source.header) > 1 or settings.label_column:
         column = find_column(source, "label", next(iter(settings.columns("label")), None))
     labels = [
-        None if isinstance(c, str) or len(c) != len(source.header) else c[column]
-        for _, c in source.records()
+        None if isinstance(cells, str) or len(cells) != len(source.header) else cells[column]
+        for _, cells in source.records()
     ]
     rows, first = sum(1 for _ in table.records()), source.header[column]
-    # The first line is a label if the count needs it, unless it names a column of numbers.
-    names_column = first not in labels and (
-        matching_columns([first], "label")
-        or (
-            parse_number(first, "") is None
-            and parse_number(labels[0] if labels else "", "") is not None
-        )
-    )
-    repeats = first in labels and first != "0"  # pandas names a column 0.
-    if source.first_row and not names_column and (repeats or len(labels) + 1 == rows):
+    is_pandas_name = first == "0" and has_pandas_header and len(labels) == rows
+    if source.first_row and not is_pandas_name and _is_label(first, labels, rows):
         labels.insert(0, source.first_row[1][column])
+    elif len(labels) == rows:
+        _refuse_other_row_order(table, source, column)
     if len(labels) != rows:
         raise StreamStoreError(
-            f"{table.where}: the table has {rows:,} rows, but {name} has {len(labels):,} labels. "
-            "Check both files, and pass --header or --no-header for the table."
+            f"{table.where}: the table has {rows:,} rows, but {file} has {len(labels):,} labels. "
+            "Check both files, and pass --header or --no-header for the table. If the label "
+            "file has a header, its column should be called `label`."
         )
-    draft.read_as.append(f"labels line by line from {name}")
+    draft.read_as.append(f"labels line by line from {file}")
     return table.with_labels(labels.__iter__)
+
+
+def _label_file(table: Table, split: str | None, draft: PlanDraft) -> File:
+    """Returns the only label file, or for a split the one whose name or folder gives that split."""
+    files = []
+    for name in draft.settings.label_files or ():
+        path = Path(name).expanduser()
+        if name not in draft.label_files and not path.is_file():
+            raise StreamStoreError(f"there is no label file {name}, in the dataset or here.")
+        files += draft.label_files.get(name) or [File.at(path)]
+    if split:
+        files = [file for file in files if _split_of_file(file, draft) == split]
+    if len(files) != 1:
+        raise StreamStoreError(
+            f"{table.where}: this table needs one --label-file, and has {len(files)}. With a table "
+            "for each split, give a label file for each, such as y_train.csv and y_test.csv."
+        )
+    return files[0]
+
+
+def _split_of_file(file: File, draft: PlanDraft) -> str | None:
+    names = [file.stem, *file.parts[-2:-1]]
+    splits = (draft.named_split(name) or split_in_name(name) for name in names)
+    return next(filter(None, splits), None)
+
+
+def _is_label(first: str, later_labels: list[Any], rows: int) -> bool:
+    """Returns whether a label file's first line is a label, and not the name of its column."""
+    if first in later_labels or parse_number(first, "") is not None:
+        return True
+    is_above_numbers = bool(later_labels) and parse_number(later_labels[0], "") is not None
+    is_name = is_above_numbers or matching_columns([first], "label")
+    return not is_name and len(later_labels) + 1 == rows
+
+
+def _refuse_other_row_order(table: Table, source: Table, label_column: int) -> None:
+    """Raises an error if a column that both files have, such as `id`, differs in some row."""
+    table_names = list(map(normalise_name, table.header))
+    for column, name in enumerate(map(normalise_name, source.header)):
+        if column == label_column or name not in table_names:
+            continue
+        ours, theirs = table.cells(table_names.index(name), None), source.cells(column, None)
+        for row, (a, b) in enumerate(zip(ours, theirs, strict=False), 1):
+            if label_text(a) != label_text(b):
+                raise StreamStoreError(
+                    f"{source.where}: in row {row}, its column {source.header[column]!r} has "
+                    f"{b!r}, and the table's has {a!r}. Labels are matched line by line, so put "
+                    "both files in one order, or join them into one table."
+                )
 
 
 def _marked_names(table: Table, columns: list[int]) -> Iterator[list[Any]]:

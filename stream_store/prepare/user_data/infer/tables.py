@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stream_store._util.errors import StreamStoreError, unknown_choice
-from stream_store._util.text import format_names
+from stream_store._util.text import format_count, format_names
 from stream_store.prepare.sources.base import Content
 from stream_store.prepare.user_data.infer import table_labels
 from stream_store.prepare.user_data.infer.column_names import (
@@ -26,6 +26,9 @@ from stream_store.prepare.user_data.readers.table_rows import parse_number
 from stream_store.prepare.user_data.table import ABSENT, SAMPLE_ROWS, Table, normalise_name
 
 COLUMN_OPTIONS = {f"{role}_column" for role in ("label", "domain", "time", "group", "split")}
+# A cell such as "1,234.5", "12%", "$3" or "70 kg" is a number in an unusable form, and not a word.
+_DECORATED_NUMBER = re.compile(r"[-+$€£]* ?\d[\d.,' \xa0]*([%€]|(?<= )\w{1,3})?")
+_MAX_SCALE_VALUES = 10
 
 
 def plan_tables(
@@ -100,8 +103,10 @@ def find_label_column(
 
 
 def record_unused_columns(table: Table, used: Sequence[int], draft: PlanDraft) -> None:
-    """Adds the named columns that are not `used` to the plan's list."""
-    draft.unused_columns += [n for i, n in enumerate(table.header) if i not in used and n.strip()]
+    """Adds the columns that are not `used` to the plan's list, except for empty, unnamed ones."""
+    for index, name in enumerate(table.header):
+        if index not in used and (name.strip() or any(table.cells(index))):
+            draft.unused_columns.append(name if name.strip() else f"{index + 1} (unnamed)")
 
 
 def _plan_table(
@@ -111,18 +116,19 @@ def _plan_table(
     draft.applied |= COLUMN_OPTIONS | (
         {"drop_column", "missing"} if draft.numeric else {"text_column"}
     )
-    has_label_file = settings.label_files not in (None, ("none",)) and split is None
+    has_label_file = settings.label_files not in (None, ("none",))
     if table.first_row or settings.header:
         draft.applied.add("header")
     if has_label_file:
         draft.applied.add("label_files")
-        table = table_labels.with_parallel_labels(table, draft)
+        table = table_labels.with_parallel_labels(table, split, draft)
     elif table.first_row:
         is_header = has_header(table, settings)
         draft.state(header=is_header)
         table = table if is_header else table.without_header()
     roles = find_chosen_roles(table, draft)
-    if split not in (None, "train") and _has_no_labels(table, draft, training_names):
+    may_lack_labels = split not in (None, "train") and not has_label_file
+    if may_lack_labels and _has_no_labels(table, draft, training_names):
         draft.left_out.append(f"the {split} split, {table.where}, which has no labels")
         return None
     content, items = _find_items(table, list(roles.values()), draft)
@@ -143,10 +149,11 @@ def _plan_table(
         items = _find_features(table, used, draft)
     else:
         noun = {"texts": "texts", "images": "images", "audio": "clips"}[content]
-        draft.read_as.append(
-            f"{noun} in the column {' and '.join(repr(table.header[i]) for i in items)}"
-        )
-    draft.read_as += [f"{role}s in the column {table.header[i]!r}" for role, i in roles.items()]
+        names = " and ".join(repr(table.header[index]) for index in items)
+        draft.read_as.append(f"{noun} in the {'columns' if len(items) > 1 else 'column'} {names}")
+    for role, index in roles.items():
+        if role != "label" or not has_label_file:
+            draft.read_as.append(f"{role}s in the column {table.header[index]!r}")
     record_unused_columns(table, [*items, *labels, *roles.values()], draft)
     draft.left_out += table.left_out
     draft.typed_labels = roles["label"] not in table.categories
@@ -201,7 +208,11 @@ def _find_items(table: Table, taken: list[int], draft: PlanDraft) -> tuple[Conte
                 f"{table.where}: this table holds numbers, and no text. Pass --encoder raw to take "
                 "its columns as features. If they are the numbers of images, give their folder."
             )
-    columns = [find_column(table, "text", name) for name in chosen or [None]]
+    try:
+        columns = [find_column(table, "text", name) for name in chosen or [None]]
+    except StreamStoreError as error:
+        hint = "" if has_text else " To take its columns as features, pass --encoder raw."
+        raise StreamStoreError(f"{error}{hint}") from None
     draft.state(text_column=column_option(table, columns[0]))
     return "texts", columns
 
@@ -219,6 +230,11 @@ def _find_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]
     for given in draft.settings.columns("drop"):
         names = [given] if matching_columns(table.header, "drop", given) else given.split(",")
         dropped += [find_column(table, "drop", name.strip()) for name in names]
+    if needed := [table.header[index] for index in dropped if index in used]:
+        raise StreamStoreError(
+            f"{table.where}: {needed[0]!r} is the label or has another role, so it is not a "
+            "feature anyway. Take it out of --drop-column."
+        )
     columns: list[int] = []
     for index, name in enumerate(map(normalise_name, table.header)):
         if index in (*used, *dropped):
@@ -234,11 +250,17 @@ def _find_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]
         draft.feature_columns = [_feature_column(table, index) for index in columns]
         for kind, is_numeric in (("numbers", True), ("words, made one-hot", False)):
             if names := [c.name for c in draft.feature_columns if c.is_numeric == is_numeric]:
-                draft.read_as.append(f"{len(names):,} columns of {kind} ({format_names(names)})")
+                count = format_count(len(names), "column", "columns")
+                draft.read_as.append(f"{count} of {kind} ({format_names(names)})")
     expected = [normalise_name(column.name) for column in draft.feature_columns]
     names = [normalise_name(table.header[index]) for index in columns]
-    if not columns or Counter(names) != Counter(expected):
-        raise StreamStoreError(f"{table.where}: it has no features, or not those of other splits.")
+    if not columns:
+        raise StreamStoreError(f"{table.where}: no column is left to be a feature.")
+    if differing := (Counter(names) - Counter(expected)) | (Counter(expected) - Counter(names)):
+        raise StreamStoreError(
+            f"{table.where}: its columns are not those of other splits. Only one of them has "
+            f"{format_names(differing)}."
+        )
     if names != expected and len(set(names)) < len(names):
         raise StreamStoreError(
             f"{table.where}: its columns are in another order than those of other splits, and "
@@ -248,7 +270,11 @@ def _find_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]
 
 
 def _feature_column(table: Table, index: int) -> FeatureColumn:
-    """A column holds numbers if at least half of its first values are numbers."""
+    """Decides whether a column holds numbers or words.
+
+    It holds numbers if at least half of its first distinct values look like numbers. The exception
+    is a scale of a few values, such as 0, 1, 2 and "3+", in which a word repeats.
+    """
     name = table.header[index]
     if index in table.categories:
         return FeatureColumn(name, 0, tuple(map(label_text, table.categories[index])))
@@ -256,10 +282,13 @@ def _feature_column(table: Table, index: int) -> FeatureColumn:
     cells = list(itertools.islice(filled, SAMPLE_ROWS))
     if cells and isinstance(cells[0], list):
         return FeatureColumn(name, len(cells[0]))
-    # A cell such as "1,234.5", "12%" or "$3" is a number in an unusable form, and not a word.
-    numbers = sum(
-        parse_number(cell, ";") is not None
-        or bool(re.fullmatch(r"[-+$€£]* ?\d[\d.,' \xa0]*[%€]?", str(cell)))
-        for cell in cells
-    )
-    return FeatureColumn(name, int(2 * numbers >= len(cells)))
+    counts = Counter(map(str, cells))
+    words = [
+        v for v in counts if parse_number(v, ";") is None and not _DECORATED_NUMBER.fullmatch(v)
+    ]
+    if 2 * len(words) > len(counts):
+        return FeatureColumn(name, 0)
+    if words:
+        counts.update(map(str, filled))
+    is_scale = len(counts) <= _MAX_SCALE_VALUES and any(counts[value] > 1 for value in words)
+    return FeatureColumn(name, 0 if is_scale else 1)

@@ -170,6 +170,8 @@ def _number_formats(texts: list[str], order: str | None) -> list[str]:
     for pattern, meaning in _DISGUISED_DATES.items():
         if all(re.fullmatch(pattern, text) for text in texts):
             raise _UnreadableTime(texts[0], f"could be a number or {meaning}. {_ADVICE}")
+    if min(texts).startswith("0") and all(re.fullmatch(r"(0[1-9]|1[0-2])\d\d", t) for t in texts):
+        raise _UnreadableTime(min(texts), f"could be a number or a month and its year. {_ADVICE}")
     with_commas = [text for text in texts if "," in text]
     if with_commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", each) for each in with_commas):
         raise _UnreadableTime(with_commas[0], "may have a comma for decimals or for thousands")

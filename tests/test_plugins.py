@@ -200,6 +200,22 @@ def test_a_faulty_source_is_named(here, rows, message):
     assert message in command_error("add", "mine", "faulty:Mine")
 
 
+SIZED_ITERABLE = """
+import torch
+class Mine(torch.utils.data.IterableDataset):
+    class_names = {"0": "dog", "1": "cat"}  # This is how JSON stores {label: name}.
+    def __len__(self): return 4
+    def __iter__(self): return (([float(row)], row % 2) for row in range(4))
+"""
+
+
+def test_a_source_may_be_a_sized_iterable_dataset_with_labels_from_json(store, here):
+    here("sized", SIZED_ITERABLE)
+    built = store.build("own", dataset="sized:Mine", holdout=0)
+    assert built.class_names == {0: "dog", 1: "cat"}
+    np.testing.assert_equal(built.train.arrays(), ([[0], [1], [2], [3]], [0, 1, 0, 1]))
+
+
 def test_the_hash_of_code_follows_the_users_own_imports(here):
     hashes = []
     for value in (1, 1, 2):

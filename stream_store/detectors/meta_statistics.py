@@ -12,8 +12,9 @@ from stream_store.detectors.contexts import Moments
 
 SCALARS = ("loss", "energy")
 FROM_SCORES = (*SCALARS, "uncertainty")
+# These keep a value for each row and each unit of the layer, instead of a mean or a norm.
 UNREDUCED = ("penultimate-gradient", "penultimate-feature")
-NAMES = (  # These are the meta-statistics of the Stream paper's Table 15.
+NAMES = (  # These are the meta-statistics of the Stream paper's Table 15. See docs/baselines.md.
     *FROM_SCORES,
     "gradient-mean",
     "gradient-norm",

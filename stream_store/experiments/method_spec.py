@@ -40,7 +40,8 @@ class MethodSpec:
         code: A hash of its source files.
         instance: The object, if the user gave one that is already made.
         identified_by_name: Whether its name and options are enough to make it again.
-        reusable: Whether a stored run may replace a new one. That needs a name or a file.
+        reusable: Whether stored results may be returned instead of running it again. That is so
+            if it was given by its name or as a file.
         given_name: The name as the user wrote it, if it was given by name.
         process: Identifies the process that computed `code`.
         last_made: The object that a factory function last returned, if any.
@@ -63,7 +64,11 @@ class MethodSpec:
         return get_tags(self.factory if self.instance is None else self.instance)
 
     def make(self, injected: Mapping[str, Any]) -> Any:
-        """Returns the user's object, or else a new one with those `injected` arguments it takes."""
+        """Returns the user's object, or else a new one.
+
+        `injected` holds the arguments that the run supplies, such as `shape` and `seed`. The
+        factory receives those that it has parameters for.
+        """
         if self.instance is not None:
             return self.instance
         method = methods.build(self.factory, self.options, injected)
@@ -94,7 +99,7 @@ class MethodSpec:
         return _may_use_gpu(self.factory, self.options)
 
     def check_code_unchanged(self) -> None:
-        """Raises an error in a worker that imported other code for the learner than its sender."""
+        """Raises an error if this worker's code for the learner differs from the main process's."""
         if not self.identified_by_name or self.process == _THIS_PROCESS:
             return
         code = method_code_hash(learners.REGISTRY, self.given_name or self.factory, self.options)
@@ -105,7 +110,11 @@ class MethodSpec:
             )
 
     def describe(self, stored: bool) -> MethodDescription:
-        """Returns the entry for results. If they are `stored`, an unnamed method gets a hash."""
+        """Returns the method's name and options, for its results.
+
+        If the results will be `stored`, and those two are not enough to make the method again, it
+        also returns a hash of the object.
+        """
         description: MethodDescription = {
             "name": self.name,
             "options": json_safe(self.options),
@@ -133,7 +142,7 @@ def detector_spec(detector: Any, options: Mapping[str, Any] | None = None) -> Me
 
 
 def make_detector(spec: MethodSpec) -> Any:
-    """Returns a detector that has seen no batch. The user's own object is not modified."""
+    """Returns a new detector, or a copy of the user's object. A built-in one is also reset."""
     detector = copy.deepcopy(spec.instance) if spec.instance is not None else spec.make({})
     methods.require_methods(detector, "detector", "update")
     if isinstance(detector, ThresholdDetector):
@@ -142,7 +151,10 @@ def make_detector(spec: MethodSpec) -> Any:
 
 
 def needs_fitting(spec: MethodSpec, detector: Any) -> bool:
-    """Returns whether a detector must be trained on a dummy stream before it is used."""
+    """Returns whether a detector must first be trained on the statistics of a separate stream.
+
+    A detector of the user's own class is assumed to be trained if it was given as an object.
+    """
     if isinstance(detector, ThresholdDetector):
         return not detector.ready
     return spec.instance is None and callable(getattr(detector, "fit", None))

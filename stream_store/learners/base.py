@@ -29,10 +29,9 @@ class BuiltInLearner(Method):
         seed: The seed of all random draws that the learner makes.
     """
 
-    # `LearnerTags` explains these.
-    order_independent: ClassVar[bool] = False
-    solving_options: ClassVar[tuple[str, ...]] = ()
-    inner_learners: ClassVar[tuple[str, ...]] = ()
+    order_independent: ClassVar[bool] = False  # Whether the seed and row order have no effect.
+    solving_options: ClassVar[tuple[str, ...]] = ()  # The options that `set_options` can change.
+    inner_learners: ClassVar[tuple[str, ...]] = ()  # The options that name other learners.
 
     shape: tuple[PositiveCount, ...]
     num_classes: PositiveCount
@@ -76,7 +75,10 @@ class BuiltInLearner(Method):
         return {}
 
     def set_options(self, **options: Any) -> None:
-        """Changes options that are used only for solving, and keeps all that has been learnt.
+        """Changes options without training again.
+
+        That is possible for options that only affect how the classifier is computed from the
+        statistics that the learner has collected.
 
         Args:
             options: New values for some of its `solving_options`, such as `shrinkage` or `ridge`.

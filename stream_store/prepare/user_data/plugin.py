@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,23 +28,22 @@ from stream_store.prepare.user_data.infer.draft import PlanDraft
 from stream_store.prepare.user_data.labels import distinct_names, label_text
 from stream_store.prepare.user_data.plan import Annotation
 
+_NO_LABEL = -1  # Many datasets give this label to rows whose real one is withheld.
+
 
 def read_plugin(
     name: str, settings: DatasetSettings, scanner: FileScanner | None
 ) -> tuple[Dataset, Content]:
-    """Returns the source's dataset and what its items are. Its rows are checked like a file's."""
+    """Returns the source's dataset, and whether its items are images, texts, audio or features.
+
+    Its labels and splits pass the same checks as those of the user's files.
+    """
     factory, options = SOURCES.load(name), dict(settings.source_options or {})
     arguments = options | {"path": Path(settings.path).expanduser()} if settings.path else options
     if arguments and not callable(factory):
         raise StreamStoreError(f"source {name!r} is already made, so it takes no options or path.")
     source = methods.build(factory, arguments, {}) if callable(factory) else factory
-    splits = dict(source) if isinstance(source, Mapping) else {"train": source}
-    if (
-        hasattr(source, "train")
-        and not isinstance(source.train, bool)
-        and not isinstance(source, Mapping)
-    ):
-        splits = {split: getattr(source, split) for split in SPLITS if hasattr(source, split)}
+    splits = _splits_of(source)
     class_names = _declared_classes(getattr(source, "class_names", None))
     draft = PlanDraft(settings, name, read_as=[f"rows from {name}"])
     draft.class_order, draft.split_values = list(class_names.values()), set(map(str, splits))
@@ -53,7 +53,7 @@ def read_plugin(
             rows() if callable(rows) else rows, f"{name}, {split}"
         ):
             if class_names and not isinstance(label, list | None) and label not in known:
-                if label_text(label) not in class_names and label != -1:
+                if label_text(label) not in class_names and label != _NO_LABEL:
                     examples.reject(where, f"its label, {label!r}, is not among the class_names")
                     continue
                 label = class_names.get(label_text(label))
@@ -65,10 +65,24 @@ def read_plugin(
     return replace(dataset, metadata=origin | dataset.metadata), examples.content
 
 
+def _splits_of(source: Any) -> dict[str, Any]:
+    """Returns the rows of each split, or a method that gives them.
+
+    A source is a dict of splits, an object with a method for each split, or only training rows.
+    """
+    if isinstance(source, Mapping):
+        return dict(source)
+    if isinstance(getattr(source, "train", False), bool):  # In torchvision, `train` is a flag.
+        return {"train": source}
+    return {split: getattr(source, split) for split in SPLITS if hasattr(source, split)}
+
+
 def _declared_classes(declared: Any) -> dict[str, str]:
     """Returns the name of each label, given a list, {label: name} or {name: label}."""
     if not isinstance(declared, Mapping):
         declared = dict(enumerate(() if declared is None else declared))
+    elif all(str(key).isdecimal() and isinstance(name, str) for key, name in declared.items()):
+        pass  # It is {label: name}, also if JSON has turned the labels into texts.
     elif all(isinstance(key, str) for key in declared):
         declared = dict(sorted((label, text) for text, label in declared.items()))
     return dict(zip(map(label_text, declared), distinct_names(declared.values()), strict=True))
@@ -77,6 +91,9 @@ def _declared_classes(declared: Any) -> dict[str, str]:
 def _rows(rows: Any, title: str) -> Iterator[tuple[str, Any, Callable[[], Any], Any, Any]]:
     """Yields each row's location, item, a function that loads the item again, label and domain."""
     indexed = hasattr(rows, "__getitem__") and hasattr(rows, "__len__")
+    if torch_data := sys.modules.get("torch.utils.data"):
+        # torch's iterable datasets inherit a `__getitem__` that only raises an error.
+        indexed = indexed and not isinstance(rows, torch_data.IterableDataset)
     if not indexed and not isinstance(rows, Iterable):
         raise StreamStoreError(
             f"{title}: a {type(rows).__name__} has no rows. A source needs a method `train` that "

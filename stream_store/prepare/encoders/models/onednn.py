@@ -81,4 +81,5 @@ def _is_supported(inputs: torch.Tensor, weight: torch.Tensor, bias: Any = None) 
 
 def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
     bias = None if bias is None else bias.contiguous()
+    # The last three arguments say that no activation function is fused with the product.
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")  # noqa: SLF001

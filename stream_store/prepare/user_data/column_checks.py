@@ -13,6 +13,7 @@ from stream_store._util.seeding import Indices
 from stream_store._util.split_names import words_of
 from stream_store.prepare.user_data.validate import MIN_SUSPICIOUS_ROWS
 
+MIN_DISTINCT_IDS = 100  # Among this many measured whole numbers, some usually repeat.
 _ADVICE = "Leave it out with --drop-column, or name it as the --group-column or --time-column."
 
 
@@ -32,11 +33,11 @@ def check_numbers(name: str, values: NDArray[Any], labels: Indices) -> None:
         _warn_of_label_copy(name)
     elif (values == np.round(values)).all():
         is_named_id = words_of(name)[-1:] == ["id"]
-        is_full_range = np.ptp(values) == len(values) - 1
-        all_differ = (is_named_id or is_full_range) and len(np.unique(values)) == len(values)
+        all_differ = len(np.unique(values)) == len(values)
+        is_unlikely = np.ptp(values) == len(values) - 1 or len(values) >= MIN_DISTINCT_IDS
         if is_named_id and all_differ:
             raise StreamStoreError(f"the column {name!r} holds an ID for each row. {_ADVICE}")
-        if is_named_id or all_differ:
+        if is_named_id or (all_differ and is_unlikely):
             summary = f"The column {name!r} is a feature, but seems to hold IDs or row numbers."
             warn("column-may-be-ids", summary, _ADVICE)
 

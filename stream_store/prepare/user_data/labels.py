@@ -38,7 +38,7 @@ def label_text(value: object, typed: bool = True) -> str:
 
 def is_missing(value: object) -> bool:
     """Returns whether a cell is empty, or holds what programs write for a missing value."""
-    return str(value).strip().casefold() in ("", "nat", "#n/a", *(NO_VALUE - {"inf"}))
+    return str(value).strip().casefold() in ("", ".", "nat", "#n/a", *(NO_VALUE - {"inf"}))
 
 
 def distinct_names(declared: Iterable[object]) -> list[str]:

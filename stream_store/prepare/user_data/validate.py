@@ -47,6 +47,10 @@ def drop_unlabelled_rows(examples: Examples) -> None:
     elif unlabelled is None:
         present = {each.label for each in examples} - {"", *examples.plan.class_order}
         problems = dict.fromkeys(labels.missing_markers(present), "marks a missing value")
+        if kept := sorted(present.difference(problems) & {"NA", "N/A", "NaN", "nan", "NULL"}):
+            summary = f"The label {kept[0]!r} is read as a class, but it may mark a missing value."
+            advice = f"--unlabelled={kept[0]} leaves its rows out, and --unlabelled '' keeps them."
+            warn("label-may-be-missing", summary, advice)
         is_trained = any(each.label == "-1" and each.split == "train" for each in examples)
         if "-1" in present and (minus_one_is_missing(present) or not is_trained):
             problems["-1"] = "marks a missing value"

@@ -170,6 +170,50 @@ def test_a_label_file_in_another_row_order_is_refused(tmp_path):
         rows_of(tmp_path, table, **options)
 
 
+@pytest.mark.parametrize("name", ["target", "diagnosis", None])
+@pytest.mark.parametrize("labels", [[0, 1, 1, 0], ["a", "b", "b", "c"]])
+def test_pandas_indexes_of_a_table_and_its_labels_must_agree(tmp_path, name, labels):
+    options = {"label_files": [str(tmp_path / "y.csv")], "holdout": 0}
+    table = pd.DataFrame({"size": [10, 20, 30, 40]}, index=[7, 2, 5, 0])
+    pd.Series(labels, table.index, name=name).to_csv(tmp_path / "y.csv")
+    expected = [([size], str(label)) for size, label in zip(table["size"], labels, strict=True)]
+    assert rows_of(tmp_path, table.to_csv(), **options) == expected
+    with pytest.raises(StreamStoreError, match="in row 1, its index has '7'"):
+        rows_of(tmp_path, table.sort_index().to_csv(), **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# size age target\n1.5 2 0\n3 4 1\n5 6 0\n",  # numpy.savetxt
+        '"size" "age" "target"\n"1" 1.5 2 0\n"2" 3 4 1\n"3" 5 6 0\n',  # R's write.table
+        '"size"\t"age"\t"target"\n"1"\t1.5\t2\t0\n"2"\t3\t4\t1\n"3"\t5\t6\t0\n',
+        '"size","age","outcome"\n"1",1.5,2,0\n"2",3,4,1\n"3",5,6,0\n',
+    ],
+)
+def test_headers_of_numpy_and_r_are_read(tmp_path, content):
+    label = "target" if "target" in content else "outcome"
+    rows = rows_of(tmp_path, content, "t.txt", holdout=0, label_column=label)
+    assert rows == [([1.5, 2], "0"), ([3, 4], "1"), ([5, 6], "0")]
+
+
+def test_a_full_stop_is_a_gap(tmp_path):
+    rows = rows_of(tmp_path, "size,label\n1,a\n3,b\n.,a\n", missing="mean", holdout=0)
+    assert rows == [([1], "a"), ([3], "b"), ([2], "a")]
+
+
+def test_na_among_word_labels_is_kept_with_a_warning(tmp_path):
+    with warns("label-may-be-missing", "NA"):
+        rows = rows_of(tmp_path, "size,label\n1,mild\n3,NA\n2,severe\n", holdout=0)
+    assert [label for _, label in rows] == ["mild", "NA", "severe"]
+
+
+def test_many_distinct_whole_numbers_may_be_ids(tmp_path):
+    lines = [f"{8000 + row * row},{row % 7},{'ab'[row % 2]}" for row in range(100)]
+    with warns("column-may-be-ids", "number"):
+        rows_of(tmp_path, "\n".join(["number,size,label", *lines]))
+
+
 @pytest.mark.parametrize("label_files", [["y_test.csv", "y_train.csv"], ["y_*"]])
 def test_each_split_may_have_its_own_label_file(tmp_path, label_files):
     contents = {"X_train": "a,b\n1,2\n3,4", "X_test": "a,b\n5,6\n7,8"}

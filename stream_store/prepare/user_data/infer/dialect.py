@@ -106,12 +106,33 @@ def _infer_start(file: File, top: list[str], settings: DatasetSettings) -> Diale
             if count > most_rows:
                 start = next(n for n, c in rows if len(c) == width or count_roles(c, settings))
                 best, most_rows = Dialect(delimiter, start), count
-    return best
+    return _with_header_above_row_names(top, best, settings)
+
+
+def _with_header_above_row_names(
+    top: list[str], dialect: Dialect, settings: DatasetSettings
+) -> Dialect:
+    """Corrects the dialect of a table whose header has no name for a first column of row names.
+
+    Such a header can look like a title. pandas leaves its first cell empty, and R leaves that cell
+    out and quotes the others.
+    """
+    for start in range(max(dialect.title_lines - 1, 0), dialect.title_lines + 1):
+        candidate = dialect._replace(title_lines=start)
+        rows = [c for _, c in itertools.islice(parse_lines(top, candidate, strict=False), 2)]
+        if len(rows) < 2 or count_roles(rows[1], settings):
+            continue
+        names, cells = rows
+        if len(names) == len(cells) == 2 and names[1] and not names[0]:
+            return candidate
+        if len(cells) - 1 == len(names) > 1 and top[start].count('"') == 2 * len(names):
+            return candidate._replace(header_lacks_first_cell=True)
+    return dialect
 
 
 def _infer_quoting(file: File, lines: list[str], quoted: Dialect) -> Dialect:
     """Many files, above all TSV, have no quoting, so that a quote in them is part of the text."""
-    if not any('"' in line for line in lines):
+    if quoted.delimiter == " " or not any('"' in line for line in lines):
         return quoted
     unquoted = quoted._replace(quoted=False)
     _, first = next(parse_lines(lines, quoted))

@@ -10,6 +10,7 @@ from typing import Any
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import Notice
 from stream_store._util.split_names import evaluation_as_test, split_of_name, splits_among
+from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.examples import unreadable_error
 from stream_store.prepare.user_data.files import File
@@ -90,10 +91,13 @@ class PlanDraft:
         sides = self._with_named_splits(values, {v: s for v in values if (s := split_of_name(v))})
         for names in self.settings.names_by_split.values():
             if unseen := [name for name in names if name not in self._seen_splits]:
-                raise StreamStoreError(
-                    f"{self.title} has no split {unseen[0]!r}. If it is a column's value, name "
-                    "that column with --split-column; if it is a folder, give --layout."
+                advice = (
+                    f"Its splits are {format_names(values)}."
+                    if values and self.settings.split_column
+                    else "If it is a column's value, name that column with --split-column; if it "
+                    "is a folder, give --layout."
                 )
+                raise StreamStoreError(f"{self.title} has no split {unseen[0]!r}. {advice}")
         if tests := evaluation_as_test(sides | self.listing_splits):
             raise StreamStoreError(
                 f"{self.title}: is {min(tests)!r} the test split, or more validation rows? Name "

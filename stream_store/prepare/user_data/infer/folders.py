@@ -157,8 +157,9 @@ def _choose_label_source(
         raise NoLabels(
             f"{title}: {layout.doubt or 'its layout has no class'}, and no table labels its files. "
             f"Say what each level of {layout.example or 'the folders'} means with --layout, as in "
-            "domain/class, class or */class, where * skips a level. Or name a table of labels with "
-            "--label-file. Labels in the files' names need such a table, or a source of your own."
+            "domain/class, class/group, class or */class, where * skips a level. Or name a table "
+            "of labels with --label-file. Labels in the files' names need such a table, or a "
+            "source of your own."
         )
     pairs = {(label, str(meanings[i].label)) for i, label in listed.items() if meanings[i].label}
     if len(pairs) == len(folder_names := dict(pairs)) == len(set(folder_names.values())):

@@ -74,15 +74,18 @@ def with_parallel_labels(table: Table, split: str | None, draft: PlanDraft) -> T
         draft.state(header=is_header)
         table = table if is_header else table.without_header()
     source = open_tables(file, settings.model_copy(update={"header": None}))[0]
-    column = 0
-    if len(source.header) > 1 or settings.label_column:
+    has_pandas_index = len(source.header) == 2 and not source.header[0]
+    column = int(has_pandas_index)
+    if len(source.header) > column + 1 or settings.label_column:
         column = find_column(source, "label", next(iter(settings.columns("label")), None))
     labels = [
         None if isinstance(cells, str) or len(cells) != len(source.header) else cells[column]
         for _, cells in source.records()
     ]
     rows, first = sum(1 for _ in table.records()), source.header[column]
-    is_pandas_name = first == "0" and has_pandas_header and len(labels) == rows
+    is_pandas_name = has_pandas_index or (
+        first == "0" and has_pandas_header and len(labels) == rows
+    )
     if source.first_row and not is_pandas_name and _is_label(first, labels, rows):
         labels.insert(0, source.first_row[1][column])
     elif len(labels) == rows:
@@ -139,10 +142,11 @@ def _refuse_other_row_order(table: Table, source: Table, label_column: int) -> N
         ours, theirs = table.cells(table_names.index(name), None), source.cells(column, None)
         for row, (a, b) in enumerate(zip(ours, theirs, strict=False), 1):
             if label_text(a) != label_text(b):
+                title = f"column {source.header[column]!r}" if name else "index"
                 raise StreamStoreError(
-                    f"{source.where}: in row {row}, its column {source.header[column]!r} has "
-                    f"{b!r}, and the table's has {a!r}. Labels are matched line by line, so put "
-                    "both files in one order, or join them into one table."
+                    f"{source.where}: in row {row}, its {title} has {b!r}, and the table's has "
+                    f"{a!r}. Labels are matched line by line, so put both files in one order, or "
+                    "join them into one table."
                 )
 
 

@@ -1,6 +1,7 @@
 """Parses CSV, TSV and files whose cells are separated by spaces."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ class Dialect(NamedTuple):
         title_lines: The number of lines above the header or the first row.
         quoted: Whether quotes enclose cells. Otherwise they are part of the text.
         stray_quotes: The lines at which a stray quote joins several rows into one.
+        header_lacks_first_cell: Whether the header has no cell above a column of row names.
     """
 
     delimiter: str
     title_lines: int
     quoted: bool = True
     stray_quotes: frozenset[int] = frozenset()
+    header_lacks_first_cell: bool = False
 
 
 def parse_lines(
@@ -31,7 +34,7 @@ def parse_lines(
     """Yields the number of each row's first line, and its cells or the reason that it has none."""
     text, offset = iter(lines[dialect.title_lines :]), dialect.title_lines
     if dialect.delimiter == " ":
-        yield from enumerate(map(str.split, text), offset + 1)
+        yield from enumerate(map(_split_at_spaces, text), offset + 1)
         return
     reader = csv.reader(
         text,
@@ -52,6 +55,15 @@ def parse_lines(
             yield first, f"its quotes are unbalanced or it is too long ({error}){lost}"
 
 
+def _split_at_spaces(line: str) -> list[str]:
+    """Splits a line at white space outside quotes. numpy writes a `#` before its header."""
+    if line.startswith("# ") and line[2:3].isalpha():
+        line = line[2:]
+    if '"' not in line:
+        return line.split()
+    return [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', line)]
+
+
 def open_delimited(
     file: File, lines: list[str], dialect: Dialect, repeats_header: Callable[[list[str]], bool]
 ) -> Table:
@@ -60,6 +72,8 @@ def open_delimited(
     where = f"{file.where}, line {number}"
     if isinstance(header, str):
         raise StreamStoreError(f"{where}: {header}.")
+    if dialect.header_lacks_first_cell:
+        header = ["", *header]
 
     def records() -> Iterator[Record]:
         rows = parse_lines(lines, dialect)

@@ -47,7 +47,7 @@ def table_7(bench):
         prober = Prober(stream, "resmlp")
         permuted = {t.dataset: t for t in bench.store.stream("s-modal", seed, rotations=0)}
         for task in stream:
-            tester = prober.trained(task)
+            tester = prober.train(task)
             found[0, "Permutation"].append(tester(permuted[task.dataset]))
             for other, angle in itertools.product(stream, ANGLES):
                 kind = "In-modal" if other.modality == task.modality else "Cross-modal"
@@ -144,7 +144,7 @@ def curve(bench):
     figure = Figure((8, 2.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), SETS[::2], strict=False):
         stream = store.stream(name, permutations=0, rotations=0)
-        tester = Prober(stream, "linear").trained(stream[0])
+        tester = Prober(stream, "linear").train(stream[0])
         turned = [tester(store.stream(name, angles=[angle])[1]) for angle in turn_angles]
         axes.plot(turn_angles, turned, ".-", label="Turn")
         grid = [tester(rotated(stream[0], angle)) for angle in grid_angles]

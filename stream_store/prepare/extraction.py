@@ -17,7 +17,15 @@ from stream_store.prepare.engines import start_engine
 from stream_store.prepare.engines.base import Engine, ExtractionJob
 from stream_store.prepare.engines.throughput import describe_throughput
 from stream_store.prepare.opening import DatasetRequest, open_dataset
-from stream_store.prepare.reuse import Hashes, PreviousBuild, feature_origins, input_hashes
+from stream_store.prepare.reuse import (
+    Hashes,
+    PreviousBuild,
+    choose_build,
+    feature_origins,
+    input_hashes,
+    other_builds,
+    rows_for_self_check,
+)
 from stream_store.prepare.settings import Execution
 from stream_store.prepare.shard_plan import ShardPlan
 from stream_store.prepare.sources.base import Dataset
@@ -54,7 +62,7 @@ def extract(
             of the default encoder for the dataset's content.
         execution: Where and how the encoder runs.
         keep_shards: Whether to keep the staged shards, until the caller has recorded the set.
-        replaces: The feature set whose rows may be reused. By default, the one with this name.
+        replaces: The earlier version of this feature set. By default, the one with this name.
     """
     if execution.engine == "ray":
         request = request.with_absolute_paths()
@@ -73,27 +81,21 @@ def extract(
             settings.devices(execution.device)  # Reports a wrong device before the slow hashing.
         dataset = opened.dataset
         hashes = input_hashes(dataset, name, execution.workers) if settings.worth_reusing else None
-        previous = shared_rows = None
-        if hashes is not None and (previous := PreviousBuild.open(replaces or path)):
-            shared_rows = previous.shared_rows(dataset, hashes)
-            if moved := previous.count_moved_rows(dataset, hashes):
-                warn(
-                    "split-changed",
-                    f"{name}: rows that moved between the training and test splits: {moved:,}.",
-                    "Do not compare its scores with earlier ones. A split that the data itself "
-                    "defines does not change.",
-                )
+        own, builds, checked_rows = None, [], dataset.train
+        if hashes is not None:
+            own = PreviousBuild.open(replaces or path)
+            _warn_of_moved_rows(name, dataset, hashes, own)
+            builds = _candidate_builds(request.root, name, settings, hashes, own)
+            checked_rows = rows_for_self_check(dataset, hashes, builds, own)
         job = ExtractionJob(name, request, opened.content, settings, execution)
         with closing(start_engine(job)) as engine:
-            self_check = engine.run_self_check(shared_rows or dataset.train)
+            self_check = engine.run_self_check(checked_rows)
             for notice in self_check.notices:
                 warn(*notice)
             logger.info(opened.summary(name))
             opened.warn_of_doubts(name)
             encoder = {"kind": settings.kind, "precision": "float32", **self_check.metadata}
-            if previous and (reason := previous.why_not_reusable(encoder, self_check, shared_rows)):
-                logger.info(f"{name}: no stored row is reused, since {reason}.")
-                previous = None
+            previous = choose_build(name, builds, own, encoder, self_check)
             rows = len(dataset.train.ids) + len(dataset.test.ids)
             origins = np.arange(rows) if hashes is None else feature_origins(hashes, previous)
             plan = ShardPlan(path, opened, self_check, origins)
@@ -113,6 +115,32 @@ def extract(
         if not keep_shards:
             clear_staging(path)
     return FeatureSet(path)
+
+
+def _warn_of_moved_rows(
+    name: str, dataset: Dataset, hashes: Hashes, previous: PreviousBuild | None
+) -> None:
+    if previous and (moved := previous.count_moved_rows(dataset, hashes)):
+        warn(
+            "split-changed",
+            f"{name}: rows that moved between the training and test splits: {moved:,}.",
+            "Do not compare its scores with earlier ones. A split that the data itself defines "
+            "does not change.",
+        )
+
+
+def _candidate_builds(
+    root: Path, name: str, settings: EncoderSettings, hashes: Hashes, own: PreviousBuild | None
+) -> list[PreviousBuild]:
+    """Returns the stored sets that may have features for these inputs, those with the most first.
+
+    A user's encoder may depend on things that its metadata does not show, so it reuses only the
+    rows of `own`, the set that it replaces.
+    """
+    builds = [own] if own else []
+    if not settings.code():
+        builds += other_builds(root, name, settings.kind)
+    return sorted(builds, key=lambda build: -(build.find(hashes) >= 0).sum())
 
 
 def _encode_pending(engine: Engine, plan: ShardPlan, folder: Path, precision: str) -> None:

@@ -10,13 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import logger
 from stream_store._util.progress import progress
 from stream_store._util.seeding import Indices
-from stream_store.prepare.encoders.self_check import SelfCheck
+from stream_store.prepare.encoders.self_check import CHECKED_ROWS, SelfCheck
 from stream_store.prepare.parallel.pool import WorkerPool
 from stream_store.prepare.sources.base import Dataset, Rows
 from stream_store.prepare.sources.file_references import FileReference
 from stream_store.prepare.sources.items import HASH, MapOverItems, input_hash_of
+from stream_store.store.layout import feature_set_names, feature_set_path
 from stream_store.store.reader import Features, FeatureSet
 
 Hashes = np.ndarray[Any, Any]  # Its dtype is `HASH`. Training rows come before test rows.
@@ -44,17 +46,22 @@ def input_hashes(dataset: Dataset, name: str, workers: int | None) -> Hashes:
 
 @dataclass(frozen=True)
 class PreviousBuild:
-    """The feature set that a build replaces. Test rows are numbered after the training rows."""
+    """A stored feature set whose rows may be reused. Its test rows follow its training rows."""
 
     features: FeatureSet
     hashes: Hashes  # The distinct hashes of its inputs, sorted.
     rows: Indices  # The first row that has each of those hashes.
 
     @classmethod
-    def open(cls, path: Path) -> Self | None:
-        """Returns the set at `path`, or None if there is no readable set with input hashes."""
+    def open(cls, path: Path, kind: str | None = None) -> Self | None:
+        """Returns the set at `path`, or None if there is no readable set with input hashes.
+
+        If `kind` is given, it also returns None for a set from another kind of encoder.
+        """
         try:
             features = FeatureSet(path)
+            if kind and features.provenance.get("encoder", {}).get("kind") != kind:
+                return None
             splits = features.train, features.test
             columns = [split.inputs.read() for split in splits if split.inputs]
         except StreamStoreError:
@@ -69,14 +76,6 @@ class PreviousBuild:
         positions = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
         return np.where(self.hashes[positions] == hashes, self.rows[positions], -1)
 
-    def shared_rows(self, dataset: Dataset, hashes: Hashes) -> Rows | None:
-        """Returns rows of one split that are already stored, for the self-check, or else None."""
-        masks = np.split(self.find(hashes) >= 0, [len(dataset.train.ids)])
-        for rows, is_stored in zip((dataset.train, dataset.test), masks, strict=True):
-            if is_stored.any():
-                return rows.pick(is_stored)
-        return None
-
     def count_moved_rows(self, dataset: Dataset, hashes: Hashes) -> int:
         """Returns how many inputs that both builds have moved into or out of the test split."""
         inputs = self.features.test.inputs
@@ -84,11 +83,10 @@ class PreviousBuild:
         moved = np.setxor1d(test_hashes, hashes[len(dataset.train.ids) :])
         return int((np.isin(moved, hashes) & (self.find(moved) >= 0)).sum())
 
-    def why_not_reusable(
-        self, encoder: dict[str, Any], self_check: SelfCheck, shared_rows: Rows | None
-    ) -> str | None:
+    def why_not_reusable(self, encoder: dict[str, Any], self_check: SelfCheck) -> str | None:
         """Returns why the stored features cannot be reused with this encoder, or else None."""
-        if not shared_rows:
+        rows = self.find(np.array([input_hash_of(item) for item in self_check.items], HASH))
+        if (rows < 0).any():
             return "none of them has the same input as a new row"
         stored = self.features.provenance["encoder"]
         encoder = json.loads(json.dumps(encoder))  # The stored metadata has been through JSON too.
@@ -100,7 +98,6 @@ class PreviousBuild:
         if self.features.verify():
             return "the stored set is damaged"
         # The metadata shows neither an edited tokenizer nor the weights that a user's class loads.
-        rows = self.find(np.array([input_hash_of(item) for item in self_check.items], HASH))
         same_shape = self.features.shape == self_check.features.shape[1:]
         if not same_shape or not self_check.repeats(self.take(rows)):
             return "the encoder now gives other features for the same rows"
@@ -116,6 +113,56 @@ class PreviousBuild:
                 x[inside] = split.columns["x"].take(rows[inside] - start)
             start += len(split)
         return x
+
+
+def other_builds(root: Path, name: str, kind: str) -> list[PreviousBuild]:
+    """Returns the store's sets that an encoder of this kind made, apart from the set `name`."""
+    paths = (feature_set_path(root, other) for other in feature_set_names(root) if other != name)
+    return [build for path in paths if (build := PreviousBuild.open(path, kind))]
+
+
+def rows_for_self_check(
+    dataset: Dataset, hashes: Hashes, builds: list[PreviousBuild], own: PreviousBuild | None
+) -> Rows:
+    """Returns rows of one split that the `builds` have too, so that their features can be compared.
+
+    `own`, the build that is replaced, takes priority, and then the earlier ones in the list.
+    """
+    train_rows = len(dataset.train.ids)
+    shared = np.ones(len(hashes), bool)
+    if own and (in_own := own.find(hashes) >= 0).any():
+        shared = in_own
+    for build in builds:
+        narrowed = shared & (build.find(hashes) >= 0)
+        if len(np.unique(hashes[:train_rows][narrowed[:train_rows]])) >= CHECKED_ROWS:
+            shared = narrowed
+    in_train, in_test = np.split(shared, [train_rows])
+    return dataset.train.pick(in_train) if in_train.any() else dataset.test.pick(in_test)
+
+
+def choose_build(
+    name: str,
+    builds: list[PreviousBuild],
+    own: PreviousBuild | None,
+    encoder: dict[str, Any],
+    self_check: SelfCheck,
+) -> PreviousBuild | None:
+    """Returns the first of `builds` whose features this encoder would give, or else None.
+
+    `own` is the build that the set `name` replaces. It logs why that one cannot be used.
+    """
+    own_reason = None
+    for build in builds:
+        reason = build.why_not_reusable(encoder, self_check)
+        if not reason:
+            if build is not own:
+                logger.info(f"{name}: {build.features.name} has the same encoder and inputs.")
+            return build
+        if build is own:
+            own_reason = reason
+    if own_reason:
+        logger.info(f"{name}: no stored row is reused, since {own_reason}.")
+    return None
 
 
 def feature_origins(hashes: Hashes, previous: PreviousBuild | None) -> Indices:

@@ -125,10 +125,31 @@ def test_a_real_model_reuses_only_under_the_same_precision(folder, caplog):
     build(folder, texts(range(30)), encoder="minilm")
     changed = build(folder, texts(range(35)), encoder="minilm")
     assert "30 of 35 rows reused" in caplog.text
-    fresh = build(folder, texts(range(35)), "fresh", encoder="minilm")
+    fresh = Store(folder / "other").build("fresh", folder / "rows.csv", encoder="minilm")
     np.testing.assert_allclose(changed.train.arrays()[0], fresh.train.arrays()[0], atol=1e-5)
     build(folder, texts(range(35)), encoder="minilm", precision="bfloat16")
     assert "differs in its precision" in caplog.text
+
+
+@pytest.mark.slow
+def test_another_set_with_the_same_encoder_and_inputs_is_reused(folder, caplog):
+    build(folder, texts(range(30)), "mean", encoder="minilm")
+    build(folder, texts(range(30)), "first", encoder="minilm", encoder_options={"pooling": "cls"})
+    assert "rows reused" not in caplog.text
+    relabelled = [(text, "xyz"[n % 3]) for n, (text, _) in enumerate(texts(range(5, 35)))]
+    second = build(folder, relabelled, "second", encoder="minilm")
+    assert "mean has the same encoder and inputs" in caplog.text
+    assert "25 of 30 rows reused" in caplog.text
+    fresh = Store(folder / "other").build("fresh", folder / "rows.csv", encoder="minilm")
+    for ours, theirs in zip(second.train.arrays(), fresh.train.arrays(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_users_encoder_does_not_reuse_another_set(folder):
+    build(folder, texts(range(30)))
+    encoded(folder)
+    build(folder, texts(range(30)), "second")
+    assert encoded(folder) == 30
 
 
 def test_a_kill_loses_neither_the_old_set_nor_the_finished_rows(folder):

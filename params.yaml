@@ -35,6 +35,10 @@ recipes:
     features: [cifar100-vit-in21k]
     class_order: 1993
     increments: [50, 10]
+  cifar100-few-shot:
+    features: [cifar100-vit-in21k]
+    increments: [60, 5]
+    shots: 5
   cifar100-si-blurry:
     features: [cifar100-vit-in21k]
     si_blurry: [0.5, 0.1]

@@ -23,6 +23,7 @@ recipes:
   cifar100-b0-inc10: &few {features: [cifar100-few-vit-in21k]}
   cifar100-b50-inc10: *few
   cifar100-si-blurry: *few
+  cifar100-few-shot: {features: [cifar100-few-vit-in21k], shots: 1}
   pmnist-3k: {features: [mnist3k-pixels]}
   s-num-3k: {features: [mnist3k-pixels, svhn-pixels]}
 

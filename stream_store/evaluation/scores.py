@@ -63,6 +63,8 @@ class Scores(TypedDict):
     accuracy_forgetting: Annotated[
         NotRequired[Value], ScoreInfo("forgetting, accuracy", main=True, lower_is_better=True)
     ]
+    base_accuracy: Annotated[NotRequired[Value], ScoreInfo("base-class accuracy", main=True)]
+    new_accuracy: Annotated[NotRequired[Value], ScoreInfo("new-class accuracy", main=True)]
     task_aware_accuracy: Annotated[NotRequired[Value], ScoreInfo("task-aware accuracy", main=True)]
     anytime_accuracy: Annotated[NotRequired[Value], ScoreInfo("anytime accuracy", main=True)]
     online_accuracy: Annotated[NotRequired[Value], ScoreInfo("online accuracy", main=True)]
@@ -77,6 +79,8 @@ SCORES: dict[str, ScoreInfo] = {
 }
 _CLASS_INCREMENTAL = (
     "accuracy",
+    "base_accuracy",
+    "new_accuracy",
     "incremental_accuracy",
     "accuracy_forgetting",
     "task_aware_accuracy",

@@ -117,10 +117,22 @@ class TaskScorer(Tracker):
         }
         if self._last_test_only:
             return values
+        if "shots" in self._tester.stream.recipe.in_effect():
+            values |= self._base_and_new_accuracy(final)
         if interval := self._anytime_interval:
             values["anytime"] = {"every": interval, "accuracies": self._anytime_accuracies}
         values["anytime_accuracy"] = metrics.mean(self._anytime_accuracies)
         return values | self._incremental.metrics() | self._metrics_over_time(final)
+
+    def _base_and_new_accuracy(self, final: list[TaskScore]) -> dict[str, Value]:
+        """Returns the final accuracy on the classes of each set's first task, and on all others."""
+        tasks = self._tester.tasks
+        base_classes = {task.dataset: task.classes for task in reversed(tasks)}
+        tallies: dict[str, list[Tally]] = {"base_accuracy": [], "new_accuracy": []}
+        for task, score in zip(tasks, final, strict=True):
+            is_base = task.classes == base_classes[task.dataset]
+            tallies["base_accuracy" if is_base else "new_accuracy"].append(score.overall)
+        return {key: pooled_accuracy(each) for key, each in tallies.items()}
 
     def _select_variant(self, learner: Any) -> None:
         if self._variant:

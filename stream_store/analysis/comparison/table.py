@@ -201,6 +201,8 @@ def _default_scores(results: list[MethodResult]) -> list[str]:
     keys = ["auc", "accuracy"]
     if is_defined("online_accuracy"):
         keys = list(ONLINE)
+    elif is_defined("new_accuracy"):
+        keys = ["accuracy", "base_accuracy", "new_accuracy"]
     elif any(map(is_class_incremental, finished)):
         is_blurry = finished[0]["recipe"].get("si_blurry") and is_defined("anytime_accuracy")
         keys = ["accuracy", "anytime_accuracy" if is_blurry else "incremental_accuracy"]

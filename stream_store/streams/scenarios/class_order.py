@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,9 +10,17 @@ from pydantic import BeforeValidator, Field
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import Notice
+from stream_store._util.sampling import rank_in_class
 from stream_store._util.seeding import Indices
 from stream_store._util.text import format_names
-from stream_store._util.validation import Count, Numbers, checked, names_or_numbers, option
+from stream_store._util.validation import (
+    Count,
+    Numbers,
+    PositiveCount,
+    checked,
+    names_or_numbers,
+    option,
+)
 from stream_store.store.caveats import is_user_dataset
 from stream_store.store.reader import FeatureSet
 from stream_store.streams.parts import Part
@@ -45,12 +54,16 @@ class ClassOrder(InOrder, Classes):
     """Classes arrive in a given order, and each task has a given number of them."""
 
     selected_by = ("class_order", "increments")
+    prerequisite = "`increments` or `class_order`"
 
     class_order: _Order | None = option(
         "Every class in order, by label or name; or the seed of PyCIL's order, such as 1993."
     )
     increments: _Increments | None = option(
         "The number of classes in each task: one number, or a list whose last value repeats."
+    )
+    shots: PositiveCount | None = option(
+        "The training rows of each class in every task after the first. The seed draws them."
     )
 
     @classmethod
@@ -61,7 +74,8 @@ class ClassOrder(InOrder, Classes):
     def check(self) -> None:
         if self.increments and self.experiences:
             raise ValueError("`increments` sets the number of tasks, so leave `experiences` out.")
-        if self.shuffle and self.class_order is not None and len(set(self.increments or ())) > 1:
+        has_base_task = self.shots or len(set(self.increments or ())) > 1
+        if self.shuffle and self.class_order is not None and has_base_task:
             raise ValueError(f"shuffling would move the first task from its place. {_ORDER_ADVICE}")
 
     def notices(self, sets: Sequence[FeatureSet], round_length: int) -> Iterator[Notice]:
@@ -100,6 +114,13 @@ class ClassOrder(InOrder, Classes):
         # The seed has already shuffled the classes, and a large first task must stay first.
         return WholeEpochSchedule(parts, self.model_copy(update={"shuffle": False}), seed)
 
+    def divide(self, whole: Part, seed: int) -> list[Part]:
+        parts = super().divide(whole, seed)
+        if not self.shots:
+            return parts
+        base, *later = parts
+        return [base, *(_with_few_shots(part, self.shots, seed) for part in later)]
+
     def order_keys(self, whole: Part, keys: Indices, seed: int) -> Indices:
         if self.class_order is None:
             return super().order_keys(whole, keys, seed)
@@ -119,6 +140,18 @@ class ClassOrder(InOrder, Classes):
             )
         later_cuts = range(sum(self.increments), len(order), repeated)
         return np.split(order, [*np.cumsum(first, dtype=int), *later_cuts])
+
+
+def _with_few_shots(part: Part, shots: int, seed: int) -> Part:
+    """Returns the part with only `shots` training rows of each class, which the seed draws."""
+    rank, class_size = rank_in_class(part.train.labels(), (seed, "shots"))
+    if class_size.min() < shots:
+        raise StreamStoreError(
+            f"shots is {shots}, but a class of {part.title} has only {class_size.min()} training "
+            "rows."
+        )
+    train = part.train.select_rows(np.flatnonzero(rank < shots))
+    return replace(part, splits=part.splits | {"train": train})
 
 
 def _listed_labels(listed: Sequence[int | str], whole: Part, train_labels: list[int]) -> Indices:

@@ -55,6 +55,10 @@ class Method:
             setattr(self, name, value)
         self._start()
 
+    def get_options(self) -> dict[str, Any]:
+        """Returns the constructor's arguments by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def _start(self) -> None:
         """Creates the state of a method that has seen no data."""
 

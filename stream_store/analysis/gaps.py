@@ -62,7 +62,9 @@ class Prober:
 
     def _train_network(self, task: Task) -> Tester:
         stream, classes = self._stream, self._stream.num_classes
-        learner = learners.SGD(shape=stream.shape, num_classes=classes, seed=stream.seed)
+        learner = learners.SGD(
+            shape=stream.shape, num_classes=classes, seed=stream.seed, network="resmlp"
+        )
         steps = stream.recipe.epochs * len(task.train.batches(BATCH_ROWS))
         epochs = (task.train.batches(BATCH_ROWS, epoch=epoch) for epoch in itertools.count())
         batches = itertools.chain.from_iterable(epochs)

@@ -13,7 +13,7 @@ from stream_store._util import methods, seeding
 from stream_store._util.footprint import bytes_held
 from stream_store._util.messages import warn
 from stream_store._util.progress import progress
-from stream_store.detectors import Detector
+from stream_store.detectors import Detector, meta_statistics
 from stream_store.evaluation.detector_monitor import DetectorMonitor
 from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.feeding import BatchFeed, BatchPart, WholeTaskFeed
@@ -30,7 +30,15 @@ from stream_store.streams.stream import Stream
 from stream_store.streams.task import Task
 
 # A learner's constructor receives those of these arguments that it has parameters for.
-INJECTED_ARGUMENTS = ("shape", "num_classes", "seed", "device", "whole_tasks", "detector")
+INJECTED_ARGUMENTS = (
+    "shape",
+    "num_classes",
+    "seed",
+    "device",
+    "whole_tasks",
+    "detector",
+    "stream_protocol",
+)
 
 
 class LearnerFactory(Protocol):
@@ -123,7 +131,15 @@ def train_and_score(
 def injected_arguments(stream: Stream, options: RunOptions, detector: Any) -> dict[str, Any]:
     """Returns the values of `INJECTED_ARGUMENTS`, which are all that a learner is told."""
     values = vars(stream) | vars(options) | {"detector": detector}
+    values["stream_protocol"] = _follows_stream_paper(stream, detector)
     return {name: values[name] for name in INJECTED_ARGUMENTS}
+
+
+def _follows_stream_paper(stream: Stream, detector: Any) -> bool:
+    """Returns whether tasks are transformed, or the detector needs the network it was tuned on."""
+    statistics = () if detector is None else meta_statistics.statistics_read_by(detector)
+    reads_layers = set(statistics) - {*meta_statistics.FROM_SCORES, *meta_statistics.FROM_INPUT}
+    return bool(reads_layers) or any(task.transform.kind != "identity" for task in stream)
 
 
 @contextmanager

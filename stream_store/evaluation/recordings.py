@@ -92,7 +92,11 @@ def record(
     changes = Boundaries.of(stream, stream.batches(batch_size))
     recorder = _Recorder(needed, changes.ends[-1])
     dummy = learners.SGD(
-        shape=stream.shape, num_classes=stream.num_classes, seed=stream.seed, device=device
+        shape=stream.shape,
+        num_classes=stream.num_classes,
+        seed=stream.seed,
+        device=device,
+        network="resmlp",
     )
     dummy.watch(recorder)
     title = f"recording {stream.name}, seed {stream.seed}"

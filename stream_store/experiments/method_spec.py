@@ -174,8 +174,7 @@ def _make_spec(
             raise StreamStoreError(f"a {registry.kind} that is already made takes no options.")
         instance, factory = given, type(given)
         if isinstance(instance, methods.Method):
-            names = [f.name for f in dataclasses.fields(instance) if f.name not in injected]
-            options = {name: getattr(instance, name) for name in names}
+            options = {k: value for k, value in instance.get_options().items() if k not in injected}
     name = registry.name_of(factory) or given_name
     return MethodSpec(
         name=name or getattr(factory, "__name__", type(factory).__name__),

@@ -24,6 +24,7 @@ class Learner(Protocol):
 BUILT_IN = {
     "sgd": f"{__name__}.sgd:SGD",
     "er": f"{__name__}.er:ER",
+    "er-ace": f"{__name__}.er_ace:ERACE",
     "der++": f"{__name__}.der:DERPlusPlus",
     "cls-er": f"{__name__}.cls_er:CLSER",
     "meta-sampling": f"{__name__}.meta_sampling:MetaSampling",

@@ -28,11 +28,14 @@ class CLSER(ER):
     over 100 steps, and the update of the n-th step gives the network a weight of at least 1 / n.
 
     Args:
-        consistency_weight: The weight of the mean squared error.
+        consistency_weight: The weight of the mean squared error. The default is 1 with "resmlp",
+            and 0.1 with the other networks.
         plastic_frequency: The probability that a step updates the plastic average.
-        plastic_decay: The decay rate of the plastic average: the weight of its old value.
+        plastic_decay: The decay rate of the plastic average: the weight of its old value. The
+            default is 0.99 with "resmlp", and 0.8 with the other networks.
         stable_frequency: The probability that a step updates the stable average.
-        stable_decay: The decay rate of the stable average: the weight of its old value.
+        stable_decay: The decay rate of the stable average. The default is 0.99 with "resmlp", and
+            0.9 with the other networks.
 
     Example:
         >>> learner = CLSER(shape=(2,), num_classes=2)
@@ -46,14 +49,17 @@ class CLSER(ER):
         Method based on Complementary Learning System", 2022.
     """
 
-    consistency_weight: NotNegative = 1.0
+    consistency_weight: NotNegative | None = None
     plastic_frequency: Share = 1.0
-    plastic_decay: Share = 0.99
+    plastic_decay: Share | None = None
     stable_frequency: Share = 0.9
-    stable_decay: Share = 0.99
+    stable_decay: Share | None = None
 
     def _start(self) -> None:
         super()._start()
+        self._fill_default("consistency_weight", resmlp=1.0, others=0.1)
+        self._fill_default("plastic_decay", resmlp=0.99, others=0.8)
+        self._fill_default("stable_decay", resmlp=0.99, others=0.9)
         self.plastic = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.stable = copy.deepcopy(self.plastic)
         self._working_state = _float_tensors(self.network)
@@ -72,11 +78,14 @@ class CLSER(ER):
         plastic, stable = self.plastic(x), self.stable(x)
         prefer_stable = (stable.softmax(1) > plastic.softmax(1)).gather(1, y[:, None])
         consistency = mse_loss(scores, torch.where(prefer_stable, stable, plastic))
+        assert self.consistency_weight is not None
         return loss + min(ramp, 1) * self.consistency_weight * consistency
 
     def _remember(self, x: Tensor, y: Tensor, scores: Tensor) -> None:
         super()._remember(x, y, scores)
         self._steps_taken += 1
+        assert self.plastic_decay is not None
+        assert self.stable_decay is not None
         self._update_average(self._plastic_state, self.plastic_frequency, self.plastic_decay)
         self._update_average(self._stable_state, self.stable_frequency, self.stable_decay)
 

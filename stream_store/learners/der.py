@@ -20,7 +20,7 @@ class DERPlusPlus(ER):
 
     Args:
         distillation_weight: The weight of the mean squared error, the paper's alpha. Its beta is
-            `replay_weight`.
+            `replay_weight`. The default is 1 with "resmlp", and 0.1 with the other networks.
 
     Example:
         >>> learner = DERPlusPlus(shape=(2,), num_classes=2)
@@ -34,9 +34,14 @@ class DERPlusPlus(ER):
         Baseline", 2020.
     """
 
-    distillation_weight: NotNegative = 1.0
+    distillation_weight: NotNegative | None = None
+
+    def _start(self) -> None:
+        super()._start()
+        self._fill_default("distillation_weight", resmlp=1.0, others=0.1)
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
+        assert self.distillation_weight is not None
         distillation = mse_loss(scores, replayed[2])  # The fields are rows, labels and logits.
         return super()._replay_loss(scores, replayed) + self.distillation_weight * distillation
 

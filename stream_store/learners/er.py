@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import NotNegative, PositiveCount
 from stream_store.learners.memory import Memory, Reservoir, Rows
-from stream_store.learners.sgd import SGD
+from stream_store.learners.sgd import MIN_ROWS, SGD
 
 
 @dataclass(eq=False, kw_only=True)
@@ -43,6 +44,23 @@ class ER(SGD):
     def _start(self) -> None:
         super()._start()
         self.buffer: Memory = Reservoir(self.memory, generator(self.seed, "memory"))
+
+    def _step(self, x: Tensor, y: Tensor) -> None:
+        # The gradient is written out only for this class's own loss, without a hidden layer.
+        has_formula = type(self) is ER and self._network_name == "cosine" and not self.width
+        if not has_formula or self._statistics or len(y) < MIN_ROWS:
+            super()._step(x, y)
+            return
+        inputs, labels, row_weights = x, y, x.new_full(y.shape, 1 / len(y))
+        if replayed := self._sample_replay():
+            old_x, old_y = replayed
+            old_weights = x.new_full(old_y.shape, self.replay_weight / len(old_y))
+            inputs, labels = torch.cat([x, old_x]), torch.cat([y, old_y])
+            row_weights = torch.cat([row_weights, old_weights])
+        body, head = self.network
+        scores = head.set_cross_entropy_gradient(body(inputs), labels, row_weights)
+        self._optimiser.step()
+        self._remember(x, y, scores[: len(y)])
 
     def _sample_replay(self) -> Rows:
         return self.buffer.sample(self.replay)

@@ -1,7 +1,7 @@
 """Linear classifiers that are solved from running sums of projected rows."""
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, eigh
 
 from stream_store.learners.base import Floats, Labels
 from stream_store.learners.moments import ClassSums, Doubles, OuterProductSum
@@ -10,6 +10,7 @@ from stream_store.learners.projections import Projection
 LEARN_BLOCK_ROWS = 4096
 PREDICT_BLOCK_ROWS = 512  # The features of this many rows stay in the CPU cache.
 ROUNDING_ERROR = 1e-14  # The relative error of a sum of squares in double precision.
+GCV_RIDGES = 10.0 ** np.arange(-4, 4.1, 0.5)  # These are multiples of the mean Gram diagonal.
 
 
 class Head:
@@ -24,9 +25,8 @@ class Head:
 
     def set_regularisation(self, value: float) -> None:
         """Changes the ridge or the shrinkage. The sums are kept."""
-        if value != self._regularisation:
-            self._regularisation = value
-            self._solution = None
+        self._regularisation = value
+        self._solution = None
 
     def learn(self, x: Floats, y: Labels) -> None:
         """Adds rows to the sums."""
@@ -73,8 +73,39 @@ class Ridge(Head):
         return weights, np.zeros(weights.shape[1])
 
 
+class CrossValidatedRidge(Head):
+    """Ridge regression whose relative ridge is chosen by generalised cross-validation (GCV).
+
+    GCV estimates the leave-one-out error of all rows so far, and needs only their sums.
+
+    Attributes:
+        chosen_ridge: The one of `GCV_RIDGES` that the latest solution has, if there is one.
+    """
+
+    def __init__(self, projection: Projection, num_classes: int) -> None:
+        super().__init__(projection, num_classes, 0.0)
+        self.chosen_ridge: float | None = None
+
+    def _solve(self) -> tuple[Doubles, Doubles]:
+        rows = max(self.sums.counts.sum(), 1)
+        values, vectors = eigh(self.products.upper(), lower=False, overwrite_a=True, driver="evd")
+        values, targets = np.maximum(values, 0), vectors.T @ self.sums.totals.T
+        ridges = GCV_RIDGES[:, None] * (values.mean() or 1)
+        inverses = 1 / (values + ridges)  # It has a row for each candidate ridge.
+        # The squares of the one-hot labels sum to the number of rows.
+        squared_errors = rows - (inverses**2 * (values + 2 * ridges)) @ (targets**2).sum(1)
+        degrees_of_freedom = inverses @ values
+        best = (squared_errors / (rows - degrees_of_freedom) ** 2).argmin()
+        self.chosen_ridge = float(GCV_RIDGES[best])
+        return vectors @ (inverses[best][:, None] * targets), np.zeros(targets.shape[1])
+
+
 class Discriminant(Head):
-    """Linear discriminant analysis: one Gaussian for each class, with a shared covariance."""
+    """Linear discriminant analysis: one Gaussian for each class, with a shared covariance.
+
+    Attributes:
+        shrinks_correlations: Whether `correlation_shrinkage` is applied too.
+    """
 
     def __init__(
         self, projection: Projection, num_classes: int, shrinkage: float, priors: bool
@@ -82,6 +113,12 @@ class Discriminant(Head):
         super().__init__(projection, num_classes, shrinkage)
         self._priors = priors
         self._origin = np.zeros(projection.width)
+        self.shrinks_correlations = False
+
+    def correlation_shrinkage(self) -> float:
+        """Returns how far to shrink correlations towards 0, given how few rows estimate them."""
+        degrees_of_freedom = self.sums.counts.sum() - np.count_nonzero(self.sums.counts)
+        return float(self.projection.width / (self.projection.width + degrees_of_freedom)) ** 2
 
     def learn(self, x: Floats, y: Labels) -> None:
         if not self.sums.counts.any():  # Centre the features, so that an offset loses no precision.
@@ -99,6 +136,10 @@ class Discriminant(Head):
         rounding = ROUNDING_ERROR * self.products.trace() or rows
         floor = max(self._regularisation * scatter.diagonal().mean(), rounding)
         scatter *= 1 - self._regularisation
+        if self.shrinks_correlations:
+            variances = scatter.diagonal().copy()
+            scatter *= 1 - self.correlation_shrinkage()
+            np.fill_diagonal(scatter, variances)
         weights = rows * _solve_regularised(scatter, floor, means.T)
         offsets = -(means.T * weights).sum(0) / 2
         if self._priors:

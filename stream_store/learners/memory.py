@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,12 +35,13 @@ class Reservoir:
         """Offers rows to the reservoir. When it is full, a new row may replace an old one."""
         count = len(fields[0])
         old_length = len(self)
-        positions = torch.arange(self._seen, self._seen + count)
-        draws = torch.rand(count, dtype=torch.float64, generator=self._random) * (positions + 1)
-        slots = torch.where(positions < self._capacity, positions, draws.long())
+        positions = np.arange(self._seen, self._seen + count)
+        draws = torch.rand(count, dtype=torch.float64, generator=self._random).numpy()
+        drawn_slots = (draws * (positions + 1)).astype(np.int64)
+        candidates = np.where(positions < self._capacity, positions, drawn_slots).tolist()
         self._seen += count
         # If two rows draw the same slot, the later one is kept, as if they were added one by one.
-        winners = {slot: row for row, slot in enumerate(slots.tolist()) if slot < self._capacity}
+        winners = {slot: row for row, slot in enumerate(candidates) if slot < self._capacity}
         if not winners:
             return
         allocated = len(self._fields[0]) if self._fields else 0
@@ -49,9 +51,9 @@ class Reservoir:
             for new, old in zip(grown, self._fields, strict=False):
                 new[:old_length] = old[:old_length]
             self._fields = grown
-        slots, rows = torch.tensor(list(winners)), torch.tensor(list(winners.values()))
+        slots, rows = torch.tensor([[*winners], [*winners.values()]]).to(fields[0].device)
         for stored, field in zip(self._fields, fields, strict=True):
-            stored[slots] = field[rows]
+            stored.index_copy_(0, slots, field.index_select(0, rows))
 
     def sample(self, count: int) -> Rows:
         """Returns up to `count` different rows, or an empty tuple if the reservoir is empty."""

@@ -29,13 +29,14 @@ class MetaSampling(BuiltInLearner):
         detector: An object with `update(statistics)`, called in each step. A built-in one must be
             fitted, or have a threshold.
         device: Where the network runs: "cpu", "cuda" or "mps".
-        rehearsal: The learner that replays: "er", "der++", "cls-er", or a subclass of `ER` as
-            "module:Class".
+        rehearsal: The learner that replays: "er", "er-ace", "der++", "cls-er", or a subclass of
+            `ER` as "module:Class".
         rehearsal_options: That learner's options.
         short_term: The number of latest rows that the short-term memory holds.
         sample: The number of those rows that an alarm stores.
         warm_up: The number of batches, at the start and after storing, whose rows are not kept and
             whose alarms are ignored.
+        stream_protocol: It is passed to the rehearsal learner, whose default network it selects.
 
     Example:
         >>> from stream_store.detectors import Z
@@ -59,6 +60,11 @@ class MetaSampling(BuiltInLearner):
     short_term: PositiveCount = 100
     sample: PositiveCount = 10
     warm_up: Count = 10
+    stream_protocol: bool = False
+
+    def chosen(self) -> dict[str, Any]:
+        """Returns the name of the rehearsal learner's `network`."""
+        return self.learner.chosen()
 
     def _start(self) -> None:
         methods.require_methods(self.detector, "detector", "update")
@@ -72,9 +78,11 @@ class MetaSampling(BuiltInLearner):
         learner_class = REGISTRY.load(self.rehearsal)
         if not (isinstance(learner_class, type) and issubclass(learner_class, ER)):
             raise StreamStoreError(
-                f"rehearsal must be er, der++, cls-er or a subclass of ER; got {self.rehearsal!r}."
+                "rehearsal must be er, er-ace, der++, cls-er or a subclass of ER; got "
+                f"{self.rehearsal!r}."
             )
-        context = {key: getattr(self, key) for key in ("shape", "num_classes", "seed", "device")}
+        names = "shape", "num_classes", "seed", "device", "stream_protocol"
+        context = {name: getattr(self, name) for name in names}
         self.learner: ER = methods.build(learner_class, self.rehearsal_options, context)
         gate = _GatedMemory(self, self.learner.buffer)
         self.learner.buffer = gate

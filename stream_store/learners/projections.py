@@ -30,6 +30,32 @@ class RandomRelu:
         return np.maximum(x @ self.weights + self.bias, 0)
 
 
+class SparseTopK:
+    """Fly-CL's map: a sparse random linear map, of whose outputs only the largest are kept.
+
+    Args:
+        inputs: The number of input columns.
+        width: The number of outputs.
+        connections: The number of inputs that each output reads, with standard normal weights.
+        kept: The number of outputs of each row that are not set to zero.
+        key: The seed.
+    """
+
+    def __init__(self, inputs: int, width: int, connections: int, kept: int, key: Key) -> None:
+        random = np.random.default_rng(seeding.integer(key, 64))
+        self.width, self._kept = width, kept
+        # A dense product is faster than a sparse one at this density.
+        self.weights = np.zeros((inputs, width), np.float32)
+        for column in self.weights.T:
+            rows = random.choice(inputs, min(connections, inputs), replace=False)
+            column[rows] = random.standard_normal(len(rows), np.float32)
+
+    def __call__(self, x: Floats) -> Floats:
+        outputs = x @ self.weights
+        lowest_kept = np.partition(outputs, -self._kept, axis=1)[:, [-self._kept]]
+        return np.where(outputs >= lowest_kept, outputs, 0)
+
+
 class RandomFourier:
     """Random features whose dot products approximate the kernel exp(-sigma * |x - x'|^2)."""
 
@@ -43,4 +69,4 @@ class RandomFourier:
         return (2 / self.width) ** 0.5 * np.cos(x @ self.weights + self.phases)
 
 
-Projection = IdentityProjection | RandomRelu | RandomFourier
+Projection = IdentityProjection | RandomRelu | SparseTopK | RandomFourier

@@ -34,6 +34,7 @@ class WithHeads(BuiltInLearner):
         device: The device, which is passed to a head that accepts one.
         whole_tasks: Whether each call of `learn` receives a whole task. It is passed to a head that
             accepts it.
+        stream_protocol: It is passed to a head that accepts it, whose default network it selects.
     """
 
     inner_learners: ClassVar[tuple[str, ...]] = ("head",)
@@ -43,13 +44,14 @@ class WithHeads(BuiltInLearner):
     pool: bool = True
     device: str = "cpu"
     whole_tasks: bool = False
+    stream_protocol: bool = False
 
     def _new_head(self) -> Learner:
         head_class = REGISTRY.load(self.head)
         tags = get_tags(head_class)
         if tags.needs_detector or tags.restarts_each_task:
             raise StreamStoreError(f"{self.head} cannot be a head: only `evaluate` can run it.")
-        names = "num_classes", "seed", "device", "whole_tasks"
+        names = "num_classes", "seed", "device", "whole_tasks", "stream_protocol"
         arguments = {name: getattr(self, name) for name in names}
         arguments["shape"] = pooled_shape(self.shape) if self.pool else self.shape
         defaults = {"shrinkage": SLDA_SHRINKAGE} if REGISTRY.name_of(head_class) == "slda" else {}
@@ -112,8 +114,11 @@ class Routed(WithHeads):
         self._test_heads: dict[int, Learner] = {}
 
     def chosen(self) -> dict[str, Any]:
-        """Returns the number of contexts that were created."""
-        return {"contexts": len(self._heads)}
+        """Returns the number of `contexts` that were created, and the heads' `network` if any."""
+        head = self._heads[0]
+        of_head = head.chosen() if isinstance(head, BuiltInLearner) else {}
+        network = {"network": of_head["network"]} if "network" in of_head else {}
+        return {"contexts": len(self._heads)} | network
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._buffer.append((x.copy(), y))

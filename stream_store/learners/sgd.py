@@ -3,24 +3,32 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import BeforeValidator, Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from stream_store._util.devices import resolve_device
 from stream_store._util.seeded_torch import generator
-from stream_store._util.validation import Positive, PositiveCount, Share
+from stream_store._util.validation import Positive, PositiveCount, Share, checked
 from stream_store.detectors import Detector
-from stream_store.learners.backbones import backbone
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
 from stream_store.learners.momentum import Momentum
 from stream_store.learners.network_statistics import NetworkStatistics
+from stream_store.learners.networks import NetworkName, Standardise, default_network, make_network
 
 PREDICT_BLOCK_ROWS = 1024
 AVERAGED_STEPS = 10  # After this many steps, batch norm has its usual momentum of 0.1.
 MIN_ROWS = 8  # Batch norm computes statistics only from batches of at least this many rows.
+MAX_WIDTH = 16_384
+LEARNING_RATES = {"sgd": 0.1, "adam": 0.001}
+
+
+def _parse_network(value: object) -> object:
+    return checked(value, NetworkName | None, "resmlp, mlp, linear or cosine", ValueError)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,18 +71,27 @@ class TorchLearner(BuiltInLearner):
 class SGD(TorchLearner):
     """Plain fine-tuning, which does nothing against forgetting.
 
-    It minimises cross-entropy by stochastic gradient descent, with a ResMLP on vectors and a
-    ResNet-18 without its first convolution on maps. It is the dummy learner whose statistics
-    detectors are tuned on.
+    It minimises cross-entropy by gradient descent. With the Stream paper's network, it is the dummy
+    learner whose statistics detectors are tuned on. The attribute `network` is the torch module.
 
     A full step on fewer than 8 rows would diverge. So the step is scaled down in proportion, and
     batch norm also sees the rows of the preceding small batches.
 
     Args:
-        learning_rate: The optimiser's step size.
-        momentum: The optimiser's momentum.
-        squash: Whether vectors first pass through asinh, which shrinks very large values. False
-            gives the paper's network. Maps are never squashed.
+        network: "resmlp" is the Stream paper's: a small residual network on vectors, and ResNet-18
+            without its first convolution on maps. The others first standardise each column by the
+            training rows so far. Then "linear" has one linear layer, "cosine" scores a class by its
+            cosine with the row, and "mlp" has one hidden layer. The default is "cosine", but "mlp"
+            for fewer than 32 columns, and "resmlp" for maps or with `stream_protocol`.
+        width: The hidden units: by default 32 for "resmlp" and 512 for "mlp". "cosine" has a hidden
+            layer only if this is set.
+        optimiser: "sgd" or "adam".
+        learning_rate: The optimiser's step size: by default 0.1 for "sgd" and 0.001 for "adam".
+        momentum: The momentum of "sgd".
+        squash: Whether the input of "resmlp" passes through asinh, which shrinks very large values.
+            False gives exactly the paper's network, and selects it. Maps are never squashed.
+        stream_protocol: Whether the run follows the Stream paper: its tasks are transformed, or its
+            detector reads the network's layers.
 
     Example:
         >>> learner = SGD(shape=(2,), num_classes=2)
@@ -87,18 +104,47 @@ class SGD(TorchLearner):
         Fostiropoulos, Zhu and Itti, "Stream", appendix F.
     """
 
-    learning_rate: Positive = 0.1
+    network: Annotated[Any, BeforeValidator(_parse_network)] = None  # `_start` makes it a module.
+    width: Annotated[PositiveCount, Field(le=MAX_WIDTH)] | None = None
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    learning_rate: Positive | None = None
     momentum: Share = 0.5
     squash: bool = True
+    stream_protocol: bool = False
+
+    def get_options(self) -> dict[str, Any]:
+        """Returns the constructor's arguments as they were given, without defaults filled in."""
+        return dict(self._given)
+
+    def chosen(self) -> dict[str, Any]:
+        """Returns the name of the `network` that runs, which is "resnet18" on maps by default."""
+        is_resnet = self._network_name == "resmlp" and len(self.shape) > 1
+        return {"network": "resnet18" if is_resnet else self._network_name}
 
     def _start(self) -> None:
         super()._start()
-        network = backbone(self.shape, self.num_classes, self.seed, self.squash)
-        self.network = network.to(self._device)
-        self._optimiser = Momentum(self.network.parameters(), self.learning_rate, self.momentum)
+        self._given = super().get_options()
+        follows_paper = self.stream_protocol or not self.squash
+        default = "resmlp" if follows_paper else default_network(self.shape)
+        self._network_name: NetworkName = self.network or default
+        self.network = make_network(
+            self._network_name, self.shape, self.num_classes, self.width, self.squash, self.seed
+        ).to(self._device)
+        self._scalers = [each for each in self.network.modules() if isinstance(each, Standardise)]
+        self.learning_rate = self.learning_rate or LEARNING_RATES[self.optimiser]
+        self._optimiser: Momentum | torch.optim.Adam
+        if self.optimiser == "adam":
+            self._optimiser = torch.optim.Adam(self.network.parameters(), self.learning_rate)
+        else:
+            self._optimiser = Momentum(self.network.parameters(), self.learning_rate, self.momentum)
         self._statistics: NetworkStatistics | None = None
         self._recent: Tensor | None = None
         self._batch_norm_steps = 0
+
+    def _fill_default(self, option: str, *, resmlp: float, others: float) -> None:
+        """Gives an option that is not set its default for this network."""
+        if getattr(self, option) is None:
+            setattr(self, option, resmlp if self._network_name == "resmlp" else others)
 
     def watch(self, detector: Detector) -> None:
         """Passes the statistics of every later step to a detector, replacing any earlier one.
@@ -111,6 +157,8 @@ class SGD(TorchLearner):
         self._statistics = NetworkStatistics(self.network, detector)
 
     def _learn(self, x: Floats, y: Labels) -> None:
+        for scaler in self._scalers:
+            scaler.update(x)
         for batch in self._minibatches(self._tensor(x), self._tensor(y)):
             self._step(*batch)
 
@@ -128,7 +176,7 @@ class SGD(TorchLearner):
         self._optimiser.zero_grad()
         scores = self._statistics.forward(inputs) if self._statistics else self.network(inputs)
         new_scores = scores[: len(y)]
-        losses = [cross_entropy(new_scores, y)]
+        losses = [self._new_loss(new_scores, y)]
         if replayed:
             losses.append(self._replay_loss(scores[len(y) : unpadded_rows], replayed))
         if self._statistics:
@@ -166,6 +214,10 @@ class SGD(TorchLearner):
             inputs = torch.cat([inputs, self._recent])[:MIN_ROWS]
         self._recent = inputs.detach().clone()
         return inputs
+
+    def _new_loss(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Returns the loss of the new rows, given the network's `scores` for them."""
+        return cross_entropy(scores, y)
 
     def _sample_replay(self) -> Rows:
         """Returns the stored fields of the rows to replay, inputs first, or an empty tuple."""

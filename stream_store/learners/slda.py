@@ -10,6 +10,8 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.heads import Discriminant
 from stream_store.learners.projections import IdentityProjection
 
+MIN_SHRINKAGE = 1e-4  # The paper's value, which keeps constant columns harmless.
+
 
 @dataclass(eq=False, kw_only=True)
 class SLDA(BuiltInLearner):
@@ -20,6 +22,8 @@ class SLDA(BuiltInLearner):
 
     Args:
         shrinkage: How far the covariance is shrunk towards its mean variance times the identity.
+            By default it is 0.0001, and correlations are also shrunk towards 0, by the square of
+            columns / (columns + rows - classes). That matters if there are few rows.
 
     Example:
         >>> learner = SLDA(shape=(2,), num_classes=2)
@@ -34,14 +38,16 @@ class SLDA(BuiltInLearner):
     order_independent: ClassVar[bool] = True
     solving_options: ClassVar[tuple[str, ...]] = ("shrinkage",)
 
-    shrinkage: Annotated[Real, Field(ge=1e-10, le=1)] = 1e-4
+    shrinkage: Annotated[Real, Field(ge=1e-10, le=1)] | None = None
 
     def _start(self) -> None:
         identity = IdentityProjection(self._width)
-        self._head = Discriminant(identity, self.num_classes, self.shrinkage, priors=True)
+        self._head = Discriminant(identity, self.num_classes, MIN_SHRINKAGE, priors=True)
+        self._apply_options({"shrinkage": self.shrinkage})
 
     def _apply_options(self, options: dict[str, Any]) -> None:
-        self._head.set_regularisation(options["shrinkage"])
+        self._head.shrinks_correlations = options["shrinkage"] is None
+        self._head.set_regularisation(options["shrinkage"] or MIN_SHRINKAGE)
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(x, y)

@@ -119,3 +119,10 @@ def test_bytes_and_seeds_read_well():
     sizes = [0, 999, 999_999, 237_160, 5.5e9]
     assert list(map(format_bytes, sizes)) == ["0 B", "999 B", "1 MB", "237 kB", "5.5 GB"]
     assert format_ranges([7, 0, 1, 2, 9, 10]) == "0-2, 7, 9-10"
+
+
+def test_an_upper_bound_that_is_exceeded_is_explained(made_up):
+    scores = {"a": [0.7, 0.8, 0.9], "b": [0.1, 0.2, 0.9]}
+    table = made_up(scores | {"joint": [0.6, 0.6, 0.6]}).table()
+    assert "On s, joint is less accurate than a. " in table
+    assert "less accurate" not in made_up(scores | {"joint": [0.9, 0.9, 0.9]}).table()

@@ -10,7 +10,8 @@ from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.preprocessing import normalize
 
 from stream_store import StreamStoreError
-from stream_store.learners import KLDA, NCM, FeCAM, Joint, RanPAC
+from stream_store.learners import KLDA, NCM, SLDA, FeCAM, Joint, RanPAC
+from stream_store.learners.heads import GCV_RIDGES
 from stream_store.learners.projections import RandomFourier
 from stream_store.learners.ranpac import RIDGES, validation_errors
 
@@ -146,3 +147,56 @@ def test_joint_chooses_a_stronger_penalty_for_noise():
 def test_mistakes_are_named(learner_class, options, message):
     with pytest.raises(StreamStoreError, match=message):
         train(learner_class, **options)
+
+
+def test_ranpac_without_projections_is_plain_ridge():
+    ridge = Ridge(alpha=0.1 * (X**2).sum(0).mean(), fit_intercept=False).fit(X, np.eye(4)[Y])
+    scores = train(RanPAC, projections=0, ridge=0.1).predict(TEST)
+    np.testing.assert_allclose(scores, ridge.predict(TEST), atol=1e-4)
+
+
+def test_top_k_keeps_the_largest_outputs_of_a_sparse_map():
+    learner = train(RanPAC, projections=50, top_k=0.3, connections=3)
+    weights = learner._head.projection.weights
+    assert (np.count_nonzero(weights, axis=0) == 3).all()
+    expected = X @ weights
+    np.put_along_axis(expected, expected.argsort(1)[:, :35], 0, axis=1)
+    np.testing.assert_allclose(learner.project(X), expected, atol=1e-5)
+    with pytest.raises(StreamStoreError, match="top_k needs random features"):
+        train(RanPAC, projections=0, top_k=0.3)
+
+
+@pytest.mark.parametrize("rows", [40, 400])
+def test_gcv_equals_its_definition_by_the_hat_matrix(rows):
+    learner = train(RanPAC, X[:rows], Y[:rows], projections=60, ridge="gcv")
+    h, targets = learner.project(X[:rows]).astype(np.float64), np.eye(4)[Y[:rows]]
+    gram, errors = h.T @ h, []
+    for ridge in GCV_RIDGES * gram.diagonal().mean():
+        hat = h @ np.linalg.solve(gram + ridge * np.eye(60), h.T)
+        errors.append(((targets - hat @ targets) ** 2).mean() / (1 - hat.trace() / rows) ** 2)
+    best = GCV_RIDGES[np.argmin(errors)]
+    fixed = train(RanPAC, X[:rows], Y[:rows], projections=60, ridge=best)
+    np.testing.assert_allclose(learner.predict(TEST), fixed.predict(TEST), atol=1e-5)
+    assert learner.chosen() == {"ridge": best}
+    assert GCV_RIDGES[0] < best < GCV_RIDGES[-1]
+
+
+def test_default_slda_shrinks_correlations_by_the_share_of_columns():
+    x, y = X[:28].astype(np.float64), Y[:28]
+    means = np.array([x[y == c].mean(0) for c in CLASSES])
+    covariance = (x - means[y]).T @ (x - means[y]) / 28
+    share = (8 / (8 + 28 - 4)) ** 2
+    covariance = (1 - share) * covariance + share * np.diag(covariance.diagonal())
+    distances = cdist(TEST, means, "mahalanobis", VI=np.linalg.inv(covariance))
+    expected = softmax(np.log(np.bincount(y)) - distances**2 / 2, axis=1)
+    scores = train(SLDA, X[:28], y).predict(TEST)
+    np.testing.assert_allclose(softmax(scores, axis=1), expected, atol=1e-3)
+
+
+def test_default_slda_works_with_as_many_rows_as_columns():
+    (x, y), (test, truth) = blobs(204, 200, spread=4), blobs(500, 200, seed=1, spread=4)
+
+    def accuracy(learner_class, **options):
+        return (train(learner_class, x, y, **options).predict(test).argmax(1) == truth).mean()
+
+    assert accuracy(SLDA) > accuracy(NCM) - 0.1 > accuracy(SLDA, shrinkage=1e-4)

@@ -98,9 +98,8 @@ class SpyDetector:
 
 
 def test_resmlp_has_the_papers_layers():
-    linear = [
-        m for m in make_learner("sgd", (768,)).network.modules() if isinstance(m, torch.nn.Linear)
-    ]
+    network = make_learner("sgd", (768,), network="resmlp").network
+    linear = [m for m in network.modules() if isinstance(m, torch.nn.Linear)]
     assert (linear[0].in_features, linear[0].out_features) == (768, 32)
     assert (linear[-1].in_features, linear[-1].out_features) == (64, 5)
     assert len(linear) == 2 + 2 * 3
@@ -114,7 +113,7 @@ def test_resnet_is_torchvisions_without_its_first_convolution():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["er", "der++", "cls-er"])
+@pytest.mark.parametrize("name", ["er", "er-ace", "der++", "cls-er"])
 def test_rehearsal_keeps_a_task_that_sgd_forgets(name):
     def first_task(learner):
         for classes in ((0, 1), (2, 3)):
@@ -124,41 +123,46 @@ def test_rehearsal_keeps_a_task_that_sgd_forgets(name):
         x, y = blobs(200, seed=999, spread=0.5)
         return (learner.predict(x).argmax(1) == y)[y < 2].mean()
 
-    assert first_task(make_learner(name)) > 0.9 > 0.5 > first_task(make_learner("sgd"))
+    replaying, plain = (make_learner(each, network="resmlp") for each in (name, "sgd"))
+    assert first_task(replaying) > 0.9 > 0.5 > first_task(plain)
 
 
 @pytest.mark.parametrize("name", ["sgd", "er", "der++", "cls-er"])
-def test_a_few_huge_columns_do_not_spoil_a_network(name):
+@pytest.mark.parametrize("network", ["resmlp", "cosine", "mlp"])
+def test_a_few_huge_columns_do_not_spoil_a_network(name, network):
     def like_gpt2(rows, seed):
         x, y = blobs(rows, 64, seed)
         return x * np.repeat([5, 0.2], [3, 61]) + np.repeat([200, 0], [3, 61]), y
 
-    learner, (x, y) = make_learner(name, (64,)), like_gpt2(200, 999)
+    learner, (x, y) = make_learner(name, (64,), network=network), like_gpt2(200, 999)
     for step in range(100):
         learner.learn(*like_gpt2(64, step))
     assert (learner.predict(x).argmax(1) == y).mean() > 0.9
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])
-def test_tiny_batches_do_not_diverge(size):
+@pytest.mark.parametrize("network", ["resmlp", "cosine", "mlp"])
+def test_tiny_batches_do_not_diverge(size, network):
     (x, y), (test, truth) = blobs(400, 256, spread=2), blobs(200, 256, seed=1, spread=2)
-    learner = SGD(shape=(256,), num_classes=4)
+    learner = SGD(shape=(256,), num_classes=4, network=network)
     for start in range(0, len(y), size):
         learner.learn(x[start : start + size] + 1, y[start : start + size])
     assert (learner.predict(test + 1).argmax(1) == truth).mean() > 0.9
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_cls_er_does_not_diverge_on_rows_that_hardly_vary(seed):
-    learner = learners.CLSER(shape=(2,), num_classes=2, seed=seed)
+@pytest.mark.parametrize("network", ["resmlp", "mlp"])
+def test_cls_er_does_not_diverge_on_rows_that_hardly_vary(seed, network):
+    learner = learners.CLSER(shape=(2,), num_classes=2, seed=seed, network=network)
     for _ in range(100):
         learner.learn([[1, 0], [0, 1]] * 8, [0, 1] * 8)
     assert learner.predict([[1, 0], [0, 1]]).argmax(1).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", ["sgd", "er", "cls-er"])
-def test_small_features_test_well_after_a_few_steps(name):
-    learner, (test, truth) = make_learner(name), blobs(200, seed=999, spread=0.5)
+@pytest.mark.parametrize("network", ["resmlp", "mlp"])
+def test_small_features_test_well_after_a_few_steps(name, network):
+    learner, (test, truth) = make_learner(name, network=network), blobs(200, seed=999, spread=0.5)
     for step in range(15):
         x, y = blobs(32, seed=step, spread=0.5)
         learner.learn(x / 50 + 0.05, y)
@@ -167,7 +171,7 @@ def test_small_features_test_well_after_a_few_steps(name):
 
 def test_squashing_is_asinh():
     x = torch.tensor([-1e6, -200, -0.5, 0, 1e-3, 7], requires_grad=True)
-    ours, theirs = make_learner("sgd").network[0][0](x), torch.asinh(x)
+    ours, theirs = make_learner("sgd", network="resmlp").network[0][0](x), torch.asinh(x)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (ours, theirs)))
 
@@ -195,7 +199,10 @@ def test_meta_sampling_stores_only_what_came_just_before_an_alarm():
 
 
 def test_statistics_equal_plain_torch():
-    learner, (x, y) = train(SGD(shape=(16,), num_classes=4), 3), blobs(12, seed=50)
+    learner, (x, y) = (
+        train(SGD(shape=(16,), num_classes=4, network="resmlp"), 3),
+        blobs(12, seed=50),
+    )
     network = copy.deepcopy(learner.network)  # its dropout will draw the same masks
     learner.watch(spy := SpyDetector(*meta_statistics.NAMES))
     learner.learn(x, y)

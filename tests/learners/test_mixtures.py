@@ -35,7 +35,7 @@ def correlated(rows, seed=0):
 def test_slda_is_offline_lda_in_any_order(seed, size, by_class):
     (x, y), (test, _) = correlated(300), correlated(50, 1)
     order = np.argsort(y) if by_class else np.random.default_rng(seed).permutation(300)
-    ours = train(SLDA(shape=(6,), num_classes=4), x[order], y[order], size)
+    ours = train(SLDA(shape=(6,), num_classes=4, shrinkage=1e-4), x[order], y[order], size)
     offline = LinearDiscriminantAnalysis("lsqr", 1e-4).fit(x.astype(float), y)
     expected = offline.predict_proba(test.astype(float))
     np.testing.assert_allclose(softmax(ours.predict(test), 1), expected, atol=1e-8)

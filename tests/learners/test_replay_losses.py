@@ -19,15 +19,16 @@ LN_3 = 1.0986123  # the logits (ln 3, 0) are the probabilities (3/4, 1/4)
 def linear(monkeypatch):
     """Makes learners whose network is the matrix."""
 
-    def backbone(*_):
+    def make_network(*_):
         layer = nn.Linear(2, 2, bias=False)
         nn.init.zeros_(layer.weight)
         return nn.Sequential(layer)
 
     def make(learner_class, **options):
-        return learner_class(shape=(2,), num_classes=2, learning_rate=1, momentum=0, **options)
+        options |= {"network": "resmlp", "learning_rate": 1, "momentum": 0}
+        return learner_class(shape=(2,), num_classes=2, **options)
 
-    monkeypatch.setattr("stream_store.learners.sgd.backbone", backbone)
+    monkeypatch.setattr("stream_store.learners.sgd.make_network", make_network)
     return make
 
 

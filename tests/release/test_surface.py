@@ -14,6 +14,13 @@ HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "surface.json").read_text())
 SECOND_RELEASE = json.loads((HERE / "second/surface.json").read_text())
 
+# These defaults became None, which stands for a value that suits the network or the rows. With
+# "resmlp", test_networks.py checks that they are the released values. SLDA's was a wrong result.
+ADAPTIVE_DEFAULTS = {
+    *("learning_rate", "distillation_weight", "consistency_weight", "plastic_decay"),
+    *("stable_decay", "shrinkage"),
+}
+
 
 def broken_calls(where, released, now):
     """Each way in which a call written against `released` would now fail or mean another thing."""
@@ -22,6 +29,8 @@ def broken_calls(where, released, now):
             yield f"{where} lost {name}"
         elif place is not None and now[name][0] != place:
             yield f"{where} moved {name}"
+        elif "learners." in where and name in ADAPTIVE_DEFAULTS and now[name][1] == "None":
+            continue
         elif default not in ("required", now[name][1]):
             yield f"{where} changed the default of {name}"
     for name, (_, default) in now.items():

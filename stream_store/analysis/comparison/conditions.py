@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from stream_store._util.text import format_options
 from stream_store.analysis.comparison.method_results import MethodResult
+from stream_store.evaluation.metrics import mean
 from stream_store.evaluation.options import DEFAULTS
 from stream_store.experiments.results import Results
 from stream_store.experiments.summaries import other_dummy_name, result_notices
@@ -30,6 +31,7 @@ def describe_conditions(results: list[MethodResult]) -> list[str]:
     for (stream, summary), affected in by_notice.items():
         sentences.append(f"{who(affected, 'All methods')}, on {stream}: {summary}")
     sentences += _unequal_batches(results)
+    sentences += _exceeded_bounds(results)
     return list(dict.fromkeys(sentences))
 
 
@@ -43,6 +45,9 @@ def _conditions(result: MethodResult) -> Iterator[str]:
         yield from _training_conditions(result, result.results)
     if result.choice and result.choice.get("on_same_tasks"):
         yield "Options chosen by alarms on the same tasks that are scored, which may inflate scores"
+    networks = {run.get("chosen", {}).get("network") for run in result.runs}
+    for network in sorted(filter(None, networks)):
+        yield f"With the network {network}"
     if any("same_as_seed" in run for run in result.runs):
         yield "Run once for seeds that must agree"
 
@@ -78,6 +83,26 @@ def _unequal_batches(results: list[MethodResult]) -> Iterator[str]:
                 f"On {stream}, batches were split at task boundaries for some methods, but not for "
                 f"{_titles(unsplit)}. That can change every score. With whole_batches, no batch is "
                 "split for any method."
+            )
+
+
+def _exceeded_bounds(results: list[MethodResult]) -> Iterator[str]:
+    """Yields a sentence for each upper bound whose mean accuracy is below another method's."""
+    scored = [(each, mean(each.scores("accuracy").values())) for each in results]
+    for bound, limit in scored:
+        if not bound.upper_bound or limit is None:
+            continue
+        higher = [
+            each
+            for each, accuracy in scored
+            if (each.stream, each.split) == (bound.stream, bound.split)
+            and not each.upper_bound
+            and (accuracy or 0) > limit
+        ]
+        if higher:
+            yield (
+                f"On {bound.stream}, {bound.method} is less accurate than {_titles(higher)}. It "
+                "forgets nothing, but another kind of classifier can fit the data better."
             )
 
 

@@ -1,0 +1,120 @@
+"""Builds the network of a gradient-based learner: a feature extractor, and then a head."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
+
+from stream_store._util.errors import StreamStoreError
+from stream_store._util.seeded_torch import initialising
+from stream_store.learners import stream_networks
+from stream_store.learners.base import Floats
+
+NetworkName = Literal["resmlp", "mlp", "linear", "cosine"]
+DEFAULT_WIDTHS = {"resmlp": 32, "mlp": 512}
+MIN_COSINE_COLUMNS = 32  # With fewer columns, classes are seldom separable by their direction.
+MAX_DEVIATIONS = 5.0  # It bounds a value in a column that was nearly constant in training.
+COSINE_SCALE = 16.0
+COSINE_INITIAL_NORM = 0.3  # Shorter weight vectors turn faster at the same learning rate.
+
+
+class Standardise(nn.Module):
+    """Flattens rows, and standardises each column by its moments over the training rows so far."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(columns))
+        self.register_buffer("scale", torch.ones(columns))
+        self._rows = 0
+        self._mean, self._scatter = np.zeros(columns), np.zeros(columns)
+
+    def update(self, x: Floats) -> None:
+        """Adds training rows to the moments."""
+        offsets = x.reshape(len(x), -1) - self._mean
+        self._rows += len(x)
+        shift = offsets.sum(0) / self._rows
+        self._mean += shift
+        self._scatter += np.einsum("ij,ij->j", offsets, offsets) - self._rows * shift**2
+        deviation = np.sqrt(np.maximum(self._scatter, 0) / self._rows)
+        # A column that has been constant is ignored.
+        scale = 1 / np.where(deviation > np.finfo(np.float32).tiny, deviation, np.inf)
+        self.mean.copy_(torch.from_numpy(self._mean))
+        self.scale.copy_(torch.from_numpy(scale))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Returns the standardised rows."""
+        return (x.flatten(1) - self.mean).mul_(self.scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+class CosineHead(nn.Linear):
+    """Scores each class by a multiple of the cosine between a row and the class's weights."""
+
+    def __init__(self, inputs: int, num_classes: int) -> None:
+        super().__init__(inputs, num_classes, bias=False)
+        nn.init.normal_(self.weight, std=COSINE_INITIAL_NORM / math.sqrt(inputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Returns the scores."""
+        return linear(x, normalize(self.weight)) * (COSINE_SCALE / _lengths(x))
+
+    @torch.no_grad()
+    def set_cross_entropy_gradient(self, x: Tensor, y: Tensor, row_weights: Tensor) -> Tensor:
+        """Sets `weight.grad` for a weighted sum of cross-entropies, and returns the scores.
+
+        For so small a network, this takes about half the time that autograd takes.
+        """
+        weight_lengths, row_factors = _lengths(self.weight), COSINE_SCALE / _lengths(x)
+        directions = self.weight / weight_lengths
+        scores = linear(x, directions).mul_(row_factors)
+        # The gradient for the scores is their softmax minus the one-hot labels.
+        errors = scores.softmax(1).scatter_add_(1, y[:, None], scores.new_full((len(y), 1), -1))
+        gradient = errors.mul_(row_factors * row_weights[:, None]).T @ x
+        along_weights = (gradient * directions).sum(1, keepdim=True)
+        self.weight.grad = gradient.addcmul_(directions, along_weights, value=-1) / weight_lengths
+        return scores
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min(1e-12)
+
+
+def default_network(shape: tuple[int, ...]) -> NetworkName:
+    """Returns the network that suits rows of this shape."""
+    if len(shape) > 1:
+        return "resmlp"
+    return "cosine" if shape[0] >= MIN_COSINE_COLUMNS else "mlp"
+
+
+def make_network(
+    name: NetworkName,
+    shape: tuple[int, ...],
+    num_classes: int,
+    width: int | None,
+    squash: bool,
+    seed: int,
+) -> nn.Sequential:
+    """Returns a network of two modules: the feature extractor, and the head.
+
+    The docstring of `SGD` describes the networks and their options.
+    """
+    is_resnet = name == "resmlp" and len(shape) > 1
+    if width and (is_resnet or name == "linear"):
+        title = "ResNet-18" if is_resnet else "a linear network"
+        raise StreamStoreError(f"width does not apply to {title}. Try network=mlp.")
+    width, columns = width or DEFAULT_WIDTHS.get(name, 0), math.prod(shape)
+    with initialising(seed, "backbone"):
+        if is_resnet:
+            return stream_networks.resnet(shape[0], num_classes)
+        if name == "resmlp":
+            return stream_networks.resmlp(columns, width, num_classes, seed, squash)
+        body = nn.Sequential(Standardise(columns))
+        if width:
+            body.extend([nn.Linear(columns, width), nn.ReLU()])
+        head = CosineHead if name == "cosine" else nn.Linear
+        return nn.Sequential(body, head(width or columns, num_classes))

@@ -44,12 +44,13 @@ def strategy_options():
     return sizes | {"criterion": torch.nn.CrossEntropyLoss(), "evaluator": evaluator}
 
 
-def replay():
+def replay(stream):
     """Returns `Naive` with a replay plugin. `Replay` is the same, but fixes the replayed rows."""
     from avalanche.training import Naive
     from avalanche.training.plugins import ReplayPlugin
 
     er = learners.ER(shape=(WIDTH,), num_classes=CLASSES)
+    er.network[0][0].update(stream[0].train.arrays()[0])  # Avalanche does not update the moments.
     optimiser = torch.optim.SGD(er.network.parameters(), er.learning_rate, er.momentum)
     plugin = ReplayPlugin(er.memory, batch_size=BATCH, batch_size_mem=er.replay)
     return Naive(model=er.network, optimizer=optimiser, plugins=[plugin], **strategy_options())
@@ -66,7 +67,7 @@ class Unchanged(torch.nn.Identity):
         return x
 
 
-def streaming_lda():
+def streaming_lda(_stream):
     from avalanche.training import StreamingLDA
 
     sizes = {"input_size": WIDTH, "num_classes": CLASSES}
@@ -86,7 +87,7 @@ def side_by_side(bench, name, make_strategy, rows_per_class, wanted, rounds):
         return evaluate(stream, name, checkpoints=1, test_every=0)["mean"]["accuracy"]
 
     def theirs():
-        strategy = make_strategy()
+        strategy = make_strategy(stream)
         for experience in benchmark.train_stream:
             strategy.train(experience)
         return next(iter(strategy.eval(benchmark.test_stream).values()))

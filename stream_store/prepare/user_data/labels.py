@@ -15,6 +15,7 @@ _UNLABELLED = {"unlabeled", "unlabelled", "unsup"}
 # These stand in for every label of a split whose labels are withheld.
 HIDDEN = {"", "-1", "-100", "unknown", "hidden", "no_label", *NO_VALUE, *_UNLABELLED}
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!")
+_NUMPY_NUMBER = re.compile(r"-?\d\.\d{18}e[+-]\d\d")  # The default format of `numpy.savetxt`.
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d{0,30}))(?:[.,]00?)?")
 
 
@@ -33,6 +34,8 @@ def label_text(value: object, typed: bool = True) -> str:
     text = " ".join(text.split())
     if not text.isascii():
         text = unicodedata.normalize("NFC", "".join(map(_usual_form, text)))
+    if _NUMPY_NUMBER.fullmatch(text):
+        text = str(float(text))
     return str(int(match[1])) if (match := _WHOLE.fullmatch(text)) else text
 
 

@@ -197,6 +197,45 @@ def test_headers_of_numpy_and_r_are_read(tmp_path, content):
     assert rows == [([1.5, 2], "0"), ([3, 4], "1"), ([5, 6], "0")]
 
 
+@pytest.mark.parametrize("gap", ['""', ""])
+@pytest.mark.parametrize("header", ["kind\n", "", "# Two lines\n# of comments\n"])
+def test_a_missing_line_of_labels_shifts_no_other_label(tmp_path, gap, header):
+    (tmp_path / "y.csv").write_text(f"{header}a\nb\n{gap}\nb\na\n\n")
+    table, options = "size\n1\n2\n3\n4\n5\n", {"label_files": [str(tmp_path / "y.csv")]}
+    with pytest.raises(StreamStoreError, match="line 4: it has no label"):
+        rows_of(tmp_path, table, holdout=0, **options)
+    rows = rows_of(tmp_path, table, holdout=0, skip_unreadable=True, **options)
+    assert rows == [([1], "a"), ([2], "b"), ([4], "b"), ([5], "a")]
+
+
+@pytest.mark.parametrize(
+    ("table", "labels", "options"),
+    [
+        ("index,size\n{},1.5\n{},2.5\n{},3.5", ",label\n1,0\n2,1\n3,0", {}),
+        (",size\n{},1.5\n{},2.5\n{},3.5", "id,label\n1,0\n2,1\n3,0", {}),
+        ('"size"\n"{}"\t1.5\n"{}"\t2.5\n"{}"\t3.5', '"x"\n"1"\t0\n"2"\t1\n"3"\t0', {}),
+        ('"size"\n"{}" 1.5\n"{}" 2.5\n"{}" 3.5', '"x"\n"1" 0\n"2" 1\n"3" 0', {}),
+        ("{},1.5\n{},2.5\n{},3.5", "1,0\n2,1\n3,0", {"label_column": "2", "drop_column": "1"}),
+    ],
+)
+def test_ids_are_compared_whatever_their_columns_are_called(tmp_path, table, labels, options):
+    (tmp_path / "y.csv").write_text(labels)
+    options = options | {"label_files": [str(tmp_path / "y.csv")], "holdout": 0}
+    rows = rows_of(tmp_path, table.format(1, 2, 3), **options)
+    assert rows == [([1.5], "0"), ([2.5], "1"), ([3.5], "0")]
+    with pytest.raises(StreamStoreError, match="put both files in one order"):
+        rows_of(tmp_path, table.format(2, 1, 3), **options)
+
+
+def test_labels_in_numpys_default_format_are_numbers(tmp_path):
+    options = {"label_files": [str(tmp_path / "y.txt")], "holdout": 0}
+    np.savetxt(tmp_path / "y.txt", [10, 2, 10])
+    assert [y for _, y in rows_of(tmp_path, "size\n1\n2\n3", **options)] == ["10", "2", "10"]
+    np.savetxt(tmp_path / "y.txt", [10, 2, np.nan])
+    with pytest.raises(StreamStoreError, match="marks a missing value"):
+        rows_of(tmp_path, "size\n1\n2\n3", **options)
+
+
 def test_a_full_stop_is_a_gap(tmp_path):
     rows = rows_of(tmp_path, "size,label\n1,a\n3,b\n.,a\n", missing="mean", holdout=0)
     assert rows == [([1], "a"), ([3], "b"), ([2], "a")]

@@ -79,7 +79,8 @@ def find_column(table: Table, role: str, chosen: str | None) -> int:
         raise StreamStoreError(f"{where}: {unknown_choice('column', chosen, shown)}")
     raise StreamStoreError(
         f"{where}: cannot tell the {role} column among the columns {', '.join(map(repr, shown))}. "
-        f"{advice} If the file has no header, give --{role}-column its position, from 1."
+        f"{advice} If the file has no header, give --{role}-column its position, from 1. If "
+        "this line is a title, remove it."
     )
 
 

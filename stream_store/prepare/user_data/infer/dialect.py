@@ -93,7 +93,7 @@ def _infer_start(file: File, top: list[str], settings: DatasetSettings) -> Diale
         if len(cells) > 1 and count_roles(cells, settings) == 2 and settings.header is not False:
             return Dialect(delimiter, number)
     # Without known column names, take the delimiter that splits the most lines into equal widths.
-    last_cells = filled[-1][1].split()
+    last_cells = filled[-1][1].replace('"', "").split()
     numbers = sum(parse_number(cell, " ") is not None for cell in last_cells)
     only_spaces = numbers > max(len(last_cells) / 2, 1) and not re.search(
         r"[\t;|]|,\s", filled[-1][1]
@@ -125,7 +125,8 @@ def _with_header_above_row_names(
         names, cells = rows
         if len(names) == len(cells) == 2 and names[1] and not names[0]:
             return candidate
-        if len(cells) - 1 == len(names) > 1 and top[start].count('"') == 2 * len(names):
+        is_quoted = top[start].count('"') == 2 * len(names)
+        if is_quoted and len(cells) == len(names) + 1 and (len(names) > 1 or cells[0].isdecimal()):
             return candidate._replace(header_lacks_first_cell=True)
     return dialect
 

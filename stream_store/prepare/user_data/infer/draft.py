@@ -91,13 +91,11 @@ class PlanDraft:
         sides = self._with_named_splits(values, {v: s for v in values if (s := split_of_name(v))})
         for names in self.settings.names_by_split.values():
             if unseen := [name for name in names if name not in self._seen_splits]:
-                advice = (
-                    f"Its splits are {format_names(values)}."
-                    if values and self.settings.split_column
-                    else "If it is a column's value, name that column with --split-column; if it "
-                    "is a folder, give --layout."
+                found = f" It has {format_names(values)}." if values else ""
+                raise StreamStoreError(
+                    f"{self.title} has no split {unseen[0]!r}.{found} If it is another column's "
+                    "value, name that with --split-column; if it is a folder, give --layout."
                 )
-                raise StreamStoreError(f"{self.title} has no split {unseen[0]!r}. {advice}")
         if tests := evaluation_as_test(sides | self.listing_splits):
             raise StreamStoreError(
                 f"{self.title}: is {min(tests)!r} the test split, or more validation rows? Name "

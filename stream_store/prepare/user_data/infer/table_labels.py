@@ -1,13 +1,16 @@
 """Finds labels that are not one column of the table: one-hot columns, and a parallel file."""
 
+import csv
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.split_names import split_in_name
 from stream_store._util.text import format_names
+from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.files import File
 from stream_store.prepare.user_data.infer.column_names import (
     ROW_NUMBER_NAMES,
@@ -20,6 +23,8 @@ from stream_store.prepare.user_data.infer.draft import PlanDraft, flag
 from stream_store.prepare.user_data.labels import label_text
 from stream_store.prepare.user_data.readers.table_rows import parse_number
 from stream_store.prepare.user_data.table import Table, normalise_name
+
+_NO_NAME = "\0"  # This names the columns of a label file that has no header.
 
 
 def find_one_hot_columns(table: Table, taken: Collection[int], draft: PlanDraft) -> list[int]:
@@ -73,9 +78,9 @@ def with_parallel_labels(table: Table, split: str | None, draft: PlanDraft) -> T
         has_pandas_header &= is_header
         draft.state(header=is_header)
         table = table if is_header else table.without_header()
-    source = open_tables(file, settings.model_copy(update={"header": None}))[0]
-    has_pandas_index = len(source.header) == 2 and not source.header[0]
-    column = int(has_pandas_index)
+    source = _open_label_file(file, settings)
+    has_row_names = len(source.header) == 2 and not source.header[0]
+    column = int(has_row_names)
     if len(source.header) > column + 1 or settings.label_column:
         column = find_column(source, "label", next(iter(settings.columns("label")), None))
     labels = [
@@ -83,19 +88,18 @@ def with_parallel_labels(table: Table, split: str | None, draft: PlanDraft) -> T
         for _, cells in source.records()
     ]
     rows, first = sum(1 for _ in table.records()), source.header[column]
-    is_pandas_name = has_pandas_index or (
-        first == "0" and has_pandas_header and len(labels) == rows
-    )
-    if source.first_row and not is_pandas_name and _is_label(first, labels, rows):
+    is_name = has_row_names or (first == "0" and has_pandas_header and len(labels) == rows)
+    if source.first_row and not is_name and _is_label(first, labels, rows):
         labels.insert(0, source.first_row[1][column])
-    elif len(labels) == rows:
-        _refuse_other_row_order(table, source, column)
+        source = replace(source.without_header(), header=[_NO_NAME] * len(source.header))
     if len(labels) != rows:
         raise StreamStoreError(
             f"{table.where}: the table has {rows:,} rows, but {file} has {len(labels):,} labels. "
             "Check both files, and pass --header or --no-header for the table. If the label "
-            "file has a header, its column should be called `label`."
+            "file has a header, its column should be called `label`. An empty line between labels "
+            "counts as a missing label."
         )
+    _refuse_other_row_order(table, source, column)
     draft.read_as.append(f"labels line by line from {file}")
     return table.with_labels(labels.__iter__)
 
@@ -118,6 +122,17 @@ def _label_file(table: Table, split: str | None, draft: PlanDraft) -> File:
     return files[0]
 
 
+def _open_label_file(file: File, settings: DatasetSettings) -> Table:
+    """Opens a label file. If it has one column, its empty lines are kept, as missing labels."""
+    source = open_tables(file, settings.model_copy(update={"header": None}))[0]
+    if len(source.header) > 1 or not source.delimiter:
+        return source
+    lines = [line.strip() for line in file.lines(settings.encoding) if not line.startswith("# ")]
+    rows = csv.reader("\n".join(lines).strip().split("\n"), delimiter=source.delimiter)
+    first, *later = [(source.where, cells or [""]) for cells in rows]
+    return replace(source, header=first[1], first_row=first, records=later.__iter__)
+
+
 def _split_of_file(file: File, draft: PlanDraft) -> str | None:
     names = [file.stem, *file.parts[-2:-1]]
     splits = (draft.named_split(name) or split_in_name(name) for name in names)
@@ -134,20 +149,35 @@ def _is_label(first: str, later_labels: list[Any], rows: int) -> bool:
 
 
 def _refuse_other_row_order(table: Table, source: Table, label_column: int) -> None:
-    """Raises an error if a column that both files have, such as `id`, differs in some row."""
-    table_names = list(map(normalise_name, table.header))
-    for column, name in enumerate(map(normalise_name, source.header)):
-        if column == label_column or name not in table_names:
+    """Raises an error if a column that both files have, such as an ID, differs in some row."""
+    for column, name in enumerate(source.header):
+        theirs = list(map(label_text, source.cells(column, None)))
+        shared = None if column == label_column else _find_shared_column(table, name, theirs)
+        if shared is None:
             continue
-        ours, theirs = table.cells(table_names.index(name), None), source.cells(column, None)
+        ours = map(label_text, table.cells(shared, None))
         for row, (a, b) in enumerate(zip(ours, theirs, strict=False), 1):
-            if label_text(a) != label_text(b):
-                title = f"column {source.header[column]!r}" if name else "index"
+            if a != b:
+                title = "index" if name in ("", _NO_NAME) else f"column {name!r}"
                 raise StreamStoreError(
                     f"{source.where}: in row {row}, its {title} has {b!r}, and the table's has "
                     f"{a!r}. Labels are matched line by line, so put both files in one order, or "
                     "join them into one table."
                 )
+
+
+def _find_shared_column(table: Table, name: str, values: list[str]) -> int | None:
+    """Returns the table's column with that name, or with those distinct values in any order."""
+    names, ids = list(map(normalise_name, table.header)), set(values)
+    if normalise_name(name) in names:
+        return names.index(normalise_name(name))
+    if len(ids) < len(values):
+        return None
+    for column in range(len(names)):
+        starts_alike = ids.issuperset(map(label_text, table.cells(column, 3)))
+        if starts_alike and ids == set(map(label_text, table.cells(column, None))):
+            return column
+    return None
 
 
 def _marked_names(table: Table, columns: list[int]) -> Iterator[list[Any]]:

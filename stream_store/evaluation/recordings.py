@@ -129,6 +129,11 @@ def dummy_streams(stream: Stream) -> list[Stream]:
     """Returns the stream's recipe under seeds that no run is likely to use."""
     require_finite(stream, "a dummy stream")
     recipe = stream.recipe
+    if len(stream) == 1 and stream.ordered:
+        raise StreamStoreError(
+            f"stream {stream.name!r} has one period, so it has no boundary to tune a detector on. "
+            "Set `experiences`, name a dummy stream, or give the detector a threshold."
+        )
     if len(stream) == 1:  # A single task has no boundary to tune on.
         longer = {"permutations": 10, "rotations": 0, "tasks": None}
         recipe = recipe.parse(recipe.as_json() | longer, f"stream {stream.name!r}")

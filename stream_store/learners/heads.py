@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
+from xxhash import xxh3_64_intdigest
 
 from stream_store.learners.base import Floats, Labels
 from stream_store.learners.moments import ClassSums, Doubles, OuterProductSum
@@ -11,6 +12,8 @@ LEARN_BLOCK_ROWS = 4096
 PREDICT_BLOCK_ROWS = 512  # The features of this many rows stay in the CPU cache.
 ROUNDING_ERROR = 1e-14  # The relative error of a sum of squares in double precision.
 GCV_RIDGES = 10.0 ** np.arange(-4, 4.1, 0.5)  # These are multiples of the mean Gram diagonal.
+# GCV is unreliable for a fit with nearly as many degrees of freedom as rows.
+MAX_FITTED_SHARE = 0.9
 
 
 class Head:
@@ -76,7 +79,8 @@ class Ridge(Head):
 class CrossValidatedRidge(Head):
     """Ridge regression whose relative ridge is chosen by generalised cross-validation (GCV).
 
-    GCV estimates the leave-one-out error of all rows so far, and needs only their sums.
+    GCV estimates the leave-one-out error of all rows so far, and needs only their sums. A copy
+    of a row would predict that row perfectly, so a row that comes again is ignored.
 
     Attributes:
         chosen_ridge: The one of `GCV_RIDGES` that the latest solution has, if there is one.
@@ -85,6 +89,16 @@ class CrossValidatedRidge(Head):
     def __init__(self, projection: Projection, num_classes: int) -> None:
         super().__init__(projection, num_classes, 0.0)
         self.chosen_ridge: float | None = None
+        self._row_hashes: set[int] = set()
+
+    def learn(self, x: Floats, y: Labels) -> None:
+        new_rows = []
+        for index, label in enumerate(y.tolist()):
+            if (key := xxh3_64_intdigest(x[index].tobytes(), label)) not in self._row_hashes:
+                self._row_hashes.add(key)
+                new_rows.append(index)
+        if new_rows:
+            super().learn(x[new_rows], y[new_rows])
 
     def _solve(self) -> tuple[Doubles, Doubles]:
         rows = max(self.sums.counts.sum(), 1)
@@ -95,7 +109,8 @@ class CrossValidatedRidge(Head):
         # The squares of the one-hot labels sum to the number of rows.
         squared_errors = rows - (inverses**2 * (values + 2 * ridges)) @ (targets**2).sum(1)
         degrees_of_freedom = inverses @ values
-        best = (squared_errors / (rows - degrees_of_freedom) ** 2).argmin()
+        errors = squared_errors / (rows - degrees_of_freedom) ** 2
+        best = np.where(degrees_of_freedom <= MAX_FITTED_SHARE * rows, errors, np.inf).argmin()
         self.chosen_ridge = float(GCV_RIDGES[best])
         return vectors @ (inverses[best][:, None] * targets), np.zeros(targets.shape[1])
 
@@ -104,7 +119,8 @@ class Discriminant(Head):
     """Linear discriminant analysis: one Gaussian for each class, with a shared covariance.
 
     Attributes:
-        shrinks_correlations: Whether `correlation_shrinkage` is applied too.
+        adaptive: Whether correlations are also shrunk when rows are few, and the shrinkage is
+            relative to the median variance, which a column in other units does not change.
     """
 
     def __init__(
@@ -113,9 +129,9 @@ class Discriminant(Head):
         super().__init__(projection, num_classes, shrinkage)
         self._priors = priors
         self._origin = np.zeros(projection.width)
-        self.shrinks_correlations = False
+        self.adaptive = False
 
-    def correlation_shrinkage(self) -> float:
+    def _correlation_shrinkage(self) -> float:
         """Returns how far to shrink correlations towards 0, given how few rows estimate them."""
         degrees_of_freedom = self.sums.counts.sum() - np.count_nonzero(self.sums.counts)
         return float(self.projection.width / (self.projection.width + degrees_of_freedom)) ** 2
@@ -134,12 +150,14 @@ class Discriminant(Head):
         scatter = self.products.upper(excluding=means * np.sqrt(counts)[:, None])
         # With one row in each class the scatter is only rounding error, which may be negative.
         rounding = ROUNDING_ERROR * self.products.trace() or rows
-        floor = max(self._regularisation * scatter.diagonal().mean(), rounding)
+        variances = scatter.diagonal().copy()
+        typical_variance = variances.mean()
         scatter *= 1 - self._regularisation
-        if self.shrinks_correlations:
-            variances = scatter.diagonal().copy()
-            scatter *= 1 - self.correlation_shrinkage()
+        if self.adaptive:
+            typical_variance = np.median(variances)
+            scatter *= 1 - self._correlation_shrinkage()
             np.fill_diagonal(scatter, variances)
+        floor = max(self._regularisation * typical_variance, rounding)
         weights = rows * _solve_regularised(scatter, floor, means.T)
         offsets = -(means.T * weights).sum(0) / 2
         if self._priors:

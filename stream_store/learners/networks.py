@@ -17,6 +17,7 @@ NetworkName = Literal["resmlp", "mlp", "linear", "cosine"]
 DEFAULT_WIDTHS = {"resmlp": 32, "mlp": 512}
 MIN_COSINE_COLUMNS = 32  # With fewer columns, classes are seldom separable by their direction.
 MAX_DEVIATIONS = 5.0  # It bounds a value in a column that was nearly constant in training.
+OUTLIER_DISTANCE = 20  # This is a multiple of the median distance of a batch from the mean.
 COSINE_SCALE = 16.0
 COSINE_INITIAL_NORM = 0.3  # Shorter weight vectors turn faster at the same learning rate.
 
@@ -35,9 +36,13 @@ class Standardise(nn.Module):
         self._mean, self._scatter = np.zeros(columns), np.zeros(columns)
 
     def update(self, x: Floats) -> None:
-        """Adds training rows to the moments."""
+        """Adds training rows to the moments, apart from outliers among them."""
         offsets = x.reshape(len(x), -1) - self._mean
-        self._rows += len(x)
+        distances = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+        limit = OUTLIER_DISTANCE * np.sort(distances)[len(x) // 2]
+        if 0 < limit < distances.max():
+            offsets = offsets[distances <= limit]
+        self._rows += len(offsets)
         shift = offsets.sum(0) / self._rows
         self._mean += shift
         self._scatter += np.einsum("ij,ij->j", offsets, offsets) - self._rows * shift**2

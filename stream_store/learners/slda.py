@@ -22,8 +22,8 @@ class SLDA(BuiltInLearner):
 
     Args:
         shrinkage: How far the covariance is shrunk towards its mean variance times the identity.
-            By default it is 0.0001, and correlations are also shrunk towards 0, by the square of
-            columns / (columns + rows - classes). That matters if there are few rows.
+            By default, 0.0001 of the median variance is added instead, and correlations are shrunk
+            towards 0 by the square of columns / (columns + rows - classes).
 
     Example:
         >>> learner = SLDA(shape=(2,), num_classes=2)
@@ -46,7 +46,7 @@ class SLDA(BuiltInLearner):
         self._apply_options({"shrinkage": self.shrinkage})
 
     def _apply_options(self, options: dict[str, Any]) -> None:
-        self._head.shrinks_correlations = options["shrinkage"] is None
+        self._head.adaptive = options["shrinkage"] is None
         self._head.set_regularisation(options["shrinkage"] or MIN_SHRINKAGE)
 
     def _learn(self, x: Floats, y: Labels) -> None:

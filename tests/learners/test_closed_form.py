@@ -173,7 +173,8 @@ def test_gcv_equals_its_definition_by_the_hat_matrix(rows):
     gram, errors = h.T @ h, []
     for ridge in GCV_RIDGES * gram.diagonal().mean():
         hat = h @ np.linalg.solve(gram + ridge * np.eye(60), h.T)
-        errors.append(((targets - hat @ targets) ** 2).mean() / (1 - hat.trace() / rows) ** 2)
+        error = ((targets - hat @ targets) ** 2).mean() / (1 - hat.trace() / rows) ** 2
+        errors.append(error if hat.trace() <= 0.9 * rows else np.inf)
     best = GCV_RIDGES[np.argmin(errors)]
     fixed = train(RanPAC, X[:rows], Y[:rows], projections=60, ridge=best)
     np.testing.assert_allclose(learner.predict(TEST), fixed.predict(TEST), atol=1e-5)
@@ -200,3 +201,21 @@ def test_default_slda_works_with_as_many_rows_as_columns():
         return (train(learner_class, x, y, **options).predict(test).argmax(1) == truth).mean()
 
     assert accuracy(SLDA) > accuracy(NCM) - 0.1 > accuracy(SLDA, shrinkage=1e-4)
+
+
+def test_gcv_is_not_misled_by_repeated_rows():
+    x, y = blobs(60, 200, spread=4)
+
+    def ridge(x, y):
+        learner = train(RanPAC, x, y, projections=0, ridge="gcv")
+        learner.predict(x)
+        return learner.chosen()["ridge"]
+
+    assert ridge(np.r_[x, x], np.r_[y, y]) == ridge(x, y) > 0.01
+    assert ridge(np.r_[x, x[:1] + np.float32(1e-5)], np.r_[y, y[:1]]) > 0.01
+
+
+def test_default_slda_takes_a_column_in_other_units():
+    units = np.float32([1e5] + [1] * 7)
+    scores = softmax(train(SLDA, X * units).predict(TEST * units), axis=1)
+    np.testing.assert_allclose(scores, softmax(train(SLDA).predict(TEST), axis=1), atol=0.01)

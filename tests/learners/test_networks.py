@@ -55,6 +55,17 @@ def test_a_constant_column_is_ignored_and_an_outlier_is_bounded():
     assert scaler(torch.tensor([[9.0, 1e9]])).tolist() == [[0, 5]]
 
 
+@pytest.mark.parametrize("row", [3, 150])
+@pytest.mark.parametrize("factor", [100, 1e6])
+def test_one_far_row_does_not_spoil_the_moments(row, factor):
+    (x, y), (test, truth) = blobs(320, 40), blobs(200, 40, seed=1)
+    x[row] *= factor
+    learner = ER(shape=(40,), num_classes=4)
+    for start in range(0, 320, 32):
+        learner.learn(x[start : start + 32], y[start : start + 32])
+    assert (learner.predict(test).argmax(1) == truth).mean() > 0.98
+
+
 def test_the_cosine_network_scores_by_the_cosine_of_standardised_rows():
     x, y = blobs(64, 40)
     learner = SGD(shape=(40,), num_classes=4)

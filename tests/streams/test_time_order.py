@@ -309,3 +309,10 @@ def test_padding_equals_storing_the_zeros(store):
             np.testing.assert_array_equal(a[0], b[0])
     np.testing.assert_array_equal(ours[3].test.arrays()[0], theirs[3].test.arrays()[0])
     assert not audit(ours)["leak"]
+
+
+def test_a_detector_cannot_be_tuned_on_a_single_period(store):
+    y = np.arange(40) % 2
+    store.add("one", (np.c_[y, np.arange(40)], y), holdout=0)
+    with pytest.raises(StreamStoreError, match="has one period"):
+        evaluate(store.stream("one", ordered=True), "er", "z")

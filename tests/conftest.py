@@ -65,6 +65,12 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def no_reuse_between_sets(monkeypatch):
+    """Stops the second of two builds in one store from copying the rows of the first."""
+    monkeypatch.setattr("stream_store.prepare.extraction.other_builds", lambda *_: [])
+
+
+@pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr("stream_store.store.writer.SHARD_BYTES", 1024)
 

@@ -127,6 +127,7 @@ def test_an_old_project_is_told_how_to_track_its_own_code(here, tmp_path):
         stages.plan(tmp_path / "data")
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 def test_build_in_python_equals_the_commands(store, here, tmp_path):
     here("mine", PARTS)
     command_json("add", "added", "mine:Squares", "--encoder", "mine:Colours")

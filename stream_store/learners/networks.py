@@ -22,7 +22,7 @@ COSINE_SCALE = 16.0
 COSINE_INITIAL_NORM = 0.3  # Shorter weight vectors turn faster at the same learning rate.
 
 
-class Standardise(nn.Module):
+class RunningScaler(nn.Module):
     """Flattens rows, and standardises each column by its moments over the training rows so far."""
 
     mean: Tensor
@@ -118,7 +118,7 @@ def make_network(
             return stream_networks.resnet(shape[0], num_classes)
         if name == "resmlp":
             return stream_networks.resmlp(columns, width, num_classes, seed, squash)
-        body = nn.Sequential(Standardise(columns))
+        body = nn.Sequential(RunningScaler(columns))
         if width:
             body.extend([nn.Linear(columns, width), nn.ReLU()])
         head = CosineHead if name == "cosine" else nn.Linear

@@ -18,7 +18,7 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
 from stream_store.learners.momentum import Momentum
 from stream_store.learners.network_statistics import NetworkStatistics
-from stream_store.learners.networks import NetworkName, Standardise, default_network, make_network
+from stream_store.learners.networks import NetworkName, RunningScaler, default_network, make_network
 
 PREDICT_BLOCK_ROWS = 1024
 AVERAGED_STEPS = 10  # After this many steps, batch norm has its usual momentum of 0.1.
@@ -130,7 +130,7 @@ class SGD(TorchLearner):
         self.network = make_network(
             self._network_name, self.shape, self.num_classes, self.width, self.squash, self.seed
         ).to(self._device)
-        self._scalers = [each for each in self.network.modules() if isinstance(each, Standardise)]
+        self._scalers = [each for each in self.network.modules() if isinstance(each, RunningScaler)]
         self.learning_rate = self.learning_rate or LEARNING_RATES[self.optimiser]
         self._optimiser: Momentum | torch.optim.Adam
         if self.optimiser == "adam":

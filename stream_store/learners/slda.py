@@ -18,7 +18,7 @@ class SLDA(BuiltInLearner):
     """Streaming linear discriminant analysis.
 
     Each class is a Gaussian with its own mean, and all share one covariance. The sums are exact, so
-    it equals offline LDA whatever the order of the rows.
+    the order of the rows does not matter. With a given `shrinkage`, it equals offline LDA.
 
     Args:
         shrinkage: How far the covariance is shrunk towards its mean variance times the identity.
@@ -26,7 +26,7 @@ class SLDA(BuiltInLearner):
             towards 0 by the square of columns / (columns + rows - classes).
 
     Example:
-        >>> learner = SLDA(shape=(2,), num_classes=2)
+        >>> learner = SLDA(shape=(2,), num_classes=2, shrinkage=0.0001)
         >>> learner.learn([[0, 0], [4, 4], [1, 0], [5, 4]], [0, 0, 1, 1])
         >>> learner.predict([[9, 9], [-8, -9]]).argmax(1).tolist()
         [0, 1]

@@ -36,8 +36,10 @@ def actors(parent):
 
 def test_the_store_equals_the_local_one_though_an_actor_is_killed(tmp_path):
     extract = ["extract", "digits", "--encoder", "resnet18", "--limit", "96", "--device", "cpu"]
-    extract += ["--model", "timm/resnet18.a1_in1k", "--root", str(tmp_path / "data")]
-    command_json(*extract, "--name", "local")
+    extract += ["--model", "timm/resnet18.a1_in1k"]
+    # It has a store of its own, or else the second build would reuse its rows.
+    command_json(*extract, "--name", "local", "--root", tmp_path / "other")
+    extract += ["--root", str(tmp_path / "data")]
     (tmp_path / "params.yaml").write_text(PARAMS)
     program = [sys.executable, "-c", "from stream_store.commands import app; app()"]
     with subprocess.Popen([*program, *extract, "--name", "ray"]) as build:
@@ -48,7 +50,7 @@ def test_the_store_equals_the_local_one_though_an_actor_is_killed(tmp_path):
         assert 1 <= len(running) <= 2  # the second may still be starting
         running[0].kill()
     assert build.returncode == 0
-    store = Store(tmp_path / "data")
+    store = {"ray": Store(tmp_path / "data")["ray"], "local": Store(tmp_path / "other")["local"]}
     assert store["ray"].provenance == store["local"].provenance
     for split in ("train", "test"):
         there, here = (getattr(store[name], split).arrays() for name in ("ray", "local"))
@@ -63,11 +65,13 @@ def test_the_users_files_give_identical_bytes(tmp_path):
             parents=True, exist_ok=True
         )
         Image.new("L", (9, 9), number).save(path)
-    run(tmp_path, "stream-store", "add", "local", "photos", "--encoder", "pixels")
+    run(
+        tmp_path, "stream-store", "add", "local", "photos", "--encoder", "pixels", "--root", "other"
+    )
     (tmp_path / "params.yaml").write_text(PARAMS)
     run(tmp_path, "stream-store", "add", "ray", "photos", "--encoder", "pixels", "--workers", 1)
-    store = Store(tmp_path / "data")
-    assert store["ray"].fingerprint == store["local"].fingerprint
+    local = Store(tmp_path / "other")["local"]
+    assert Store(tmp_path / "data")["ray"].fingerprint == local.fingerprint
 
 
 HOST = """

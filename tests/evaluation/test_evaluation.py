@@ -108,7 +108,7 @@ def test_a_stream_that_never_changes_gives_the_false_alarm_rate(learnable):
     still = learnable.stream("blobs", permutations=0, rotations=0, epochs=20)
     losses = record(still, "loss")
     expected = (Z().scores(losses) > 0).sum()
-    mean = evaluate(still, "sgd", Z(threshold=0))["mean"]
+    mean = evaluate(still, "sgd", Z(threshold=0), learner_options={"network": "resmlp"})["mean"]
     assert 0 < mean["false_alarms"] == expected
     assert mean["false_alarm_rate"] == expected / len(losses)
     assert mean["f1"] is None

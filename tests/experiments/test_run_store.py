@@ -83,9 +83,9 @@ def test_functions_and_large_options_are_told_apart(stream, tmp_path):
 
 
 def test_one_method_is_filed_once_however_it_is_spelt(stream, tmp_path):
-    spellings = [("slda", {}), ("SLDA", {"shrinkage": "1e-4"}), (SLDA, {"shrinkage": 0.0001})]
+    spellings = [("slda", {}), ("SLDA", {}), (SLDA, {"shrinkage": None})]
     spellings += [("stream_store.learners:SLDA", {})]
-    spellings += [("slda", {"shrinkage": 1}), ("slda", {"shrinkage": 1.0})]
+    spellings += [("slda", {"shrinkage": 1}), ("slda", {"shrinkage": "1e0"})]
     spellings += [(Constant, {}), (f"{__name__}:Constant", {"favourite": 0})]
     for seed, (learner, options) in enumerate(spellings):
         results = evaluate(

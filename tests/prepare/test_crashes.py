@@ -120,6 +120,7 @@ def test_without_an_atomic_exchange_a_kill_between_renames_is_undone(store, monk
         assert store["s"].fingerprint == features.fingerprint
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @pytest.mark.e2e
 def test_dvc_repro_goes_on_after_kill_9(tmp_path):
     project = tmp_path / "project"

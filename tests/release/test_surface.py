@@ -15,7 +15,8 @@ RELEASED = json.loads((HERE / "surface.json").read_text())
 SECOND_RELEASE = json.loads((HERE / "second/surface.json").read_text())
 
 # These defaults became None, which stands for a value that suits the network or the rows. With
-# "resmlp", test_networks.py checks that they are the released values. SLDA's was a wrong result.
+# "resmlp" they are the released values, as test_learner_networks.py checks. SLDA's released value
+# gave wrong results with few rows.
 ADAPTIVE_DEFAULTS = {
     *("learning_rate", "distillation_weight", "consistency_weight", "plastic_decay"),
     *("stable_decay", "shrinkage"),

@@ -108,6 +108,7 @@ def test_an_unset_option_stays_the_models_own(models):
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 def test_flags_keywords_and_params_agree_and_are_recorded(store, models):
     options, folder = PROTOCOLS["PILOT"][0], str(models["vit"][1])
     extract = ("extract", "digits", "--limit", 10, "--root", store.root, "--device", "cpu")

@@ -86,6 +86,7 @@ def test_it_is_an_error_if_every_gpu_is_full(store, cases, simulated_cuda):
         store.build("set", **cases["vit"])
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @pytest.mark.usefixtures("groups_of_one_shard")
 def test_two_gpus_work_at_the_same_time(store, cases, simulated_cuda, monkeypatch):
     """The first GPU to get a group cannot finish it until the second has one too."""
@@ -157,6 +158,7 @@ def test_cudnn_9_is_understood_when_it_runs_out_of_memory():
     assert not backends.is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_BAD_PARAM"))
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 @pytest.mark.parametrize("kind", ["vit", "gpt2"])
 def test_onednn_gives_the_features_of_blas(store, cases, monkeypatch, kind):

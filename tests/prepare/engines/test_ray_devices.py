@@ -60,6 +60,7 @@ def needs_gpu(learner, options=None, detector=None, device="cuda"):
 
 def test_of_the_built_in_learners_only_the_networks_need_a_gpu():
     networks = {"sgd", "isolated", "er", "der++", "cls-er", "meta-sampling", "class-vae", "cn-dpm"}
+    networks |= {"er-ace"}
     assert set(filter(needs_gpu, learners.BUILT_IN)) == networks
     assert not needs_gpu("sgd", device="cpu")
     assert needs_gpu("routed", {"head": "er"})

@@ -35,6 +35,7 @@ def decoded(monkeypatch):
     return names
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @pytest.mark.slow
 @pytest.mark.parametrize("archive", [None, "zip", "gztar"])
 def test_workers_give_the_same_set_and_the_parent_decodes_only_the_self_check(
@@ -49,6 +50,7 @@ def test_workers_give_the_same_set_and_the_parent_decodes_only_the_self_check(
     assert parallel.fingerprint == alone.fingerprint
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @pytest.mark.parametrize("kind", ["vit", "gpt2"])
 def test_a_model_gives_the_same_bytes_with_worker_processes(store, photos, tmp_path, kind):
     if kind == "vit":

@@ -51,6 +51,7 @@ def assert_the_flags_state_the_plan(path, root, *flags):
     assert plan["source"].get("guesses") == inferred.provenance["source"].get("guesses")
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @settings(max_examples=25)
 @given(
     st.sampled_from(["{c}", "{c}/batch_{n}", "{d}/{c}", "{d}/images/{c}", "{c}/{w}", "images"]),

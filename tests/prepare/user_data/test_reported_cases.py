@@ -63,6 +63,7 @@ def test_the_average_over_classes_seen_so_far(cases, store):
     assert (mean["incremental_accuracy"], mean["average_accuracy"]) == (1, 0.75)
 
 
+@pytest.mark.usefixtures("no_reuse_between_sets")
 @pytest.mark.slow
 def test_the_models_cases(cases, store, tmp_path):
     for case in ("mae-random-features", "roberta-514"):

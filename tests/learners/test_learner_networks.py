@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from stream_store import StreamStoreError, compare, evaluate, learners
 from stream_store.detectors import Z
 from stream_store.learners import ER, ERACE, SGD
-from stream_store.learners.networks import Standardise
+from stream_store.learners.networks import RunningScaler
 
 # Commit a29e766 gave these scores with its default options.
 RELEASED_SCORES = {
@@ -41,7 +41,7 @@ def test_resmlp_trains_as_it_did_when_it_was_the_only_network(name, options):
 def test_running_moments_equal_scikit_learns(sizes, scale):
     random = np.random.default_rng(0)
     x = (scale * (random.normal(size=(sum(sizes), 3)) + np.array([0, 10, -3]))).astype(np.float32)
-    scaler = Standardise(3)
+    scaler = RunningScaler(3)
     for batch in np.split(x, np.cumsum(sizes)[:-1]):
         scaler.update(batch)
     expected = StandardScaler().fit_transform(x.astype(np.float64))
@@ -49,7 +49,7 @@ def test_running_moments_equal_scikit_learns(sizes, scale):
 
 
 def test_a_constant_column_is_ignored_and_an_outlier_is_bounded():
-    scaler = Standardise(2)
+    scaler = RunningScaler(2)
     for _ in range(5):
         scaler.update(np.float32([[0.1, -1], [0.1, 1], [0.1, 0]]))
     assert scaler(torch.tensor([[9.0, 1e9]])).tolist() == [[0, 5]]

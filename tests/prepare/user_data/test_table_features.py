@@ -236,6 +236,25 @@ def test_labels_in_numpys_default_format_are_numbers(tmp_path):
         rows_of(tmp_path, "size\n1\n2\n3", **options)
 
 
+@pytest.mark.parametrize(
+    "labels",
+    ["0\na\nb c\na", '"x"\n"1" "a"\n"2" "b c"\n"3" "a"', "index,kind\n0,a\n1,b c\n2,a"],
+)
+def test_word_labels_as_pandas_and_r_write_them(tmp_path, labels):
+    (tmp_path / "y.csv").write_text(labels)
+    options = {"label_files": [str(tmp_path / "y.csv")], "holdout": 0}
+    rows = rows_of(tmp_path, "size\n10\n20\n30", **options)
+    assert rows == [([10], "a"), ([20], "b c"), ([30], "a")]
+
+
+def test_an_alignment_that_cannot_be_checked_gives_a_warning(tmp_path):
+    (tmp_path / "y.csv").write_text(",kind\n2,1\n0,0\n1,1")
+    options = {"label_files": [str(tmp_path / "y.csv")], "holdout": 0}
+    with warns("labels-may-be-misaligned"):
+        rows = rows_of(tmp_path, "size\n10\n20\n30", **options)
+    assert rows == [([10], "1"), ([20], "0"), ([30], "1")]
+
+
 def test_a_full_stop_is_a_gap(tmp_path):
     rows = rows_of(tmp_path, "size,label\n1,a\n3,b\n.,a\n", missing="mean", holdout=0)
     assert rows == [([1], "a"), ([3], "b"), ([2], "a")]

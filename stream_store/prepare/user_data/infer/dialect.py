@@ -98,6 +98,8 @@ def _infer_start(file: File, top: list[str], settings: DatasetSettings) -> Diale
     only_spaces = numbers > max(len(last_cells) / 2, 1) and not re.search(
         r"[\t;|]|,\s", filled[-1][1]
     )
+    # R writes a quoted row number, and then cells that may be words.
+    only_spaces |= bool(re.fullmatch(r'"\d+"( "[^"]*"| [^\s"]+)+\s*', filled[-1][1]))
     best, most_rows = Dialect(",", filled[0][0]), 0
     for delimiter in " " if only_spaces else DELIMITERS:
         parsed = parse_lines(top, Dialect(delimiter, 0, quoted=delimiter != "\t"), strict=False)

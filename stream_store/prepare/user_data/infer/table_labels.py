@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
+from stream_store._util.messages import warn
 from stream_store._util.split_names import split_in_name
 from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
@@ -79,7 +80,7 @@ def with_parallel_labels(table: Table, split: str | None, draft: PlanDraft) -> T
         draft.state(header=is_header)
         table = table if is_header else table.without_header()
     source = _open_label_file(file, settings)
-    has_row_names = len(source.header) == 2 and not source.header[0]
+    has_row_names = len(source.header) == 2 and normalise_name(source.header[0]) in ROW_NUMBER_NAMES
     column = int(has_row_names)
     if len(source.header) > column + 1 or settings.label_column:
         column = find_column(source, "label", next(iter(settings.columns("label")), None))
@@ -88,15 +89,18 @@ def with_parallel_labels(table: Table, split: str | None, draft: PlanDraft) -> T
         for _, cells in source.records()
     ]
     rows, first = sum(1 for _ in table.records()), source.header[column]
-    is_name = has_row_names or (first == "0" and has_pandas_header and len(labels) == rows)
+    # pandas calls an unnamed column 0. Above numbers, that could be a label too.
+    is_above_words = all(parse_number(label, "") is None for label in labels)
+    is_pandas_name = first == "0" and len(labels) == rows and (has_pandas_header or is_above_words)
+    is_name = has_row_names or is_pandas_name
     if source.first_row and not is_name and _is_label(first, labels, rows):
         labels.insert(0, source.first_row[1][column])
         source = replace(source.without_header(), header=[_NO_NAME] * len(source.header))
     if len(labels) != rows:
         raise StreamStoreError(
             f"{table.where}: the table has {rows:,} rows, but {file} has {len(labels):,} labels. "
-            "Check both files, and pass --header or --no-header for the table. If the label "
-            "file has a header, its column should be called `label`. An empty line between labels "
+            "Check both files, and pass --header or --no-header for the table. If the label file "
+            "has a header, such as pandas' 0, change it to `label`. An empty line between labels "
             "counts as a missing label."
         )
     _refuse_other_row_order(table, source, column)
@@ -152,8 +156,13 @@ def _refuse_other_row_order(table: Table, source: Table, label_column: int) -> N
     """Raises an error if a column that both files have, such as an ID, differs in some row."""
     for column, name in enumerate(source.header):
         theirs = list(map(label_text, source.cells(column, None)))
-        shared = None if column == label_column else _find_shared_column(table, name, theirs)
-        if shared is None:
+        if column == label_column:
+            continue
+        if (shared := _find_shared_column(table, name, theirs)) is None:
+            if all(map(str.isdecimal, theirs)) and not name and theirs != sorted(theirs, key=int):
+                summary = f"{source.where}: its index is shuffled, and the table has no such index."
+                advice = "Labels are matched line by line, so both files must be in one order."
+                warn("labels-may-be-misaligned", summary, advice)
             continue
         ours = map(label_text, table.cells(shared, None))
         for row, (a, b) in enumerate(zip(ours, theirs, strict=False), 1):

@@ -32,6 +32,7 @@ TINY_RECIPES = {
     "pmnist": TINY_RECIPE | {"features": ["digits"]},
     "s-num-3k": TINY_RECIPE | {"features": ["digits"]},
     "s-modal": TINY_RECIPE | {"features": ["digits"]},
+    "split-cifar100": TINY_RECIPE | {"features": ["digits"]},
     "s-vis": TINY_RECIPE | {"features": ["maps"]},
 }
 
@@ -57,6 +58,22 @@ def mnist(bench):
     bench.target("isolated AUC on pmnist", alone["mean"]["auc"], ">=", 0.997, text)
     found = evaluated(bench, seeded(bench, "pmnist", rotations=0), "sgd", "z", checkpoints=1)
     bench.target("F1 of z on permutations", found["mean"]["f1"], ">=", 0.95, cell(found, "f1"))
+
+
+def split_cifar_bound(bench):
+    """Scores the upper bound on Split-CIFAR100. The paper's figure is for the whole dataset."""
+    auc = evaluated(bench, bench.store.stream("split-cifar100"), "isolated")["mean"]["auc"]
+    print(f"isolated AUC on split-cifar100: {auc:.3f} (the paper: 0.969)")
+
+
+def split_cifar_detection(bench):
+    """Scores `z` on the loss of ResNet-18. It is tuned under one dummy seed, to save time."""
+    stream = bench.store.stream("split-cifar100")
+    dummies = recordings(bench, dummy_streams(bench, stream)[:1], "loss")
+    detector = make_detector(bench, "z").fit(dummies)
+    f1 = np.mean(replayed_f1_scores(detector, recordings(bench, [stream], "loss")))
+    bench.record(detector="z, loss", f1=f1)
+    print(f"F1 of z on split-cifar100: {f1:.3f} (the paper: 0.947)")
 
 
 def table_5(bench):
@@ -143,7 +160,16 @@ def speed(bench):
 
 
 def main(argv=None):
-    parts = [mnist, table_5, table_9, table_16, resnet, speed]
+    parts = [
+        mnist,
+        split_cifar_bound,
+        split_cifar_detection,
+        table_5,
+        table_9,
+        table_16,
+        resnet,
+        speed,
+    ]
     run_on_store(__file__, __doc__, parts, argv, TINY_SETS, TINY_RECIPES)
 
 

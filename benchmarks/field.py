@@ -27,6 +27,7 @@ PUBLISHED = {"klda-banking": (71.10, 92.60), "klda-hwu": (73.33, 88.29)}
 # Each set has the rows of each class, the number of draws and the accuracy of MTEB's probe.
 PROBES = {"banking77-minilm": (8, 10, 80.04), "cifar100-dino": (16, 5, 77.02)}
 STREAMS = ["banking77-inc11", "clinc150-inc10", "cifar100-b0-inc10", "cifar100-si-blurry"]
+OTHER_CIFAR_STREAMS = ["cifar100-few-shot", "cifar100-domains", "cifar100-probe"]
 TINY_STREAMS = ["banking77-inc11", "banking77-si-blurry"]
 ROUTED = ("routed", "isolated-head")  # routing.py scores these learners.
 METHODS = {name: ["--learner", name] for name in learners.NAMES if name not in ROUTED} | {
@@ -64,6 +65,8 @@ def build(bench):
     if bench.tiny:
         shrink(bench, params)
     streams = [*PUBLISHED, *bench.arguments.streams]
+    if "cifar100-b0-inc10" in streams:
+        streams += OTHER_CIFAR_STREAMS
     write_params(project, params | {"streams": streams, "mirror": str(mirror), "report": False})
     bench.record(streams=streams, seconds=timed(reproduce, bench, project)[0])
 
@@ -77,7 +80,8 @@ def shrink(bench, params):
     params["datasets"]["banking77"] = {"unofficial": True}
     params["workers"] = 0
     recipes["banking77-si-blurry"] = recipes["cifar100-si-blurry"] | {
-        "features": ["banking77-minilm"]
+        "features": ["banking77-minilm"],
+        "layers": None,
     }
     for name in PUBLISHED:
         recipes[name]["increments"] = 3

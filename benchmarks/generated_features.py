@@ -1,9 +1,14 @@
 """Generated feature sets, for benchmarks that need no real features."""
 
+import dataclasses
+
 import numpy as np
 from projects import write_params
 
 from stream_store import Store
+
+# Internal: only a real model's build can otherwise mark a set as holding layers.
+from stream_store.store.manifest import Manifest
 
 TINY_WIDTH, TINY_CLASSES = 16, 4
 
@@ -30,6 +35,13 @@ def add_noise(store, name, rows, width, sorted_by_class=False):
     x = np.lib.stride_tricks.sliding_window_view(values, width)[:rows]
     y = np.arange(rows) * 10 // rows if sorted_by_class else np.arange(rows) % 10
     return store.add(name, (x, y), (x[:10], np.arange(10)))
+
+
+def declare_layers(features, count):
+    """Records in a set's manifest that its columns are the features of `count` layers."""
+    manifest = Manifest.read(features.path)
+    encoder = {"encoder": {"layers": list(range(count)), "blocks": count}}
+    dataclasses.replace(manifest, provenance=manifest.provenance | encoder).write(features.path)
 
 
 def tiny_store(folder, sets, recipes):

@@ -22,19 +22,22 @@ DETECTORS = {
 TINY_METASUP = {"hidden": 8, "epochs": 1}
 
 
-def run_on_store(script, description, parts, argv, tiny_sets, tiny_recipes):
+def run_on_store(script, description, parts, argv, tiny_sets, tiny_recipes, adjust=None):
     """Runs a benchmark whose parts use `bench.store`.
 
     A tiny run makes its store from `tiny_sets` and `tiny_recipes`, as `tiny_store` describes.
+    It then passes the store to the function `adjust`, if there is one.
     """
 
     def set_up(bench):
         if bench.tiny:
             bench.store = tiny_store(bench.folder, tiny_sets, tiny_recipes)
+            if adjust:
+                adjust(bench.store)
         else:
             bench.store = Store(bench.arguments.store)
 
-    parser = Parser(script, description, parts, {"store": "The store that recipes.py built."})
+    parser = Parser(script, description, parts, {"store": "The store that holds the features."})
     parser.add_input("--pictures", "The folder for pictures. By default, docs/pictures.", ())
     parser.run(argv, set_up)
 

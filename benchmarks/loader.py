@@ -10,7 +10,6 @@ only if it is named. Above 40,000 rows, its two streams no longer fit in the loa
 together. Opening, resuming and large stores are timed by scale.py.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -21,14 +20,12 @@ from collections import Counter
 
 import numpy as np
 import torch
+from generated_features import declare_layers
 from harness import Parser, header, row
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision.transforms.functional import rotate
 
 from stream_store import Store
-
-# Internal: only a real model's build can otherwise mark a set as holding layers.
-from stream_store.store.manifest import Manifest
 
 BATCH = 64
 BATCHES_PER_TURN = 100
@@ -166,11 +163,9 @@ def ratios_with_targets(rates, kind):
 def add_random(store, name, rows, width, layers=None):
     """Adds random features. With `layers`, its provenance says that it holds that many."""
     x, y = np.random.default_rng(0).random((rows, width), np.float32), np.arange(rows) % 10
-    path = store.add(name, train=(x, y), test=(x[:10], y[:10])).path
+    features = store.add(name, train=(x, y), test=(x[:10], y[:10]))
     if layers:
-        manifest = Manifest.read(path)
-        encoder = {"encoder": {"layers": list(range(layers)), "blocks": layers}}
-        dataclasses.replace(manifest, provenance=manifest.provenance | encoder).write(path)
+        declare_layers(features, layers)
 
 
 def measure_columns(bench):

@@ -4,6 +4,7 @@ datasets:
   mnist3k: {source: mnist, limit: 3000}
   svhn: {unofficial: true}
   cifar10: {unofficial: true}
+  cifar10-2k: {source: cifar10, unofficial: true, limit: 2000}
   cifar100: {unofficial: true}
   cifar100-few: {source: cifar100, unofficial: true, limit: 200}
   cifar100-coarse: {unofficial: true, limit: 2000}
@@ -26,6 +27,8 @@ recipes:
   cifar100-few-shot: {features: [cifar100-few-vit-in21k], shots: 1}
   pmnist-3k: {features: [mnist3k-pixels]}
   s-num-3k: {features: [mnist3k-pixels, svhn-pixels]}
+  s-num-3k-maps: {features: [mnist3k-conv1, svhn-conv1]}
+  s-vis-2k: {features: [cifar10-2k-conv1, cinic10-conv1]}
 
 concepts:  # The stand-in has six classes.
   clip: {features: &pacs [pacs-photo-vit, pacs-sketch-vit], k: 3, model: sentence-transformers/all-MiniLM-L6-v2}

@@ -2,6 +2,7 @@
 
     python benchmarks/stream_paper.py PROJECT/data [PART ...]
 
+stream_maps.py has the experiments that train ResNet-18.
 Finished runs and recorded statistics are kept in the store, so a second call only prints.
 """
 
@@ -18,22 +19,24 @@ from learner_runs import (
     make_detector,
     recordings,
     run_on_store,
+    save_picture,
     seeded,
 )
+from matplotlib.figure import Figure
 from projects import run_command
 
 STREAMS = ("pmnist-3k", "s-num-3k", "s-modal")
 DIGITS = STREAMS[:2]
 HEURISTICS = ("z", "similarity", "bayes", "peak", "ewma", "one-shot", "energy")
 TABLE_9 = ("loss", "gradient-norm", "fisher-norm", "energy", "uncertainty", "feature-mean-norm")
-TINY_SETS = {"digits": {"rows": 448}, "maps": {"rows": 8, "shape": (4, 4, 4)}}
+MEMORY_SIZES = (50, 100, 200, 500, 1000)
+SAMPLE_SIZES = (5, 10, 25, 50, 100)
+TINY_SETS = {"digits": {"rows": 448}}
 TINY_RECIPE = {"permutations": 2, "rotations": 0, "epochs": 1, "switch_probability": 1}
 TINY_RECIPES = {
     "pmnist": TINY_RECIPE | {"features": ["digits"]},
     "s-num-3k": TINY_RECIPE | {"features": ["digits"]},
     "s-modal": TINY_RECIPE | {"features": ["digits"]},
-    "split-cifar100": TINY_RECIPE | {"features": ["digits"]},
-    "s-vis": TINY_RECIPE | {"features": ["maps"]},
 }
 
 
@@ -58,22 +61,6 @@ def mnist(bench):
     bench.target("isolated AUC on pmnist", alone["mean"]["auc"], ">=", 0.997, text)
     found = evaluated(bench, seeded(bench, "pmnist", rotations=0), "sgd", "z", checkpoints=1)
     bench.target("F1 of z on permutations", found["mean"]["f1"], ">=", 0.95, cell(found, "f1"))
-
-
-def split_cifar_bound(bench):
-    """Scores the upper bound on Split-CIFAR100. The paper's figure is for the whole dataset."""
-    auc = evaluated(bench, bench.store.stream("split-cifar100"), "isolated")["mean"]["auc"]
-    print(f"isolated AUC on split-cifar100: {auc:.3f} (the paper: 0.969)")
-
-
-def split_cifar_detection(bench):
-    """Scores `z` on the loss of ResNet-18. It is tuned under one dummy seed, to save time."""
-    stream = bench.store.stream("split-cifar100")
-    dummies = recordings(bench, dummy_streams(bench, stream)[:1], "loss")
-    detector = make_detector(bench, "z").fit(dummies)
-    f1 = np.mean(replayed_f1_scores(detector, recordings(bench, [stream], "loss")))
-    bench.record(detector="z, loss", f1=f1)
-    print(f"F1 of z on split-cifar100: {f1:.3f} (the paper: 0.947)")
 
 
 def table_5(bench):
@@ -128,14 +115,47 @@ def table_16(bench):
         row(name, title, *(f"{score:.3f}" for score in scores))
 
 
-def resnet(bench):
-    """Checks that ResNet-18 learns each task of a stream of maps."""
-    size = bench.pick(2, tiny=1)
-    streams = seeded(bench, "s-vis", tasks=size, epochs=size, switch_probability=1)
-    summary = evaluated(bench, bench.pick(streams, tiny=streams[:1]), "sgd", checkpoints=1)
-    learned = [task["auc_learned"] for run in summary["runs"] for task in run["tasks"]]
-    text = f"mean {np.mean(learned):.3f}, {min(learned):.3f} to {max(learned):.3f}"
-    bench.target("ResNet-18's AUC on the task just learnt", np.mean(learned), ">", 0.6, text)
+def figure_4(bench):
+    """Draws the final AUC against the size of the memory, and against the rows of each alarm.
+
+    On the left, an alarm stores the memory's share for one task, so both methods can fill it.
+    """
+    streams = seeded(bench, "s-num-3k", 5)
+    path = bench.store.root / "detectors/metasup-s-num-3k.safetensors"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        make_detector(bench, "metasup").fit(dummy_recordings(bench, "s-num-3k")).save(path)
+
+    def auc(memory, sample=None):
+        """Returns the mean and half the interval for `er`, or with `sample` for Meta-Sampling."""
+        method, options = ("er", None), {"memory": memory}
+        if sample:
+            method = "meta-sampling", path
+            options = {"sample": sample, "rehearsal_options": options}
+        settings = {"learner_options": options, "checkpoints": 1, "whole_batches": True}
+        summary = evaluated(bench, streams, *method, **settings)
+        row(method[0], memory, sample or "", cell(summary, "auc"))
+        return summary["mean"]["auc"], summary["interval"]["auc"]
+
+    def draw(axes, sizes, scores, label, colour):
+        mean, interval = np.transpose(scores)
+        axes.errorbar(sizes, mean, interval, fmt="o-", capsize=3, label=label, color=colour)
+        axes.set(xscale="log", xticks=sizes, xticklabels=sizes)
+        axes.minorticks_off()
+
+    memories = bench.pick(MEMORY_SIZES, tiny=(100,))
+    samples = bench.pick(SAMPLE_SIZES, tiny=(5,))
+    header("Learner", "Memory", "Rows of each alarm", "AUC")
+    figure = Figure((10, 3.2), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    draw(left, memories, [auc(size) for size in memories], "er", "C1")
+    shares = [auc(size, size // len(streams[0])) for size in memories]
+    draw(left, memories, shares, "meta-sampling", "C0")
+    draw(right, samples, [auc(500, size) for size in samples], "meta-sampling", "C0")
+    left.set(xlabel="Rows in the memory", ylabel="Final AUC")
+    right.set(xlabel="Rows stored at each alarm, with a memory of 500")
+    left.legend(frameon=False)
+    save_picture(bench, figure, "memory-size.png")
 
 
 def speed(bench):
@@ -160,16 +180,7 @@ def speed(bench):
 
 
 def main(argv=None):
-    parts = [
-        mnist,
-        split_cifar_bound,
-        split_cifar_detection,
-        table_5,
-        table_9,
-        table_16,
-        resnet,
-        speed,
-    ]
+    parts = [mnist, table_5, table_9, table_16, figure_4, speed]
     run_on_store(__file__, __doc__, parts, argv, TINY_SETS, TINY_RECIPES)
 
 

@@ -1,0 +1,156 @@
+"""Reproduces the published results for frozen ViT features on all of CIFAR-100, and extends them.
+
+    python benchmarks/cifar100.py PROJECT/data [PART ...]
+
+field.py builds the store. Options are chosen on a fifth of the training rows, under a seed that no
+reported run has. It exits with 1 if a target is missed.
+"""
+
+import functools
+
+import numpy as np
+from generated_features import declare_layers
+from harness import header, row
+from learner_runs import TUNING_SEED, cell, evaluated, run_on_store, seeded
+
+from stream_store import learners
+
+FINE, COARSE = "cifar100-vit-in21k", "cifar100-coarse-vit-in21k"
+BLOCKS = 12
+# Each method has its learner, its options, the published accuracy and the allowed difference.
+PUBLISHED = {
+    "Cosine `ncm`": ("ncm", {"distance": "cosine"}, 83.4, 0.3),
+    "Plain ridge": ("ranpac", {"projections": 0, "ridge": "per-task"}, 87.0, 0.3),
+    "RanPAC": ("ranpac", {"projections": 10_000, "ridge": "per-task", "bias": False}, 89.0, 0.5),
+}
+HEADS = {
+    "Linear": {"projections": 0},
+    "ReLU": {"projections": 10_000},
+    "Top 30%": {"projections": 10_000, "top_k": 0.3},
+}
+# Each candidate is a head and the number of last layers that it reads.
+CANDIDATES = [("Linear", depth) for depth in (1, 2, 4, 6, 8)]
+CANDIDATES += [(head, depth) for head in ("ReLU", "Top 30%") for depth in (1, 4, 6)]
+RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3)
+BEST_TARGET = 90
+DOMAIN_BLOCKS = (3, 7, 11)
+MIXTURE_SCALES = (0.1, 1)
+TINY_SETS = {name: {"rows": 64, "shape": (2 * BLOCKS,)} for name in (FINE, COARSE)}
+
+
+def protocol(bench, depth=1, increments=10):
+    """Returns the options of a class-incremental stream over the last `depth` layers."""
+    increments = bench.pick(increments, tiny=min(increments, 2))
+    return {"class_order": 1993, "increments": increments, "layers": list(range(-depth, 0))}
+
+
+def sized(bench, options):
+    """Returns a learner's options, with few random features in a tiny run."""
+    return options | {"projections": 16} if bench.tiny and options.get("projections") else options
+
+
+def trained(stream, options):
+    """Returns a ridge learner that has learnt each task in turn, and has not yet been tested."""
+    learner = learners.RanPAC(
+        shape=stream.shape, num_classes=stream.num_classes, seed=stream.seed, **options
+    )
+    for task in stream:
+        learner.learn(*task.train.arrays())
+    return learner
+
+
+def accuracy_on(learner, splits):
+    """Returns a learner's accuracy in percent on the rows of all the splits together."""
+    arrays = (split.arrays() for split in splits)
+    return 100 * np.concatenate([learner.predict(x).argmax(1) == y for x, y in arrays]).mean()
+
+
+def published(bench):
+    """Compares three methods on the last layer with the figures of the RanPAC paper."""
+    for title, (learner, options, wanted, margin) in PUBLISHED.items():
+        streams = seeded(bench, FINE, **protocol(bench))
+        summary = evaluated(
+            bench, streams, learner, learner_options=sized(bench, options), test_every=0
+        )
+        text = f"{cell(summary, 'accuracy', 100, 2)}, incremental "
+        text += cell(summary, "incremental_accuracy", 100, 2)
+        found, ends = 100 * summary["mean"]["accuracy"], (wanted - margin, wanted + margin)
+        bench.target(f"{title}, {wanted}", found, "between", ends, text)
+
+
+@functools.cache
+def chosen(bench):
+    """Returns the number of layers and the options that have the best validation accuracy."""
+    header("Head", "Layers", "Best ridge", "Validation accuracy")
+    found = []
+    for head, depth in bench.pick(CANDIDATES, tiny=CANDIDATES[4:6]):
+        stream = bench.store.stream(FINE, TUNING_SEED, validation=0.2, **protocol(bench, depth))
+        options, scores = sized(bench, HEADS[head]), {}
+        learner = trained(stream, options)
+        for ridge in RIDGES:
+            learner.set_options(ridge=ridge)
+            scores[ridge] = accuracy_on(learner, (task.validation for task in stream))
+        ridge = max(scores, key=scores.get)
+        bench.record(head=head, layers=depth, validation_accuracy_by_ridge=scores)
+        row(head, depth, ridge, f"{scores[ridge]:.2f}")
+        found.append((scores[ridge], depth, options | {"ridge": ridge}))
+    return max(found, key=lambda each: each[0])[1:]
+
+
+def best(bench):
+    """Tests the chosen learner with ten classes in each task, and then with one."""
+    depth, options = chosen(bench)
+    print(f"Chosen: the last {depth} layers, with {options}.", flush=True)
+    streams = seeded(bench, FINE, **protocol(bench, depth))
+    summary = evaluated(bench, streams, "ranpac", learner_options=options, test_every=0)
+    text = f"{cell(summary, 'accuracy', 100, 2)}, incremental "
+    text += cell(summary, "incremental_accuracy", 100, 2)
+    found = 100 * summary["mean"]["accuracy"]
+    bench.target(f"our best, {BEST_TARGET}", found, ">=", BEST_TARGET, text)
+
+    # `evaluate` would solve again after each of the 100 tasks, and only the last result is needed.
+    stream = bench.store.stream(FINE, **protocol(bench, depth, increments=1))
+    single = accuracy_on(trained(stream, options), (task.test for task in stream))
+    change = single - 100 * summary["runs"][0]["accuracy"]
+    bench.record(accuracy_with_one_class_in_each_task=single)
+    bench.target("one class less ten in each task", abs(change), "<=", 0.3, f"{change:+.2f}")
+
+
+def domains(bench):
+    """Tests whether CD-IMM finds the fine classes when it is taught only their superclasses."""
+    header("Block", "`scale`", "`slda`", "`cd-imm`", "Domain accuracy", "With fine labels")
+    settings = {"whole_tasks": True, "checkpoints": 1}
+    for block in bench.pick(DOMAIN_BLOCKS, tiny=DOMAIN_BLOCKS[-1:]):
+        recipe = {"group_by": "domain", "experiences": bench.pick(10, tiny=2), "layers": [block]}
+        tuning = bench.store.stream(COARSE, TUNING_SEED, validation=0.2, **recipe)
+        scores = {}
+        for scale in MIXTURE_SCALES:
+            options = {"learner_options": {"scale": scale}, "split": "validation"}
+            summary = evaluated(bench, tuning, "cd-imm", **options, **settings)
+            scores[scale] = summary["mean"]["accuracy"]
+        scale, streams = max(scores, key=scores.get), seeded(bench, COARSE, **recipe)
+        mixture = evaluated(bench, streams, "cd-imm", learner_options={"scale": scale}, **settings)
+        # SLDA's result does not depend on the seed. With the fine labels, it shows how well the
+        # features can separate the domains.
+        single = evaluated(bench, streams[0], "slda", **settings)
+        fine = bench.store.stream(FINE, increments=bench.pick(100, tiny=4), layers=[block])
+        bound = evaluated(bench, fine, "slda", **settings)
+        row(
+            block,
+            scale,
+            f"{100 * single['mean']['accuracy']:.1f}",
+            *(cell(mixture, key, 100, 1) for key in ("accuracy", "domain_accuracy")),
+            f"{100 * bound['mean']['accuracy']:.1f}",
+        )
+
+
+def main(argv=None):
+    def add_layers(store):
+        for name in TINY_SETS:
+            declare_layers(store[name], BLOCKS)
+
+    run_on_store(__file__, __doc__, [published, best, domains], argv, TINY_SETS, {}, add_layers)
+
+
+if __name__ == "__main__":
+    main()

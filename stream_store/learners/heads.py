@@ -11,7 +11,7 @@ from stream_store.learners.projections import Projection
 LEARN_BLOCK_ROWS = 4096
 PREDICT_BLOCK_ROWS = 512  # The features of this many rows stay in the CPU cache.
 ROUNDING_ERROR = 1e-14  # The relative error of a sum of squares in double precision.
-GCV_RIDGES = 10.0 ** np.arange(-4, 4.1, 0.5)  # These are multiples of the mean Gram diagonal.
+GCV_RIDGES = 10.0 ** np.arange(-10, 4.1, 0.5)  # These are multiples of the mean Gram diagonal.
 # GCV is unreliable for a fit with nearly as many degrees of freedom as rows.
 MAX_FITTED_SHARE = 0.9
 

@@ -16,6 +16,9 @@ from stream_store.learners.base import Floats
 NetworkName = Literal["resmlp", "mlp", "linear", "cosine"]
 DEFAULT_WIDTHS = {"resmlp": 32, "mlp": 512}
 MIN_COSINE_COLUMNS = 32  # With fewer columns, classes are seldom separable by their direction.
+# "mlp" learns more than this many classes too slowly, so "cosine" then suits narrower rows too.
+MAX_MLP_CLASSES = 10
+MIN_COSINE_COLUMNS_FOR_MANY_CLASSES = 10
 MAX_DEVIATIONS = 5.0  # It bounds a value in a column that was nearly constant in training.
 OUTLIER_DISTANCE = 20  # This is a multiple of the median distance of a batch from the mean.
 COSINE_SCALE = 16.0
@@ -89,11 +92,13 @@ def _lengths(rows: Tensor) -> Tensor:
     return torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min(1e-12)
 
 
-def default_network(shape: tuple[int, ...]) -> NetworkName:
-    """Returns the network that suits rows of this shape."""
+def default_network(shape: tuple[int, ...], num_classes: int) -> NetworkName:
+    """Returns the network that suits rows of this shape, and this number of classes."""
     if len(shape) > 1:
         return "resmlp"
-    return "cosine" if shape[0] >= MIN_COSINE_COLUMNS else "mlp"
+    many_classes = num_classes > MAX_MLP_CLASSES
+    columns = MIN_COSINE_COLUMNS_FOR_MANY_CLASSES if many_classes else MIN_COSINE_COLUMNS
+    return "cosine" if shape[0] >= columns else "mlp"
 
 
 def make_network(

@@ -46,9 +46,9 @@ class RanPAC(BuiltInLearner):
         projections: The number of random features. With 0, the regression reads the rows directly.
         ridge: The penalty, as a multiple of the mean of the Gram matrix's diagonal; or "gcv"; or
             "per-task". With "gcv", generalised cross-validation on the distinct rows so far chooses
-            that multiple before each test. With "per-task", a power of ten from 1e-8 to 1e8 is
-            chosen when each task ends. It is the one with the lowest squared error on a fifth of
-            that task's rows, after fitting only its other rows.
+            that multiple, from 1e-10 to 1e4, before each test. With "per-task", a power of ten from
+            1e-8 to 1e8 is chosen when each task ends. It is the one with the lowest squared error
+            on a fifth of that task's rows, after fitting only its other rows.
         bias: Whether the random map adds a random offset before the ReLU.
         top_k: The share of each row's random features to keep. If it is set, the map is Fly-CL's:
             it is sparse, has no offset, and zeroes all but the largest features instead of a ReLU.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 from pydantic import BeforeValidator, Field
@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from stream_store._util.devices import resolve_device
+from stream_store._util.errors import unknown_choice
 from stream_store._util.seeded_torch import generator
-from stream_store._util.validation import Positive, PositiveCount, Share, checked
+from stream_store._util.validation import Positive, PositiveCount, Share
 from stream_store.detectors import Detector
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
@@ -28,7 +29,9 @@ LEARNING_RATES = {"sgd": 0.1, "adam": 0.001}
 
 
 def _parse_network(value: object) -> object:
-    return checked(value, NetworkName | None, "resmlp, mlp, linear or cosine", ValueError)
+    if value is not None and value not in get_args(NetworkName):
+        raise ValueError(unknown_choice("network", value, get_args(NetworkName)))
+    return value
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,7 +85,8 @@ class SGD(TorchLearner):
             without its first convolution on maps. The others first standardise each column by the
             training rows so far. Then "linear" has one linear layer, "cosine" scores a class by its
             cosine with the row, and "mlp" has one hidden layer. The default is "cosine", but "mlp"
-            for fewer than 32 columns, and "resmlp" for maps or with `stream_protocol`.
+            for fewer than 32 columns (10, with more than 10 classes), and "resmlp" for maps or with
+            `stream_protocol`.
         width: The hidden units: by default 32 for "resmlp" and 512 for "mlp". "cosine" has a hidden
             layer only if this is set.
         optimiser: "sgd" or "adam".
@@ -125,7 +129,7 @@ class SGD(TorchLearner):
         super()._start()
         self._given = super().get_options()
         follows_paper = self.stream_protocol or not self.squash
-        default = "resmlp" if follows_paper else default_network(self.shape)
+        default = "resmlp" if follows_paper else default_network(self.shape, self.num_classes)
         self._network_name: NetworkName = self.network or default
         self.network = make_network(
             self._network_name, self.shape, self.num_classes, self.width, self.squash, self.seed

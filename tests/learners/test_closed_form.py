@@ -5,7 +5,8 @@ import pytest
 from helpers import blobs
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.datasets import load_wine
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.preprocessing import normalize
 
@@ -201,6 +202,14 @@ def test_default_slda_works_with_as_many_rows_as_columns():
         return (train(learner_class, x, y, **options).predict(test).argmax(1) == truth).mean()
 
     assert accuracy(SLDA) > accuracy(NCM) - 0.1 > accuracy(SLDA, shrinkage=1e-4)
+
+
+def test_gcv_agrees_with_scikit_learn_on_columns_in_mixed_units():
+    x, y = load_wine(return_X_y=True)
+    reference = RidgeCV(10.0 ** np.arange(-6, 6), fit_intercept=False).fit(x, np.eye(3)[y])
+    learner = train(RanPAC, x, y, projections=0, ridge="gcv")
+    # `RidgeCV` computes the leave-one-out error that GCV estimates, so the ridges can differ.
+    np.testing.assert_allclose(learner.predict(x)[:, :3], reference.predict(x), atol=0.1)
 
 
 def test_gcv_is_not_misled_by_repeated_rows():

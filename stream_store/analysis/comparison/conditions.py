@@ -26,7 +26,16 @@ def describe_conditions(results: list[MethodResult]) -> list[str]:
         several = len({each.method for each in affected}) > 1
         return everyone if several and _titles(affected) == _titles(results) else _titles(affected)
 
-    sentences = [f"{text}: {who(each, 'all methods')}." for text, each in by_condition.items()]
+    sentences = []
+    for text, affected in by_condition.items():
+        methods = {each.method for each in affected}
+        if len(affected) == sum(each.method in methods for each in results):
+            sentences.append(f"{text}: {who(affected, 'all methods')}.")
+            continue
+        # For some method, the condition holds on only some of its streams.
+        for stream in dict.fromkeys(each.stream for each in affected):
+            on_stream = [each for each in affected if each.stream == stream]
+            sentences.append(f"{text}, on {stream}: {who(on_stream, 'all methods')}.")
     sentences += [_describe_stream(each.stream, each.results) for each in results if each.results]
     for (stream, summary), affected in by_notice.items():
         sentences.append(f"{who(affected, 'All methods')}, on {stream}: {summary}")

@@ -6,8 +6,6 @@ field.py builds the store. Options are chosen on a fifth of the training rows, u
 reported run has. It exits with 1 if a target is missed.
 """
 
-import functools
-
 import numpy as np
 from generated_features import declare_layers
 from harness import header, row
@@ -23,15 +21,14 @@ PUBLISHED = {
     "Plain ridge": ("ranpac", {"projections": 0, "ridge": "per-task"}, 87.0, 0.3),
     "RanPAC": ("ranpac", {"projections": 10_000, "ridge": "per-task", "bias": False}, 89.0, 0.5),
 }
+# Each head has its options, the numbers of last layers that it reads, and its ridges.
 HEADS = {
-    "Linear": {"projections": 0},
-    "ReLU": {"projections": 10_000},
-    "Top 30%": {"projections": 10_000, "top_k": 0.3},
+    "Linear": ({"projections": 0}, (1, 2, 4, 6, 8, 12), (1e-5, 1e-4, 1e-3, 1e-2)),
+    "ReLU": ({"projections": 10_000}, (1, 4, 6), (1e-3, 1e-2, 0.1)),
+    "Top 30%": ({"projections": 10_000, "top_k": 0.3}, (6,), (1e-2, 0.1)),
 }
-# Each candidate is a head and the number of last layers that it reads.
-CANDIDATES = [("Linear", depth) for depth in (1, 2, 4, 6, 8)]
-CANDIDATES += [(head, depth) for head in ("ReLU", "Top 30%") for depth in (1, 4, 6)]
-RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3)
+# These have the best validation accuracy in `search`.
+BEST_DEPTH, BEST_OPTIONS = 12, {"projections": 0, "ridge": 1e-5}
 BEST_TARGET = 90
 DOMAIN_BLOCKS = (3, 7, 11)
 MIXTURE_SCALES = (0.1, 1)
@@ -78,29 +75,24 @@ def published(bench):
         bench.target(f"{title}, {wanted}", found, "between", ends, text)
 
 
-@functools.cache
-def chosen(bench):
-    """Returns the number of layers and the options that have the best validation accuracy."""
+def search(bench):
+    """Scores each head on validation rows, with its best ridge for each number of layers."""
     header("Head", "Layers", "Best ridge", "Validation accuracy")
-    found = []
-    for head, depth in bench.pick(CANDIDATES, tiny=CANDIDATES[4:6]):
-        stream = bench.store.stream(FINE, TUNING_SEED, validation=0.2, **protocol(bench, depth))
-        options, scores = sized(bench, HEADS[head]), {}
-        learner = trained(stream, options)
-        for ridge in RIDGES:
-            learner.set_options(ridge=ridge)
-            scores[ridge] = accuracy_on(learner, (task.validation for task in stream))
-        ridge = max(scores, key=scores.get)
-        bench.record(head=head, layers=depth, validation_accuracy_by_ridge=scores)
-        row(head, depth, ridge, f"{scores[ridge]:.2f}")
-        found.append((scores[ridge], depth, options | {"ridge": ridge}))
-    return max(found, key=lambda each: each[0])[1:]
+    for head, (options, depths, ridges) in HEADS.items():
+        for depth in bench.pick(depths, tiny=depths[-1:]):
+            stream = bench.store.stream(FINE, TUNING_SEED, validation=0.2, **protocol(bench, depth))
+            learner, scores = trained(stream, sized(bench, options)), {}
+            for ridge in ridges:
+                learner.set_options(ridge=ridge)
+                scores[ridge] = accuracy_on(learner, (task.validation for task in stream))
+            ridge = max(scores, key=scores.get)
+            bench.record(head=head, layers=depth, validation_accuracy_by_ridge=scores)
+            row(head, depth, ridge, f"{scores[ridge]:.2f}")
 
 
 def best(bench):
-    """Tests the chosen learner with ten classes in each task, and then with one."""
-    depth, options = chosen(bench)
-    print(f"Chosen: the last {depth} layers, with {options}.", flush=True)
+    """Tests the best learner with ten classes in each task, and then with one."""
+    depth, options = BEST_DEPTH, BEST_OPTIONS
     streams = seeded(bench, FINE, **protocol(bench, depth))
     summary = evaluated(bench, streams, "ranpac", learner_options=options, test_every=0)
     text = f"{cell(summary, 'accuracy', 100, 2)}, incremental "
@@ -149,7 +141,8 @@ def main(argv=None):
         for name in TINY_SETS:
             declare_layers(store[name], BLOCKS)
 
-    run_on_store(__file__, __doc__, [published, best, domains], argv, TINY_SETS, {}, add_layers)
+    parts = [published, search, best, domains]
+    run_on_store(__file__, __doc__, parts, argv, TINY_SETS, {}, add_layers)
 
 
 if __name__ == "__main__":

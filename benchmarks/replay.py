@@ -2,8 +2,8 @@
 
     python benchmarks/replay.py PROJECT/data
 
-The store needs `banking77-minilm` and `clinc150-minilm`, which field.py builds. The reference is a
-plain linear network with replay and Adam, whose learning rate is chosen on validation rows.
+field.py builds the store. The reference is a plain linear network with replay and Adam, whose
+learning rate is chosen on validation rows.
 """
 
 import numpy as np
@@ -12,8 +12,9 @@ from harness import header, row
 from learner_runs import TUNING_SEED, cell, evaluated, run_on_store, seeded
 from torch.nn.functional import cross_entropy
 
-# Each set has the accuracy that `er-ace` must reach.
-ACE_TARGETS = {"banking77-minilm": 80, "clinc150-minilm": 90}
+# Each set has the stream options that choose its columns.
+SETS = {"banking77-minilm": {}, "clinc150-minilm": {}, "cifar100-vit-in21k": {"layers": [-1]}}
+ACE_TARGETS = {"banking77-minilm": 80, "clinc150-minilm": 90}  # `er-ace` must reach these.
 PROTOCOL = {"class_order": 1993, "increments": 10}
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 METHODS = {
@@ -74,23 +75,27 @@ def tuned_reference(bench, name, protocol):
 
 
 def defaults(bench):
-    protocol = PROTOCOL | bench.pick({}, tiny={"increments": 2})
-    found = {"reference": [tuned_reference(bench, name, protocol) for name in ACE_TARGETS]}
+    protocols = {
+        name: PROTOCOL | bench.pick(columns, tiny={"increments": 2})
+        for name, columns in SETS.items()
+    }
+    found = {"reference": [tuned_reference(bench, *each) for each in protocols.items()]}
     for title in bench.pick(METHODS, tiny=("`er`", "`er-ace`")):
-        streams = (seeded(bench, name, **protocol) for name in ACE_TARGETS)
+        streams = (seeded(bench, name, **protocol) for name, protocol in protocols.items())
         found[title] = [scored(bench, each, *METHODS[title]) for each in streams]
-    header("Learner", *ACE_TARGETS)
+    header("Learner", *SETS)
     for title, summaries in found.items():
         row(title, *(cell(each, "accuracy", 100, 1) for each in summaries))
-    for index, (name, wanted) in enumerate(ACE_TARGETS.items()):
+    for index, name in enumerate(SETS):
         accuracy = {title: 100 * each[index]["mean"]["accuracy"] for title, each in found.items()}
         lead, ace = accuracy["`er`"] - accuracy["reference"], accuracy["`er-ace`"]
         bench.target(f"{name}, er less the reference, -2", lead, ">=", -2, f"{lead:+.1f}")
-        bench.target(f"{name}, er-ace, {wanted}", ace, ">=", wanted, f"{ace:.1f}")
+        if wanted := ACE_TARGETS.get(name):
+            bench.target(f"{name}, er-ace, {wanted}", ace, ">=", wanted, f"{ace:.1f}")
 
 
 def main(argv=None):
-    run_on_store(__file__, __doc__, [defaults], argv, {name: {} for name in ACE_TARGETS}, {})
+    run_on_store(__file__, __doc__, [defaults], argv, {name: {} for name in SETS}, {})
 
 
 if __name__ == "__main__":

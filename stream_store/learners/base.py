@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stream_store._util.devices import to_host
-from stream_store._util.errors import StreamStoreError
+from stream_store._util.errors import StreamStoreError, check_integer
 from stream_store._util.methods import Method, checked_options
 from stream_store._util.validation import Count, PositiveCount
+from stream_store.learners.state import State, Stateful
 
 Floats = NDArray[np.floating[Any]]
 Labels = NDArray[np.int64]
 
 
 @dataclass(eq=False, kw_only=True)
-class BuiltInLearner(Method):
+class BuiltInLearner(Method, Stateful):
     """The base class of the built-in learners.
 
     It checks the inputs of `learn` and `predict`. A subclass declares its options as dataclass
@@ -32,6 +33,7 @@ class BuiltInLearner(Method):
     order_independent: ClassVar[bool] = False  # Whether the seed and row order have no effect.
     solving_options: ClassVar[tuple[str, ...]] = ()  # The options that `set_options` can change.
     inner_learners: ClassVar[tuple[str, ...]] = ()  # The options that name other learners.
+    why_not_savable: ClassVar[str] = ""  # If set, it can be neither saved nor given new classes.
 
     shape: tuple[PositiveCount, ...]
     num_classes: PositiveCount
@@ -96,6 +98,34 @@ class BuiltInLearner(Method):
         if changed:
             self._apply_options(changed)
             vars(self).update(changed)
+
+    def add_classes(self, count: int) -> None:
+        """Raises `num_classes`, and keeps everything that has been learnt.
+
+        Args:
+            count: The number of new classes. Their labels follow the existing ones.
+        """
+        self._require_savable()
+        self._add_classes(check_integer("count", count))
+        self.num_classes += count
+
+    def state_dict(self) -> State:
+        """Returns everything that has been learnt, as a nested dict of numpy arrays and numbers.
+
+        The arrays are not copied, so further learning may change them.
+        """
+        self._require_savable()
+        return super().state_dict()
+
+    def _require_savable(self) -> None:
+        if self.why_not_savable:
+            raise StreamStoreError(
+                f"{type(self).__name__} cannot be saved or extended: {self.why_not_savable}."
+            )
+
+    def _add_classes(self, count: int) -> None:
+        """Makes room in the state for more classes. It is called before `num_classes` changes."""
+        raise NotImplementedError
 
     def _apply_options(self, options: dict[str, Any]) -> None:
         """Discards the cached solution, so that the next one uses these checked options."""

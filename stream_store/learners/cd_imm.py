@@ -1,7 +1,8 @@
 """A Dirichlet-process mixture of Gaussians for each class."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from stream_store.learners.dirichlet_mixture import VariationalFit, log_weights
 from stream_store.learners.gaussians import Diagonal, Full, Gaussians, Prior, Sums, Tied
 from stream_store.learners.microclusters import group_clusters, limit_clusters
 from stream_store.learners.moments import MAX_BYTES, Doubles
+from stream_store.learners.state import State
 
 FAMILIES = {"tied": Tied, "diagonal": Diagonal, "full": Full}
 TOLERANCE = 0.005  # A fit has converged when at most this fraction of the rows changes component.
@@ -93,17 +95,43 @@ class CDIMM(BuiltInLearner):
         if self.covariance == "full":
             limit = max(MAX_FULL_VALUES // self._width**2, MIN_FULL_CLUSTERS)
             self._max_microclusters = min(self.truncation, limit)
-            per_class = self.truncation if self.whole_tasks else self._max_microclusters
-            size = self.num_classes * per_class * self._width**2 * np.float64().itemsize
-            if size > MAX_BYTES:
-                raise StreamStoreError(
-                    f"full covariances could take {size >> 30} GB, which is past the limit of "
-                    f"{MAX_BYTES >> 30} GB. Lower the truncation, or choose tied or diagonal."
-                )
+        self._check_size(self.num_classes)
         self._random = np.random.default_rng(seeding.integer((self.seed, "cd-imm"), 64))
         # Each class has components when it learns whole tasks, and otherwise micro-clusters.
         self._class_clusters: dict[int, Sums] = {}
         self._cached_mixtures: tuple[Gaussians, dict[int, Sums]] | None = None
+
+    def _check_size(self, num_classes: int) -> None:
+        per_class = self.truncation if self.whole_tasks else self._max_microclusters
+        size = num_classes * per_class * self._width**2 * np.float64().itemsize
+        if self.covariance == "full" and size > MAX_BYTES:
+            raise StreamStoreError(
+                f"full covariances could take {size >> 30} GB, which is past the limit of "
+                f"{MAX_BYTES >> 30} GB. Lower the truncation, or choose tied or diagonal."
+            )
+
+    def _add_classes(self, count: int) -> None:
+        self._check_size(self.num_classes + count)
+
+    def state_dict(self) -> State:
+        return {
+            "random": self._random.bit_generator.state,
+            "clusters": {label: sums._asdict() for label, sums in self._class_clusters.items()},
+            "family": self._family.state_dict() if self._class_clusters else None,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start()
+        self._random.bit_generator.state = state["random"]
+        for label, sums in state["clusters"].items():
+            self._class_clusters[label] = Sums(*(np.array(sums[name]) for name in Sums._fields))
+        if state["family"]:
+            self._start_family(np.zeros((1, self._width)))
+            self._family.load_state_dict(state["family"])
+
+    def _start_family(self, first_batch: Doubles) -> None:
+        prior = Prior(first_batch, self.mean_precision, self.scale)
+        self._family: Gaussians = FAMILIES[self.covariance](prior)
 
     def mixture(self, label: int) -> Mixture:
         """Returns the weights, means and covariances of one class's components.
@@ -136,8 +164,7 @@ class CDIMM(BuiltInLearner):
     def _learn(self, x: Floats, y: Labels) -> None:
         rows = x.reshape(len(x), -1).astype(np.float64)
         if not self._class_clusters:
-            prior = Prior(rows, self.mean_precision, self.scale)
-            self._family: Gaussians = FAMILIES[self.covariance](prior)
+            self._start_family(rows)
         self._cached_mixtures = None
         family = self._family
         family.observe(rows)

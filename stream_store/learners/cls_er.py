@@ -1,16 +1,20 @@
 """Replay with a fast and a slow average of the network."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from stream_store._util.validation import NotNegative, Share
+from stream_store.learners import torch_state
 from stream_store.learners.base import Floats
 from stream_store.learners.er import ER
 from stream_store.learners.memory import Rows
+from stream_store.learners.state import State
 
 WARM_UP_STEPS = 10
 RAMP_STEPS = 100
@@ -68,6 +72,19 @@ class CLSER(ER):
             _float_tensors(self.stable),
         )
         self._steps_taken = 0
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {
+            "plastic": torch_state.network_state(self.plastic),
+            "stable": torch_state.network_state(self.stable),
+            "steps_taken": self._steps_taken,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        torch_state.load_network_state(self.plastic, state["plastic"])
+        torch_state.load_network_state(self.stable, state["stable"])
+        self._steps_taken = state["steps_taken"]
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
         loss = super()._replay_loss(scores, replayed)

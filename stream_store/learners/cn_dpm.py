@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +56,8 @@ class CNDPM(GenerativeLearner):
         Lee et al., "A Neural Dirichlet Process Mixture Model for Task-Free Continual Learning",
         2020.
     """
+
+    why_not_savable: ClassVar[str] = "its experts are built for a fixed number of classes"
 
     log_concentration: Real = 0.0
     short_term: PositiveCount = 500

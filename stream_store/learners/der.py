@@ -1,7 +1,10 @@
 """Dark experience replay, with labels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
@@ -39,6 +42,15 @@ class DERPlusPlus(ER):
     def _start(self) -> None:
         super()._start()
         self._fill_default("distillation_weight", resmlp=1.0, others=0.1)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        memory = dict(state["memory"])
+        if memory["fields"]:
+            # For a class that was added later, a stored row gets its lowest logit.
+            x, y, logits = memory["fields"]
+            new_columns = ((0, 0), (0, self.num_classes - logits.shape[1]))
+            memory["fields"] = [x, y, np.pad(logits, new_columns, "minimum")]
+        super().load_state_dict({**state, "memory": memory})
 
     def _replay_loss(self, scores: Tensor, replayed: Rows) -> Tensor:
         assert self.distillation_weight is not None

@@ -1,6 +1,8 @@
 """Experience replay."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from stream_store._util.seeded_torch import generator
 from stream_store._util.validation import NotNegative, PositiveCount
 from stream_store.learners.memory import Memory, Reservoir, Rows
 from stream_store.learners.sgd import MIN_ROWS, SGD
+from stream_store.learners.state import State
 
 
 @dataclass(eq=False, kw_only=True)
@@ -43,7 +46,15 @@ class ER(SGD):
 
     def _start(self) -> None:
         super()._start()
-        self.buffer: Memory = Reservoir(self.memory, generator(self.seed, "memory"))
+        self._reservoir = Reservoir(self.memory, generator(self.seed, "memory"))
+        self.buffer: Memory = self._reservoir
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"memory": self._reservoir.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._reservoir.load_state_dict(state["memory"], self._device)
 
     def _step(self, x: Tensor, y: Tensor) -> None:
         # The gradient is written out only for this class's own loss, without a hidden layer.

@@ -1,5 +1,6 @@
 """Nearest class mean under each class's own covariance."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -11,6 +12,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.validation import Real
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.moments import ClassSums, OuterProductSum, check_matrices, unit_length
+from stream_store.learners.state import State
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,10 +42,26 @@ class FeCAM(BuiltInLearner):
 
     order_independent: ClassVar[bool] = True
     solving_options: ClassVar[tuple[str, ...]] = ("diagonal", "off_diagonal")
+    state_attributes: ClassVar[tuple[str, ...]] = ("_sums",)
 
     diagonal: Annotated[Real, Field(ge=1e-6, le=1e6)] = 1.0
     off_diagonal: Annotated[Real, Field(ge=0, le=1e6)] = 0.0
     power: Annotated[Real, Field(gt=0, le=1)] = 1.0
+
+    def state_dict(self) -> State:
+        products = {label: each.state_dict() for label, each in self._products.items()}
+        return super().state_dict() | {"products": products}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start()
+        super().load_state_dict(state)
+        for label, products in state["products"].items():
+            self._products[label] = OuterProductSum(self._width)
+            self._products[label].load_state_dict(products)
+
+    def _add_classes(self, count: int) -> None:
+        check_matrices(self.num_classes + count, self._width)
+        self._sums.add_classes(count)
 
     def _start(self) -> None:
         _check_shrinkages(self.diagonal, self.off_diagonal)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -10,6 +10,7 @@ from scipy.special import digamma, gammaln
 
 from stream_store.detectors.contexts import diagonal_log_density
 from stream_store.learners.moments import Doubles, OuterProductSum
+from stream_store.learners.state import Stateful
 
 VARIANCE_FLOOR = 0.01  # This fraction of the mean variance is added, in case a column is constant.
 
@@ -35,8 +36,13 @@ class Sums(NamedTuple):
         return Sums(*map(np.add, self, other))
 
 
-class Prior:
+class Prior(Stateful):
     """A prior centred on the mean of all rows, and scaled by their within-batch variance."""
+
+    state_attributes = (
+        *("origin", "rows", "mean", "variance"),
+        *("_batches", "_total", "_squares", "_within_batches"),
+    )
 
     def __init__(self, first_batch: Doubles, mean_precision: float, scale: float) -> None:
         self.origin = first_batch.mean(0)  # Subtracted, so that a large offset loses no precision.
@@ -60,12 +66,14 @@ class Prior:
         self.variance = self._scale * (variance + (VARIANCE_FLOOR * variance.mean() or 1))
 
 
-class Gaussians:
+class Gaussians(Stateful):
     """A family of Gaussian components with one type of covariance.
 
     Rows `z` and all sums are in the family's `coordinates`. Log densities omit the terms that all
     components share.
     """
+
+    state_attributes: ClassVar[tuple[str, ...]] = ("prior", "centre", "column_scale")
 
     def __init__(self, prior: Prior) -> None:
         self.prior = prior
@@ -199,6 +207,8 @@ class Tied(Gaussians):
     The coordinates are whitened, so the covariance is the identity and a component needs only one
     vector. `refitted` returns a copy whose coordinates are up to date.
     """
+
+    state_attributes = (*Gaussians.state_attributes, "fitted_rows", "factor", "_products")
 
     def __init__(self, prior: Prior) -> None:
         super().__init__(prior)

@@ -1,5 +1,8 @@
 """Linear classifiers that are solved from running sums of projected rows."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
 from xxhash import xxh3_64_intdigest
@@ -7,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from stream_store.learners.base import Floats, Labels
 from stream_store.learners.moments import ClassSums, Doubles, OuterProductSum
 from stream_store.learners.projections import Projection
+from stream_store.learners.state import State, Stateful
 
 LEARN_BLOCK_ROWS = 4096
 PREDICT_BLOCK_ROWS = 512  # The features of this many rows stay in the CPU cache.
@@ -16,8 +20,15 @@ GCV_RIDGES = 10.0 ** np.arange(-10, 4.1, 0.5)  # These are multiples of the mean
 MAX_FITTED_SHARE = 0.9
 
 
-class Head:
+class Head(Stateful):
     """Keeps the class sums and the Gram matrix of projected rows. It solves when it predicts."""
+
+    state_attributes: ClassVar[tuple[str, ...]] = (
+        "projection",
+        "products",
+        "sums",
+        "_regularisation",
+    )
 
     def __init__(self, projection: Projection, num_classes: int, regularisation: float) -> None:
         self.projection = projection
@@ -29,6 +40,15 @@ class Head:
     def set_regularisation(self, value: float) -> None:
         """Changes the ridge or the shrinkage. The sums are kept."""
         self._regularisation = value
+        self._solution = None
+
+    def add_classes(self, count: int) -> None:
+        """Appends classes that have no rows yet."""
+        self.sums.add_classes(count)
+        self._solution = None
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
         self._solution = None
 
     def learn(self, x: Floats, y: Labels) -> None:
@@ -91,6 +111,13 @@ class CrossValidatedRidge(Head):
         self.chosen_ridge: float | None = None
         self._row_hashes: set[int] = set()
 
+    def state_dict(self) -> State:
+        return super().state_dict() | {"row_hashes": np.array(sorted(self._row_hashes), np.uint64)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._row_hashes = set(state["row_hashes"].tolist())
+
     def learn(self, x: Floats, y: Labels) -> None:
         new_rows = []
         for index, label in enumerate(y.tolist()):
@@ -122,6 +149,8 @@ class Discriminant(Head):
         adaptive: Whether correlations are also shrunk when rows are few, and the shrinkage is
             relative to the median variance, which a column in other units does not change.
     """
+
+    state_attributes = (*Head.state_attributes, "_origin")
 
     def __init__(
         self, projection: Projection, num_classes: int, shrinkage: float, priors: bool

@@ -23,3 +23,4 @@ class Isolated(SGD):
 
     restarts_each_task: ClassVar[bool] = True
     upper_bound: ClassVar[bool] = True
+    why_not_savable: ClassVar[str] = "it must be told the task of every row"

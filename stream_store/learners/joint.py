@@ -1,6 +1,7 @@
 """The upper bound: a linear probe on every row so far."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from stream_store._util.errors import require_baselines
 from stream_store._util.validation import Positive
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.distinct_rows import DistinctRows
+from stream_store.learners.state import State
 
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 VALIDATION_FRACTION = 0.1
@@ -44,12 +46,24 @@ class Joint(BuiltInLearner):
     """
 
     upper_bound: ClassVar[bool] = True
+    state_attributes: ClassVar[tuple[str, ...]] = ("_training_rows",)
 
     penalty: Positive | None = None
 
     def chosen(self) -> dict[str, Any]:
         """Returns the `penalty` of the last fit, unless it was given as an option."""
         return {"penalty": 1 / self._model.C} if self._model and not self.penalty else {}
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"classes": sorted(self._classes)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start()
+        super().load_state_dict(state)
+        self._classes.update(state["classes"])
+
+    def _add_classes(self, count: int) -> None:
+        """Does nothing, because the state holds only the classes that have rows."""
 
     def _start(self) -> None:
         require_baselines("sklearn")

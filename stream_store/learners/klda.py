@@ -1,6 +1,7 @@
 """Kernel linear discriminant analysis."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -13,6 +14,7 @@ from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.heads import Discriminant
 from stream_store.learners.moments import check_matrices
 from stream_store.learners.projections import RandomFourier
+from stream_store.learners.state import State
 
 ROWS_FOR_SIGMA = 256
 SIGMA_TIMES_VARIANCE = 0.15  # After rounding down, this gives the paper's sigma for BART features.
@@ -47,6 +49,12 @@ class KLDA(BuiltInLearner):
     """
 
     solving_options: ClassVar[tuple[str, ...]] = ("shrinkage",)
+    state_attributes: ClassVar[tuple[str, ...]] = (
+        "_sigma",
+        "_sigma_is_final",
+        "_buffer_x",
+        "_buffer_y",
+    )
 
     projections: PositiveCount = 5000
     sigma: Annotated[Real, Field(gt=0, le=1e20)] | None = None
@@ -56,6 +64,19 @@ class KLDA(BuiltInLearner):
     def chosen(self) -> dict[str, Any]:
         """Returns the `sigma` that was estimated from the rows, unless it was given."""
         return {} if self.sigma else {"sigma": self._sigma}
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"heads": [head.state_dict() for head in self._heads]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._heads = self._make_heads(state["sigma"]) if state["heads"] else []
+        for head, head_state in zip(self._heads, state["heads"], strict=True):
+            head.load_state_dict(head_state)
+
+    def _add_classes(self, count: int) -> None:
+        for head in self._heads:
+            head.add_classes(count)
 
     def _start(self) -> None:
         check_matrices(self.members, self.projections)

@@ -1,10 +1,14 @@
 """Reservoir sampling (Vitter, 1985): every row seen so far is equally likely to be held."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from stream_store.learners import torch_state
+from stream_store.learners.state import State
 
 Rows = tuple[Tensor, ...]  # One tensor for each field, such as the inputs and the labels.
 
@@ -59,3 +63,17 @@ class Reservoir:
         """Returns up to `count` different rows, or an empty tuple if the reservoir is empty."""
         rows = torch.randperm(len(self), generator=self._random)[:count]
         return tuple(field.index_select(0, rows.to(field.device)) for field in self._fields)
+
+    def state_dict(self) -> State:
+        """Returns the stored rows, the number of rows offered, and the generator's state."""
+        return {
+            "fields": [torch_state.as_array(field[: len(self)]) for field in self._fields],
+            "seen": self._seen,
+            "random": self._random.get_state().numpy(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
+        """Restores what `state_dict` returned, with the rows on `device`."""
+        self._fields = tuple(torch.tensor(field, device=device) for field in state["fields"])
+        self._seen = state["seen"]
+        torch_state.set_generator_state(self._random, state["random"])

@@ -52,6 +52,7 @@ class MetaSampling(BuiltInLearner):
 
     needs_detector: ClassVar[bool] = True
     inner_learners: ClassVar[tuple[str, ...]] = ("rehearsal",)
+    why_not_savable: ClassVar[str] = "it needs a detector that was tuned on a stream of tasks"
 
     detector: Any
     device: str = "cpu"

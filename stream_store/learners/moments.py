@@ -7,14 +7,17 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import dsyrk
 
 from stream_store._util.errors import StreamStoreError
+from stream_store.learners.state import Stateful
 
 MAX_WIDTH = 16_384  # A square matrix of this width takes 2 GB.
 MAX_BYTES = 32 << 30  # The limit for all matrices of one learner together.
 Doubles = NDArray[np.float64]
 
 
-class ClassSums:
+class ClassSums(Stateful):
     """The number and the sum of each class's rows."""
+
+    state_attributes = ("counts", "totals")
 
     def __init__(self, num_classes: int, width: int) -> None:
         self.counts = np.zeros(num_classes)
@@ -28,13 +31,20 @@ class ClassSums:
             self.counts[label] += len(rows)
             self.totals[label] += x[rows].sum(0, np.float64)
 
+    def add_classes(self, count: int) -> None:
+        """Appends classes that have no rows yet."""
+        self.counts = np.concatenate([self.counts, np.zeros(count)])
+        self.totals = np.concatenate([self.totals, np.zeros((count, self.totals.shape[1]))])
+
     def means(self) -> Doubles:
         """Returns each class's mean, or zeros for a class that has not been seen."""
         return self.totals / np.maximum(self.counts, 1)[:, None]
 
 
-class OuterProductSum:
+class OuterProductSum(Stateful):
     """The sum of each row's outer product with itself."""
+
+    state_attributes = ("_upper",)
 
     def __init__(self, width: int) -> None:
         check_matrices(1, width)

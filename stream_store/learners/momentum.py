@@ -12,7 +12,7 @@ class Momentum:
     def __init__(self, weights: Iterable[Tensor], learning_rate: float, momentum: float) -> None:
         self._weights = list(weights)
         self._learning_rate, self._momentum = learning_rate, momentum
-        self._velocities = [torch.zeros_like(w) for w in self._weights] if momentum else []
+        self.velocities = [torch.zeros_like(w) for w in self._weights] if momentum else []
 
     def zero_grad(self) -> None:
         """Clears the gradients."""
@@ -24,7 +24,7 @@ class Momentum:
         """Updates each weight that has a gradient."""
         for index, weight in enumerate(self._weights):
             if (update := weight.grad) is not None:
-                if self._velocities:
-                    velocity = self._velocities[index]
+                if self.velocities:
+                    velocity = self.velocities[index]
                     update = torch.add(update, velocity, alpha=self._momentum, out=velocity)
                 weight.sub_(update, alpha=self._learning_rate)

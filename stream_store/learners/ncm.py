@@ -31,11 +31,15 @@ class NCM(BuiltInLearner):
     """
 
     order_independent: ClassVar[bool] = True
+    state_attributes: ClassVar[tuple[str, ...]] = ("_sums",)
 
     distance: Literal["euclidean", "cosine"] = "euclidean"
 
     def _start(self) -> None:
         self._sums = ClassSums(self.num_classes, self._width)
+
+    def _add_classes(self, count: int) -> None:
+        self._sums.add_classes(count)
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._sums.add(x.reshape(len(x), -1), y)

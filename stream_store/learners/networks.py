@@ -12,6 +12,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeded_torch import initialising
 from stream_store.learners import stream_networks
 from stream_store.learners.base import Floats
+from stream_store.learners.state import State
 
 NetworkName = Literal["resmlp", "mlp", "linear", "cosine"]
 DEFAULT_WIDTHS = {"resmlp": 32, "mlp": 512}
@@ -54,6 +55,14 @@ class RunningScaler(nn.Module):
         scale = 1 / np.where(deviation > np.finfo(np.float32).tiny, deviation, np.inf)
         self.mean.copy_(torch.from_numpy(self._mean))
         self.scale.copy_(torch.from_numpy(scale))
+
+    def moments(self) -> State:
+        """Returns the sums in double precision, which are not among the module's buffers."""
+        return {"rows": self._rows, "mean": self._mean, "scatter": self._scatter}
+
+    def set_moments(self, rows: int, mean: Floats, scatter: Floats) -> None:
+        """Restores the sums that `moments` returned."""
+        self._rows, self._mean, self._scatter = rows, np.array(mean), np.array(scatter)
 
     def forward(self, x: Tensor) -> Tensor:
         """Returns the standardised rows."""

@@ -1,13 +1,17 @@
-"""Fixed random maps from rows to features, on which a closed-form head is fitted."""
+"""Fixed random maps from rows to features, on which a closed-form head is fitted.
+
+Their weights are saved with a learner, because another version of numpy may draw other numbers.
+"""
 
 import numpy as np
 
 from stream_store._util import seeding
 from stream_store._util.seeding import Key
 from stream_store.learners.base import Floats
+from stream_store.learners.state import Stateful
 
 
-class IdentityProjection:
+class IdentityProjection(Stateful):
     """The identity map, which returns the rows unchanged."""
 
     def __init__(self, width: int) -> None:
@@ -17,8 +21,10 @@ class IdentityProjection:
         return x
 
 
-class RandomRelu:
+class RandomRelu(Stateful):
     """The map ReLU(xR + b), where R and b are drawn from a standard normal distribution."""
+
+    state_attributes = ("weights", "bias")
 
     def __init__(self, inputs: int, width: int, bias: bool, key: Key) -> None:
         random = np.random.default_rng(seeding.integer(key, 64))
@@ -30,7 +36,7 @@ class RandomRelu:
         return np.maximum(x @ self.weights + self.bias, 0)
 
 
-class SparseTopK:
+class SparseTopK(Stateful):
     """Fly-CL's map: a sparse random linear map, of whose outputs only the largest are kept.
 
     Args:
@@ -40,6 +46,8 @@ class SparseTopK:
         kept: The number of outputs of each row that are not set to zero.
         key: The seed.
     """
+
+    state_attributes = ("weights",)
 
     def __init__(self, inputs: int, width: int, connections: int, kept: int, key: Key) -> None:
         random = np.random.default_rng(seeding.integer(key, 64))
@@ -56,8 +64,10 @@ class SparseTopK:
         return np.where(outputs >= lowest_kept, outputs, 0)
 
 
-class RandomFourier:
+class RandomFourier(Stateful):
     """Random features whose dot products approximate the kernel exp(-sigma * |x - x'|^2)."""
+
+    state_attributes = ("weights", "phases")
 
     def __init__(self, inputs: int, width: int, sigma: float, key: Key) -> None:
         random = np.random.default_rng(seeding.integer(key, 64))

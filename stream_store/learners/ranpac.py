@@ -67,6 +67,12 @@ class RanPAC(BuiltInLearner):
     """
 
     solving_options: ClassVar[tuple[str, ...]] = ("ridge",)
+    state_attributes: ClassVar[tuple[str, ...]] = (
+        "_head",
+        "_task_rows",
+        "_ridges",
+        "_provisional_rows",
+    )
 
     projections: Count = 2000
     ridge: Annotated[float | Literal["per-task", "gcv"], BeforeValidator(_parse_ridge)] = 1e-2
@@ -124,6 +130,9 @@ class RanPAC(BuiltInLearner):
                 "an existing RanPAC cannot change to or from a per-task or gcv ridge."
             )
         self._head.set_regularisation(options["ridge"])
+
+    def _add_classes(self, count: int) -> None:
+        self._head.add_classes(count)
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(x, y)

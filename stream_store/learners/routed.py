@@ -98,6 +98,8 @@ class Routed(WithHeads):
         ([1, 0], {'contexts': 2})
     """
 
+    why_not_savable: ClassVar[str] = "it finds its tasks in the order of a stream's batches"
+
     threshold: Positive = DEFAULT_THRESHOLD
     contexts: Annotated[PositiveCount, Field(le=100_000)] = 100
     max_bytes: PositiveCount = 4 << 30
@@ -184,6 +186,7 @@ class IsolatedHead(WithHeads):
 
     restarts_each_task: ClassVar[bool] = True
     upper_bound: ClassVar[bool] = True
+    why_not_savable: ClassVar[str] = "it must be told the task of every row"
 
     def _start(self) -> None:
         self._head = self._new_head()

@@ -1,7 +1,7 @@
 """Plain fine-tuning: the Stream paper's dummy learner, and the base of its other learners."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
@@ -12,14 +12,16 @@ from torch.nn.functional import cross_entropy
 
 from stream_store._util.devices import resolve_device
 from stream_store._util.errors import unknown_choice
-from stream_store._util.seeded_torch import generator
+from stream_store._util.seeded_torch import Dropout, generator
 from stream_store._util.validation import Positive, PositiveCount, Share
 from stream_store.detectors import Detector
+from stream_store.learners import torch_state
 from stream_store.learners.base import BuiltInLearner, Floats, Labels
 from stream_store.learners.memory import Rows
 from stream_store.learners.momentum import Momentum
 from stream_store.learners.network_statistics import NetworkStatistics
 from stream_store.learners.networks import NetworkName, RunningScaler, default_network, make_network
+from stream_store.learners.state import State
 
 PREDICT_BLOCK_ROWS = 1024
 AVERAGED_STEPS = 10  # After this many steps, batch norm has its usual momentum of 0.1.
@@ -55,6 +57,12 @@ class TorchLearner(BuiltInLearner):
     def _start(self) -> None:
         self._device = resolve_device(self.device)
         self._random = generator(self.seed, "rows")
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"random": self._random.get_state().numpy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        torch_state.set_generator_state(self._random, state["random"])
 
     def _tensor(self, values: Floats | Labels) -> Tensor:
         return torch.from_numpy(values).to(self._device)
@@ -144,6 +152,51 @@ class SGD(TorchLearner):
         self._statistics: NetworkStatistics | None = None
         self._recent: Tensor | None = None
         self._batch_norm_steps = 0
+
+    def state_dict(self) -> State:
+        optimiser = self._optimiser
+        return super().state_dict() | {
+            "network_name": self._network_name,
+            "network": torch_state.network_state(self.network),
+            "scalers": [scaler.moments() for scaler in self._scalers],
+            "dropout": [each.get_state().numpy() for each in self._dropout_generators()],
+            "optimiser": [torch_state.as_array(each) for each in optimiser.velocities]
+            if isinstance(optimiser, Momentum)
+            else torch_state.adam_state(optimiser),
+            "recent": None if self._recent is None else torch_state.as_array(self._recent),
+            "batch_norm_steps": self._batch_norm_steps,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # The default network depends on the number of classes, which may have grown since.
+        defaults_to_fill = {name: None for name, value in self._given.items() if value is None}
+        vars(self).update(defaults_to_fill, network=state["network_name"])
+        self._start()
+        super().load_state_dict(state)
+        torch_state.load_network_state(self.network, state["network"])
+        for scaler, moments in zip(self._scalers, state["scalers"], strict=True):
+            scaler.set_moments(**moments)
+        for random, values in zip(self._dropout_generators(), state["dropout"], strict=True):
+            torch_state.set_generator_state(random, values)
+        if isinstance(self._optimiser, Momentum):
+            for pair in zip(self._optimiser.velocities, state["optimiser"], strict=True):
+                torch_state.copy_into(*pair)
+        else:
+            torch_state.load_adam_state(self._optimiser, state["optimiser"])
+        if state["recent"] is not None:
+            self._recent = self._tensor(state["recent"].copy())
+        for _ in range(state["batch_norm_steps"]):
+            self._average_moments()
+
+    def add_classes(self, count: int) -> None:
+        super().add_classes(count)
+        self.load_state_dict(self.state_dict())  # This builds a network with more outputs.
+
+    def _add_classes(self, count: int) -> None:
+        """Does nothing, because the network is rebuilt after `num_classes` has changed."""
+
+    def _dropout_generators(self) -> list[torch.Generator]:
+        return [each.random for each in self.network.modules() if isinstance(each, Dropout)]
 
     def _fill_default(self, option: str, *, resmlp: float, others: float) -> None:
         """Gives an option that is not set its default for this network."""

@@ -37,6 +37,7 @@ class SLDA(BuiltInLearner):
 
     order_independent: ClassVar[bool] = True
     solving_options: ClassVar[tuple[str, ...]] = ("shrinkage",)
+    state_attributes: ClassVar[tuple[str, ...]] = ("_head",)
 
     shrinkage: Annotated[Real, Field(ge=1e-10, le=1)] | None = None
 
@@ -48,6 +49,9 @@ class SLDA(BuiltInLearner):
     def _apply_options(self, options: dict[str, Any]) -> None:
         self._head.adaptive = options["shrinkage"] is None
         self._head.set_regularisation(options["shrinkage"] or MIN_SHRINKAGE)
+
+    def _add_classes(self, count: int) -> None:
+        self._head.add_classes(count)
 
     def _learn(self, x: Floats, y: Labels) -> None:
         self._head.learn(x, y)

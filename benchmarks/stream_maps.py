@@ -23,7 +23,7 @@ S_NUM, S_VIS = "s-num-3k-maps", "s-vis-2k"
 # A task has one pass over its rows, and then 33 more batches on average.
 SHORT = {"epochs": 1, "switch_probability": 0.03}
 STATISTICS = ("loss", "gradient-norm")
-TABLE_5_TASKS = 8
+TABLE_5_TASKS = 6
 # ER's memory and Meta-Sampling's alarms both store 25 rows for each task.
 TABLE_5 = {
     "`sgd`": ("sgd", {}),
@@ -85,7 +85,7 @@ def table_5(bench):
         detector, cells = path if learner == "meta-sampling" else None, []
         settings = {"learner_options": options, "checkpoints": 1, "whole_batches": True}
         for name in (S_NUM, S_VIS):
-            streams = short_streams(bench, name, 2, tasks=TABLE_5_TASKS)
+            streams = short_streams(bench, name, 1, tasks=TABLE_5_TASKS)
             runs = evaluated(bench, streams, learner, detector, **settings)["runs"]
             cells.append(", ".join(f"{run['auc']:.3f}" for run in runs))
         row(title, *cells)
@@ -98,9 +98,10 @@ def split_cifar_bound(bench):
 
 
 def split_cifar_detection(bench):
-    """Scores `z` on the loss of ResNet-18. It is tuned under one dummy seed, to save time."""
+    """Scores `z` on the loss of ResNet-18. To save time, it is tuned on one short dummy stream."""
     stream = bench.store.stream("split-cifar100")
-    dummies = recordings(bench, dummy_streams(bench, stream)[:1], "loss")
+    short = short_streams(bench, "split-cifar100", 1)[0]
+    dummies = recordings(bench, dummy_streams(bench, short)[:1], "loss")
     detector = make_detector(bench, "z").fit(dummies)
     f1 = np.mean(replayed_f1_scores(detector, recordings(bench, [stream], "loss")))
     bench.record(detector="z, loss", f1=f1)

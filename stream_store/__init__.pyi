@@ -10,6 +10,7 @@ from .analysis.comparison import compare as compare
 from .analysis.gaps import measure_gaps as measure_gaps
 from .analysis.report import write_report as write_report
 from .api import Store as Store
+from .classifier.estimator import Classifier as Classifier
 from .evaluation.recordings import record as record
 from .experiments.running import evaluate as evaluate
 from .interop.scheduler import TaskScheduler as TaskScheduler

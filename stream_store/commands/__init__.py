@@ -10,6 +10,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import command_line_output
 from stream_store.commands import (
     building,
+    classifying,
     comparing,
     detecting,
     examining,
@@ -72,6 +73,8 @@ COMMANDS: dict[str, Any] = {
     "audit": examining.audit,
     "report": examining.report,
     "run": running.run,
+    "predict": classifying.predict,
+    "update": classifying.update,
     "compare": comparing.compare,
     "cite": comparing.cite,
     "record": detecting.record,
@@ -79,7 +82,7 @@ COMMANDS: dict[str, Any] = {
     "protocols": detecting.protocols,
 }
 for name, command in COMMANDS.items():
-    app.command(name, cls=_CommandWithoutRepeats if name == "add" else None)(
+    app.command(name, cls=_CommandWithoutRepeats if name in ("add", "predict", "update") else None)(
         with_shared_flags(command)
     )
 

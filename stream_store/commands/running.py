@@ -1,6 +1,8 @@
 """The command that trains and scores."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +13,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import logger
 from stream_store._util.text import printable
 from stream_store.commands import flags
+from stream_store.commands.classifying import OwnEncoder
 from stream_store.commands.printing import format_score, print_json, print_table
 from stream_store.evaluation.options import RunOptions
 
@@ -36,6 +39,17 @@ def run(
     stream_flags: flags.StreamFlags,
     folder: flags.Folder = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Run finished seeds again.")] = False,
+    predictions: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write each test row's prediction to this CSV file."),
+    ] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Save the trained classifier, for `predict` and `update`."
+        ),
+    ] = None,
+    encoder: OwnEncoder = None,
     as_json: flags.Json = False,
 ) -> None:
     """Train a learner on a stream, and score it."""
@@ -43,15 +57,21 @@ def run(
     from stream_store.experiments.summaries import method_title
 
     runs = RunStore(stream_flags.work_folder(folder))
+    streams = stream_flags.streams(name, seeds)
+    parsed_options = flags.parse_typed_pairs("--learner-option", learner_options)
+    if encoder and not save:
+        raise StreamStoreError("--encoder is only for --save. A run reads stored features.")
     results = stream_store.evaluate(
-        stream_flags.streams(name, seeds),
+        streams,
         learner,
         detector,
-        learner_options=flags.parse_typed_pairs("--learner-option", learner_options),
+        learner_options=parsed_options,
         detector_options=flags.parse_typed_pairs("--detector-option", detector_options),
         dummy=stream_flags.dummies(dummy),
         folder=runs.root,
         fresh=fresh,
+        predictions=predictions,
+        on_trained=_saver(save, streams, learner, parsed_options, encoder) if save else None,
         **asdict(options),
     )
     if as_json:
@@ -64,6 +84,28 @@ def run(
     if not runs.has_all(results):
         raise StreamStoreError(f"the scores above could not all be saved in {runs.root}.")
     logger.info(f"results.json and results.csv are in {runs.folder(results)}")
+
+
+def _saver(
+    folder: Path, streams: list[Any], learner: str, options: dict[str, Any], encoder: Any
+) -> Callable[[Any, Any], None]:
+    """Checks before training that the result can be saved, and returns the saving function."""
+    from stream_store.classifier import from_stream, saving, state_files
+    from stream_store.classifier.growing_learner import LearnerRecipe
+
+    if len(streams) > 1:
+        raise StreamStoreError("--save keeps one classifier, so it takes one seed.")
+    state_files.check_folder(folder)
+    recipe = LearnerRecipe.of(learner, options)
+    if isinstance(recipe.factory, type):
+        recipe.require_state_methods(recipe.factory)
+    extractor = from_stream.extractor_of(streams[0], encoder, "auto")
+
+    def save(stream: Any, trained: Any) -> None:
+        saving.save_model(from_stream.model_of(stream, extractor, recipe, trained), folder)
+        logger.info(f"The classifier is saved in {folder}")
+
+    return save
 
 
 def _print_scores(results: Any) -> None:

@@ -3,13 +3,13 @@
 import inspect
 import random
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 import numpy as np
 
-from stream_store._util import methods, seeding
+from stream_store._util import seeding
 from stream_store._util.footprint import bytes_held
 from stream_store._util.messages import warn
 from stream_store._util.progress import progress
@@ -17,12 +17,14 @@ from stream_store.detectors import Detector, meta_statistics
 from stream_store.evaluation.detector_monitor import DetectorMonitor
 from stream_store.evaluation.domains import domain_scores
 from stream_store.evaluation.feeding import BatchFeed, BatchPart, WholeTaskFeed
+from stream_store.evaluation.final_predictions import FinalPredictions
 from stream_store.evaluation.online import OnlineScorer
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.task_scorer import TaskScorer
 from stream_store.evaluation.task_tester import TaskTester
 from stream_store.evaluation.tracker import Stopwatch, Tracker
 from stream_store.learners import Learner
+from stream_store.learners.adapters import as_learner
 from stream_store.learners.base import BuiltInLearner
 from stream_store.learners.tags import LearnerTags
 from stream_store.streams.boundaries import Boundaries
@@ -39,6 +41,9 @@ INJECTED_ARGUMENTS = (
     "detector",
     "stream_protocol",
 )
+
+# A function that receives the stream, the trained learner and its predictions when a run ends.
+OnFinish = Callable[[Stream, Any, FinalPredictions], None]
 
 
 class LearnerFactory(Protocol):
@@ -66,6 +71,7 @@ def train_and_score(
     options: RunOptions,
     variants: Sequence[Mapping[str, Any]] = ({},),
     only_score: str | None = None,
+    on_finish: OnFinish | None = None,
 ) -> list[dict[str, Any]]:
     """Trains a learner once on a stream, and returns its metrics for each variant.
 
@@ -77,13 +83,13 @@ def train_and_score(
         variants: Sets of options that the learner can change without learning again, such as a
             ridge penalty. Every test is repeated with each set.
         only_score: One of `FINAL_SCORES`, to skip all tests that this score does not need.
+        on_finish: Is called after the last test. It cannot be combined with `only_score`.
     """
     stopwatch, restarts = Stopwatch(), factory.tags.restarts_each_task
     monitor = None if detector is None else DetectorMonitor(detector, stream.num_classes, stopwatch)
     injected = injected_arguments(stream, options, monitor)
     with global_seeds(stream.seed):
-        learner = factory.make(injected)
-        methods.require_methods(learner, "learner", "learn", "predict")
+        learner = as_learner(factory.make(injected), stream.num_classes)
         if monitor and not factory.takes("detector"):
             monitor.attach_to(learner)
         feed = _make_feed(stream, options, monitor)
@@ -92,14 +98,15 @@ def train_and_score(
             TaskScorer(tester, options, sum(feed.task_rows), restarts, variant, only_score)
             for variant in variants
         ]
-        online = OnlineScorer(stream, stopwatch) if stream.ordered else None
+        unscored_rows = _tuning_rows(feed, options)
+        online = OnlineScorer(stream, stopwatch, unscored_rows) if stream.ordered else None
         trackers = [each for each in (*scorers, online, monitor) if each is not None]
         calls_end_task = _has_end_task(learner)
 
         with progress(f"{factory.name}, seed {stream.seed}", feed.batch_count, "batch") as advance:
             for task in stream:
                 if restarts and task.index:
-                    learner = factory.make(injected)
+                    learner = as_learner(factory.make(injected), stream.num_classes)
                 for batch in stopwatch.measure_loading(feed.batches(task.index)):
                     _learn_batch(learner, task, batch, trackers, stopwatch)
                     advance(batch.whole is not None)
@@ -125,7 +132,41 @@ def train_and_score(
         metrics |= online.metrics()
     if monitor:
         metrics |= monitor.score_alarms(Boundaries.of(stream, stream.batches(options.batch_size)))
+    if on_finish and scorers[0].predictions:
+        on_finish(stream, learner, scorers[0].predictions)
     return [scorer.metrics() | metrics | {"seconds": stopwatch.seconds} for scorer in scorers]
+
+
+def score_first_part(
+    stream: Stream, factory: LearnerFactory, detector: Detector | None, options: RunOptions
+) -> dict[str, Any]:
+    """Returns the online scores on the share `options.tune_on` of an ordered stream.
+
+    No later row is scored, and none is learnt before a scored row is predicted. The arguments are
+    those of `train_and_score`.
+    """
+    stopwatch = Stopwatch()
+    monitor = None if detector is None else DetectorMonitor(detector, stream.num_classes, stopwatch)
+    with global_seeds(stream.seed):
+        made = factory.make(injected_arguments(stream, options, monitor))
+        learner = as_learner(made, stream.num_classes)
+        if monitor and not factory.takes("detector"):
+            monitor.attach_to(learner)
+        feed, online = _make_feed(stream, options, monitor), OnlineScorer(stream, stopwatch)
+        trackers = [each for each in (online, monitor) if each is not None]
+        rows_left = tuning_rows = _tuning_rows(feed, options)
+        for task in stream:
+            for batch in feed.batches(task.index):
+                _learn_batch(learner, task, batch, trackers, stopwatch)
+                if (rows_left := rows_left - len(batch.y)) <= 0:
+                    return online.accuracies(0, tuning_rows)
+            if _has_end_task(learner):
+                learner.end_task()
+    raise AssertionError("the first part is shorter than the stream")
+
+
+def _tuning_rows(feed: BatchFeed | WholeTaskFeed, options: RunOptions) -> int:
+    return int(sum(feed.task_rows) * (options.tune_on or 0))
 
 
 def injected_arguments(stream: Stream, options: RunOptions, detector: Any) -> dict[str, Any]:

@@ -26,30 +26,39 @@ class OnlineScorer(Tracker):
 
     The first batch is not scored, because nothing has been learnt before it. The tasks of an
     ordered stream are periods of time.
+
+    Args:
+        stream: The stream.
+        stopwatch: Measures the time of the predictions.
+        unscored_rows: The number of first rows that are left out of all scores.
     """
 
-    def __init__(self, stream: Stream, stopwatch: Stopwatch) -> None:
+    def __init__(self, stream: Stream, stopwatch: Stopwatch, unscored_rows: int = 0) -> None:
         self._stream, self._stopwatch = stream, stopwatch
         self._period_rows = [len(task.train) for task in stream]
         self._learner_correct = np.zeros(sum(self._period_rows), bool)
         self._blind_correct = np.zeros(sum(self._period_rows), bool)
-        self._first_scored_row = 0
+        self._first_scored_row = unscored_rows
         self._rows_seen = 0
         self._last_label = -1
         self._next_period_accuracy: list[Value] = [None]
 
     def before_batch(self, learner: Learner, task: Task, batch: BatchPart) -> None:
         rows = slice(self._rows_seen, self._rows_seen + len(batch.y))
-        if self._rows_seen:
+        if not self._rows_seen:
+            self._first_scored_row = max(self._first_scored_row, len(batch.y))
+        elif rows.stop > self._first_scored_row:
             self._learner_correct[rows] = self._predict_labels(learner, batch.x) == batch.y
             self._blind_correct[rows] = batch.y == self._last_label
-        else:
-            self._first_scored_row = len(batch.y)
         self._rows_seen, self._last_label = rows.stop, int(batch.y[-1])
 
     def on_task_end(self, learner: Learner, task: Task) -> None:
         """Tests the learner on all of the next period, without further training."""
-        if task.index + 1 < len(self._stream):
+        if task.index + 1 == len(self._stream):
+            return
+        if self._rows_seen < self._first_scored_row:  # Options were tuned on a part of that period.
+            self._next_period_accuracy.append(None)
+        else:
             rows = self._stream[task.index + 1].train
             correct = sum(
                 (self._predict_labels(learner, x) == y).sum() for _, (x, y) in rows.blocks()
@@ -60,20 +69,21 @@ class OnlineScorer(Tracker):
         """Returns the accuracies overall, for each period, and for each window of rows."""
         periods, start = [], 0
         for rows, ahead in zip(self._period_rows, self._next_period_accuracy, strict=True):
-            accuracies = self._accuracies(start, start + rows)
+            accuracies = self.accuracies(start, start + rows)
             periods.append({"rows": rows, **accuracies, "next_period_accuracy": ahead})
             start += rows
         scored_rows = self._rows_seen - self._first_scored_row
         count = min(max(scored_rows // MIN_WINDOW_ROWS, 1), MAX_WINDOWS)
         edges = np.linspace(self._first_scored_row, self._rows_seen, count + 1, dtype=int).tolist()
-        windows = [{"row": b, **self._accuracies(a, b)} for a, b in itertools.pairwise(edges)]
-        return self._accuracies(0, self._rows_seen) | {
+        windows = [{"row": b, **self.accuracies(a, b)} for a, b in itertools.pairwise(edges)]
+        return self.accuracies(0, self._rows_seen) | {
             "next_period_accuracy": metrics.mean(self._next_period_accuracy),
             "periods": periods,
             "over_time": windows,
         }
 
-    def _accuracies(self, start: int, stop: int) -> dict[str, Value]:
+    def accuracies(self, start: int, stop: int) -> dict[str, Value]:
+        """Returns the online and the blind accuracy on the scored rows from `start` to `stop`."""
         start = max(start, self._first_scored_row)
         if start >= stop:
             return {"online_accuracy": None, "blind_accuracy": None}

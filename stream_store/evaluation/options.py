@@ -42,6 +42,11 @@ class RunOptions:
         "Do not split a batch at a task boundary. All methods then get the same batches as a "
         "network with a detector.",
     )
+    tune_on: Annotated[float, Interval(gt=0, lt=1)] | None = _option(
+        None,
+        "In an ordered stream, the share of the first rows on which a grid is tuned, such as 0.2. "
+        "These rows are learnt, but the online scores leave them out.",
+    )
 
     def as_json(self) -> dict[str, Any]:
         """Returns the options that are set, so that adding an option renames no stored run."""

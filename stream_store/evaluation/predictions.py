@@ -1,7 +1,7 @@
 """Asks a learner for predictions, and reads test rows in blocks of a bounded size."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from stream_store.streams.task import Task
 
 MAX_BLOCK_VALUES = 1 << 22  # This bounds both the features and the scores of one `predict` call.
 MAX_CACHED_VALUES = 1 << 25  # Small tasks keep up to 128 MB of features between tests.
+
+Observer = Callable[[Indices, NDArray[Any]], None]  # It receives rows' positions and their logits.
 
 
 def predict_logits(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArray[np.float64]:
@@ -41,6 +43,19 @@ def predict_logits(learner: Learner, x: NDArray[Any], num_classes: int) -> NDArr
         with np.errstate(divide="ignore"):
             return np.log(scores)
     return scores
+
+
+def best_log_odds(logits: NDArray[Any]) -> NDArray[np.float64]:
+    """Returns the log odds of each row's best class under the softmax."""
+    rows, best = np.arange(len(logits)), logits.argmax(1)
+    others = np.maximum(logits, -1e300, dtype=np.float64)  # Minus infinity would give NaN.
+    highest = others[rows, best]
+    others[rows, best] = -1e300
+    second = others.max(1)
+    others -= second[:, None]
+    np.exp(np.maximum(others, -100, out=others), out=others)  # Underflow is slow.
+    others[rows, best] = 0
+    return highest - second - np.log(np.maximum(others.sum(1), 1))
 
 
 def max_block_rows(stream: Stream) -> int:

@@ -67,6 +67,7 @@ class Scores(TypedDict):
     new_accuracy: Annotated[NotRequired[Value], ScoreInfo("new-class accuracy", main=True)]
     task_aware_accuracy: Annotated[NotRequired[Value], ScoreInfo("task-aware accuracy", main=True)]
     anytime_accuracy: Annotated[NotRequired[Value], ScoreInfo("anytime accuracy", main=True)]
+    novelty_auc: Annotated[NotRequired[Value], ScoreInfo("novelty AUC", printed=True)]
     online_accuracy: Annotated[NotRequired[Value], ScoreInfo("online accuracy", main=True)]
     blind_accuracy: Annotated[NotRequired[Value], ScoreInfo("blind accuracy", main=True)]
     next_period_accuracy: Annotated[
@@ -85,6 +86,7 @@ _CLASS_INCREMENTAL = (
     "accuracy_forgetting",
     "task_aware_accuracy",
     "anytime_accuracy",
+    "novelty_auc",
 )
 DETECTION = ("f1", "precision", "recall", "delay", "false_alarms", "false_alarm_rate")
 ONLINE = ("online_accuracy", "blind_accuracy", "next_period_accuracy")

@@ -6,6 +6,8 @@ from typing import Any
 
 from stream_store.evaluation import metrics
 from stream_store.evaluation.feeding import BatchPart
+from stream_store.evaluation.final_predictions import FinalPredictions
+from stream_store.evaluation.novelty import NoveltyTest
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.scores import Value
 from stream_store.evaluation.seen_classes import (
@@ -37,6 +39,9 @@ class TaskScorer(Tracker):
         isolated: Whether each task has its own learner, which is not tested on earlier tasks.
         variant: Options that are passed to the learner's `set_options` before each test.
         only_score: One of `FINAL_SCORES`, if no other metric is wanted.
+
+    Attributes:
+        predictions: The predictions of the last test, unless only one score is wanted.
     """
 
     def __init__(
@@ -72,6 +77,9 @@ class TaskScorer(Tracker):
         self._task_aware: dict[str, Tally] = {}
         self._incremental = IncrementalAccuracy(task_count)
         self._anytime_accuracies: list[Value] = []
+        self._tests_novelty = stream.class_incremental and 1 < count == task_count and not isolated
+        self._novelty_aucs: list[Value] = []
+        self.predictions = None if only_score else FinalPredictions(stream, options.split)
 
     def before_batch(self, learner: Any, task: Task, batch: BatchPart) -> None:
         if self._anytime_interval:
@@ -122,6 +130,10 @@ class TaskScorer(Tracker):
         if interval := self._anytime_interval:
             values["anytime"] = {"every": interval, "accuracies": self._anytime_accuracies}
         values["anytime_accuracy"] = metrics.mean(self._anytime_accuracies)
+        if self._tests_novelty:
+            values["novelty_auc"] = metrics.mean(self._novelty_aucs)
+        if self.predictions and values["accuracy"] is not None:
+            values["mistakes"] = self.predictions.mistakes()
         return values | self._incremental.metrics() | self._metrics_over_time(final)
 
     def _base_and_new_accuracy(self, final: list[TaskScore]) -> dict[str, Value]:
@@ -148,10 +160,12 @@ class TaskScorer(Tracker):
             pooled_auc = tester.make_pooled_auc() if is_last and self._with_auc else None
         else:
             groups = tester.single_groups(tester.tasks[task.index : task.index + 2])
+        novelty = NoveltyTest(learner, self._seen) if self._tests_novelty and not is_last else None
         scores: dict[str, TaskScore] = {}
         for group in groups:
             # The task-aware accuracy is that of the last learner which is tested on the task.
             task_aware = group.tasks[0].name == task.name if self._isolated else is_last
+            collectors = (novelty, self.predictions if task_aware else None)
             group_scores = tester.score(
                 learner,
                 group,
@@ -159,10 +173,13 @@ class TaskScorer(Tracker):
                 with_auc=self._with_auc,
                 task_aware=task_aware,
                 pooled_auc=pooled_auc,
+                observers=[each.observer(group) for each in collectors if each],
             )
             scores |= group_scores
             if task_aware:
                 self._task_aware |= {name: each.task_aware for name, each in group_scores.items()}
+        if novelty:
+            self._novelty_aucs.append(novelty.roc_area())
         if pooled_auc:
             self._pooled_auc = pooled_auc.value(lambda: tester.all_logits(learner, groups))
         return scores

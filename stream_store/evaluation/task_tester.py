@@ -1,7 +1,7 @@
 """Tests a learner once on the held-out rows of some tasks."""
 
 import functools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stream_store._util.auc import BlockwiseAuc
 from stream_store._util.seeding import Indices
 from stream_store.evaluation.predictions import (
+    Observer,
     TaskGroup,
     group_tasks,
     max_block_rows,
@@ -71,6 +72,7 @@ class TaskTester:
         with_auc: bool,
         task_aware: bool,
         pooled_auc: BlockwiseAuc | None,
+        observers: Sequence[Observer],
     ) -> dict[str, TaskScore]:
         """Predicts all rows of a group, and returns the scores by task name.
 
@@ -81,6 +83,7 @@ class TaskTester:
             with_auc: Whether to compute each task's AUC.
             task_aware: Whether to compute the task-aware accuracy.
             pooled_auc: If given, it also receives the predictions.
+            observers: Further functions that receive the predictions.
         """
         y, task_starts = group.labels(), np.cumsum(group.sizes)[:-1]
         aucs = [BlockwiseAuc(labels) for labels in np.split(y, task_starts)]
@@ -90,6 +93,8 @@ class TaskTester:
         for rows, logits in self._predict(learner, group, all_rows):
             if pooled_auc:
                 pooled_auc.add(logits)
+            for observe in observers:
+                observe(rows, logits)
             best[rows] = logits.argmax(1)
             best_seen[rows] = best_among(seen.labels(), logits, best[rows])
             # A block holds either several whole tasks or a part of a single task.

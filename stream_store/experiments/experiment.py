@@ -144,6 +144,10 @@ def _check_streams(streams: list[Stream], options: RunOptions) -> None:
     if options.split == "test" and not first.ordered:
         advice = " Set ordered=true to predict each row before it is learnt."
         require_test_rows(first, "a run", advice)
+    if options.tune_on and not first.ordered:
+        raise StreamStoreError(
+            "tune_on is for ordered streams. Others are tuned on validation rows."
+        )
     if options.whole_tasks and options.test_every:
         raise StreamStoreError("whole_tasks allows no test within a task, so omit test_every.")
     if options.whole_tasks and options.whole_batches:

@@ -11,7 +11,7 @@ from stream_store import detectors
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import digest
 from stream_store.detectors import meta_statistics
-from stream_store.evaluation.loop import global_seeds, train_and_score
+from stream_store.evaluation.loop import OnFinish, global_seeds, score_first_part, train_and_score
 from stream_store.evaluation.options import RunOptions
 from stream_store.evaluation.recordings import record_each
 from stream_store.evaluation.sparse_labels import with_dense_labels
@@ -34,6 +34,7 @@ class RunJob:
         options: How the learner is fed and tested.
         code: A hash of the source files of the learner and the detector.
         in_place: Whether a learner that is already made is trained itself, instead of a copy.
+        on_finish: Is called with the trained learner and its predictions.
     """
 
     stream: Stream
@@ -42,15 +43,20 @@ class RunJob:
     options: RunOptions
     code: str = ""
     in_place: bool = False
+    on_finish: OnFinish | None = None
 
     @classmethod
     def of(
-        cls, experiment: Experiment, stream: Stream, detector: Any, in_place: bool = False
+        cls,
+        experiment: Experiment,
+        stream: Stream,
+        detector: Any,
+        in_place: bool = False,
+        on_finish: OnFinish | None = None,
     ) -> Self:
         """Returns the job for one of an experiment's streams."""
-        return cls(
-            stream, experiment.learner, detector, experiment.options, experiment.code, in_place
-        )
+        learner, options, code = experiment.learner, experiment.options, experiment.code
+        return cls(stream, learner, detector, options, code, in_place, on_finish)
 
     def needs_gpu(self) -> bool:
         """Returns whether the device is CUDA, and the learner or the detector could use it."""
@@ -81,7 +87,10 @@ class RunJob:
     def metrics(
         self, variants: Sequence[Mapping[str, Any]], only_score: str | None = None
     ) -> list[dict[str, Any]]:
-        """Trains once, and returns the metrics for each variant. See `train_and_score`."""
+        """Trains once, and returns the metrics for each variant. See `train_and_score`.
+
+        If `only_score` is "online_accuracy", only the first part of an ordered stream is scored.
+        """
         if isinstance(self.detector, Failure):
             raise StreamStoreError(f"training its detector: {self.detector.message}")
         self.learner.check_code_unchanged()
@@ -89,7 +98,11 @@ class RunJob:
         # A learner that is already made has its own number of classes.
         stream = with_dense_labels(self.stream) if learner.instance is None else self.stream
         detector = copy.deepcopy(self.detector)
-        return train_and_score(stream, learner, detector, self.options, variants, only_score)
+        if only_score == "online_accuracy":
+            return [score_first_part(stream, learner, detector, self.options)]
+        return train_and_score(
+            stream, learner, detector, self.options, variants, only_score, self.on_finish
+        )
 
 
 @dataclass(frozen=True)

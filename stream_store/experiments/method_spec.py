@@ -24,6 +24,7 @@ from stream_store.experiments.cache_keys import (
     object_hash,
 )
 from stream_store.experiments.results import MethodDescription
+from stream_store.learners.adapters import needs_adapter
 from stream_store.learners.tags import LearnerTags, get_tags
 
 _THIS_PROCESS = uuid.uuid4().hex
@@ -176,6 +177,8 @@ def _make_spec(
         if isinstance(instance, methods.Method):
             options = {k: value for k, value in instance.get_options().items() if k not in injected}
     name = registry.name_of(factory) or given_name
+    if given_name and needs_adapter(factory):  # Its own module is private to its library.
+        name = given_name
     return MethodSpec(
         name=name or getattr(factory, "__name__", type(factory).__name__),
         factory=factory,

@@ -164,12 +164,25 @@ def _plan_search(
             "a grid is chosen on validation rows, so score it on the test split."
         )
     points, streams = config.points(), validation_streams()
-    experiments = [_experiment(config, p, streams, "validation", dummy, folder) for p in points]
+    split = "test" if streams[0].ordered else "validation"  # A trial then reads no test row.
+    experiments = [_experiment(config, p, streams, split, dummy, folder) for p in points]
     return GridSearch(points, experiments, score)
 
 
 def _score_to_choose_by(config: MethodConfig, experiment: Experiment) -> str:
     """Returns the user's `choose_by`, or else the score that the varied options can change."""
+    if experiment.streams[0].ordered:
+        if not config.options.tune_on:
+            raise StreamStoreError(
+                "an ordered stream is scored on the rows that it trains on, so a grid would choose "
+                "by those. Pass --tune-on 0.2 (in Python and params.yaml, `tune_on`) to choose on "
+                "the first fifth and score the rest."
+            )
+        if config.choose_by not in (None, "online_accuracy"):
+            raise StreamStoreError("on an ordered stream, a grid is chosen by online_accuracy.")
+        return "online_accuracy"
+    if config.choose_by == "online_accuracy":
+        raise StreamStoreError("only an ordered stream has an online accuracy to choose by.")
     if config.choose_by:
         if config.choose_by in DETECTION and experiment.detector is None:
             raise StreamStoreError(f"choosing by {config.choose_by} needs a detector.")
@@ -193,7 +206,8 @@ def _default_title(config: MethodConfig, experiment: Experiment) -> str:
             changed = method["changed"].items()
             fixed = {k: v for k, v in changed if prefix + k not in config.varied_options}
             metadata[kind] = {"name": method["name"], "options": fixed}
-    metadata["protocol"] = metadata["protocol"] | {"test_every": None}  # It changes no learner.
+    # These two options change no learner.
+    metadata["protocol"] = metadata["protocol"] | {"test_every": None, "tune_on": None}
     return method_title(metadata)
 
 

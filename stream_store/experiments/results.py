@@ -6,11 +6,12 @@ from typing import Any, NotRequired, cast
 from typing_extensions import TypedDict
 
 from stream_store.evaluation import metrics
+from stream_store.evaluation.final_predictions import Mistakes
 from stream_store.evaluation.scores import SCORES, Scores, Value
 
 FORMAT = 1
 # Raise this when runs are fed or scored in a new way, so that stored runs are not reused.
-SCORING_VERSION = 2
+SCORING_VERSION = 3
 
 
 class Seconds(TypedDict):
@@ -92,6 +93,7 @@ class Run(Scores):
     periods: NotRequired[list[dict[str, Any]]]  # The online scores of each period.
     over_time: NotRequired[list[dict[str, Any]]]  # The online scores of each window of rows.
     domain_confusion: NotRequired[list[list[str | int]]]
+    mistakes: NotRequired[Mistakes]
     by_gap: NotRequired[dict[str, GapScores]]
     detection: NotRequired[DetectionTrace]
 

@@ -2,14 +2,17 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, require_baselines
-from stream_store._util.files import check_writable
+from stream_store._util.files import check_writable, csv_text, write_text
 from stream_store._util.messages import logger, warn
 from stream_store._util.signatures import keyword_options
+from stream_store.evaluation.final_predictions import FinalPredictions
+from stream_store.evaluation.loop import OnFinish
 from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
 from stream_store.evaluation.seen_classes import anytime_interval
 from stream_store.experiments.executors import Executor, serial_executor
@@ -18,7 +21,7 @@ from stream_store.experiments.failure import Failure
 from stream_store.experiments.jobs import RunJob, fit_detectors
 from stream_store.experiments.results import Results, Run, summarise
 from stream_store.experiments.summaries import result_notices
-from stream_store.streams.stream import Stream, emit_stream_warnings
+from stream_store.streams.stream import Stream, emit_stream_warnings, require_test_rows
 from stream_store.streams.training_rows import training_rows
 
 
@@ -55,6 +58,8 @@ def evaluate(
     dummy: Streams | None = None,
     folder: str | os.PathLike[str] | None = None,
     fresh: bool = False,
+    predictions: str | os.PathLike[str] | None = None,
+    on_trained: Callable[[Stream, Any], object] | None = None,
     **options: Any,
 ) -> Results:
     """Trains a learner on a stream, and scores it.
@@ -62,7 +67,8 @@ def evaluate(
     Args:
         stream: A stream, or a list of streams that differ only in their seeds.
         learner: A name such as "er" or "module:Class", a class, or an object with `learn` and
-            `predict`. An object is trained in place on one stream, and copied for several.
+            `predict`. A scikit-learn classifier with `partial_fit` and a river classifier work
+            too. An object is trained in place on one stream, and copied for several.
         detector: A novelty detector, given in the same ways or as a saved file.
         learner_options: Arguments for the learner's class.
         detector_options: Arguments for the detector's class.
@@ -71,6 +77,10 @@ def evaluate(
         folder: A store in which to keep the runs and the dummy's statistics. A method given by
             name is not run again on a seed that is finished there.
         fresh: Whether to run finished seeds again.
+        predictions: A CSV file to write, with the source, label, prediction, confidence, task and
+            seed of each test row. The confidence is the softmax of the learner's scores.
+        on_trained: A function that is called with each seed's stream and its trained learner. With
+            this or `predictions`, finished seeds are run again.
         **options: The fields of `RunOptions`.
 
     Returns:
@@ -94,7 +104,22 @@ def evaluate(
     if dummy is not None and not experiment.dummies:
         raise StreamStoreError("this detector needs no training, so it takes no dummy stream.")
     warn_about_stream(experiment)
-    (outcomes,) = run_seeds([experiment], serial_executor, fresh, in_place=len(streams) == 1)
+    if predictions is not None:
+        _check_predictions_file(Path(predictions), experiment)
+    table = [csv_text([["source", "label", "prediction", "confidence", "task", "seed"]])]
+
+    def on_finish(stream: Stream, learner: Any, final: FinalPredictions) -> None:
+        if predictions is not None:
+            table.append(csv_text((*row, stream.seed) for row in final.rows()))
+        if on_trained:
+            on_trained(stream, learner)
+
+    fresh = fresh or predictions is not None or on_trained is not None
+    (outcomes,) = run_seeds(
+        [experiment], serial_executor, fresh, in_place=len(streams) == 1, on_finish=on_finish
+    )
+    if predictions is not None:
+        write_text(Path(predictions), "".join(table))
     results = outcomes.results(experiment)
     for notice in result_notices(results):
         warn(*notice)
@@ -110,6 +135,7 @@ def run_seeds(
     *,
     in_place: bool = False,
     skip_equivalent_seeds: bool = False,
+    on_finish: OnFinish | None = None,
 ) -> list[SeedOutcomes]:
     """Runs every seed of each experiment, and stores each run as soon as it finishes.
 
@@ -119,6 +145,7 @@ def run_seeds(
         fresh: Whether to run a seed even if the store has a finished run for it.
         in_place: Whether a learner that is already made is trained itself, instead of a copy.
         skip_equivalent_seeds: Whether seeds that must give equal scores share one run.
+        on_finish: Is called at the end of each run, in the process that ran it.
     """
     outcomes = {each: _load_finished(each, fresh) for each in experiments}
     if reused := sum(each.reused for each in outcomes.values()):
@@ -138,7 +165,9 @@ def run_seeds(
                 pending.append((experiment, group))
 
     detectors = fit_detectors((experiment for experiment, _ in pending), executor)
-    jobs = [RunJob.of(each, group[0], detectors[each], in_place) for each, group in pending]
+    jobs = [
+        RunJob.of(each, group[0], detectors[each], in_place, on_finish) for each, group in pending
+    ]
     for index, result in executor(jobs, "testing"):
         experiment, group = pending[index]
         if isinstance(result, Failure):
@@ -157,6 +186,14 @@ def warn_about_stream(experiment: Experiment) -> None:
     if rows := stream.unused_rows[split]:
         summary = f"{rows:,} {split} rows are not scored: no task trains on their class or domain."
         warn("unscored-rows", summary)
+
+
+def _check_predictions_file(path: Path, experiment: Experiment) -> None:
+    if path.is_dir():
+        raise StreamStoreError(f"{path} is a folder. Name a CSV file for the predictions.")
+    check_writable(path.parent, "Choose another file for the predictions.")
+    if experiment.options.split == "test":
+        require_test_rows(experiment.streams[0], "writing predictions")
 
 
 def _load_finished(experiment: Experiment, fresh: bool) -> SeedOutcomes:

@@ -31,6 +31,8 @@ def method_title(metadata: ExperimentMetadata) -> str:
         title += ", told when tasks end"
     if protocol.get("test_every") is not None:
         title += f", test_every={protocol['test_every']}"
+    if protocol.get("tune_on"):
+        title += f", scored after the first {100 * protocol['tune_on']:g}%"
     if protocol["split"] == "validation":
         title += ", validation rows"
     if protocol["batch_size"] != DEFAULTS["batch_size"]:
@@ -78,6 +80,9 @@ def result_notices(results: Results) -> Iterator[Notice]:
             "Incremental accuracy and its forgetting need a test after every task.",
             f"Set checkpoints to {len(first['tasks'])} for them.",
         )
+    if share := results["protocol"].get("tune_on"):
+        summary = f"The first {100 * share:g}% of the rows were learnt, but not scored."
+        yield Notice("first-rows-not-scored", summary)
     yield from _detection_notices(results)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from filelock import FileLock
 
-from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import check_writable, file_name, parse_json, write_json
 from stream_store._util.seeding import digest
 from stream_store.evaluation import metrics
@@ -96,7 +95,7 @@ class TrialJob:
         return [self._train_once(job, [{}])[0] for job in self.jobs]
 
     def _train_once(self, job: RunJob, variants: list[Options]) -> list[float | Failure]:
-        only_score = self.score if self.score in FINAL_SCORES else None
+        only_score = self.score if self.score in (*FINAL_SCORES, "online_accuracy") else None
         outcome = result_or_failure(lambda: job.metrics(variants, only_score))
         if isinstance(outcome, Failure):
             return [outcome]
@@ -155,10 +154,7 @@ def with_validation(stream: Stream, seed: int) -> Stream:
     """Returns the stream under another seed, with validation rows if it has none of its own."""
     recipe = stream.recipe
     if stream.ordered:
-        raise StreamStoreError(
-            "an ordered stream is scored on the rows that it trains on, so a grid would choose by "
-            "those. Compare options on other data, such as an earlier year's, and fix them here."
-        )
+        return stream.with_seed(seed)  # Its first rows serve as validation rows.
     if not recipe.validation:
         options = recipe.as_json() | {"validation": VALIDATION_FRACTION}
         # Without copies the option changes no row, and leaving it out keeps stored scores valid.
@@ -198,7 +194,7 @@ def _points_sharing_a_pass(search: GridSearch) -> list[list[int]]:
 def _solving_options(search: GridSearch, index: int) -> Options:
     """Returns the options of a point that the learner can change without learning again."""
     experiment = search.experiments[index]
-    if experiment.detector is not None:
+    if experiment.detector is not None or experiment.streams[0].ordered:
         return {}
     names = experiment.learner.tags.solving_options
     return {k: v for k, v in search.points[index].items() if k in names and isinstance(v, Real)}

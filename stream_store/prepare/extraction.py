@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from stream_store.prepare.reuse import (
 from stream_store.prepare.settings import Execution
 from stream_store.prepare.shard_plan import ShardPlan
 from stream_store.prepare.sources.base import Dataset
+from stream_store.prepare.stored_inputs import record_origin
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.reader import FeatureSet
 from stream_store.store.staging import clear_staging, exclusive_build, replacing_set
@@ -110,11 +112,29 @@ def extract(
                 modality=opened.modality,
                 class_names=dataset.class_names,
                 domain_names=dataset.domain_names,
-                provenance={"source": dataset.metadata, "encoder": encoder},
+                provenance={
+                    "source": dataset.metadata,
+                    "encoder": encoder,
+                    "settings": _settings_for_new_data(opened.content, request, settings),
+                },
             )
+        record_origin(path, request)
         if not keep_shards:
             clear_staging(path)
     return FeatureSet(path)
+
+
+def _settings_for_new_data(
+    content: str, request: DatasetRequest, encoder: EncoderSettings
+) -> dict[str, Any]:
+    """Returns the settings with which a classifier can read and encode more data of this kind."""
+    given = request.settings.as_json()
+    reading: dict[str, Any] = {key: given[key] for key in ("missing", "keep_case") if key in given}
+    for role in ("text", "label"):
+        names = request.settings.columns(role)
+        if names and not any(name.isdecimal() for name in names):  # Positions depend on the file.
+            reading[f"{role}_column"] = list(names)
+    return {"content": content, "encoder": encoder.as_json(), "reading": reading}
 
 
 def _warn_of_moved_rows(
@@ -174,8 +194,9 @@ def _split_contents(
         stop = start + len(rows.ids)
         inputs = None if hashes is None else hashes[start:stop].view("<i8").reshape(-1, 2)
         shards = plan.shards(split, previous)
+        sources = list(map(rows.source, rows.ids.tolist())) if rows.source else None
         contents[split] = SplitContent(
-            shards, rows.labels, rows.ids, rows.domains, rows.times, inputs, rows.groups
+            shards, rows.labels, rows.ids, rows.domains, rows.times, inputs, rows.groups, sources
         )
         start = stop
     return contents

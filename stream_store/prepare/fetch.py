@@ -21,7 +21,9 @@ class FetchedFiles:
     receipt: dict[str, Any]  # It holds no paths, so moving a mirror causes no new extraction.
 
 
-def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None) -> FetchedFiles:
+def fetch(
+    root: Path, name: str, settings: DatasetSettings, mirror: Path | None, may_download: bool = True
+) -> FetchedFiles:
     """Finds or downloads the files of a built-in dataset, and verifies their checksums."""
     source = SOURCES.load(settings.source or name)
     if mirror and source.copies[0].files and not mirror.is_dir():
@@ -37,8 +39,8 @@ def fetch(root: Path, name: str, settings: DatasetSettings, mirror: Path | None)
     allowed = [candidate for candidate in offered if settings.use in (None, candidate.name)]
     if on_disk := [candidate for candidate in allowed if not _missing_files(candidate, folders)]:
         distribution = _prefer_official(on_disk)
-    elif settings.folder:
-        # Nothing is downloaded, because this folder stands for another dataset than the host's.
+    elif settings.folder or not may_download:
+        # A named folder stands for another dataset than the host's, so nothing is downloaded.
         missing = _missing_files(_prefer_official(allowed), folders)[0]
         raise StreamStoreError(
             f"{name} needs {missing.name}. Put it in {' or '.join(map(str, folders))}"

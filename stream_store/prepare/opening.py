@@ -36,6 +36,7 @@ class DatasetRequest:
     module_folders: tuple[Path, ...] = ()  # These may hold the user's code.
     download_root: Path | None = None  # The store that keeps downloads, if it is not `root`.
     encoder: EncoderSettings | None = None  # If one is chosen, it decides what is read.
+    may_download: bool = True  # Whether the missing files of a built-in dataset are downloaded.
 
     def with_absolute_paths(self) -> "DatasetRequest":
         """Returns an equal request for a process that has another working folder."""
@@ -171,7 +172,8 @@ def _read_built_in(request: DatasetRequest, source: Source) -> Dataset:
     from stream_store.prepare.fetch import fetch
 
     name, settings = request.name, request.settings
-    fetched = fetch(request.download_root or request.root, name, settings, request.mirror)
+    root = request.download_root or request.root
+    fetched = fetch(root, name, settings, request.mirror, request.may_download)
     try:
         dataset = fetched.distribution.read(fetched.paths)
     except StreamStoreError:

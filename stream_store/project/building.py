@@ -76,14 +76,14 @@ def prepare_build(
     params = Params.beside(root)
     options, encoder_options = _as_json(options), _as_json(encoder_options)
     if dataset:
-        dataset = _importable_name(dataset, "source")
+        dataset = importable_name(dataset, "source")
     path = options.pop("path", None)
     if data is not None and (path is not None or dataset):
         raise StreamStoreError("give the data once: as the second argument, `path` or `dataset`.")
     if isinstance(data, os.PathLike):
         path = os.fspath(data)
     elif data is not None:
-        path = _importable_name(data, "source")
+        path = importable_name(data, "source")
     elif path is None and not dataset:
         dataset, implied_encoder = params.dataset_and_encoder(name) or (name, None)
         encoder = encoder or implied_encoder
@@ -105,7 +105,7 @@ def prepare_build(
             resolved = resolved.model_copy(update={"revision": None})
         return resolved.changed("options", **encoder_options)
 
-    chosen = resolve_encoder(_importable_name(encoder, "encoder")) if encoder else None
+    chosen = resolve_encoder(importable_name(encoder, "encoder")) if encoder else None
     return Build(name, replace(request, encoder=chosen), params, resolve_encoder)
 
 
@@ -168,7 +168,7 @@ def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(dict(options), default=to_json))
 
 
-def _importable_name(name_or_class: Any, role: str) -> str:
+def importable_name(name_or_class: Any, role: str) -> str:
     """Returns a name unchanged, and a class as `module:Class`, which a worker can import."""
     if isinstance(name_or_class, str):
         return name_or_class

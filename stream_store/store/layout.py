@@ -11,6 +11,7 @@ LocationT = TypeVar("LocationT", bound=Location)
 
 METADATA = "zarr.json"
 INPUT_HASHES = "input_hash"
+SOURCES = "source"
 NAME = r"\w[\w.-]{0,99}"
 
 # Rows are shuffled in blocks and windows of these sizes, and shard sizes are chosen to match.

@@ -51,6 +51,7 @@ class Manifest:
     provenance: dict[str, Any]
     splits: dict[str, dict[str, ArrayRecord]]
     inputs: dict[str, ArrayRecord]  # For each split, the hashes of the encoder's inputs, if known.
+    sources: dict[str, ArrayRecord]  # For each split, where its rows came from, if that is known.
 
     @property
     def fingerprint(self) -> str:
@@ -105,6 +106,9 @@ class Manifest:
             },
             inputs={
                 split: ArrayRecord(**record) for split, record in body.get("inputs", {}).items()
+            },
+            sources={
+                split: ArrayRecord(**record) for split, record in body.get("sources", {}).items()
             },
         )
 

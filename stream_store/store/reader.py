@@ -5,9 +5,16 @@ from numpy.typing import NDArray
 
 from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import INPUT_HASHES, METADATA, feature_set_path, has_feature_set
-from stream_store.store.manifest import ArrayRecord, Manifest
+from stream_store.store.layout import (
+    INPUT_HASHES,
+    METADATA,
+    SOURCES,
+    feature_set_path,
+    has_feature_set,
+)
+from stream_store.store.manifest import Manifest
 from stream_store.store.remote import Location, children_if_allowed, refusal_hint
+from stream_store.store.row_sources import read_sources
 from stream_store.store.shards import RowArray, ShardedArray
 
 Features = NDArray[np.float32]
@@ -16,13 +23,14 @@ Features = NDArray[np.float32]
 class Split:
     """The training or test rows of a feature set, as stored. `len` gives their number."""
 
-    def __init__(
-        self, folder: Location, records: dict[str, ArrayRecord], inputs: ArrayRecord | None
-    ) -> None:
-        # These three attributes are for the loader and the builder, and are not public.
-        self.columns = {name: ShardedArray(folder / name, records[name]) for name in records}
+    def __init__(self, path: Location, name: str, manifest: Manifest) -> None:
+        folder, records = path / name, manifest.splits[name]
+        inputs, sources = manifest.inputs.get(name), manifest.sources.get(name)
+        # These four attributes are for the loader and the builder, and are not public.
+        self.columns = {key: ShardedArray(folder / key, records[key]) for key in records}
         self.x: RowArray = self.columns["x"]  # A `FeatureView` replaces this with its own columns.
         self.inputs = ShardedArray(folder / INPUT_HASHES, inputs) if inputs else None
+        self.source_texts = ShardedArray(folder / SOURCES, sources) if sources else None
 
     def __len__(self) -> int:
         return self.columns["y"].record.shape[0]
@@ -36,8 +44,29 @@ class Split:
         return self.columns["y"].read()
 
     def row_ids(self) -> Indices:
-        """Returns each row's position in its source."""
+        """Returns a number that identifies each row within the split.
+
+        It is not a line number. For your own data, it counts the rows of all files together, in the
+        order in which they were read, so test.csv comes before train.csv. Use `sources` to look a
+        row up.
+        """
         return self.columns["row_id"].read()
+
+    def sources(self) -> list[str]:
+        """Returns where each row came from, such as "train/cat/1.jpg" or "train.csv:17".
+
+        A number after a colon is the line on which the row starts, from 1. If the set does not
+        record this, as for arrays and for datasets without file names, a row is named by its
+        number in `row_ids`, as in "row_id 16".
+        """
+        return self.sources_at(np.arange(len(self)))
+
+    def sources_at(self, rows: Indices) -> list[str]:
+        """Returns the entries of `sources` for only some `rows`, given by their positions."""
+        if self.source_texts:
+            return list(map(read_sources(self.source_texts).__getitem__, rows.tolist()))
+        row_ids = self.columns["row_id"].take(rows).tolist() if len(rows) else []
+        return [f"row_id {each}" for each in row_ids]
 
     def domains(self) -> Indices | None:
         """Returns each row's domain, as a key of `domain_names`, or None if the set has none."""
@@ -80,8 +109,8 @@ class FeatureSet:
         self.domain_names = manifest.domain_names
         self.provenance = manifest.provenance
         self.fingerprint = manifest.fingerprint
-        self.train = Split(path / "train", manifest.splits["train"], manifest.inputs.get("train"))
-        self.test = Split(path / "test", manifest.splits["test"], manifest.inputs.get("test"))
+        self.train = Split(path, "train", manifest)
+        self.test = Split(path, "test", manifest)
 
     def __repr__(self) -> str:
         return (
@@ -95,7 +124,7 @@ class FeatureSet:
         for name, split in (("train", self.train), ("test", self.test)):
             if not (group := self.path / name / METADATA).is_file():
                 problems.append(f"{group} is missing")
-            for array in filter(None, [*split.columns.values(), split.inputs]):
+            for array in filter(None, [*split.columns.values(), split.inputs, split.source_texts]):
                 problems += array.files.problems()
         return problems
 

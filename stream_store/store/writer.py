@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +14,16 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.seeding import Indices
-from stream_store.store.layout import BLOCK_ROWS, INPUT_HASHES, METADATA, WINDOW_ROWS, shard_name
+from stream_store.store.layout import (
+    BLOCK_ROWS,
+    INPUT_HASHES,
+    METADATA,
+    SOURCES,
+    WINDOW_ROWS,
+    shard_name,
+)
 from stream_store.store.manifest import ArrayRecord, Manifest
+from stream_store.store.row_sources import encode_sources
 
 SHARD_BYTES = 4 << 20
 MAX_SMALL_ARRAY_BYTES = 64 << 20  # Up to this size, an array stays in memory whatever the shuffle.
@@ -43,6 +51,7 @@ class SplitContent:
     time: Indices | None = None
     input_hash: Indices | None = None  # two numbers per row
     group: Indices | None = None
+    sources: Sequence[str] | None = None
 
 
 def write_group(
@@ -70,7 +79,14 @@ def write_group(
         for name, split in splits.items()
         if split.input_hash is not None
     }
-    Manifest(modality, class_names, domain_names, provenance, records, inputs).write(folder)
+    sources = {
+        name: _write_column(folder / name / SOURCES, encode_sources(split.sources), "|u1")
+        for name, split in splits.items()
+        if split.sources
+    }
+    Manifest(modality, class_names, domain_names, provenance, records, inputs, sources).write(
+        folder
+    )
 
 
 def rows_per_shard(rows: int, row_bytes: int, shuffled: bool = True) -> int:
@@ -107,12 +123,13 @@ def finite_float32(values: NDArray[Any], row_ids: Indices, title: str) -> NDArra
     return x
 
 
-def _write_column(folder: Path, column: Indices) -> ArrayRecord:
-    values = np.asarray(column, "<i8")
-    shard_rows = rows_per_shard(len(values), 8 * math.prod(values.shape[1:]), shuffled=False)
+def _write_column(folder: Path, column: NDArray[Any], dtype: str = "<i8") -> ArrayRecord:
+    values = np.asarray(column, dtype)
+    row_bytes = values.itemsize * math.prod(values.shape[1:])
+    shard_rows = rows_per_shard(len(values), row_bytes, shuffled=False)
     starts = range(0, len(values), shard_rows)
     shards = (Shard(padded(values[start : start + shard_rows], shard_rows)) for start in starts)
-    return _write_array(folder, values.shape, "<i8", shards)
+    return _write_array(folder, values.shape, dtype, shards)
 
 
 def _write_array(

@@ -29,6 +29,7 @@ from stream_store.streams.ranks import Batching
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.task import Task
 from stream_store.streams.task_free import TaskFreeBatches
+from stream_store.streams.transforms.standardising import Standardise
 
 
 class Stream(Sequence[Task]):
@@ -230,8 +231,7 @@ class Stream(Sequence[Task]):
 
     def _standardisation_hashes(self) -> dict[str, str]:
         """Returns a hash of the values fitted to each set, to check that they are reproduced."""
-        by_set = {part.features.name: part.train.standardiser for part in self._schedule.parts}
-        return {name: step.operation().digest() for name, step in sorted(by_set.items()) if step}
+        return {name: step.digest() for name, step in fitted_standardisers(self).items()}
 
     def _description(self) -> dict[str, Any]:
         """Returns everything that the batches depend on."""
@@ -262,6 +262,13 @@ class Stream(Sequence[Task]):
 def task_feature_sets(stream: Stream) -> tuple[FeatureSet, ...]:
     """Returns a stream's feature sets as its tasks see them, after `layers` and `concat`."""
     return stream._views  # noqa: SLF001 (it is not part of the public interface)
+
+
+def fitted_standardisers(stream: Stream) -> dict[str, Standardise]:
+    """Returns the fitted `standardise` step of each feature set, by the set's name."""
+    parts = stream._schedule.parts  # noqa: SLF001 (it is not part of the public interface)
+    by_set = {part.features.name: part.train.standardiser for part in parts}
+    return {name: step.operation() for name, step in sorted(by_set.items()) if step}
 
 
 def stream_identity(stream: Stream) -> StreamIdentity:

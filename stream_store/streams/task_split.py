@@ -100,8 +100,15 @@ class TaskSplit:
         return cast(Indices, self._rows.column("y"))
 
     def row_ids(self) -> Indices:
-        """Returns each row's position in its source, in the order of `arrays`, for evaluation."""
+        """Returns the `row_ids` of the stored split for these rows, in the order of `arrays`.
+
+        They are not line numbers. Use `sources` to look a row up.
+        """
         return cast(Indices, self._rows.column("row_id"))
+
+    def sources(self) -> list[str]:
+        """Returns where each row came from, such as "train.csv:17", in the order of `arrays`."""
+        return self._rows.split.sources_at(self._rows.stored_rows(np.arange(len(self))))
 
     def domains(self) -> Indices | None:
         """Returns each row's hidden domain, if any, in the order of `arrays`, for evaluation."""

@@ -94,7 +94,7 @@ class EncoderSettings(Settings):
 
     def check_content(self, content: Content, dataset: str) -> None:
         """Raises an error if the encoder cannot encode a dataset's type of data."""
-        if content not in self._supported_content():
+        if content not in self.supported_content():
             raise StreamStoreError(
                 f"{dataset} holds {content}, which {self.kind} does not encode. "
                 f"Use {DEFAULT_ENCODERS[content]}."
@@ -104,7 +104,8 @@ class EncoderSettings(Settings):
         """Returns the content to prefer if the data has several kinds. It loads no weights."""
         return self.reads
 
-    def _supported_content(self) -> Sequence[str]:
+    def supported_content(self) -> Sequence[str]:
+        """Returns every kind of content that the encoder may be able to read."""
         return self.reads
 
 

@@ -58,7 +58,7 @@ class PluginSettings(EncoderSettings):
     def code(self) -> str:
         return ENCODERS.code_hash(self.kind)
 
-    def _supported_content(self) -> Sequence[str]:
+    def supported_content(self) -> Sequence[str]:
         declared = getattr(ENCODERS.load(self.kind), "reads", get_args(Content))
         return [declared] if isinstance(declared, str) else declared
 

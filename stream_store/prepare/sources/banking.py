@@ -17,22 +17,31 @@ _FILES = files_at(
 )
 
 
-def _read_texts_and_intents(path: Path) -> list[tuple[str, str]]:
+def _read_questions(path: Path) -> list[tuple[str, str, str]]:
+    """Returns each row's text, intent and source."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.DictReader(file)
         if not {"text", "category"} <= set(rows.fieldnames or ()):
             raise ValueError(f"{path.name} lacks the columns text and category")
-        return [(row["text"], row["category"]) for row in rows]
+        questions = []
+        for row in rows:
+            first_line = rows.line_num - row["text"].count("\n")
+            questions.append((row["text"], row["category"], f"{path.name}:{first_line}"))
+        return questions
 
 
 def _read(files: dict[str, Path]) -> Dataset:
-    splits = [_read_texts_and_intents(files[name]) for name in ("train.csv", "test.csv")]
+    splits = [_read_questions(files[name]) for name in ("train.csv", "test.csv")]
     # One name has a capital letter. Ignoring case gives the labels of the Hugging Face copy.
-    names = sorted({intent for _, intent in splits[0]}, key=lambda name: (name.lower(), name))
+    names = sorted({intent for _, intent, _ in splits[0]}, key=lambda name: (name.lower(), name))
     labels = {name: label for label, name in enumerate(names)}
     train, test = (
-        Rows.of((labels[intent] for _, intent in pairs), [text for text, _ in pairs].__getitem__)
-        for pairs in splits
+        Rows.of(
+            (labels[intent] for _, intent, _ in questions),
+            [text for text, _, _ in questions].__getitem__,
+            sources=[source for _, _, source in questions],
+        )
+        for questions in splits
     )
     return Dataset(train, test, dict(enumerate(names)))
 

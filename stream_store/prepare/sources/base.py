@@ -1,6 +1,6 @@
 """Defines a source: its files, and a reader that turns them into labelled rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -33,22 +33,29 @@ class Rows:
     domains: Indices | None = None
     times: Indices | None = None  # Each row's rank among the dataset's distinct times.
     groups: Indices | None = None  # Rows of one group must stay on one side of a holdout.
+    source: Callable[[int], str] | None = None  # Maps a row's ID to its file, or file and line.
 
     @classmethod
     def of(
-        cls, labels: Iterable[int], load: Callable[[int], Any], domains: Iterable[int] | None = None
+        cls,
+        labels: Iterable[int],
+        load: Callable[[int], Any],
+        domains: Iterable[int] | None = None,
+        sources: Sequence[str] | None = None,
     ) -> "Rows":
         """Returns rows whose IDs count from 0."""
         label_array = np.fromiter(labels, np.int64)
         domain_ids = None if domains is None else np.fromiter(domains, np.int64)
-        return cls(label_array, load, np.arange(len(label_array)), domain_ids)
+        source = None if sources is None else sources.__getitem__
+        return cls(label_array, load, np.arange(len(label_array)), domain_ids, source=source)
 
     def pick(self, positions: NDArray[Any] | slice) -> "Rows":
         """Returns the rows at some positions, or under a boolean mask. They keep their IDs."""
         domains = None if self.domains is None else self.domains[positions]
         times = None if self.times is None else self.times[positions]
         groups = None if self.groups is None else self.groups[positions]
-        return Rows(self.labels[positions], self.load, self.ids[positions], domains, times, groups)
+        labels, ids = self.labels[positions], self.ids[positions]
+        return Rows(labels, self.load, ids, domains, times, groups, self.source)
 
 
 @dataclass(frozen=True)

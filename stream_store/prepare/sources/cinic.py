@@ -39,7 +39,8 @@ def _read(files: dict[str, Path]) -> Dataset:
     def split_rows(split: str) -> Rows:
         ordered = sorted(images[split])
         labels = (label for label, _, _ in ordered)
-        return Rows.of(labels, lambda row: ImageFile.of(*ordered[row][1:]))
+        names = [name for _, name, _ in ordered]
+        return Rows.of(labels, lambda row: ImageFile.of(*ordered[row][1:]), sources=names)
 
     return Dataset(split_rows("train"), split_rows("valid"), dict(enumerate(CLASSES)))
 

@@ -27,7 +27,13 @@ def _read(files: dict[str, Path]) -> Dataset:
 
     def rows(split: str) -> Rows:
         texts, names = zip(*splits[split], strict=True)
-        return Rows.of((labels[n] for n in names), texts.__getitem__, (domains[n] for n in names))
+        sources = [f"data_full.json, {split}, row {n} (counting from 0)" for n in range(len(texts))]
+        return Rows.of(
+            map(labels.__getitem__, names),
+            texts.__getitem__,
+            map(domains.__getitem__, names),
+            sources,
+        )
 
     metadata = {"split": "the official train and test; val and the out-of-scope rows are left out"}
     return Dataset(rows("train"), rows("test"), class_names, metadata, domain_names)

@@ -38,7 +38,7 @@ def _read(domain: str, files: dict[str, Path]) -> Dataset:
                 raise StreamStoreError(f"{where}: label {label} is already {class_names[label]}.")
             paths.append(path)
             labels.append(label)
-        return Rows.of(labels, lambda row: image(paths[row]))
+        return Rows.of(labels, lambda row: image(paths[row]), sources=paths)
 
     return Dataset(split_rows("train"), split_rows("test"), class_names)
 

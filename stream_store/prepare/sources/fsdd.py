@@ -42,7 +42,7 @@ def _read(files: dict[str, Path]) -> Dataset:
     (path,) = files.values()
     digits, speakers, takes, names, contents = zip(*_read_recordings(path), strict=True)
     speaker_names, domains = np.unique(speakers, return_inverse=True)
-    rows = Rows.of(digits, lambda row: AudioFile.of(names[row], contents[row]), domains)
+    rows = Rows.of(digits, lambda row: AudioFile.of(names[row], contents[row]), domains, names)
     is_train = np.array(takes) >= FIRST_TRAINING_TAKE
     train, test = rows.pick(is_train), rows.pick(~is_train)
     return Dataset(train, test, DIGITS, domain_names=dict(enumerate(speaker_names.tolist())))

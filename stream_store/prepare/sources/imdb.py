@@ -17,17 +17,18 @@ _FILES = files_at(
 
 
 def _read(files: dict[str, Path]) -> Dataset:
-    reviews: dict[str, list[tuple[str, int, int, str]]] = {"train": [], "test": []}
+    reviews: dict[str, list[tuple[str, int, int, str, str]]] = {"train": [], "test": []}
     for match, file in tar_members(files[_ARCHIVE], _REVIEW):
         split, polarity, number, rating = match.groups()
         if int(rating) not in RATINGS:
             raise ValueError(f"{match[0]} has a rating other than 1-4 or 7-10")
         label = RATINGS.index(int(rating))
-        reviews[split].append((polarity, int(number), label, file.read().decode()))
+        reviews[split].append((polarity, int(number), label, file.read().decode(), match[0]))
 
     def split_rows(split: str) -> Rows:
         ordered = sorted(reviews[split])  # The archive's own order changes if it is repacked.
-        return Rows.of((review[2] for review in ordered), lambda row: ordered[row][3])
+        labels, names = [review[2] for review in ordered], [review[4] for review in ordered]
+        return Rows.of(labels, lambda row: ordered[row][3], sources=names)
 
     return Dataset(split_rows("train"), split_rows("test"), dict(enumerate(map(str, RATINGS))))
 

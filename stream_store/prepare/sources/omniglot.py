@@ -31,7 +31,7 @@ def _read(files: dict[str, Path]) -> Dataset:
     alphabets, characters, drawers, names, contents = zip(*sorted(drawings), strict=True)
     class_names, labels = np.unique(alphabets, return_inverse=True)
     domain_names, domains = np.unique(characters, return_inverse=True)
-    rows = Rows.of(labels, lambda row: ImageFile.of(names[row], contents[row]), domains)
+    rows = Rows.of(labels, lambda row: ImageFile.of(names[row], contents[row]), domains, names)
     is_train = np.array(drawers) <= LAST_TRAINING_DRAWER
     train, test = rows.pick(is_train), rows.pick(~is_train)
     classes = dict(enumerate(class_names.tolist()))

@@ -15,6 +15,7 @@ from stream_store.prepare.sources.base import Dataset, Rows
 from stream_store.prepare.user_data import labels, validate
 from stream_store.prepare.user_data.examples import Example, Examples
 from stream_store.prepare.user_data.infer.time_format import infer_time_format
+from stream_store.prepare.user_data.row_sources import source_namer
 from stream_store.prepare.user_data.table_features import encode_table
 
 
@@ -25,7 +26,7 @@ def assemble(examples: Examples) -> Dataset:
     validate.drop_hidden_splits(examples)
     validate.drop_unlabelled_rows(examples)
     test_split = _choose_test_split(examples)
-    _unify_spellings(examples)
+    unify_spellings(examples)
     validate.check_examples(examples)
 
     by_position, rows = examples.by_position, list(examples)
@@ -68,7 +69,16 @@ def assemble(examples: Examples) -> Dataset:
     }
     metadata |= {key: value for key, value in optional.items() if value}
     ids = np.fromiter(by_position, np.int64)
-    everything = Rows(y, lambda position: by_position[position].load(), ids, domains, times, groups)
+    source_of = source_namer(settings.path)
+    everything = Rows(
+        y,
+        lambda position: by_position[position].load(),
+        ids,
+        domains,
+        times,
+        groups,
+        lambda position: source_of(by_position[position].where),
+    )
     train, test = (
         everything.pick(np.flatnonzero(is_train)),
         everything.pick(np.flatnonzero(~is_train)),
@@ -114,7 +124,7 @@ def _split(
     return is_train, f"{held_out} are held out by a seeded choice; each group stays together"
 
 
-def _unify_spellings(examples: Examples) -> None:
+def unify_spellings(examples: Examples) -> None:
     """Merges labels that differ only in letter case, or that the test split spells differently."""
 
     def rename(rows: list[Example], field: str, new_names: dict[str, str], advice: str) -> None:

@@ -185,7 +185,8 @@ class Examples:
             self.unused_splits[str(given.split)] += 1
             return self.skip_position()
         # A whole test split may have no labels, so its rows are checked at the end.
-        if not (label := label_text(label, typed)) and split == "train":
+        label = label_text(label, typed)
+        if not label and split == "train" and self.plan.needs_labels:
             return self.reject(where, "it has no label")
         for role in ("time", "group"):
             column = getattr(self.settings, f"{role}_column")

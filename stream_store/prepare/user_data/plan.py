@@ -100,6 +100,7 @@ class ReadPlan:
         split_source: A phrase that says where the splits come from.
         left_out: Phrases that describe what is not read.
         unused_columns: The names of all columns that are not read.
+        needs_labels: Whether a training row without a label is an error.
     """
 
     title: str
@@ -115,3 +116,4 @@ class ReadPlan:
     split_source: str = ""
     left_out: tuple[str, ...] = ()
     unused_columns: tuple[str, ...] = ()
+    needs_labels: bool = True

@@ -1,7 +1,8 @@
 """Reads the user's data: lists its files, infers a plan, follows it, and checks the result."""
 
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,11 @@ from stream_store.prepare.sources.base import Content, Dataset
 from stream_store.prepare.sources.images import ImageFile
 from stream_store.prepare.user_data.assembly import assemble
 from stream_store.prepare.user_data.examples import Examples
-from stream_store.prepare.user_data.files import MAX_TEXT_LENGTH, folder_files
+from stream_store.prepare.user_data.files import MAX_TEXT_LENGTH, File, folder_files
+from stream_store.prepare.user_data.infer.draft import PlanDraft
 from stream_store.prepare.user_data.infer.sources import infer_plan
 from stream_store.prepare.user_data.location import receipt
-from stream_store.prepare.user_data.plan import ArrayPlan, FolderPlan, TablePlan
+from stream_store.prepare.user_data.plan import ArrayPlan, FolderPlan, ReadPlan, TablePlan
 from stream_store.prepare.user_data.readers.arrays import read_arrays
 from stream_store.prepare.user_data.readers.table_rows import read_table
 
@@ -36,20 +38,11 @@ def read_own(
         numeric: Whether a table's columns are wanted as features.
         scanner: Reads images and clips. Without one, as in a dry run, they are only listed.
     """
-    path = Path(str(settings.path)).expanduser()
-    files = folder_files(path) if path.is_dir() else None
-    previous_limit = csv.field_size_limit(MAX_TEXT_LENGTH)  # The limit is global to the process.
-    try:
-        plan, origin = infer_plan(settings, files, encoder_reads, numeric)
-        examples = Examples(plan, settings, scanner)
-        for where, reason in plan.unreadable:
-            examples.reject(where, reason)
-        for name, parts in plan.sources:
-            with examples.one_file(name):
-                for part in parts:
-                    _READERS[type(part)](part, examples)
-    finally:
-        csv.field_size_limit(previous_limit)
+    files = list_folder(settings)
+    with long_csv_fields():
+        draft = PlanDraft(settings, str(settings.path), numeric, encoder_reads)
+        plan, origin = infer_plan(draft, files)
+        examples = follow_plan(plan, settings, scanner)
     dataset = assemble(examples)
     assert examples.content
     if scanner:
@@ -57,13 +50,42 @@ def read_own(
     return replace(dataset, metadata=origin | dataset.metadata), examples.content
 
 
+def list_folder(settings: DatasetSettings) -> list[File] | None:
+    """Returns the files under `settings.path`, or None if that is not a folder."""
+    path = Path(str(settings.path)).expanduser()
+    return folder_files(path) if path.is_dir() else None
+
+
+@contextmanager
+def long_csv_fields() -> Iterator[None]:
+    """Raises the `csv` module's limit on a cell, which is global to the process, for a while."""
+    previous_limit = csv.field_size_limit(MAX_TEXT_LENGTH)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous_limit)
+
+
+def follow_plan(plan: ReadPlan, settings: DatasetSettings, scanner: FileScanner | None) -> Examples:
+    """Reads the examples that a plan describes."""
+    examples = Examples(plan, settings, scanner)
+    for where, reason in plan.unreadable:
+        examples.reject(where, reason)
+    for name, parts in plan.sources:
+        with examples.one_file(name):
+            for part in parts:
+                _READERS[type(part)](part, examples)
+    return examples
+
+
 def _read_folder(plan: FolderPlan, examples: Examples) -> None:
     for file, annotation in plan.files:
+        lacks_label = examples.plan.needs_labels and annotation and annotation.label is None
         if annotation is None:
             examples.skip_position()
-        elif annotation.label is None and annotation.split in (None, "train"):
+        elif lacks_label and annotation.split in (None, "train"):
             examples.reject(file.where, "it is in no class folder")
-        elif annotation.label is None:  # It is judged later, with its split's other such rows.
+        elif lacks_label:  # It is judged later, with its split's other such rows.
             examples.add(plan.content, file.where, b"", bytes, annotation)
         elif plan.content == "texts":
             try:

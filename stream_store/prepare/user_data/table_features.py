@@ -6,7 +6,7 @@ A column is numeric or categorical. The values of a categorical column are calle
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,38 @@ def encode_table(
     for index, row in enumerate(rows):
         row.load = functools.partial(load, index)
     return description
+
+
+def encode_like(
+    description: Sequence[Mapping[str, Any]], items: Sequence[Any], keep_case: bool
+) -> NDArray[np.float32]:
+    """Returns the features of new rows, given what `encode_table` returned for the training rows.
+
+    Each item is an array of a row's numbers and a tuple of its words. Without a `description`, all
+    columns must be complete numbers.
+    """
+    numbers = np.stack([numbers for numbers, _ in items])
+    words_by_column = zip(*(words for _, words in items), strict=True)
+    if not description and (items[0][1] or np.isnan(numbers).any()):
+        raise StreamStoreError("this classifier was trained on arrays, so it takes only numbers.")
+    blocks, start = [], 0
+    for column in description:
+        if "mean" in column:
+            values = numbers[:, start : (start := start + len(column["mean"]))]
+            blocks.append(np.where(np.isnan(values), column["mean"], values))
+        else:
+            blocks.append(_one_hot(column, next(words_by_column), keep_case))
+    return (np.hstack(blocks) if blocks else numbers).astype(np.float32)
+
+
+def _one_hot(column: Mapping[str, Any], words: Sequence[str], keep_case: bool) -> NDArray[Any]:
+    exact = {word: index for index, word in enumerate(column["categories"])}
+    folded = {} if keep_case else {word.casefold(): index for word, index in exact.items()}
+    positions = np.array([exact.get(word, folded.get(word.casefold(), -1)) for word in words])
+    if unknown := sorted(set(itertools.compress(words, positions < 0)) - {""}):
+        summary = f"The column {column['name']!r} has values that training lacked"
+        warn("unknown-categories", f"{summary}: {format_names(unknown)}.", "They count as missing.")
+    return positions[:, None] == np.arange(len(exact))
 
 
 def _fill_gaps(

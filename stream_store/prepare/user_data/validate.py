@@ -64,7 +64,7 @@ def drop_unlabelled_rows(examples: Examples) -> None:
             examples.reject(each.where, "it has no label")
 
 
-def check_examples(examples: Examples) -> None:
+def check_examples(examples: Examples, expects_small_classes: bool = False) -> None:
     """Runs the checks on the examples that will be stored."""
     title, rows = examples.plan.title, list(examples)
     if examples.content in ("images", "audio"):
@@ -75,7 +75,8 @@ def check_examples(examples: Examples) -> None:
         _refuse_row_numbers_as_labels(title, rows)
     if sum(split == "train" for split in _file_splits(examples)) > 1:
         _refuse_folds(title, rows)
-    _warn_of_doubtful_classes(title, rows)
+    if not expects_small_classes:
+        _warn_of_doubtful_classes(title, rows)
     kept = {each.label.casefold() for each in rows}
     if lost := [
         label for label in examples.skipped_labels if label.casefold() not in kept | labels.HIDDEN

@@ -27,9 +27,7 @@ def plan_arrays(file: File, split: Side | None, draft: PlanDraft) -> tuple[Array
         raise StreamStoreError(f"{file.where} holds arrays, so it takes one --label-column.")
     splits: dict[str | None, dict[str, str]] = {}
     for key in sorted(keys):
-        words = re.split(r"[_/ .-]+", key.lower())
-        own_split = next(filter(None, map(split_of_name, words)), None)
-        rest = "_".join(word for word in words if not split_of_name(word))
+        own_split, rest = _split_and_rest(key)
         role = None if _ROLES.get(rest) in chosen else _ROLES.get(rest)
         role = next((each for each, name in chosen.items() if name in (rest, key.lower())), role)
         if role and (other := splits.setdefault(own_split, {}).setdefault(role, key)) != key:
@@ -55,3 +53,16 @@ def plan_arrays(file: File, split: Side | None, draft: PlanDraft) -> tuple[Array
         draft.split_source = "the arrays' names"
     draft.split_values |= set(filter(None, ordered))
     return tuple(ArrayPlan(file.where, load, splits[name], name or split) for name in ordered)
+
+
+def feature_keys(keys: list[str]) -> list[str]:
+    """Returns the names of the arrays of features. A file's only array is one, by any name."""
+    named = [key for key in sorted(keys) if _ROLES.get(_split_and_rest(key)[1]) == "x"]
+    return keys if len(keys) == 1 else named
+
+
+def _split_and_rest(key: str) -> tuple[str | None, str]:
+    """Returns the split that an array's name mentions, and the rest of the name."""
+    words = re.split(r"[_/ .-]+", key.lower())
+    split = next(filter(None, map(split_of_name, words)), None)
+    return split, "_".join(word for word in words if not split_of_name(word))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.split_names import split_of_name, words_of
+from stream_store._util.text import format_names
 from stream_store.prepare.settings import DatasetSettings
 from stream_store.prepare.user_data.table import Table, normalise_name
 
@@ -82,6 +83,17 @@ def find_column(table: Table, role: str, chosen: str | None) -> int:
         f"{advice} If the file has no header, give --{role}-column its position, from 1. If "
         "this line is a title, remove it."
     )
+
+
+def find_named_columns(table: Table, names: Sequence[str]) -> list[int]:
+    """Returns the columns that a classifier was trained on, in the order of `names`."""
+    matches = [matching_columns(table.header, "feature", name) for name in names]
+    if missing := [repr(name) for name, each in zip(names, matches, strict=True) if len(each) != 1]:
+        raise StreamStoreError(
+            f"{table.where}: the classifier needs exactly one column of each of these names: "
+            f"{format_names(missing)}. If the file has no header, pass --no-header."
+        )
+    return [each[0] for each in matches]
 
 
 def column_option(table: Table, index: int) -> str:

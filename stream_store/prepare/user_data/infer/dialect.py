@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
@@ -25,25 +26,45 @@ MAX_TITLE_LINES = 50
 DELIMITERS = "\t;|,"  # The ones that are rarer in prose come first.
 _JSON, _WORKBOOKS = (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *_JSON, *_WORKBOOKS, ".parquet", ".arff")
+IsHeader = Callable[[list[str]], bool]
 
 
-def open_tables(file: File, settings: DatasetSettings) -> list[Table]:
-    """Returns the tables in a file. A file with an unknown suffix is read as delimited text."""
+def open_tables(
+    file: File, settings: DatasetSettings, names_inputs: IsHeader | None = None
+) -> list[Table]:
+    """Returns the tables in a file. A file with an unknown suffix is read as delimited text.
+
+    Args:
+        file: The file.
+        settings: The user's options.
+        names_inputs: Recognises the header of a table that needs no labels. By default a header is
+            recognised by having both a text column and a label column.
+    """
+
+    def is_full_header(cells: list[str]) -> bool:
+        is_named = names_inputs(cells) if names_inputs else count_roles(cells, settings) == 2
+        return is_named and settings.header is not False
+
     if file.suffix in _JSON:
-        return json_tables.open_json(
-            file, settings.encoding, lambda keys: bool(matching_columns(keys, "label"))
-        )
+        are_names = names_inputs or (lambda keys: bool(matching_columns(keys, "label")))
+        return json_tables.open_json(file, settings.encoding, are_names)
     if file.suffix == ".parquet":
         return huggingface.open_parquet(file)
     if file.suffix == ".arff":
         return arff.open_arff(file, settings.encoding)
     if file.suffix in _WORKBOOKS:
         all_rows = sheets.read_sheets(file).items()
-        if tables := [_sheet_table(file, name, rows, settings) for name, rows in all_rows if rows]:
+        tables = [
+            _sheet_table(file, name, rows, settings, is_full_header)
+            for name, rows in all_rows
+            if rows
+        ]
+        if tables:
             return tables
         raise StreamStoreError(f"{file.where} is empty.")
     lines = file.lines(settings.encoding)
-    dialect = _infer_quoting(file, lines, _infer_start(file, lines[:MAX_TITLE_LINES], settings))
+    start = _infer_start(file, lines[:MAX_TITLE_LINES], settings, is_full_header)
+    dialect = _infer_quoting(file, lines, start)
     first_row = next(parse_lines(lines, dialect))[1]
     header = list(map(normalise_name, first_row))
     is_header = bool(settings.header or count_roles(first_row, settings))
@@ -83,14 +104,16 @@ def _is_plain_number(text: str) -> bool:
     return bool(re.fullmatch(r"[+-]?\d+([.,]\d+)?", text))
 
 
-def _infer_start(file: File, top: list[str], settings: DatasetSettings) -> Dialect:
+def _infer_start(
+    file: File, top: list[str], settings: DatasetSettings, is_header: IsHeader
+) -> Dialect:
     """Finds the delimiter and the line of the header or the first row, from the top lines."""
     filled = [(number, line) for number, line in enumerate(top) if line.strip()]
     if not filled:
         raise StreamStoreError(f"{file.where} is empty.")
     for (number, line), delimiter in itertools.product(filled, DELIMITERS):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        if len(cells) > 1 and count_roles(cells, settings) == 2 and settings.header is not False:
+        if is_header(cells):
             return Dialect(delimiter, number)
     # Without known column names, take the delimiter that splits the most lines into equal widths.
     last_cells = filled[-1][1].replace('"', "").split()
@@ -179,14 +202,15 @@ def _find_stray_quotes(lines: list[str], dialect: Dialect, width: int) -> frozen
     return frozenset(number for number, rows in suspects.items() if repeats_known_values(rows))
 
 
-def _sheet_table(file: File, name: str, rows: list[Any], settings: DatasetSettings) -> Table:
+def _sheet_table(
+    file: File, name: str, rows: list[Any], settings: DatasetSettings, is_header: IsHeader
+) -> Table:
     """The header is the first row with known column names, or else with several cells."""
     top = [list(map(str, cells)) for _, cells in rows[:MAX_TITLE_LINES]]
     width = max(len(cells) for _, cells in rows)
 
     def rank(index: int) -> tuple[bool, bool]:
-        names_roles = count_roles(top[index], settings) == 2 and settings.header is not False
-        return names_roles, sum(bool(cell.strip()) for cell in top[index]) > 1
+        return is_header(top[index]), sum(bool(cell.strip()) for cell in top[index]) > 1
 
     start = max(range(len(top)), key=rank)
     first, *body = [(where, cells + [""] * (width - len(cells))) for where, cells in rows[start:]]

@@ -25,6 +25,8 @@ class PlanDraft:
     Attributes:
         numeric: Whether a table's columns are wanted as features.
         encoder_reads: Returns the kinds of content that the encoder takes, if one is chosen.
+        is_addition: Whether the data is added to a trained classifier. One class is then enough,
+            and any `feature_columns` are the classifier's.
         label_files: The files in the dataset's folder that each `--label-file` of a table matches.
         applied: The names of the options that the data has a use for.
         split_values: All values of split columns.
@@ -35,6 +37,8 @@ class PlanDraft:
     title: str
     numeric: bool = False
     encoder_reads: Callable[[], Sequence[str]] = tuple
+    is_addition: bool = False
+    needs_labels: bool = True
     label_files: dict[str, list[File]] = field(default_factory=dict)
     applied: set[str] = field(default_factory=set)
     split_values: set[str] = field(default_factory=set)
@@ -120,6 +124,7 @@ class PlanDraft:
             split_source=self.split_source,
             left_out=tuple(self.left_out),
             unused_columns=tuple(dict.fromkeys(self.unused_columns)),
+            needs_labels=self.needs_labels,
         )
 
     def _with_named_splits(self, names: list[str], usual: Mapping[str, str]) -> dict[str, str]:

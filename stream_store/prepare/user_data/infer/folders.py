@@ -160,6 +160,7 @@ def _choose_label_source(
             "domain/class, class/group, class or */class, where * skips a level. Or name a table "
             "of labels with --label-file. Labels in the files' names need such a table, or a "
             "source of your own."
+            + (" If all belong to one class, name it with --label." if draft.is_addition else "")
         )
     pairs = {(label, str(meanings[i].label)) for i, label in listed.items() if meanings[i].label}
     if len(pairs) == len(folder_names := dict(pairs)) == len(set(folder_names.values())):

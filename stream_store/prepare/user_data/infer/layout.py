@@ -80,6 +80,8 @@ def infer_layout(folders: Counter[Folder], draft: PlanDraft) -> FolderLayout:
             )
         if layout.roles[-1] != "*" and "class" in layout.roles:
             _warn_of_merged_level(paths.values(), given, draft.title)
+    elif draft.is_addition and len(folders) == 1 and _may_be_class(only := next(iter(folders))):
+        layout, paths = FolderLayout(["class"]), {only: only[-1:]}
     else:
         counts: Counter[Folder] = Counter()
         for folder, path in paths.items():
@@ -104,6 +106,10 @@ def infer_layout(folders: Counter[Folder], draft: PlanDraft) -> FolderLayout:
     layout.merged = "/".join(next(deeper, ())) if "class" in layout.roles else ""
     layout.example = "/".join(max(paths.values(), key=lambda path: len(path)))
     return layout
+
+
+def _may_be_class(folder: Folder) -> bool:
+    return bool(folder) and not _HOLDER.fullmatch(folder[-1]) and not split_in_name(folder[-1])
 
 
 def _with_wrappers(folders: Names[Folder], roles: list[str]) -> dict[Folder, Folder]:

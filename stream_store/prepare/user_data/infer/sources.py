@@ -1,7 +1,6 @@
 """Decides what kind of data a path holds, and which of its files to read."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,14 +35,15 @@ _ADVICE = {
 
 
 def infer_plan(
-    settings: DatasetSettings,
-    folder_files: list[File] | None,
-    encoder_reads: Callable[[], Sequence[str]],
-    numeric: bool,
+    draft: PlanDraft, folder_files: list[File] | None
 ) -> tuple[ReadPlan, dict[str, Any]]:
-    """Returns the plan, and the revision of a Hub dataset. `read_own` explains the arguments."""
-    location, origin = str(settings.path), {}
-    draft = PlanDraft(settings, location, numeric, encoder_reads)
+    """Returns the plan, and the revision of a Hub dataset.
+
+    Args:
+        draft: The user's options, and what the encoder needs.
+        folder_files: The files under the dataset's path, if that is a folder.
+    """
+    settings, location, numeric, origin = draft.settings, draft.title, draft.numeric, {}
     if not (path := on_disk(location)):
         origin["revision"] = _plan_hub(str(hub_id(location)), draft)
     elif path.is_dir() and huggingface.is_saved(path):
@@ -53,7 +53,7 @@ def infer_plan(
     elif folder_files is not None:
         _plan_files(folder_files, draft)
     elif listing.is_archive(path.name):
-        _plan_files(_archive_files(path, settings), draft)
+        _plan_files(archive_files_at(path, settings), draft)
     elif lists_media(file := File.at(path), settings) and not numeric:
         _plan_listed_folder(path, file, draft)
     else:
@@ -101,7 +101,7 @@ def _plan_hub(location: str, draft: PlanDraft) -> str | None:
     return revision
 
 
-def _archive_files(path: Path, settings: DatasetSettings) -> list[File]:
+def archive_files_at(path: Path, settings: DatasetSettings) -> list[File]:
     """Returns an archive's files, or those in the folder inside it that the path names."""
     inner = Path(str(settings.path)).expanduser().relative_to(path).parts
     files = listing.archive_files(File.at(path), settings.encoding)
@@ -114,7 +114,7 @@ def _archive_files(path: Path, settings: DatasetSettings) -> list[File]:
 def _plan_listed_folder(path: Path, file: File, draft: PlanDraft) -> None:
     """Plans the folder beside a table that lists media files, with that table as its label file."""
     files = [file if f.parts == file.parts else f for f in listing.folder_files(path.parent)]
-    if not _media_files(files, draft)[1]:
+    if not media_files(files, draft)[1]:
         raise StreamStoreError(
             f"{path} lists image files or clips, and none is in its folder. Give the folder that "
             f"holds them, with --label-file {path}."
@@ -129,9 +129,9 @@ def _plan_listed_folder(path: Path, file: File, draft: PlanDraft) -> None:
 
 def _plan_files(files: list[File], draft: PlanDraft) -> None:
     settings = draft.settings
-    if not _media_files(files, draft)[1]:
+    if not media_files(files, draft)[1]:
         unpacked = listing.with_archives_opened(files, settings.encoding)
-        if _media_files(unpacked, draft)[1] or not any(_is_split_file(f, draft) for f in files):
+        if media_files(unpacked, draft)[1] or not any(_is_split_file(f, draft) for f in files):
             files = unpacked
     draft.applied.add("exclude")
     for pattern in settings.exclude or ():
@@ -139,12 +139,12 @@ def _plan_files(files: list[File], draft: PlanDraft) -> None:
             raise StreamStoreError(f"no file in {draft.title} matches --exclude {pattern}.")
         draft.left_out.append(f"the files that match {pattern}: {format_files(excluded)}")
         files = [file for file in files if not file.matches(pattern)]
-    content, items = _media_files(files, draft)
+    content, items = media_files(files, draft)
     if texts := _text_files(files, draft, len(items)):
         content, items = "texts", texts
     taken = set(items)
     others = [file for file in files if file not in taken]
-    if items and not settings.text_column:
+    if items and (not settings.text_column or (draft.is_addition and content == "texts")):
         try:
             return plan_folder(content, items, others, draft)
         except NoLabels:  # A logo or a figure may lie among tables.
@@ -196,7 +196,7 @@ def _plan_file(file: File, split: Side | None, draft: PlanDraft, training_names:
         )
 
 
-def _media_files(files: list[File], draft: PlanDraft) -> tuple[Content, list[File]]:
+def media_files(files: list[File], draft: PlanDraft) -> tuple[Content, list[File]]:
     """Returns the images or the clips. If there are both, the encoder or the majority decides."""
     images = list(filter(_is_image, files))
     clips = [file for file in files if AUDIO_NAME.search(file.parts[-1])]
@@ -220,7 +220,8 @@ def _is_image(file: File) -> bool:
 
 def _text_files(files: list[File], draft: PlanDraft, media_count: int) -> list[File]:
     """Returns the files that each hold one text, if several class folders hold such files."""
-    if draft.numeric or draft.settings.text_column or draft.settings.label_column:
+    names_columns = draft.settings.text_column or draft.settings.label_column
+    if draft.numeric or (names_columns and not draft.is_addition):
         return []
     by_folder = Counter(f.parts[:-1] for f in files if f.suffix in (".txt", ""))
     parents = {folder[:depth] for folder in by_folder for depth in range(len(folder))}
@@ -229,9 +230,8 @@ def _text_files(files: list[File], draft: PlanDraft, media_count: int) -> list[F
     # Files named train.txt, or in a train folder that has no class folder above it, are tables.
     classes = {tuple(name for name in folder if not split_of_name(name)) for folder in folders}
     has_tables = any(_is_split_file(file, draft) for file in files)
-    is_texts = (
-        len(classes) > 1 and len(texts) > max(len(folders), 2 * media_count) and not has_tables
-    )
+    has_classes = len(classes) > 1 or (draft.is_addition and any(classes))
+    is_texts = has_classes and len(texts) > max(len(folders), 2 * media_count) and not has_tables
     return texts if is_texts else []
 
 

@@ -15,6 +15,7 @@ from stream_store.prepare.user_data.infer.column_names import (
     column_option,
     count_roles,
     find_column,
+    find_named_columns,
     find_split_column,
     matching_columns,
 )
@@ -146,7 +147,7 @@ def _plan_table(
             draft.split_source = f"the column {table.header[column]!r}"
     draft.state(split_column=column_option(table, roles["split"]) if "split" in roles else None)
     if content == "features":
-        items = _find_features(table, used, draft)
+        items = plan_features(table, used, draft)
     else:
         noun = {"texts": "texts", "images": "images", "audio": "clips"}[content]
         names = " and ".join(repr(table.header[index]) for index in items)
@@ -222,6 +223,14 @@ def _looks_numeric(table: Table, column: int) -> bool:
     if normalise_name(table.header[column]) in ("split", "domain"):
         return True
     return all(isinstance(c, list) or re.fullmatch(r"[\d\s.,eE+-]+", str(c)) for c in cells)
+
+
+def plan_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:
+    """Returns the feature columns. `used` holds the columns that have another role."""
+    if draft.is_addition and draft.feature_columns:
+        draft.read_as.append("the columns that the classifier was trained on")
+        return find_named_columns(table, [column.name for column in draft.feature_columns])
+    return _find_features(table, used, draft)
 
 
 def _find_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:

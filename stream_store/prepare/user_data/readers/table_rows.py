@@ -36,7 +36,8 @@ def read_table(plan: TablePlan, examples: Examples) -> None:
                 reason += f" (a text that holds {table.delimiter!r} or a line break needs quotes)"
             examples.reject(where, reason)
         elif reason := _missing_cell(plan, columns, cells):
-            examples.reject(where, reason, label=cells[plan.roles["label"]])
+            label = cells[plan.roles["label"]] if "label" in plan.roles else None
+            examples.reject(where, reason, label=label)
         else:
             given = {role: cells[column] for role, column in plan.roles.items()}
             annotation = Annotation(**{"split": plan.split} | given)
@@ -68,7 +69,7 @@ def _missing_cell(plan: TablePlan, columns: list[int], cells: Sequence[Any]) -> 
         cell, name = cells[column], plan.table.header[column]
         if cell is UNCOMPUTED:
             return f"its formula in {name!r} has no stored value; open and save it in a spreadsheet"
-        if cell is ABSENT and plan.content != "features" and column != plan.roles["label"]:
+        if cell is ABSENT and plan.content != "features" and column != plan.roles.get("label"):
             return f"it has no {name!r}"
     return ""
 

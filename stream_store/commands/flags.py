@@ -181,7 +181,8 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
         for field in dataclasses.fields(parameter.annotation):
             hint: Any = field.type
             if parameter.annotation is RunOptions:
-                plain = int | None if field.default is None else type(field.default)
+                optional = float | None if field.name == "tune_on" else int | None
+                plain = optional if field.default is None else type(field.default)
                 hint = Annotated[plain, run_option(field.name)]
             flag = parameter.replace(name=field.name, default=field.default, annotation=hint)
             parameters.append(flag.replace(kind=parameter.KEYWORD_ONLY))

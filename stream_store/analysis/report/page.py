@@ -10,7 +10,7 @@ from stream_store._util.errors import StreamStoreError
 from stream_store._util.text import printable
 from stream_store.analysis import drawing
 from stream_store.analysis.auditing import audit
-from stream_store.analysis.report import run_pictures, stream_pictures, tables
+from stream_store.analysis.report import mistakes, run_pictures, stream_pictures, tables
 from stream_store.analysis.task_cue import cue_sentence
 from stream_store.api import Store
 from stream_store.experiments.results import Results, Run
@@ -60,6 +60,13 @@ def _section(
     first_runs = {
         f"{title}, seed {each['runs'][0]['seed']}": each["runs"][0] for title, each in drawn.items()
     }
+    # In a run on other features, a row's number may have stood for another input.
+    stored = {features.name: features.fingerprint for features in stream.feature_sets}
+    runs_on_these_rows = {
+        title: run
+        for (title, run), each in zip(first_runs.items(), drawn.values(), strict=True)
+        if each["features"].items() <= stored.items()
+    }
     return {
         "stream": stream,
         "timeline": stream_pictures.timeline(stream),
@@ -80,6 +87,8 @@ def _section(
         "matrices": {
             t: run_pictures.task_matrix(run) for t, run in first_runs.items() if _was_tested(run)
         },
+        "class_accuracy": mistakes.class_accuracy_table(drawn),
+        "mistakes": mistakes.method_mistakes(stream, runs_on_these_rows),
         "detectors": {
             title: run_pictures.detector_scores(run)
             for title, run in first_runs.items()

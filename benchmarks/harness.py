@@ -4,6 +4,21 @@ A benchmark is a list of parts. Each part is a function that takes a `Benchmark`
 
     def main(argv=None):
         Parser(__file__, __doc__, [first_part, second_part]).run(argv)
+
+Every script lists its parts and options with `--help`. `--json FILE` says where the raw results go.
+The default is `benchmarks/results/NAME.json`, which git ignores and every run replaces. It has
+these keys, and is written after each part:
+
+- `results`: a list for each part, with each round's timings or each seed's scores, unrounded.
+- `targets`: each target's `name`, `value`, `comparison` and `limit`, and whether it was `met`.
+- `skipped`: what was left out, such as a library that is not installed, and why.
+- `tiny` and `complete`: whether the run was tiny, and whether all its parts finished.
+- `benchmark`, `started`, `arguments`, `machine` and `versions`: what ran, when and where.
+
+`--tiny` checks in seconds that a script works, on generated data and tiny random models. It needs
+no network, mirror or store, runs the pipeline's stages without DVC, and writes nothing into
+`docs/`. It passes even if it misses a target, and its numbers mean nothing.
+`tests/test_benchmarks.py` runs every script in that way.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Tells whether a user's code has changed since its results were stored."""
+"""Tells whether a user's code has changed since its results were stored.
+
+The hash covers the module that the user named, the files of the class and of its parents, and the
+modules that these import from their own folder or package. If a module was edited after Python
+imported it, there is a warning, and its results are not stored as those of the edited file.
+"""
 
 import ast
 import functools

@@ -2,6 +2,11 @@
 
 numpy may change what its `Generator` methods draw, but not Philox's raw bits, so everything here
 is built on those bits and on SHA-256. Any change to this file changes every published stream.
+
+A stream has a separate key for each purpose: the SHA-256 hash of the order version, the seed, the
+purpose, the task and the epoch. The size of the shards has no effect. `tests/streams/golden.json`
+pins the result. Only calibrated angles depend on floating-point arithmetic, so a stream with
+`transfer` is exact on every machine only through its lock file.
 """
 
 import hashlib

@@ -1,4 +1,16 @@
-"""Finds leaks and other problems in a stream's data."""
+"""Finds leaks and other problems in a stream's data.
+
+Features vary a little with the batch and the precision, so rows of 64 or more columns match if they
+are within 1% of the usual distance between rows. Narrower rows must be equal, which can happen by
+chance with a few discrete columns. `--json` gives the source positions of the first ten duplicates.
+Classes count as imbalanced if one has 3 times the training rows of another. Test rows that are in
+no task also give a warning.
+
+The built-in readers avoid two known leaks: `cinic10` leaves out its CIFAR-10 images, and `amazon`
+never puts one text in both splits. The audit finds both if they are added as plain files. `imdb`
+keeps its official splits, which repeat some texts. In `omniglot-alphabets`, one of the 8,115 test
+drawings has the features of a training drawing, so that audit exits with 1.
+"""
 
 import itertools
 from collections import Counter, defaultdict

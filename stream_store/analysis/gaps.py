@@ -1,4 +1,9 @@
-"""Learning-gaps: how well a probe that has learnt one task does on another."""
+"""Learning-gaps: how well a probe that has learnt one task does on another.
+
+The probe "linear" is logistic regression with C = 0.01 on up to 10,000 rows, which are centred and
+given one common scale. Feature maps are pooled to 4x4. The probe "resmlp" is the learner `sgd`,
+trained for the recipe's `epochs` or for 200 steps, whichever is longer.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,11 @@
-"""How well a stream's tasks can be told apart from their inputs alone."""
+"""How well a stream's tasks can be told apart from their inputs alone.
+
+A Gaussian is fitted to the training rows of each of the first 40 tasks, first with only each
+column's mean and variance, and then also with the 16 strongest directions of correlation. The
+result is the mean probability that they give to the right task, for one test row and for a batch of
+64. All tasks of a set share its test rows, so if the tasks cannot be told apart, the value for a
+batch may be far above or below chance.
+"""
 
 import itertools
 import math

@@ -1,4 +1,19 @@
-"""Names the statistics that detectors can read, and computes those that need no network."""
+"""Names the statistics that detectors can read, and computes those that need no network.
+
+These are available with any learner:
+
+- `loss`, `energy` and `rows` are numbers, and `uncertainty` has a value for each class.
+- `input-mean` and `input-variance` have a value for each column. Maps are first averaged to 4x4.
+
+These need a built-in network:
+
+- `gradient-mean`, `gradient-norm`, `fisher-mean`, `fisher-norm`, `feature-mean`, `feature-norm` and
+  `feature-mean-norm` have a value for each layer.
+- `input-gradient-mean`, `penultimate-gradient-mean` and `penultimate-feature-mean` have a value for
+  each column or channel.
+- `penultimate-gradient` and `penultimate-feature` are not reduced, and cover a batch's first 8
+  rows.
+"""
 
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -14,7 +29,7 @@ SCALARS = ("loss", "energy")
 FROM_SCORES = (*SCALARS, "uncertainty")
 # These keep a value for each row and each unit of the layer, instead of a mean or a norm.
 UNREDUCED = ("penultimate-gradient", "penultimate-feature")
-NAMES = (  # These are the meta-statistics of the Stream paper's Table 15. See docs/baselines.md.
+NAMES = (  # These are the meta-statistics of the Stream paper's Table 15.
     *FROM_SCORES,
     "gradient-mean",
     "gradient-norm",

@@ -1,4 +1,9 @@
-"""Divides a stream's training rows at the points where the learner is tested."""
+"""Divides a stream's training rows at the points where the learner is tested.
+
+If batches stay whole, a task is scored before the first batch that may hold a row of a later task.
+The run warns about this, and `late_rows` is the largest number of a task's rows that were learnt
+after its test. A table's caption says if batches were split for only some of its methods.
+"""
 
 import itertools
 from collections.abc import Iterator

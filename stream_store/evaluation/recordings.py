@@ -2,6 +2,20 @@
 
 As in the Stream paper, they come from a "dummy" learner, which is `sgd`, on "dummy" streams, whose
 tasks differ from those that are scored. One recording serves any number of detectors.
+
+The dummy streams have the seeds 1,000,000 to 1,000,002, and the chosen threshold is the one with
+the best F1 on them. Tuning on the same stream and seed that are scored is refused. By default the
+dummy has the same training rows, with other transforms or another order of tasks. With a
+`class_order`, a `domain_order` or a time order, it has exactly the same tasks. The results then
+have `tuned_on_same_tasks`, and the table says so. For a saved detector, this is detected only if it
+was trained on the same recipe with the default seeds.
+
+A saved detector has a checksum and contains no pickle. `detectors.load` reads it. `metasup` on a
+statistic with one value for each layer can move between streams of one kind, vectors or maps.
+`mean-shift` has a fixed threshold of 6, which a small shift between short tasks may not reach.
+
+The `protocols` command gives each detector's F1 and its VMR. That is the variance divided by the
+mean of the recordings' own best thresholds, so a low VMR means that a threshold transfers well.
 """
 
 import os

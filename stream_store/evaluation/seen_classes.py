@@ -1,4 +1,20 @@
-"""Accuracy on the classes seen so far, and the class-incremental metrics that follow from it."""
+"""Accuracy on the classes seen so far, and the class-incremental metrics that follow from it.
+
+Such a test uses only the test rows of the classes seen so far. If tasks share labels, as domains
+and permutations do, it uses the rows of the tasks so far. For `base_accuracy` and `new_accuracy`,
+the learner chooses among all classes.
+
+A checkpoint is a test of every task. A class-incremental stream of up to 1,000 tasks has one after
+each task. Any other stream has up to `checkpoints` of them, evenly spread, but a task and the next
+one are always tested. With fewer checkpoints than tasks, incremental accuracy and its forgetting
+are `null`.
+
+As in Si-Blurry, anytime tests come every 1,000 training rows of a class-incremental stream, after
+the call of `learn` that reaches that count. The interval grows in thousands so that there are at
+most `checkpoints` tests, and a stream of under 5,000 rows is tested ten times. A run records the
+interval in `anytime`. `--test-every N` sets it for any stream. With `--whole-tasks` there are no
+anytime tests.
+"""
 
 import math
 from collections.abc import Iterable, Mapping

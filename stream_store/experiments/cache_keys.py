@@ -1,6 +1,18 @@
 """Hashes the code and options of a method, which is a learner or a detector.
 
 A stored run is reused only while these hashes are unchanged.
+
+Seeds from before a change are never averaged with later ones. Upgrading stream-store can be such a
+change, so list the old seeds again when you add new ones. Giving an option its default value, or a
+class instead of its name, is not a change.
+
+An existing object, a lambda, or a class from a script or notebook cannot be found again by name. It
+always runs, and is stored under a hash of its contents, as in the title `slda #3fa2c1`.
+
+`run` and `evaluate` report only the seeds that were requested. `results.json` and `results.csv`
+hold every finished seed, so the jobs of a cluster array add up. A folder that cannot be written is
+refused before training. If the disk fills later, the scores are still printed or returned. A
+damaged file is reported, and its seed runs again.
 """
 
 import dataclasses

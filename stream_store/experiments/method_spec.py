@@ -1,4 +1,22 @@
-"""A learner or detector as the user gave it: a name, a class, an object or a saved file."""
+"""A learner or detector as the user gave it: a name, a class, an object or a saved file.
+
+A user's learner needs `learn(x, y)` and `predict(x)`, and a detector needs `update(statistics)`.
+Neither is told which task a batch is from. They may also have:
+
+- Arguments named `shape`, `num_classes`, `seed`, `device`, `whole_tasks` or `stream_protocol`,
+  which the run fills in. The last is true where "resmlp" is the default network for vectors.
+- A learner's argument `detector`. The learner then receives the detector, and calls `update`
+  itself.
+- A learner's `end_task()`, which is called when a task ends, before the test.
+- A learner's `components(x)`, whose number for each row is scored against the hidden domains.
+- A detector's `statistics`, which lists the statistics to compute.
+- A detector's `fit(recordings)`, which is first called with recordings of the dummy streams.
+- A detector's `score`, which the report draws.
+
+A detector that watches a user's learner costs a call of `predict` before each batch, so `predict`
+should change nothing and draw no random numbers. If the detector reads those predictions, it does
+not see the first batch. The global random generators are restored after a run.
+"""
 
 import copy
 import dataclasses

@@ -1,4 +1,28 @@
-"""The types of the plain dicts that `evaluate` returns, and their means over seeds."""
+"""The types of the plain dicts that `evaluate` returns, and their means over seeds.
+
+Besides its scores, each of the `runs` has these keys:
+
+- `tasks` and `curve`: the scores of each task, and at each checkpoint. `isolated` has only `tasks`.
+- `seen_accuracy`: the accuracy on the classes seen so far, after each task.
+- `auc_matrix` and `accuracy_matrix`: a row for each checkpoint and a column for each task. Here the
+  learner chooses among all classes.
+- `passes`: how often each task's training rows were given.
+- `end_task`: whether the learner was told when tasks end.
+- `chosen`: what a built-in learner chose for itself, such as its network, its ridge or its number
+  of contexts.
+- `same_as_seed`: the seed whose scores a comparison copied, because they could not differ.
+
+A stored run without the key `scoring` lacks the scores on seen classes, and `run` computes it
+again. If its stream had `online` or `blur`, its forward transfer is too high, and the report marks
+it.
+
+If every task has one class, `auc` is that of all test rows together. In `by_gap`, a false alarm
+counts against the previous boundary. For `domain_accuracy`, a component represents the domain of
+most of its training rows. `bytes` counts the learner's arrays and tensors.
+
+Rows are predicted in blocks, so memory does not grow with rows times classes. If that product
+exceeds 67 million in one task, the learner predicts its rows a second time for the AUC.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, cast

@@ -1,4 +1,9 @@
-"""Writes a stream's tasks, transformed, to one HDF5 file that h5py alone can read."""
+"""Writes a stream's tasks, transformed, to one HDF5 file that h5py alone can read.
+
+The file has `tasks/000/train/x`, `y`, `row_id` and, if the set has domains, `domain`. The groups
+`test` and `validation` have the same arrays. Each task's name and gap are attributes, and `lock`
+holds the lock file. Writing takes a bounded amount of memory.
+"""
 
 import io
 import json

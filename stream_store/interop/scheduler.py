@@ -1,4 +1,17 @@
-"""The Stream paper's `TaskScheduler`, with its authors' task order and transforms for a seed."""
+"""The Stream paper's `TaskScheduler`, with its authors' task order and transforms for a seed.
+
+Build the matching recipe first: `s-num` for "snum", `s-num-vector` for "snumv", `s-vis` for "svis",
+`s-modal-paper` for "smodal", `pmnist` for "pmnist", and `split-cifar100` for "splitcifar". The
+authors' angles differ from those of the paper and of `Store.stream`.
+
+It differs from the authors' code in these ways:
+
+- It trains on the training split, whereas their code gives the evaluation split.
+- Its batches are seeded.
+- Inside the loop, `task_name` and `get_dataloader` refer to the current task, and not the next.
+- "splitcifar" gives each of its ten splits once, untransformed, in a seeded order.
+- `input_dim` is the shape of the features, and IMDb's labels are 0 to 7.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

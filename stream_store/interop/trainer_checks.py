@@ -1,7 +1,34 @@
 """Finds ways in which Lightning or Accelerate would lose or repeat the rows of a `StreamLoader`.
 
 The checks read only public state: Accelerate's `GradientState`, and a Lightning `Trainer` that the
-user has passed in. docs/training.md lists what they cannot see.
+user has passed in.
+
+These mistakes with a `StreamLoader` are errors:
+
+- Several processes run without a process group.
+- A stream that has ended is iterated again.
+- A second loop starts, without loading a state, after workers or `ddp_spawn` have read copies of
+  the loader.
+- Accelerate prepares a `DataLoader` around it. With only one process, `state_dict` warns instead,
+  and that state is refused.
+
+These checks need `trainer=`, which `ddp_spawn` processes and spawned workers do not receive:
+
+- It is an error if Lightning gets a new loader in each epoch. Without `trainer=`, there is the
+  warning `stream-restarted`, unless `DataLoader` workers do the reading.
+- It is an error if Lightning resumes without the loader's state. That happens if the loader is
+  inside a plain `DataLoader`, or if `max_steps` had stopped the run.
+- There is the warning `lightning-skips-rest` if Lightning resumes with no epoch left.
+
+Using `Stream.batches` in a process group without `rank` and `world_size` gives the warning
+`ranks-not-set`. Its other problems are not detected: Accelerate drops the other ranks' rows, a
+trainer that reads ahead saves a state that skips a batch, and Lightning restarts a plain
+`DataLoader`.
+
+A Lightning checkpoint from `on_train_batch_start` or from an exception counts the current batch as
+trained. The progress bar of an endless stream runs to 10**12, because Lightning would read ahead of
+a loader that has no length. With gradient accumulation, Accelerate does not know which batch is the
+last, so an incomplete final group takes no optimiser step.
 """
 
 import sys

@@ -1,4 +1,23 @@
-"""Builds the network of a gradient-based learner: a feature extractor, and then a head."""
+"""Builds the network of a gradient-based learner: a feature extractor, and then a head.
+
+"cosine" scores a class by 16 times the cosine between the row and the class's weights. The options
+`width`, `optimiser` and `learning_rate` are those of `sgd`, and `meta-sampling` takes them inside
+`rehearsal_options`. Adam's default learning rate is too low for a stream of a few dozen steps. A
+learner that you construct yourself does not know its stream, so pass `network="resmlp"` to get the
+Stream paper's network. The dummy learner always has that network.
+
+All networks but "resmlp" standardise each column by the training rows so far, and clip it to five
+standard deviations. A row that is over 20 times as far from the mean as the others of its batch is
+left out of those statistics, but such an outlier is not noticed in a batch of one or two rows. With
+"resmlp", use `standardise=columns` for features that are tiny, far from 0 or in mixed units.
+
+The defaults were chosen on validation rows of Banking77 and CLINC150 through MiniLM, Banking77
+through GPT-2, MNIST's pixels and three small tables. The rule for narrow rows was also chosen on
+generated classes. No network is best on every narrow table, so search over `network` for those.
+
+Learners without a network flatten feature maps. A covariance matrix may have up to 16,384 columns,
+and one learner's covariances may take up to 32 GB.
+"""
 
 import math
 from typing import Literal

@@ -1,4 +1,13 @@
-"""Learners with one head for each task. `Routed` tells tasks apart by the mean of their inputs."""
+"""Learners with one head for each task. `Routed` tells tasks apart by the mean of their inputs.
+
+The head of each context can be any learner that has no `end_task`, as in
+`-L head=ranpac -L 'head_options={"projections": 500}'`. The default head is shrunk much more than
+`slda` is, because a task may have few rows. If the columns differ widely in scale, lower its
+`shrinkage`.
+
+Drift becomes a series of contexts, and tasks of under 64 rows may be merged. A context of under 256
+rows that only interrupted another one is treated as a false alarm, and gets no test rows.
+"""
 
 import copy
 from dataclasses import dataclass, field

@@ -1,4 +1,15 @@
-"""Groups classes into concepts: by k-means on their names, at random, or as in the Stream paper."""
+"""Groups classes into concepts: by k-means on their names, at random, or as in the Stream paper.
+
+`kmeans` clusters unit-length CLIP embeddings of the class names, and `model` names another text
+model. `random` makes seeded groups of equal size. `paper` is the Stream paper's mapping of
+DomainNet, from its Tables 13 and 14. Those print `saw` twice, and the one under Moving Objects is
+read as `see saw`.
+
+A table is declared under `concepts` in `params.yaml`, or made by the `concepts` command. It is
+written to `data/concepts/NAME.csv`, with its hash and model in `NAME.json`, and is refused if it is
+edited. Concepts are numbered by their alphabetically first class, and named after their most
+central class. Feature sets that the table does not list keep their labels.
+"""
 
 import csv
 from contextlib import suppress

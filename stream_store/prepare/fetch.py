@@ -1,4 +1,23 @@
-"""Finds a dataset's files in the mirror or under `raw/`, or else downloads them."""
+"""Finds a dataset's files in the mirror or under `raw/`, or else downloads them.
+
+The mirror comes from `--mirror`, or else `mirror` in `params.yaml`, or else `$STREAM_STORE_MIRROR`.
+A file's path in it is `<dataset>/<official file name>`. The folders `domainnet` and `cifar100` each
+serve two datasets.
+
+A download is retried and resumed, and gets its final name only when its checksum is right. A busy
+host (429, or `Retry-After`) is waited for, up to five minutes in all. If every host fails, the
+error says why, and where to put the file by hand.
+
+CIFAR comes from its Parquet copy on the Hugging Face Hub first, because its own host is slow. SVHN
+and CINIC-10 fall back to such copies. The order of the rows may differ between copies, so the
+manifest records the copy, and `use: official` or `use: hub` chooses one. Parquet copies and most
+Amazon files have no published checksum, so they are only checked for being complete. Archives are
+never unpacked, and no code in CIFAR's pickles is run.
+
+A file that fails its official checksum is refused without `--unofficial`, which the manifest
+records. Other data in a known layout can have its own name under `datasets`. For example,
+`pacs-photo: {source: domainnet-real, folder: pacs, unofficial: true}` reads `<mirror>/pacs/`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,20 @@
-"""Avoids encoding an input twice: finds the rows that are already stored, and duplicate rows."""
+"""Avoids encoding an input twice: finds the rows that are already stored, and duplicate rows.
+
+A set keeps a hash of each row's input, so rows are reused when others are added, removed, moved or
+relabelled, or when `limit` grows. Every input is still read and hashed, and the set is written
+again. Under DVC, the old features come from DVC's cache, from which `dvc gc --workspace` removes
+old versions.
+
+Rows are also reused from another set that has the same built-in encoder and options, so
+`cifar100-coarse` needs no encoding after `cifar100`. A build reuses only the one set that has the
+most of its rows.
+
+Nothing is reused, and the build says why, if the weights, the preprocessing, the precision or the
+code of a user's encoder differ, or if the old set is damaged or has no input hashes. The rows of
+the self-check must also give the stored features again, which detects new weights that a user's
+class loads. A change that affects only other rows is not detected, so build under another name in
+that case.
+"""
 
 import itertools
 import json

@@ -1,4 +1,9 @@
-"""Finds the recipe that a stream's name stands for, and makes the stream."""
+"""Finds the recipe that a stream's name stands for, and makes the stream.
+
+A name is looked up first in the `params.yaml` beside the store's folder, then among the lock files
+in `data/streams/`, then among the feature sets, and then among the built-in recipes. A store at a
+URL has no `params.yaml`.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,12 @@
-"""A size-limited cache on disk for the shards that were downloaded from a URL."""
+"""A size-limited cache on disk for the shards that were downloaded from a URL.
+
+Sixteen threads fetch the current shuffling window and the next into memory, so one shuffled pass
+fetches a set once, whatever the size of the cache. A window of over 1 GiB is kept in a temporary
+file in the cache's folder, in addition to `cache_bytes`.
+
+The cache drops the least recently used shards, and processes can share it. It should hold a whole
+set if that is over 512 MB and is indexed at random, or if each task takes classes from every shard.
+"""
 
 import io
 import os

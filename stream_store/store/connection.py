@@ -1,4 +1,15 @@
-"""Requests to a remote store, with retries and with credentials removed from error messages."""
+"""Requests to a remote store, with retries and with credentials removed from error messages.
+
+`storage_options` go to the fsspec driver: `key`, `secret`, `endpoint_url` or `anon` for S3, and
+`headers` for HTTP. A URL may also hold a user and password, or a query. `HTTP_PROXY`, `HTTPS_PROXY`
+and `NO_PROXY` are honoured. Readers need no permission to list a bucket, provided that they name
+their sets and streams.
+
+A request is retried if it is interrupted, is silent for `timeout` seconds, or gets the status 408,
+425, 429, 500, 502, 503 or 504. The pauses grow, honour `Retry-After`, and last up to
+`retry_seconds` in all. A host that has never answered gets four tries. After an error, asking for
+the same batch again loses nothing.
+"""
 
 import os
 import re

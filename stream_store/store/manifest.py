@@ -1,4 +1,22 @@
-"""The record of what a feature set holds, kept in its Zarr group's attributes."""
+"""The record of what a feature set holds, kept in its Zarr group's attributes.
+
+- `provenance.source` names the copy that was used, and has `unofficial`, `limit` and the skipped
+  rows. `add` may record `inferred_options`, the `guesses` among them, and `unused_columns`.
+- `provenance.source.feature_columns` exists for a table under `raw`. It has each column's `name`,
+  with its `mean` or its one-hot `categories`, in the order of the features.
+- `provenance.encoder.substitute` says whether another model replaced the encoder's own.
+- `provenance.encoder.layers` lists the stored blocks in ascending order, counted from 0, and
+  `blocks` is the model's number of blocks. The layers have equal widths, and are side by side in
+  `x`.
+- `splits.SPLIT.ARRAY` has hashes of each shard, of the array's `zarr.json` and of all its rows.
+  `inputs.SPLIT` has the same for `input_hash`, which is not part of the fingerprint.
+
+A set's fingerprint is the SHA-256 hash of its arrays' types, shapes and row hashes, so sharding
+does not affect it. XXH3 is fast enough to run on every read. It detects accidents, but not forgery.
+
+Runs, recorded statistics and saved detectors also have a checksum. Format 1 allows them without
+one, and then only their structure is checked, and that their arrays are not all zeros.
+"""
 
 import json
 import math

@@ -1,4 +1,11 @@
-"""A process-wide limit on the features that stay in memory after they were read."""
+"""A process-wide limit on the features that stay in memory after they were read.
+
+A process keeps up to 512 MB, or one shuffling window if that is larger (400 MB at 768 columns).
+Each further pass that is under way may add its own window. Shards are memory-mapped, so processes
+share them, and their folders may be read-only. If a task's rows are scattered over a large set,
+they are first copied together. On Windows, rows are always copied. Indexing a set of over 512 MB at
+random is slower than using `batches`.
+"""
 
 import weakref
 from typing import Protocol

@@ -1,4 +1,12 @@
-"""An array's shard files, local or at a URL. Each is verified before its rows are used."""
+"""An array's shard files, local or at a URL. Each is verified before its rows are used.
+
+At the start of every pass, and of every task in task-free batches, the loader looks for missing and
+truncated shards, and hashes rewritten ones again.
+
+`cp` changes a file in place, and a memory-mapped shard shows that change at once. The loader then
+raises an error only when the pass or task ends. If it reads a shard while that is truncated, the
+system kills the process with SIGBUS, which cannot be caught.
+"""
 
 import io
 import mmap

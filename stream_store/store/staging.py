@@ -1,4 +1,23 @@
-"""Builds a feature set in a staging folder, under a lock, and then swaps it into place."""
+"""Builds a feature set in a staging folder, under a lock, and then swaps it into place.
+
+Unfinished work is in `data/features/.staging/`, which is safe to delete when nothing is being
+built. On Linux and macOS, a finished set replaces the old one atomically. A reader that has the old
+set open then gets an error, and never a mixture of rows.
+
+- On the same machine, a resumed build gives the same bytes as an uninterrupted one.
+- Finished shards are discarded if the data, the weights, the precision, the type of device or the
+  version of torch has changed, or if the self-check now gives other features.
+- If a worker process dies, the workers are restarted and no row is lost. If the same rows kill a
+  worker three times, the build stops and names their files.
+- Too little disk space is refused before encoding starts. If the disk fills later, the finished
+  shards are kept.
+- A second build of the same set at the same time is refused.
+- DVC deletes a stage's output before it runs the stage. After a failed `dvc repro`, undo your
+  change and run it again to restore the old set from the cache. If you fix the cause instead, the
+  old rows are still reused.
+- If DVC says that a file "is busy" after a kill, wait for the killed processes to end, or delete
+  `.dvc/tmp/rwlock`.
+"""
 
 import ctypes
 import errno

@@ -1,4 +1,27 @@
-"""Feature sets as a stream reads them: some of their layers, or several sets side by side."""
+"""Feature sets as a stream reads them: some of their layers, or several sets side by side.
+
+`layers` and `concat` apply before `standardise`, `pad` and a task's transform.
+
+`layers` counts the model's blocks, so `[-1]` is the model's last block, which need not be the last
+one stored. `0-3` means four blocks. It is an error to list a block twice, to list one that is not
+stored, or to give any `layers` for a set that stores none. Equal choices have equal fingerprints:
+with 12 blocks, `[-1]` is recorded as `[11]`, and listing every stored layer is the same as listing
+none. With several sets, `layers` applies to each.
+
+Only the chosen columns are copied from a shard, but the whole shard is fetched and hashed. If the
+chosen layers fit in 512 MB and the whole split does not, they are kept in memory.
+
+`concat` joins sets of vectors in the order given. Tasks name the result as in `pets-vit+pets-dino`,
+and `cite` credits the dataset once and every model. The sets must agree in all of these, and an
+error names the first difference:
+
+- the numbers of training and test rows;
+- the row IDs, labels, domains and times, and the names of the classes and domains;
+- the hashes of the encoded inputs or, if a set has none, the provenance of its source.
+
+`Store.add` records neither inputs nor a source. Two such sets are joined if everything else agrees,
+so you must give their rows in the same order. They cannot be joined to an extracted set.
+"""
 
 import copy
 import weakref

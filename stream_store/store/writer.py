@@ -1,4 +1,13 @@
-"""Writes a feature set's arrays as raw Zarr chunks, which a reader can map, then its manifest."""
+"""Writes a feature set's arrays as raw Zarr chunks, which a reader can map, then its manifest.
+
+A shard is one uncompressed, little-endian chunk of whole rows, such as `train/x/c.3.0`. It holds up
+to 4 MB or, in a set that is shuffled in windows, one block of 1,024 rows. The last shard is padded
+with zeros, and a split without rows has no shard.
+
+All arrays other than `x` are int64. `time` is the row's position among the distinct times, and
+`group` is the number of its group. `input_hash` has the shape (rows, 2), and holds the XXH3-128
+hash of each encoded input. Ready-made features have none.
+"""
 
 import math
 import os

@@ -1,4 +1,17 @@
-"""Support for torch's `DataLoader`. It uses torch only if the caller has already imported it."""
+"""Support for torch's `DataLoader`. It uses torch only if the caller has already imported it.
+
+`DataLoader(batches, batch_size=None, num_workers=2)` keeps the order of the batches, with fork and
+with spawn. Import torch before you call `Stream.batches`. Workers advance their own copies and run
+ahead, which has two consequences:
+
+- Iterate over such a loader only once. To continue later, load a state into new batches. torchdata
+  needs the same number of workers when it resumes.
+- Count the batches yourself for `state_dict(count)` and `truth(n)`. The count starts at the
+  beginning of the stream, so after resuming it starts at `state["batch"]`.
+
+Any number of threads may index a split or a pass. Threads that share an iterator get each batch
+once, and must ask for `truth(n)` by number.
+"""
 
 import mmap
 import operator

@@ -1,4 +1,13 @@
-"""Reads and writes lock files, which hold a stream's description and its features' hashes."""
+"""Reads and writes lock files, which hold a stream's description and its features' hashes.
+
+A lock file also holds the concept mapping and any calibrated angles. It lists up to 1,000 tasks, or
+one round of an endless stream. Loading it with other features gives an error that names the sets
+that differ.
+
+If `class_order` or `domain_order` lists names, then lock files, saved states and runs record a hash
+of the set's names in `names`. They are refused, or run again, if those names change. A file without
+that hash opens without the check.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,11 @@
-"""Divides one global sequence of rows into batches, and each batch among ranks."""
+"""Divides one global sequence of rows into batches, and each batch among ranks.
+
+`Stream.batches` and `TaskSplit.batches` take `rank` and `world_size`. Ranks get equal, adjacent
+slices of each batch. A short last batch is divided as evenly as possible, and a remainder that is
+too small for every rank joins the previous batch. All ranks therefore take the same number of
+steps, and no row is dropped or repeated. A saved state is refused if fewer rows remain than there
+are ranks.
+"""
 
 from stream_store._util.errors import StreamStoreError, check_integer
 

@@ -1,4 +1,13 @@
-"""A task's training, validation or test rows."""
+"""A task's training, validation or test rows.
+
+`labels()`, `row_ids()` and `domains()` are in the order of `arrays()`, and `blocks()` gives the
+same rows in pieces of bounded size. Every batch is a copy, which the caller may change.
+
+With a `device`, batches are tensors that equal the numpy ones. A split that fits in half of the
+device's free memory is copied there once, and a larger one is gathered on the host. A transform of
+a tensor runs on that tensor's device. The built-in learners and detectors accept tensors but copy
+them to the host, so numpy batches are faster for them.
+"""
 
 import functools
 import math

@@ -1,4 +1,13 @@
-"""Lays the tasks end to end, and maps any position in the stream to a task and a row of it."""
+"""Lays the tasks end to end, and maps any position in the stream to a task and a row of it.
+
+With `blur`, rows swap places across a boundary, so none is lost or repeated. `blur` is the fraction
+of a task that overlaps its neighbours, half at each end. The probability of a swap falls linearly
+from a half at the boundary to zero at the edge of the overlap, so a quarter of the overlap's rows
+come from the neighbour. The shorter of the two tasks sets the overlap's length.
+
+With `online`, batches stay full, so one batch may span a boundary. Only the last batch of a stream
+can be short.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

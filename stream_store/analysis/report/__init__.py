@@ -1,4 +1,22 @@
-"""One self-contained page on some streams and their runs."""
+"""One self-contained page on some streams and their runs.
+
+The page has no script and fetches nothing. The last stage of `dvc repro` writes it to
+`data/report/index.html`. In a store with no built streams and no runs, each feature set is shown as
+a stream.
+
+- For each stream, it shows the timeline (up to 100 tasks), t-SNE and the transfer matrix (40
+  tasks), how well tasks can be told apart, concepts, provenance, classes and the audit. For a
+  class-incremental stream, it lists each task's classes (1,000 tasks).
+- For up to 20 methods, it shows learning curves and, for the first seed, the task matrix and the
+  detector's scores against the true boundaries. Class-incremental streams show accuracy, and others
+  show AUC. Ordered streams show online accuracy over time.
+- The results table is also written beside the page, as `NAME-results.tex` and `NAME-results.csv`.
+  Runs on validation rows are kept apart. A run with other stream options, or on features that have
+  since been replaced, is marked in brackets.
+
+Every table can be saved from the page as CSV or LaTeX. Names in non-Latin scripts need a LaTeX
+engine that reads Unicode.
+"""
 
 import os
 from collections.abc import Sequence

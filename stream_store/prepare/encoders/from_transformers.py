@@ -1,4 +1,28 @@
-"""Encoders whose models come from transformers."""
+"""Encoders whose models come from transformers.
+
+`hf:ID` stores what the checkpoint was trained to give, and records which output that was in
+`provenance.encoder.output`:
+
+- CLIP, SigLIP or one of their towers: the projected embedding.
+- An image classifier: the input of its classifier.
+- An audio classifier: the pooled states that its head reads. A linear `projector` counts as part of
+  the head.
+- A speaker model: its x-vector.
+- Any other image model: its pooled output, or else the class token, or else the mean. A masked
+  autoencoder sees whole images.
+- Any other text or audio model: the mean of the last hidden states. An encoder-decoder gives the
+  states of its encoder.
+
+A stored set that records another output than a new build would give still opens. Building it again
+replaces its features.
+
+Texts are cut at 1,024 tokens, or at the model's own limit. SigLIP's texts are padded to its full
+length. Settings that a model declares for sentence-transformers are ignored, with a warning.
+
+For sound, `hf:` has been tested on tiny models of the wav2vec2, HuBERT, WavLM, UniSpeech, data2vec,
+Whisper and AST families. CLAP is refused. Padding never changes a clip's features. Whisper reads
+the first 30 seconds of a clip, and AST the first 10.
+"""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar

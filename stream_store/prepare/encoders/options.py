@@ -1,4 +1,17 @@
-"""The options that choose what a transformer reads and which of its outputs are stored."""
+"""The options that choose what a transformer reads and which of its outputs are stored.
+
+`layers` is `all`, or a list such as `[3, 11]`, `-2,-1` or `0-5`, which includes block 5. Each
+block's output goes through the model's final norm and the encoder's pooling. The results are stored
+side by side in block order, so the last block's columns equal the features without this option.
+That equality is checked when the model is loaded. A model that fails the check refuses `layers`, as
+do convolutional networks and models whose blocks change shape, such as Swin.
+
+For images, `pooling=mean` covers only the patches, and `pooling=last` is refused. A model that
+projects its embedding refuses `pooling`.
+
+A `prompt` is used exactly as given, and a long text is then cut at its end. With `st:`, it replaces
+the model's default prompt. To include a line break, give it in `params.yaml` or in Python.
+"""
 
 from typing import Any, Literal
 

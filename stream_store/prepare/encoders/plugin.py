@@ -1,4 +1,15 @@
-"""Runs a user's own encoder: a class whose `encode(items)` returns an array of features."""
+"""Runs a user's own encoder: a class whose `encode(items)` returns an array of features.
+
+`encode` receives a list of RGB PIL images, texts, clips or arrays. It returns an array or tensor of
+shape (items, width) or (items, channels, height, width). It is called from one thread, with torch's
+gradients off. The class may also have:
+
+- `reads`: "images", "texts", "audio" or "features", or a list of these. Other data is refused.
+- `sample_rate`: the rate of the clips, which are float32 arrays of one channel. By default 16,000.
+- `batch_size`: the largest number of items in one call. By default 32.
+- An argument `device`, which receives `cpu`, `mps` or `cuda:N`. One copy is made for each GPU.
+- Other arguments, which come from `-E KEY=VALUE`, `encoder_options` or `params.yaml`.
+"""
 
 import contextlib
 import itertools

@@ -1,4 +1,15 @@
-"""The options that override an image model's default preprocessing."""
+"""The options that override an image model's default preprocessing.
+
+`vit`, `vit-in21k`, `resnet18`, `conv1`, `hf:` and `timm:` take these options, which have
+torchvision's meanings. An option that is not set leaves that step as the model has it.
+
+A model with position embeddings for one size refuses any other, so images that are not square need
+a `crop`, or a `resize` with both sides. `resize` works on 8-bit PIL images, which gives slightly
+different values from resizing a float tensor.
+
+An example of `normalisation` is `[[0.5071, 0.4867, 0.4408], [0.2675, 0.2565, 0.2761]]`. In
+`encoder_options`, `None` means `none`.
+"""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -1,4 +1,23 @@
-"""The table of encoders that can be selected by name."""
+"""The table of encoders that can be selected by name.
+
+The built-in encoders are defined as follows. The manifest marks any other `model` as a substitute.
+A model that does not load is an error.
+
+- `pixels`: 28x28 greyscale, normalised with mean 0.1307 and standard deviation 0.3081.
+- `conv1`: ResNet-18's first convolution alone, on 32x32 images with ImageNet normalisation.
+- `vit`: the last hidden state of the first token.
+- `vit-in21k`: RanPAC's backbone and CIFAR preprocessing, which is a bicubic resize to 224, a centre
+  crop, and pixels in [0, 1].
+- `resnet18`: the pooled features of a 224x224 image.
+- `convnet`: four 3x3 convolutions of stride 2 with batch norm, averaged. The `train` stage trains
+  it on the training split to predict the domains, or else the classes.
+- `gpt2`: the mean last hidden state of the first 1,024 tokens. An empty text is one end token.
+- `minilm`: the model's sentence embedding, as with `st:`.
+- `wav2vec2`: the mean last hidden state of a clip, resampled to 16 kHz by scipy's `resample_poly`.
+- `timm:ID`: the model's pooled features.
+- `st:ID`: the result of `SentenceTransformer(ID).encode`, with the model's own prompt, length,
+  pooling, dense layers and normalisation.
+"""
 
 from stream_store._util.registry import Registry
 

@@ -1,4 +1,22 @@
-"""Checks on a few rows that an encoder's features for a row depend on that row alone."""
+"""Checks on a few rows that an encoder's features for a row depend on that row alone.
+
+Before a build, the encoder gets three distinct rows from the start of the training split, or from
+the rows that could be reused. It encodes them twice as a batch, and then one at a time. It is
+refused if it fails, if its output is random, or if a row depends on its batch. The usual causes are
+dropout, batch statistics and unmasked padding. Its copies on other GPUs or Ray actors must give the
+same features, and so must a second copy of a user's class.
+
+Differences are measured relative to each column's scale. These are allowed:
+
+| Precision | Between repeats | Between batches |
+| --- | --- | --- |
+| `float32` | 0.02% | 0.02% |
+| `float16` | 1% | 1% |
+| `bfloat16` | 1% | 5% |
+| A user's encoder | 0.02% | 5%, with a warning above 0.02% |
+
+Three rows cannot reveal a fault that only other rows have.
+"""
 
 import copy
 import time

@@ -1,4 +1,17 @@
-"""Makes shards with Ray Data. Each actor holds one model and writes to the shared store."""
+"""Makes shards with Ray Data. Each actor holds one model and writes to the shared store.
+
+`ray_address` defaults to `$RAY_ADDRESS`, or else to a new cluster on this machine's loopback
+interface. `ray_actors` defaults to one for each GPU, or one for each node without GPUs.
+
+Each actor gets a GPU and a share of its node's CPUs, and starts its own workers. An actor that dies
+is restarted. The features equal those of a local build apart from rounding, which depends on the
+number of threads. A worker that has other data, weights or code, or that cannot see the store,
+stops the build. A user's class must be in a module on the shared file system, and not in a
+notebook.
+
+Ray chooses each actor's GPU, so `device: cuda:N` is refused, except for `cuda:0` on a cluster with
+one GPU. To use only some GPUs, set `CUDA_VISIBLE_DEVICES` where the cluster starts.
+"""
 
 import logging
 import sys

@@ -1,4 +1,8 @@
-"""Reports how fast a build was, and whether the host or the model limited it."""
+"""Reports how fast a build was, and whether the host or the model limited it.
+
+The host counts as the bottleneck if the model waited for its inputs or for the disk for more than a
+fifth of the time.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,27 @@
-"""Applies a function to chunks of items, in order, in worker processes or in threads."""
+"""Applies a function to chunks of items, in order, in worker processes or in threads.
+
+In an extraction, `workers` is the number of processes that prepare the inputs of each device. With
+0, one thread does that. By default, a GPU gets its share of the cores minus one, up to 32, and a
+CPU gets as many as the model needs, which is usually one. With fewer than 1,000 rows the default is
+threads, because processes would take too long to start. A script needs no
+`if __name__ == "__main__"` guard.
+
+Workers open the files of a folder or a zip archive themselves. The main process reads those of a
+tar archive or a Hugging Face dataset. Pixels come back through memory-mapped files in `$TMPDIR`,
+which take about 20 MB for each worker and 40 MB for each batch on a GPU. `/dev/shm` is not used.
+
+The workers also check a user's images and clips before the model is loaded, so that a damaged file
+is reported early. With `limit`, only the sampled rows are decoded, and a damaged one stops the
+build when it is reached. `skip_unreadable` always decodes every file, because the sample is drawn
+from the readable ones.
+
+A JPEG is decoded at a half, a quarter or an eighth of its size, provided that each side keeps at
+least 1,344 pixels. At smaller sizes, the cosine between ViT's features and those of a full decoding
+fell below 0.9999.
+
+Memory grows by a few numbers for each row. Amazon's texts are read as they are needed, but a user's
+tables and the smaller archives are held in memory.
+"""
 
 import functools
 import itertools

@@ -2,6 +2,13 @@
 
 Products share reviews, so only the first row with each text is kept. There is no official split.
 A text's hash decides its split, which therefore does not depend on the chosen categories.
+
+Labels 0 to 4 are 1 to 5 stars. The Stream authors' code reads another release, which has been
+withdrawn, so scores are not exactly comparable with theirs.
+
+`categories: [Video_Games]`, or `--category`, chooses 5-core files, and `full: true` chooses the
+full ones. `Electronics` in full has 21 million rows. By default, the categories are those in the
+mirror, or else `Industrial_and_Scientific`, `Prime_Pantry` and `Software` (227,664 rows).
 """
 
 import gzip

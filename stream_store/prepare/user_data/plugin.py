@@ -1,4 +1,17 @@
-"""Reads the user's own source: a class whose `train()` and `test()` give (item, label) rows."""
+"""Reads the user's own source: a class whose `train()` and `test()` give (item, label) rows.
+
+A function that returns the training rows also works. Arrays must all have one shape, and are stored
+as float32. Rows that can be indexed are read twice, to check and to encode them, so they must not
+be random. A generator's rows are held in memory. The class may also have:
+
+- `test()` or `validation()`, which gives the test split.
+- `class_names`: label n is then the n-th name, and keeps its number. Otherwise labels are numbered
+  as those of a file are.
+- `credit`: a text for the manifest and the report.
+- An argument `path`, which receives the dataset's `path`. `dvc repro` builds the set again when
+  those files change, but does not watch any other files that the class reads.
+- Other arguments, which come from `-S KEY=VALUE` or `source_options`.
+"""
 
 import copy
 import functools

@@ -1,5 +1,15 @@
 """Si-Blurry streams: Moon et al., "Online Class Incremental Learning on Stochastic Blurry Task
 Boundary via Mask and Visual Prompt Tuning", 2023.
+
+The seed chooses which classes are disjoint and which are blurry, and which rows move. Uniform
+random cuts then divide the disjoint classes, the blurry classes and the moved rows among the
+`experiences` tasks, so tasks differ in size. A class's test and validation rows stay in its own
+task.
+
+The authors' code differs in three ways. It gives each task back as many rows as it took from it. It
+drops classes until both counts are multiples of the number of tasks, whereas we keep every class
+and draw again if a task is empty. And its random numbers are not ours, so equal seeds give
+different tasks.
 """
 
 from typing import Annotated, Any

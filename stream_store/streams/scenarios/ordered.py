@@ -1,4 +1,17 @@
-"""Streams in time order."""
+"""Streams in time order.
+
+Periods are as equal in size as is possible without dividing the rows of one time. With as many
+periods as distinct years, each year is therefore one period. Options that would repeat, change or
+reorder rows, such as `epochs` and `blur`, are refused. Several feature sets come one after another.
+Batches resume and are divided among ranks as in any stream.
+
+If the set has test rows, each belongs to the period of its time, and a run also gives the usual
+scores. Test rows without a time are spread evenly. A set without test rows is refused by `gaps`,
+and by `run` and `compare` unless the stream is ordered.
+
+A run splits a batch that spans two periods. It has all three online scores for each of its
+`periods`, and the first two for up to 100 windows in `over_time`, which the report draws.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,17 @@
-"""What published protocols have in common: a fixed order of tasks, and whole epochs in each."""
+"""What published protocols have in common: a fixed order of tasks, and whole epochs in each.
+
+`class_order`, `increments`, `domain_order` and `si_blurry` add no permutations or rotations. Each
+row comes once, or exactly `epochs` times. With `online=false`, a task instead lasts as long as in
+the Stream paper. Several feature sets are each divided separately, one after another.
+
+- A number in `class_order` seeds numpy's legacy permutation, as in PyCIL and PILOT. Labels stay as
+  they are stored. The stream's own seed then only shuffles the rows within each task.
+- Classes that `increments` leaves over make a last, smaller task. `experiences` can divide the
+  classes instead. `tasks` never divides classes: it ends a stream early, or adds permuted rounds.
+- With a `class_order` or a `domain_order`, `shuffle=true` only reorders the tasks.
+- A test row whose class or domain is in no task is not scored. A run warns about such rows, and
+  counts them in `unscored_rows`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,25 @@
-"""Streams with gaps of a chosen size. Each task is turned by an angle from the previous task."""
+"""Streams with gaps of a chosen size. Each task is turned by an angle from the previous task.
+
+`transfer`, `transfer_range` and `angles` take one feature set. They replace permutations,
+rotations, groups, `repeats` and `endless`. `transfer_range` makes up to 100,000 `tasks`.
+`stream.transfers` and `stream.angles` give the targets and the angles.
+
+The linear probe calibrates the angles on held-out folds of the training rows. A target above the
+probe's own AUC, or below its AUC at 180 degrees, is refused with the reachable range. A lock file
+holds the angles, so loading it needs neither calibration nor scikit-learn. Without one, the third
+digit of an angle may differ between machines.
+
+Transfer depends on the model. A weakly regularised model relies on columns that hardly vary, which
+a turn disturbs most, so it transfers less. A run's `forward_transfer` also differs, because its
+learner has seen all earlier tasks.
+
+Every turn uses the same pairs of columns, but each step rotates some forwards and the others
+backwards, by one of 16 seeded patterns. Wide features therefore move away from earlier tasks
+instead of returning to them.
+
+`drift` affects only `Stream.batches`, where `truth().angles` gives the current angle. A task's own
+splits always have its final angle.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any

@@ -1,4 +1,10 @@
-"""The Stream paper's grid rotation."""
+"""The Stream paper's grid rotation.
+
+A vector is padded with zeros to a square grid, rotated, and cut to its original length. Its angles
+are 5 to 40 degrees in steps of 5. Each channel of a feature map is rotated by 30 to 330 degrees in
+steps of 30. The result equals torchvision's `rotate`: counter-clockwise, with the nearest
+neighbour, and filled with zeros.
+"""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,17 @@
-"""Runs a torch model on batches of prepared inputs."""
+"""Runs a torch model on batches of prepared inputs.
+
+Texts and clips are batched by length. On a GPU, a batch of texts has at most 8,192 tokens. cuDNN's
+attention is turned off for texts and clips, because it makes a new plan for each length. Images for
+`vit` and timm's models are copied as bytes through pinned memory, and are normalised on the device.
+ViT's last block computes only the first token.
+
+The host waits for the device once for each group of up to 4,096 rows, after it has queued the next
+group. This is tested for ViT, GPT-2, BERT and wav2vec 2.0. Other models may wait in their own code.
+
+On CUDA and MPS, the batch is halved whenever memory runs out. A GPU with no room for the model is
+left out, with a warning. One process drives all GPUs, and with `compile` they take turns to queue
+their work. If that process becomes the limit, `engine: ray` gives each GPU its own.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

@@ -1,4 +1,11 @@
-"""The device and precision of a model, and the copies to and from that device."""
+"""The device and precision of a model, and the copies to and from that device.
+
+On CUDA, `precision: auto` runs the self-check in both float32 and float16. It chooses float16 if
+the two differ by at most 1%, and otherwise says that it keeps float32. If a later row overflows in
+float16, the build stops and names it. On other devices, `auto` means float32, because many CPUs are
+several times slower in half precision. float32 is never computed as TF32, whatever torch's settings
+are. The manifest records the device, the precision and `compile`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -2,6 +2,10 @@
 
 torch gives these products to its BLAS library. On x86 that is MKL, which does not use AVX-512 on
 AMD processors. oneDNN, which is also part of torch, does. The results differ only by rounding.
+
+A timing of about 0.1 s chooses oneDNN if it is at least 1.25 times as fast, and the manifest then
+records `matmul: onednn`. To get the same bytes from every build on a machine, set
+`STREAM_STORE_MATMUL` to `blas` or `onednn`.
 """
 
 import functools

@@ -4,7 +4,6 @@ import copy
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import command_line_output
@@ -19,9 +18,11 @@ from stream_store.commands import (
     streaming,
 )
 from stream_store.commands.flags import Quiet, with_shared_flags
+from stream_store.commands.help_layout import CommandWithSections, GroupWithSections
+from stream_store.commands.help_text import COMMAND_HELP
 
 
-class _GroupWithShortErrors(TyperGroup):
+class _GroupWithShortErrors(GroupWithSections):
     """Prints an error that the user caused as one message, without a traceback."""
 
     def invoke(self, ctx: Any) -> Any:
@@ -34,10 +35,12 @@ class _GroupWithShortErrors(TyperGroup):
             raise typer.Exit(1) from None
 
 
-class _CommandWithoutRepeats(TyperCommand):
+class _CommandWithoutRepeats(CommandWithSections):
     """Refuses two different values for one flag, of which Typer would silently keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # The shell is completing an unfinished command.
+            return super().parse_args(ctx, args)
         single = [p for p in self.params if p.param_type_name == "option" and not p.multiple]
         collecting: Any = copy.copy(self)  # Its parser collects every value of each flag.
         collecting.params = [copy.copy(each) for each in self.params]
@@ -53,7 +56,7 @@ class _CommandWithoutRepeats(TyperCommand):
 app = typer.Typer(
     cls=_GroupWithShortErrors,
     help="Seeded task streams for continual learning, from frozen features.",
-    add_completion=False,
+    epilog="Run `stream-store COMMAND --help` for a command's options and an example.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Importing rich would double the time that --help takes.
@@ -82,9 +85,11 @@ COMMANDS: dict[str, Any] = {
     "protocols": detecting.protocols,
 }
 for name, command in COMMANDS.items():
-    app.command(name, cls=_CommandWithoutRepeats if name in ("add", "predict", "update") else None)(
-        with_shared_flags(command)
-    )
+    app.command(
+        name,
+        cls=_CommandWithoutRepeats if name in ("add", "predict", "update") else CommandWithSections,
+        short_help=COMMAND_HELP[name].summary if name in COMMAND_HELP else None,
+    )(with_shared_flags(command))
 
 
 @app.callback(invoke_without_command=True)

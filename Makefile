@@ -32,7 +32,8 @@ lowest: .venv/.installed
 		$(PLAIN_TESTS:%=tests/%.py)
 
 docs: .venv/.installed
-	$(RUN) mkdocs build
+	$(RUN) python docs/collect.py
+	$(RUN) zensical build --clean --strict
 
 # Compiling every module of every package would take most of the time. Python compiles those it
 # uses, once, unless a variable that many containers set forbids it to keep them.

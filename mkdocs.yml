@@ -1,17 +1,9 @@
+# Zensical reads this file. `make docs` first runs docs/collect.py, which fills `docs_dir`.
 site_name: stream-store
 site_description: Seeded task streams for continual learning, from frozen features
-strict: true
-hooks: [docs/hooks.py]
-exclude_docs: |
-  *.py
-  __pycache__/
-validation:
-  anchors: warn
-  omitted_files: warn
-  unrecognized_links: warn
+docs_dir: build/manual
 
 theme:
-  name: material
   font: false  # so that the site fetches nothing
   features: [content.code.copy, navigation.sections, navigation.footer]
 
@@ -36,11 +28,12 @@ plugins:
             docstring_options: {warnings: false}
 
 nav:
-  - Start: [index.md, tutorial.md, glossary.md]
-  - Data: [datasets.md, own-data.md, plugins.md, extraction.md, pipeline.md]
-  - Streams: [streams.md, class-incremental.md, time.md, gaps.md, training.md]
-  - Experiments: [baselines.md, compare.md, scores.md, report.md]
-  - Findings: [results.md, shortcut.md, benchmarks.md]
+  - Start: [index.md, tutorial.md, own-method.md]
+  - "How to: features": [own-data.md, encoders.md, plugins.md, extraction.md, pipeline.md]
+  - "How to: streams": [streams.md, time.md, gaps.md, training.md, remote.md]
+  - "How to: experiments": [baselines.md, detectors.md, compare.md, report.md]
+  - Explanations: [how-streams-work.md, scores.md]
+  - Results: [class-incremental.md, results.md, shortcut.md, benchmarks.md]
   - Reference:
       - reference/commands.md
       - reference/options.md
@@ -48,6 +41,15 @@ nav:
       - reference/returned.md
       - reference/learners.md
       - reference/detectors.md
+      - differences.md
+      - datasets.md
+      - input-files.md
+      - reference/encoder-details.md
+      - reference/extraction-details.md
+      - reference/stream-details.md
+      - reference/loader-details.md
+      - reference/evaluation-details.md
       - messages.md
       - store-format.md
-  - Project: [architecture.md, CONTRIBUTING.md, licence.md]
+      - glossary.md
+  - Development: [architecture.md, reference/internals.md, CONTRIBUTING.md, licence.md]

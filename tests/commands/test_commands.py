@@ -1,9 +1,14 @@
+import re
 import sys
 
 import pytest
 from helpers import REPOSITORY, command, command_error, command_json, random_rows, run, write_mnist
+from typer.main import get_command
+from typer.testing import CliRunner
 
 from stream_store import Store
+from stream_store.commands import COMMANDS, app
+from stream_store.commands.help_text import COMMAND_HELP, FLAG_GROUPS
 
 
 @pytest.fixture
@@ -114,3 +119,43 @@ def test_output_replaces_no_file_of_another_kind(root, tmp_path, name):
     (path := tmp_path / "notes.txt").write_text("mine")
     assert "Choose another --output" in command_error(name, "a", "--output", path)
     assert path.read_text() == "mine"
+
+
+def test_help_gives_every_command_a_whole_summary_on_one_line():
+    lines = [line.split(maxsplit=1) for line in command("--help").stdout.splitlines()]
+    for name in COMMANDS:
+        assert [name, COMMAND_HELP[name].summary] in lines
+
+
+def test_help_shows_an_example_and_every_flag():
+    for name, parsed in get_command(app).commands.items():
+        text = command(name, "--help").stdout
+        assert f"Example:\n  stream-store {name} " in text
+        shown = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", text)
+        flags = [each for each in parsed.params if each.param_type_name == "option"]
+        assert len(set(shown)) == len(flags) + 1  # --help is not among the parameters.
+
+
+def test_only_long_lists_of_flags_are_grouped():
+    assert re.search(r"\nTimes:\n  --time-column", command("add", "--help").stdout)
+    assert re.findall(r"(?m)^(\w.*):$", command("list", "--help").stdout) == ["Example", "Options"]
+
+
+def test_every_grouped_flag_exists():
+    parameters = [each for parsed in get_command(app).commands.values() for each in parsed.params]
+    flags = {flag for each in parameters for flag in each.opts}
+    assert set(" ".join(FLAG_GROUPS.values()).split()) - flags == {"--help"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("train-", "train-detector"), ("add a b --limit 1 --limit 2 --dry", "--dry-run")],
+)
+def test_the_shell_completes_commands_and_flags(typed, offered):
+    environment = {
+        "_STREAM_STORE_COMPLETE": "complete_bash",
+        "COMP_WORDS": f"stream-store {typed}",
+        "COMP_CWORD": str(len(typed.split())),
+    }
+    result = CliRunner().invoke(app, env=environment, prog_name="stream-store")
+    assert result.stdout.split() == [offered]

@@ -69,16 +69,19 @@ Dummy = Annotated[
 ]
 BatchSize = Annotated[int, run_option("batch_size")]
 Device = Annotated[str, run_option("device")]
-_Count = Annotated[int | None, typer.Option(metavar="N", help="Overrides the recipe's.")]
+
+
+def _count(what: str) -> Any:
+    return typer.Option(metavar="N", help=f"The number of {what}. [default: the recipe's]")
 
 
 @dataclasses.dataclass(frozen=True)
 class StreamFlags:
     """The flags that choose a store and change a recipe."""
 
-    permutations: _Count = None
-    rotations: _Count = None
-    tasks: _Count = None
+    permutations: Annotated[int | None, _count("permuted tasks for each set")] = None
+    rotations: Annotated[int | None, _count("rotated tasks for each set")] = None
+    tasks: Annotated[int | None, _count("tasks")] = None
     layers: Annotated[
         list[str] | None,
         typer.Option(
@@ -91,7 +94,7 @@ class StreamFlags:
     ] = None
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Any other option, such as blur=0.2."),
+        typer.Option("--set", metavar="KEY=VALUE", help="A stream option, such as increments=10."),
     ] = None
     root: Root = None
 

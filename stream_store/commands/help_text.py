@@ -38,11 +38,19 @@ COMMAND_GROUPS: dict[str, dict[str, CommandHelp]] = {
     "Train and evaluate": {
         "run": CommandHelp(
             "Train one learner on a stream, and print its scores.",
-            "digits-vit --set increments=2 --learner slda --seeds 0-2",
+            "birds --set increments=2 --learner slda --save my-model",
         ),
         "compare": CommandHelp(
             "Tune and test several learners, and make a table.",
             "digits-vit --set increments=2 --learner ncm --learner slda --output paper",
+        ),
+    },
+    "Use a saved classifier": {
+        "predict": CommandHelp(
+            "Classify new data with a saved classifier.", "my-model photos/pets --output labels.csv"
+        ),
+        "update": CommandHelp(
+            "Train a saved classifier on more data or classes.", "my-model photos/pets"
         ),
     },
     "Publish results": {
@@ -88,7 +96,7 @@ FLAG_GROUPS = {
     "Training and testing": (
         "--batch-size --whole-tasks --whole-batches --checkpoints --test-every --split"
     ),
-    "Grid search": "--choose-by --validation-seeds",
+    "Grid search": "--choose-by --validation-seeds --tune-on",
     "Table": "--score --spread --format",
     "Hardware": "--device --workers --jobs --threads --engine",
     "Storage and messages": "--root --folder --fresh --json --quiet --help",

@@ -141,7 +141,8 @@ def details(title):
     sections = [f"# {title}"]
     for heading, path in DETAILS[title].items():
         docstring = ast.get_docstring(ast.parse(source(path).read_text("utf-8")))
-        sections.append(f"## {heading}\n\n{docstring}")
+        _summary, body = docstring.split("\n\n", 1)  # The heading replaces the summary.
+        sections.append(f"## {heading}\n\n{body}")
     return "\n\n".join(sections)
 
 

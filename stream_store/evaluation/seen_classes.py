@@ -1,8 +1,8 @@
 """Accuracy on the classes seen so far, and the class-incremental metrics that follow from it.
 
-Such a test uses only the test rows of the classes seen so far. If tasks share labels, as domains
-and permutations do, it uses the rows of the tasks so far. For `base_accuracy` and `new_accuracy`,
-the learner chooses among all classes.
+A test on the classes seen so far uses only their test rows. If tasks share labels, as domains and
+permutations do, it uses the rows of the tasks so far. For `base_accuracy` and `new_accuracy`, the
+learner chooses among all classes.
 
 A checkpoint is a test of every task. A class-incremental stream of up to 1,000 tasks has one after
 each task. Any other stream has up to `checkpoints` of them, evenly spread, but a task and the next

@@ -4,7 +4,7 @@ Build the matching recipe first: `s-num` for "snum", `s-num-vector` for "snumv",
 `s-modal-paper` for "smodal", `pmnist` for "pmnist", and `split-cifar100` for "splitcifar". The
 authors' angles differ from those of the paper and of `Store.stream`.
 
-It differs from the authors' code in these ways:
+`TaskScheduler` differs from the authors' code in these ways:
 
 - It trains on the training split, whereas their code gives the evaluation split.
 - Its batches are seeded.

@@ -5,8 +5,8 @@
 `layers` counts the model's blocks, so `[-1]` is the model's last block, which need not be the last
 one stored. `0-3` means four blocks. It is an error to list a block twice, to list one that is not
 stored, or to give any `layers` for a set that stores none. Equal choices have equal fingerprints:
-with 12 blocks, `[-1]` is recorded as `[11]`, and listing every stored layer is the same as listing
-none. With several sets, `layers` applies to each.
+with 12 blocks, `[-1]` is recorded as `[11]`, and listing every stored layer is the same as leaving
+`layers` unset. With several sets, `layers` applies to each.
 
 Only the chosen columns are copied from a shard, but the whole shard is fetched and hashed. If the
 chosen layers fit in 512 MB and the whole split does not, they are kept in memory.

@@ -7,5 +7,6 @@ these depends on what was read before, which is why a stream can resume anywhere
 
 The shards are mapped side by side into one array, so a batch costs one `take` for the rows and one
 for the columns. Rows that come from a URL, or are scattered, are copied together one window at a
-time. A `Transform` gives an `Operation`, whose `apply` serves both numpy and torch.
+time. A `Transform` gives an `Operation`, whose `apply` serves both numpy and torch. `a.then(b)`
+composes two transforms, and merges neighbouring gathers into one.
 """

@@ -1,9 +1,9 @@
 """The `standardise` step of a feature set. It is fitted when the first row is read.
 
-It is fitted on the training rows, without the `validation` rows but with any domains that
-`domain_order` leaves out. It applies before `pad` and the task's transform. A constant column stays
-at zero, as do the columns that `pad` and a rotation fill in. Their positions can still reveal a
-task, which `audit` measures.
+`standardise` is fitted when a set is first read. It uses the training rows, without the
+`validation` rows but with any domains that `domain_order` leaves out. It applies before `pad` and
+the task's transform. A constant column stays at zero, as do the columns that `pad` and a rotation
+fill in. Their positions can still reveal a task, which `audit` measures.
 
 `whiten` takes up to 2,048 columns, or channels of a feature map, and costs a matrix product on the
 CPU for each batch. With few rows it shrinks the covariance. Some correlation then remains, and test

@@ -13,11 +13,12 @@
 - Any other text or audio model: the mean of the last hidden states. An encoder-decoder gives the
   states of its encoder.
 
-A stored set that records another output than a new build would give still opens. Building it again
-replaces its features.
+An older set may record a different output. It still opens, and building it again replaces its
+features.
 
-Texts are cut at 1,024 tokens, or at the model's own limit. SigLIP's texts are padded to its full
-length. Settings that a model declares for sentence-transformers are ignored, with a warning.
+Texts are cut at 1,024 tokens, or at the model's own limit if that is lower. SigLIP's texts are
+padded to its full length. Settings that a model declares for sentence-transformers are ignored,
+with a warning.
 
 For sound, `hf:` has been tested on tiny models of the wav2vec2, HuBERT, WavLM, UniSpeech, data2vec,
 Whisper and AST families. CLAP is refused. Padding never changes a clip's features. Whisper reads

@@ -1,8 +1,8 @@
 """Reads the user's own source: a class whose `train()` and `test()` give (item, label) rows.
 
-A function that returns the training rows also works. Arrays must all have one shape, and are stored
-as float32. Rows that can be indexed are read twice, to check and to encode them, so they must not
-be random. A generator's rows are held in memory. The class may also have:
+A source can also be a function that returns the training rows. Arrays must all have one shape, and
+are stored as float32. Rows that can be indexed are read twice, to check and to encode them, so they
+must not be random. A generator's rows are held in memory. The class may also have:
 
 - `test()` or `validation()`, which gives the test split.
 - `class_names`: label n is then the n-th name, and keeps its number. Otherwise labels are numbered

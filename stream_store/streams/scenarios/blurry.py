@@ -1,10 +1,11 @@
 """Si-Blurry streams: Moon et al., "Online Class Incremental Learning on Stochastic Blurry Task
 Boundary via Mask and Visual Prompt Tuning", 2023.
 
-The seed chooses which classes are disjoint and which are blurry, and which rows move. Uniform
-random cuts then divide the disjoint classes, the blurry classes and the moved rows among the
-`experiences` tasks, so tasks differ in size. A class's test and validation rows stay in its own
-task.
+In Si-Blurry (Moon et al., 2023), the first number is the fraction of classes that are disjoint, and
+the second is the fraction of the other, blurry classes' rows that move to another task. The seed
+chooses which classes are disjoint and which are blurry, and which rows move. Uniform random cuts
+then divide the disjoint classes, the blurry classes and the moved rows among the `experiences`
+tasks, so tasks differ in size. A class's test and validation rows stay in its own task.
 
 The authors' code differs in three ways. It gives each task back as many rows as it took from it. It
 drops classes until both counts are multiples of the number of tasks, whereas we keep every class

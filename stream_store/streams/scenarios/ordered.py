@@ -1,9 +1,9 @@
 """Streams in time order.
 
-Periods are as equal in size as is possible without dividing the rows of one time. With as many
-periods as distinct years, each year is therefore one period. Options that would repeat, change or
-reorder rows, such as `epochs` and `blur`, are refused. Several feature sets come one after another.
-Batches resume and are divided among ranks as in any stream.
+Periods are as equal in size as is possible without dividing the rows of one time. If the times are
+years, and there are as many periods as years, each year is one period. Options that would repeat,
+change or reorder rows, such as `epochs` and `blur`, are refused. Several feature sets come one
+after another. Batches resume and are divided among ranks as in any stream.
 
 If the set has test rows, each belongs to the period of its time, and a run also gives the usual
 scores. Test rows without a time are spread evenly. A set without test rows is refused by `gaps`,

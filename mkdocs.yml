@@ -28,12 +28,12 @@ plugins:
             docstring_options: {warnings: false}
 
 nav:
-  - Start: [index.md, tutorial.md, own-method.md]
-  - "How to: features": [own-data.md, encoders.md, plugins.md, extraction.md, pipeline.md]
+  - Start: [Overview: index.md, tutorial.md, own-method.md]
+  - "How to: features": [own-data.md, encoders.md, plugins.md, extraction.md, Automate with DVC: pipeline.md]
   - "How to: streams": [streams.md, time.md, gaps.md, training.md, remote.md]
-  - "How to: experiments": [baselines.md, detectors.md, compare.md, report.md]
+  - "How to: experiments": [baselines.md, detectors.md, Make a table for a paper: compare.md, report.md]
   - Explanations: [how-streams-work.md, scores.md]
-  - Results: [class-incremental.md, results.md, shortcut.md, benchmarks.md]
+  - Results: [class-incremental.md, The two papers: results.md, shortcut.md, benchmarks.md]
   - Reference:
       - reference/commands.md
       - reference/options.md

@@ -31,7 +31,7 @@ nav:
   - Start: [Overview: index.md, tutorial.md, own-method.md]
   - "How to: features": [own-data.md, encoders.md, plugins.md, extraction.md, Automate with DVC: pipeline.md]
   - "How to: streams": [streams.md, time.md, gaps.md, training.md, remote.md]
-  - "How to: experiments": [baselines.md, detectors.md, Make a table for a paper: compare.md, report.md]
+  - "How to: experiments": [baselines.md, detectors.md, Make a table for a paper: compare.md, report.md, classifier.md]
   - Explanations: [how-streams-work.md, scores.md]
   - Results: [class-incremental.md, The two papers: results.md, shortcut.md, benchmarks.md]
   - Reference:

@@ -4,9 +4,10 @@ A shard is one uncompressed, little-endian chunk of whole rows, such as `train/x
 to 4 MB or, in a set that is shuffled in windows, one block of 1,024 rows. The last shard is padded
 with zeros, and a split without rows has no shard.
 
-All arrays other than `x` are int64. `time` is the row's position among the distinct times, and
-`group` is the number of its group. `input_hash` has the shape (rows, 2), and holds the XXH3-128
-hash of each encoded input. Ready-made features have none.
+`source` holds the bytes that `Split.sources` decodes, and all other arrays but `x` are int64.
+`time` is the row's position among the distinct times, and `group` is the number of its group.
+`input_hash` has the shape (rows, 2), and holds the XXH3-128 hash of each encoded input. Ready-made
+features have none.
 """
 
 import math

@@ -9,6 +9,8 @@ Neither is told which task a batch is from. They may also have:
   itself.
 - A learner's `end_task()`, which is called when a task ends, before the test.
 - A learner's `components(x)`, whose number for each row is scored against the hidden domains.
+- A learner's `novelty(x)`, which gives a higher number for a less familiar row. Without it,
+  `novelty_auc` ranks rows by their highest probability among the seen classes.
 - A detector's `statistics`, which lists the statistics to compute.
 - A detector's `fit(recordings)`, which is first called with recordings of the dummy streams.
 - A detector's `score`, which the report draws.

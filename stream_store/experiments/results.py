@@ -6,6 +6,7 @@ Besides its scores, each of the `runs` has these keys:
 - `seen_accuracy`: the accuracy on the classes seen so far, after each task.
 - `auc_matrix` and `accuracy_matrix`: a row for each checkpoint and a column for each task. Here the
   learner chooses among all classes.
+- `mistakes`: the counts and the wrong rows of the last test, which the report shows.
 - `passes`: how often each task's training rows were given.
 - `end_task`: whether the learner was told when tasks end.
 - `chosen`: what a built-in learner chose for itself, such as its network, its ridge or its number

@@ -99,7 +99,7 @@ def images(bench):
             Image.fromarray(pixels[number]).save(folder / f"{number}.png")
         elapsed, printed = timed(reproduce, bench, project, capture=True)
         seconds.append(elapsed)
-        loading_seconds.append(float(re.search(r"loading took (\S+)", printed)[1]))
+        loading_seconds.append(sum(map(float, re.findall(r"loading took (\S+)", printed))))
     if bench.tiny:
         bench.skip("the reuse of encoded images", "The stage finds them in DVC's cache.")
     else:

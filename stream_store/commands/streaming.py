@@ -2,12 +2,12 @@
 
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from stream_store._util.messages import logger
-from stream_store._util.text import format_count
+from stream_store._util.text import format_count, format_names
 from stream_store.commands import flags
 from stream_store.commands.printing import print_json, print_table
 
@@ -24,6 +24,7 @@ def emit(
 ) -> None:
     """Print a stream's task sequence."""
     from stream_store.analysis.formatting import format_layers
+    from stream_store.analysis.task_names import task_contents
     from stream_store.store.caveats import caveats
     from stream_store.store.views import chosen_blocks
     from stream_store.streams.stream import emit_stream_warnings
@@ -35,24 +36,15 @@ def emit(
         logger.info(f"The lock file is {output}")
     emit_stream_warnings(stream)
     described = stream.describe(TASKS_SHOWN)
-    if stream.class_incremental:
-        for listing in described["tasks"]:
-            listing["classes"] = stream[listing["index"]].classes
+    length, listed = described["length"], described["tasks"]
+    for listing, contents in zip(listed, task_contents(stream, len(listed)), strict=True):
+        listing.update(contents)
     if as_json:
         print_json(described)
         return
-    length, listed = described["length"], described["tasks"]
     tasks = format_count(length, "task", "tasks") if length else "endless tasks"
     typer.echo(f"{stream.name}, seed {stream.seed}: {tasks} ({stream.fingerprint[:12]})")
-    rows = [
-        [t["index"], t["name"], t["gap"] or "-", t["train_rows"], t["test_rows"]] for t in listed
-    ]
-    headers = ["task", "name", "gap", "train", "test"]
-    if stream.class_incremental:
-        headers.append("classes")
-        for row, listing in zip(rows, listed, strict=True):
-            row.append(textwrap.shorten(", ".join(map(str, listing["classes"])), 250))
-    print_table(headers, rows)
+    _print_tasks(listed)
     if length != len(listed):
         logger.info(f"The stream goes on after task {len(listed) - 1}.")
     for features in stream.feature_sets:
@@ -83,3 +75,23 @@ def export(
         print_json({"output": str(output)} | written)
     else:
         typer.echo(f"{output}: {format_count(len(stream), 'task', 'tasks')}, {size / 1e6:,.1f} MB")
+
+
+def _print_tasks(tasks: list[dict[str, Any]]) -> None:
+    """Prints a line for each task, with its classes or domains if it lists them."""
+    columns = {
+        "task": [task["index"] for task in tasks],
+        "name": [task["name"] for task in tasks],
+        "gap": [task["gap"] or "-" for task in tasks],
+        "train": [task["train_rows"] for task in tasks],
+        "test": [task["test_rows"] for task in tasks],
+    }
+    if any("domain_names" in task for task in tasks):
+        columns["domains"] = [format_names(task.get("domain_names", "-")) for task in tasks]
+    if "classes" in tasks[0]:
+        labels = [list(map(str, task["classes"])) for task in tasks]
+        names = [task["class_names"] for task in tasks]
+        columns["classes"] = [textwrap.shorten(", ".join(each), 250) for each in labels]
+        if names != labels:
+            columns["class names"] = list(map(format_names, names))
+    print_table(list(columns), zip(*columns.values(), strict=True))

@@ -189,12 +189,28 @@ def test_the_pipeline_notices_epochs_that_equal_the_old_default():
     assert planned == [1, 2]
 
 
+def test_emit_names_the_domains_and_relabelled_classes_of_each_task(store):
+    store.add("s", *[(*numbered(12, 2), ["s2", "s10", "s1"] * 4)] * 2, class_names=["no", "yes"])
+    flags = ["s", "--root", store.root, "--set", "shuffle=false", "--set"]
+    lines = command("emit", *flags, "group_by=domain").stdout.splitlines()[1:]
+    domain_names = store["s"].domain_names
+    in_order = [
+        domain_names[t.train.domains()[0]]
+        for t in store.stream("s", group_by="domain", shuffle=False)
+    ]
+    assert [line.split()[-1] for line in lines] == ["domains", *in_order]
+    tasks = command_json("emit", *flags, "group_by=class", "--set", "relabel=true")["tasks"]
+    assert [(t["classes"], t["class_names"]) for t in tasks] == [([0], ["no"]), ([0], ["yes"])]
+
+
 def test_the_command(zoo):
     flags = ["--root", zoo.root, "--set", "class_order=1993", "--set", "increments=[4,3]"]
     described = command_json("emit", "zoo", *flags)
     assert described["fingerprint"] == zoo.stream("zoo", **PROTOCOLS[0]).fingerprint
     assert [task["classes"] for task in described["tasks"]] == [[2, 4, 6, 7], [0, 3, 5], [1, 8, 9]]
-    assert "2, 4, 6, 7" in command("emit", "zoo", *flags).stdout
+    names = [ANIMALS[label] for label in (2, 4, 6, 7)]
+    assert described["tasks"][0]["class_names"] == names
+    assert f"2, 4, 6, 7  {', '.join(names)}" in command("emit", "zoo", *flags).stdout
     assert "of its own" in command_error("emit", "zoo", *flags[:3], "class_order=1,increments=2")
     assert "zoo/art" in command("emit", "zoo", *flags[:3], "domain_order=photo, art").stdout
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from stream_store._util.messages import Notice
+from stream_store.store.caveats import is_user_dataset
 from stream_store.store.reader import FeatureSet
 from stream_store.store.views import stored_sets
 
@@ -57,6 +58,8 @@ def check_class_names(
     by_name: dict[str, tuple[str, int, str]] = {}
     advice = "Set labels=by-name to match classes by name, or labels=disjoint to keep them apart."
     for features in sets:
+        if mode is None and _shares_labels_with_concepts(features, concepts):
+            continue
         for label, name in class_names(features, concepts).items():
             first_set, first_name = by_label.setdefault(label, (features.name, name))
             if mode is None and first_name != name:
@@ -83,3 +86,14 @@ def check_class_names(
                 )
                 return Notice("similar-class-names", summary)
     return None
+
+
+def _shares_labels_with_concepts(features: FeatureSet, concepts: dict[str, LabelMap]) -> bool:
+    """Returns whether a set is a built-in one with numbered classes, in a stream with concepts.
+
+    S-Modal is defined in this way: the ratings of IMDb and Amazon share their labels with the
+    concepts of images. Ratings and concepts are only numbers, so they have no names to compare.
+    """
+    if not concepts or features.name in concepts or is_user_dataset(features):
+        return False
+    return all(name.isdecimal() for name in features.class_names.values())

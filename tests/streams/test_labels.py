@@ -1,11 +1,13 @@
 """Labels given in Python, and labels across the sets of a stream."""
 
+import gzip
+import json
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, command, command_json, random_rows
+from helpers import blobs, command, command_json, random_rows, write_tar
 
 from stream_store import StreamStoreError, audit, evaluate, measure_gaps
 
@@ -94,6 +96,28 @@ def test_class_names_that_disagree_are_warned_of(pets, arguments):
 
     assert "label 0 is 'cat' in one, but 'dog' in two" in said()
     assert "names disagree" not in said("--set", "labels=by-name")
+
+
+class Lengths:
+    def encode(self, texts):
+        return [[len(text)] * 12 for text in texts]
+
+
+def test_ratings_share_labels_with_concepts_as_in_s_modal(pets, tmp_path):
+    reviews = {f"aclImdb/{s}/pos/{n}_{n}.txt": b"x" * n for s in ("train", "test") for n in (7, 8)}
+    write_tar(tmp_path / "imdb/aclImdb_v1.tar.gz", reviews)
+    lines = (json.dumps({"reviewText": "x" * n, "overall": n % 5 + 1}) for n in range(1, 40))
+    (tmp_path / "amazon").mkdir()
+    (tmp_path / "amazon/Books_5.json.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    for name in ("imdb", "amazon"):
+        pets.build(name, dataset=name, encoder=Lengths, mirror=tmp_path, unofficial=True, workers=0)
+    random = ("--features", "one", "--method", "random", "-k", 2)
+    command_json("concepts", "halves", *random, "--root", pets.root)
+
+    assert pets.stream("one,imdb,amazon", concepts="halves", **PLAIN).warnings() == []
+    assert "'7' in imdb, but '5' in amazon" in pets.stream("imdb,amazon").warnings()[0]
+    forgotten = pets.stream("one,two", concepts="halves", **PLAIN)
+    assert "'concept 0' in one, but 'dog' in two" in forgotten.warnings()[0]
 
 
 def test_default_transforms_on_own_sets_are_pointed_out(pets):

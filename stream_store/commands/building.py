@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import stream_store
-from stream_store._util.text import printable
+from stream_store._util.messages import logger
+from stream_store._util.text import format_names, printable
 from stream_store.commands.data_flags import DataFlags, as_flags
 from stream_store.commands.flags import Json, Root, parse_typed_pairs
 from stream_store.commands.printing import print_json, print_summaries, print_table
@@ -194,6 +195,7 @@ def concepts(
 ) -> None:
     """Group classes into concepts, as the DVC stage does. Options override params.yaml."""
     from stream_store.project.building import build_concept_table
+    from stream_store.store.concepts import concept_paths
     from stream_store.store.remote import require_local
 
     folder = require_local(stream_store.Store(root).root)
@@ -203,8 +205,13 @@ def concepts(
     rows = sorted((*concept, key) for key, concept in table.concepts.items())
     if as_json:
         print_json({"hash": table.hash, "concepts": {key: number for number, _, key in rows}})
-    else:
-        print_table(("concept", "concept name", "class"), rows)
+        return
+    classes: dict[tuple[int, str], list[str]] = {}
+    for number, concept_name, key in rows:
+        classes.setdefault((number, concept_name), []).append(key)
+    lines = [(*concept, len(keys), format_names(keys)) for concept, keys in classes.items()]
+    print_table(("concept", "concept name", "classes", "class names"), lines)
+    logger.info(f"The concept of every class is in {concept_paths(folder, name)[0]}")
 
 
 def _print_built(features: "FeatureSet", as_json: bool) -> None:

@@ -10,6 +10,8 @@ from pydantic import Field, model_validator
 
 from stream_store._util import seeding
 from stream_store._util.errors import StreamStoreError, require_pipeline
+from stream_store._util.messages import logger
+from stream_store._util.progress import progress
 from stream_store._util.validation import Count, OneOrMore, PositiveCount, Settings, option
 from stream_store.store.concepts import Concept, ConceptTable, class_key, concept_paths
 from stream_store.store.reader import FeatureSet
@@ -61,6 +63,7 @@ def build_concepts(
         groups = seeding.permutation((settings.seed, "concepts"), len(classes)) % settings.k
         concepts = _concepts_from_groups(classes, groups, np.zeros(len(classes)))
     else:
+        logger.info(f"{name}: loading {settings.model or CLIP} to embed the class names.")
         concepts, metadata = _kmeans_concepts(classes, settings, device)
     table = ConceptTable(concepts, settings.as_json(), metadata)
     table.write(root, name)
@@ -96,7 +99,8 @@ def _kmeans_concepts(
     pretrained = Pretrained(settings.model or CLIP, settings.revision)
     encoder = TextTransformer(pretrained, Compute.choose(device, "float32"))
     SelfCheck.of(encoder, pretrained.model, self_check_items(classes))
-    embeddings = encoder.encode(encoder.prepare(classes))
+    with progress("class names", len(classes), "name") as advance:
+        embeddings = encoder.encode(encoder.prepare(classes), advance)
     directions = normalize(embeddings.astype(np.float64))
     clusters = KMeans(settings.k, n_init=10, random_state=settings.seed).fit(directions)
     distances = clusters.transform(directions).min(axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sklearn
 import torch
-from helpers import command_error, command_json
+from helpers import command, command_error, command_json
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from transformers import CLIPConfig, CLIPModel, CLIPTokenizer
@@ -54,7 +54,10 @@ def tiny_clip(tmp_path_factory):
 
 def test_clip_concepts_equal_plain_transformers_and_scikit_learn(store, tiny_clip):
     add_named(store, "things", NAMES)
-    found = concepts(store, "mine", "--features", "things", "--model", tiny_clip, "-k", 3)
+    options = ("--features", "things", "--model", tiny_clip, "-k", 3, "--root", store.root)
+    printed = command("concepts", "mine", *options, "--json")
+    assert "10/10" in printed.stderr
+    found = json.loads(printed.stdout)
 
     model, tokenizer = (
         CLIPModel.from_pretrained(tiny_clip),
@@ -108,6 +111,10 @@ def test_random_concepts_are_even_and_seeded(store):
     first, second = (concepts(store, f"t{seed}", *options, "--seed", seed) for seed in (0, 1))
     assert np.bincount(list(first["concepts"].values())).tolist() == [4] * 10
     assert concepts(store, "again", *options) == first != second
+    printed = command("concepts", "again", "--root", store.root, *options, "-k", 2)
+    _, *lines = printed.stdout.splitlines()
+    assert [(line.split()[0], line[-11:]) for line in lines] == [(n, "and 10 more") for n in "01"]
+    assert "concepts/again.csv" in printed.stderr
 
 
 def test_the_table_is_inert_text_and_edits_are_caught(store):

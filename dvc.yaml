@@ -29,17 +29,17 @@ stages:
       outs:
         - ${root}/raw/${key}.json
 
-  # In place of `download`, for files of your own.
+  # In place of `download`, for files of your own. It runs every time instead of depending on their
+  # path, so that a co-author who has only the features can run the later stages.
   scan:
     foreach: ${plan.each.scan}
     do:
       cmd: python pipeline/scan.py ${root} ${key}
-      deps:
-        - ${item}
+      always_changed: true
       params:
         - pipeline/plan.yaml: ["plan.scan.${key}"]
       outs:
-        - ${root}/raw/${key}.json
+        - ${root}/raw/${key}.json: {persist: true}
 
   # Only for a source or encoder of your own. It is quick, and an edit changes its output.
   hash-code:
@@ -105,8 +105,9 @@ stages:
       - pipeline/plan.yaml: [plan.experiments]
     outs:
       - ${root}/experiments/paper
-    metrics:
       - ${root}/experiments/scores.json
+    metrics:
+      - ${root}/experiments/summary.json
     plots:
       - ${root}/experiments/curves.csv:
           template: pipeline/curves.json

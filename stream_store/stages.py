@@ -1,6 +1,5 @@
 """The functions that the scripts in `pipeline/` call. Users copy those, so these are public."""
 
-import json
 import os
 import shutil
 import sys
@@ -17,18 +16,16 @@ from stream_store._util.registry import add_import_folder
 from stream_store.api import Store
 from stream_store.prepare import extraction
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
-from stream_store.prepare.download import sha256_of
-from stream_store.prepare.encoders import encoder_settings
-from stream_store.prepare.encoders.base import EncoderSettings
 from stream_store.prepare.fetch import fetch
-from stream_store.prepare.opening import DatasetRequest
 from stream_store.prepare.settings import DatasetSettings, resolve_mirror
-from stream_store.prepare.sources import SOURCES, built_in_source
+from stream_store.prepare.sources import built_in_source
 from stream_store.prepare.user_data.location import receipt
-from stream_store.project.catch_up import remove_stand_ins
+from stream_store.project import scanning
 from stream_store.project.dvc_cache import cached_output
+from stream_store.project.dvc_lock import DvcLock
 from stream_store.project.params import Params
 from stream_store.project.plan import PLAN, code_path, read_plan, receipt_path, update_plan
+from stream_store.project.stage_inputs import PARAMS, code_hashes, project_folder, stage_inputs
 from stream_store.project.template import enable_git_in_dvc, run_dvc
 from stream_store.store.layout import feature_set_path, network_path
 from stream_store.store.staging import clear_staging, exclusive_build
@@ -49,8 +46,6 @@ __all__ = [
     "train",
 ]
 
-_PARAMS = Path("params.yaml")
-
 
 def run(stage: Callable[..., None]) -> None:
     """Calls a `stage` with the script's arguments. A user's mistake prints no traceback."""
@@ -68,7 +63,7 @@ def run(stage: Callable[..., None]) -> None:
 
 def plan(root: Path) -> None:
     """Writes pipeline/plan.yaml from params.yaml, for the store at `root`."""
-    update_plan(root, Params.read(_PARAMS))
+    update_plan(root, Params.read(PARAMS))
     (root / "features").mkdir(parents=True, exist_ok=True)
     enable_git_in_dvc(Path())
 
@@ -87,8 +82,27 @@ def download(root: Path, dataset: str) -> None:
 
 
 def scan(root: Path, dataset: str) -> None:
-    """Writes a checksum of the user's own `dataset` under `root`."""
-    _write_receipt(root, dataset, _stage_settings("scan", dataset))
+    """Writes a checksum of the user's own `dataset` under `root`.
+
+    If its files are absent, as in a co-author's clone, the recorded checksum is kept. The features
+    that were made from it then stay up to date.
+    """
+    planned, output = read_plan(), receipt_path(root, dataset)
+    if dataset not in planned["each"]["scan"]:
+        if not output.exists():
+            _write_receipt(root, dataset, _stage_settings("scan", dataset))
+        return
+    settings = DatasetSettings.parse(planned["scan"][dataset]["dataset"], str(PLAN))
+    location = str(settings.path)
+    if scanning.has_files(location):
+        scanning.warn_if_written_by_stage(dataset, location)
+        write_json(output, scanning.current_receipt(root, dataset, settings))
+    elif DvcLock().has_output(output):
+        summary = f"{dataset}: no files are at {location}, so its stored features are used."
+        warn("files-absent", summary, "If you moved the files, correct `path` in params.yaml.")
+    else:
+        advice = "Put the files there, or get the features with `dvc pull`."
+        raise scanning.missing_files_error(dataset, location, advice)
 
 
 def hash_code(root: Path, name: str) -> None:
@@ -98,14 +112,7 @@ def hash_code(root: Path, name: str) -> None:
     """
     planned = read_plan()
     if name in planned["each"]["hash-code"]:
-        request, encoder = _stage_inputs(root, planned["hash-code"][name])
-        source = request.settings.source_name(request.name)
-        source_hash = SOURCES.code_hash(source) if source and not request.built_in_source else None
-        files = sha256_of(receipt_path(root, request.name))
-        write_json(
-            code_path(root, name),
-            {"files": files, "source": source_hash, "encoder": encoder.code()},
-        )
+        write_json(code_path(root, name), code_hashes(root, planned["hash-code"][name]))
     elif not code_path(root, name).exists():
         write_json(code_path(root, name), None)
 
@@ -113,7 +120,8 @@ def hash_code(root: Path, name: str) -> None:
 def train(root: Path, name: str) -> None:
     """Trains the network behind the feature set `name`, in the store at `root`."""
     if settings := _stage_settings("train", name):
-        extraction.train_network(name, *_stage_inputs(root, settings))
+        _check_before_extraction(root, name)
+        extraction.train_network(name, *stage_inputs(root, settings))
     else:
         write_bytes(network_path(root, name), b"")
 
@@ -122,10 +130,11 @@ def extract(root: Path, name: str) -> None:
     """Builds the feature set `name` in the store at `root`."""
     metrics = {}
     if settings := _stage_settings("extract", name):
+        _check_before_extraction(root, name)
         started = time.perf_counter()
-        params = Params.read(_PARAMS)
+        params = Params.read(PARAMS)
         with cached_output(feature_set_path(root, name)) as previous:
-            request, encoder = _stage_inputs(root, settings)
+            request, encoder = stage_inputs(root, settings)
             # The shards are kept, because DVC deletes the set if it is killed while hashing it.
             features = extraction.extract(
                 name, request, encoder, params.execution(), keep_shards=True, replaces=previous
@@ -144,7 +153,7 @@ def concepts(root: Path) -> None:
     for name, entry in read_plan()["concepts"].items():
         settings = ConceptSettings.parse(entry, str(PLAN))
         feature_sets = [Store(root)[set_name] for set_name in settings.features]
-        table = build_concepts(root, name, settings, feature_sets, Params.read(_PARAMS).device)
+        table = build_concepts(root, name, settings, feature_sets, Params.read(PARAMS).device)
         logger.info(f"{name}: {len(table.concepts)} classes, hash {table.hash[:12]}")
 
 
@@ -152,7 +161,6 @@ def sequences(root: Path) -> None:
     """Writes a lock file under `root` for each chosen stream and seed."""
     planned = read_plan()
     _remove_placeholders(root, planned)
-    remove_stand_ins(planned["sequences"].get("stand_ins", []))
     for name in planned["each"]["extract"]:
         path = feature_set_path(root, name)
         with suppress(StreamStoreError), exclusive_build(path):
@@ -179,7 +187,7 @@ def experiments(root: Path) -> None:
     from stream_store.experiments.planning import MethodError
 
     planned = read_plan()
-    params = Params.read(_PARAMS)
+    params = Params.read(PARAMS)
     folder = root / "experiments"
     streams = _load_streams(root, planned["sequences"]["seeds"])
     methods = []
@@ -231,17 +239,10 @@ def _load_streams(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
     }
 
 
-def _project_folder() -> Path:
-    """Returns the original project's folder.
+def _check_before_extraction(root: Path, name: str) -> None:
+    from stream_store.project.preflight import check_before_extraction
 
-    `dvc exp run --temp` runs in a copy of the project, which lacks its downloads and its mirror.
-    """
-    here = Path.cwd()
-    repository = next((path for path in (here, *here.parents) if (path / ".dvc").is_dir()), here)
-    original = Path(os.environ.get("DVC_ROOT", ".")) / here.relative_to(repository)
-    if original.resolve() == here or not (original / _PARAMS).is_file():
-        return Path()
-    return original
+    check_before_extraction(root, name, read_plan(), Params.read(PARAMS).execution())
 
 
 def _lock_path(root: Path, name: str, seed: int) -> Path:
@@ -263,23 +264,12 @@ def _write_receipt(root: Path, dataset: str, settings: dict[str, Any] | None) ->
     content = None
     if settings:
         dataset_settings = DatasetSettings.parse(settings["dataset"], str(PLAN))
-        mirror = resolve_mirror(None, settings.get("mirror"), _project_folder())
+        mirror = resolve_mirror(None, settings.get("mirror"), project_folder())
         if built_in_source(dataset_settings.source_name(dataset)):
-            content = fetch(_project_folder() / root, dataset, dataset_settings, mirror).receipt
+            content = fetch(project_folder() / root, dataset, dataset_settings, mirror).receipt
         else:
             content = receipt(dataset_settings) if dataset_settings.path else {}
     write_json(receipt_path(root, dataset), content)
-
-
-def _stage_inputs(root: Path, stage: dict[str, Any]) -> tuple[DatasetRequest, EncoderSettings]:
-    """Returns a stage's dataset, as its receipt records it, and the settings of its encoder."""
-    name = stage["name"]
-    stored_receipt = json.loads(receipt_path(root, name).read_bytes())
-    accepted = {"unofficial": stored_receipt.get("unofficial"), "use": stored_receipt.get("copy")}
-    dataset = DatasetSettings.parse(stage["dataset"] | accepted, str(PLAN))
-    mirror = resolve_mirror(None, Params.read(_PARAMS).mirror, _project_folder())
-    request = DatasetRequest(root, name, dataset, mirror, download_root=_project_folder() / root)
-    return request, encoder_settings(stage["encoder"], "params.yaml")
 
 
 def _remove_placeholders(root: Path, planned: dict[str, Any]) -> None:

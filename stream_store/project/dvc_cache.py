@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stream_store._util.validation import read_yaml
+from stream_store.project.dvc_lock import DvcLock
 from stream_store.project.template import DVC
 
 
@@ -42,10 +42,7 @@ def _link_or_copy(cached: Path, path: Path) -> None:
 
 def _cached_files(output: Path) -> dict[str, Path]:
     """Maps the relative path of each file of a DVC output to its path in DVC's cache."""
-    lock = Path("dvc.lock")
-    stages = read_yaml(lock).get("stages", {}) if lock.is_file() else {}
-    entries = (entry for stage in stages.values() for entry in stage.get("outs", ()))
-    md5 = next((entry.get("md5") for entry in entries if Path(entry["path"]) == output), None)
+    md5 = DvcLock().outputs().get(output)
     if not md5:
         return {}
     result = subprocess.run([*DVC, "cache", "dir"], capture_output=True, text=True, check=False)

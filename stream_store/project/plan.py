@@ -18,10 +18,17 @@ from stream_store.prepare.settings import READING_OPTIONS, DatasetSettings
 from stream_store.prepare.sources import built_in_source
 from stream_store.prepare.user_data.files import File
 from stream_store.prepare.user_data.infer.sources import lists_media
-from stream_store.prepare.user_data.location import hub_id, on_disk
+from stream_store.prepare.user_data.location import is_hub_id, on_disk
 from stream_store.project import catch_up
 from stream_store.project.catch_up import STAGE_GROUPS, Stages
+from stream_store.project.dvc_lock import DvcLock
 from stream_store.project.params import Params
+from stream_store.project.scanning import (
+    UPGRADE_ADVICE,
+    has_files,
+    missing_files_error,
+    warn_of_missing_dependencies,
+)
 from stream_store.project.template import enable_git_in_dvc, run_dvc
 from stream_store.store.caveats import is_user_dataset
 from stream_store.store.layout import feature_set_names, network_path
@@ -52,15 +59,13 @@ def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
     `within_dvc` means that DVC is already running, with the stages of the old plan.
     """
     old_plan = read_plan() if PLAN.exists() else {}
-    catch_up.remove_stand_ins(old_plan.get("sequences", {}).get("stand_ins", []))
     running = {group: old_plan.get("each", {}).get(group, {}) for group in STAGE_GROUPS}
     wanted = _wanted_stages(root, params)
     dvc = Path("dvc.yaml")
     if wanted["hash-code"] and dvc.is_file() and "hash-code:" not in dvc.read_text("utf-8"):
         raise StreamStoreError(
             "a source or encoder of your own needs the `hash-code` stage, which this dvc.yaml "
-            "lacks. Run `stream-store init` in an empty folder, and copy its dvc.yaml and "
-            "pipeline/ over these."
+            f"lacks. {UPGRADE_ADVICE}"
         )
     plan: dict[str, Any] = {"added": [], "each": {}, **wanted}
     for group, stages in wanted.items():
@@ -74,8 +79,6 @@ def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
         "seeds": list(params.seeds),
         "recipes": {name: params.recipes[name].planned() for name in params.streams},
     }
-    if within_dvc and (stand_ins := catch_up.create_stand_ins(wanted, running)):
-        plan["sequences"]["stand_ins"] = stand_ins  # That stage then runs, and removes them.
     plan["experiments"] = {name: entry.as_json() for name, entry in params.experiments.items()}
     plan["report"] = params.report
     text = io.StringIO()
@@ -84,6 +87,7 @@ def update_plan(root: Path, params: Params, within_dvc: bool = True) -> None:
     writer.representer.ignore_aliases = lambda _: True
     writer.dump({"plan": plan}, text)
     write_text(PLAN, _HEADER + text.getvalue())
+    warn_of_missing_dependencies(running["scan"] if within_dvc else plan["each"]["scan"])
 
 
 def plan_and_run(arguments: list[str]) -> None:
@@ -102,16 +106,19 @@ def plan_and_run(arguments: list[str]) -> None:
 
 def _wanted_stages(root: Path, params: Params) -> Stages:
     stages: Stages = {group: {} for group in STAGE_GROUPS}
+    lock = DvcLock()
     for stream in params.streams:
         for name in params.recipes[stream].features:
-            try:
-                parts = params.dataset_and_encoder(name)
-                if parts and not _is_user_added(root, name, parts[0], params):
-                    _add_stages(stages, name, *parts, params)
-                elif name not in feature_set_names(root):  # The user may have added it.
-                    raise StreamStoreError(_describe_unknown_name(name, params))
-            except StreamStoreError as error:
-                raise StreamStoreError(f"params.yaml: recipes.{stream}.features: {error}") from None
+            where = f"params.yaml: recipes.{stream}.features"
+            parts = params.dataset_and_encoder(name)
+            if parts and not _is_user_added(root, name, parts[0], params):
+                try:
+                    _add_encoder_stages(stages, name, *parts, params)
+                except StreamStoreError as error:
+                    raise StreamStoreError(f"{where}: {error}") from None
+                _add_dataset_stage(stages, name, params, lock)
+            elif name not in feature_set_names(root):  # The user may have added it.
+                raise StreamStoreError(f"{where}: {_describe_unknown_name(name, params)}")
     return stages
 
 
@@ -125,22 +132,15 @@ def _is_user_added(root: Path, name: str, dataset: str, params: Params) -> bool:
         return False
 
 
-def _add_stages(
+def _add_encoder_stages(
     stages: Stages, name: str, dataset_name: str, encoder_name: str, params: Params
 ) -> None:
-    """Adds all the stages that build the feature set `name` to `stages`."""
+    """Adds the stages that encode the feature set `name` to `stages`."""
     dataset, encoder = params.dataset(dataset_name), params.encoder(encoder_name)
     options = dataset.as_json()
     source = dataset.source_name(dataset_name)
     if built_in := built_in_source(source):
         encoder.check_content(built_in.content, dataset_name)
-    files = {"dataset": {key: options[key] for key in options.keys() - READING_OPTIONS}}
-    if dataset.path and not hub_id(dataset.path) and (watched := on_disk(dataset.path)):
-        _check_path_covers_inputs(dataset, watched)
-        stages["scan"][dataset_name] = files | {"input": str(watched)}
-    else:
-        stages["download"][dataset_name] = files | {"input": "", "mirror": params.mirror}
-
     options.pop("unofficial", None)  # Later stages read it from the receipt.
     settings = {
         "name": dataset_name,
@@ -157,8 +157,33 @@ def _add_stages(
     stages["extract"][name] = settings
 
 
-def _check_path_covers_inputs(dataset: DatasetSettings, watched: Path) -> None:
-    """Raises an error if images or labels are outside the `path`, which is all that DVC watches."""
+def _add_dataset_stage(stages: Stages, name: str, params: Params, lock: DvcLock) -> None:
+    """Adds the stage that downloads or scans the files of the feature set `name` to `stages`."""
+    dataset_name = stages["extract"][name]["name"]
+    dataset = params.dataset(dataset_name)
+    options = dataset.as_json()
+    files = {"dataset": {key: options[key] for key in options.keys() - READING_OPTIONS}}
+    scanned = lock.settings("scan", dataset_name)
+    path = dataset.path
+    # This comes first, because a missing path such as photos/birds looks like a Hub ID.
+    if path and scanned and scanned["dataset"] == files["dataset"] and not has_files(path):
+        for group in ("train", "extract"):
+            if name in stages[group] and lock.settings(group, name) != stages[group][name]:
+                advice = f"The files are needed, because {name} is new or has new settings."
+                raise missing_files_error(dataset_name, path, advice)
+        stages["scan"][dataset_name] = scanned
+    elif path and (watched := on_disk(path)):
+        _check_path_covers_inputs(dataset_name, dataset, watched)
+        stages["scan"][dataset_name] = files | {"input": str(watched)}
+    elif path and not is_hub_id(path):
+        advice = "Correct the path, or put the files there."
+        raise missing_files_error(dataset_name, path, advice)
+    else:
+        stages["download"][dataset_name] = files | {"input": "", "mirror": params.mirror}
+
+
+def _check_path_covers_inputs(name: str, dataset: DatasetSettings, watched: Path) -> None:
+    """Raises an error if images or labels are outside the `path`, which is all that is scanned."""
     outside = [
         file
         for file in map(Path, dataset.label_files or ())
@@ -167,8 +192,8 @@ def _check_path_covers_inputs(dataset: DatasetSettings, watched: Path) -> None:
     is_table = watched.is_file() and not dataset.source
     if outside or (is_table and lists_media(File.at(watched), dataset)):
         raise StreamStoreError(
-            f"DVC would watch only {watched}, and miss other changes. Give as the `path` one "
-            "folder that holds both the data and their label files."
+            f"params.yaml: datasets.{name}.path: DVC would watch only {watched}, and miss other "
+            "changes. Give as the `path` one folder that holds both the data and their label files."
         )
 
 

@@ -102,7 +102,12 @@ def test_a_stream_that_failed_can_be_left_and_chosen_again(project, tmp_path):
 
 
 def test_features_are_on_disk_once_and_reach_a_second_clone(project, tmp_path):
-    repro(project)
+    (project / "private/rows").mkdir(parents=True)  # Once it is missing, it looks like a Hub ID.
+    np.savez(project / "private/rows/all.npz", x=np.arange(40.0).reshape(20, 2), y=[0, 1] * 10)
+    (project / ".gitignore").write_text("/private\n")
+    recipes = {"own": {"features": ["mine-raw"], "increments": 1}}
+    datasets = {"mine": {"path": "private/rows"}}
+    repro(project, streams=["pmnist", "own"], recipes=recipes, datasets=datasets)
     shard = project / "data/features/mnist-pixels.zarr/train/x/c.0.0"
     assert any(shard.samefile(path) for path in (project / ".dvc/cache").rglob("*"))
 
@@ -115,10 +120,23 @@ def test_features_are_on_disk_once_and_reach_a_second_clone(project, tmp_path):
     assert list(Store(clone / "data")) == []
     shutil.rmtree(tmp_path / "mirror")
     run(clone, "dvc", "pull")
-    here, there = (Store(folder / "data").stream("quick") for folder in (project, clone))
+    here, there = (Store(folder / "data").stream("pmnist") for folder in (project, clone))
     assert there.fingerprint == here.fingerprint
     np.testing.assert_array_equal(next(there.batches(8))[0], next(here.batches(8))[0])
-    assert "Running" not in run(clone, "dvc", "repro")
+
+    # The co-author has neither MNIST nor the private files, and adds a learner.
+    assert repro(clone, experiments={"means": {"learner": "ncm"}}) == {"scan@mine"}
+    scores = json.loads((clone / "data/experiments/scores.json").read_text())
+    assert scores["own"]["means"]["accuracy"] == pytest.approx(
+        evaluate(Store(project / "data").stream("own"), "ncm")["mean"]["accuracy"]
+    )
+    assert not (clone / "private").exists()
+
+
+def test_dvc_finds_only_this_projects_stages_in_the_repository():
+    listed = run(REPOSITORY, "dvc", "stage", "list", "--all", "--name-only").split()
+    assert "plan" in listed
+    assert [name for name in listed if "dvc.yaml" in name] == []
 
 
 def test_init_replaces_nothing(tmp_path):
@@ -174,7 +192,7 @@ def test_own_files_networks_and_concepts_are_stages_too(project):
     np.savez(project / "my features.npz", x=x + 1, y=y)
     assert repro(project) == {"scan@mine", "extract@mine-raw", "sequences"}
     thirds = {"halves": {"features": ["mine-raw"], "method": "random", "k": 3}}
-    assert repro(project, concepts=thirds) == {"sequences"}
+    assert repro(project, concepts=thirds) == {"scan@mine", "sequences"}
     assert Store(project / "data").stream("own").num_classes == 3
 
 
@@ -189,10 +207,13 @@ def test_experiments_give_metrics_plots_and_a_report(project):
         "| digits | lda | shrinkage=" in (project / "data/experiments/paper/table.md").read_text()
     )
     metrics = json.loads(run(project, "dvc", "metrics", "show", "--json"))[""]["data"]
-    scores = metrics["data/experiments/scores.json"]["data"]
+    scores = metrics["data/experiments/summary.json"]["data"]
     expected = evaluate(Store(project / "data").stream("digits"), "ncm")
     assert set(scores["digits"]) == {"means", "lda"}
-    assert scores["digits"]["means"]["auc"] == pytest.approx(expected["mean"]["auc"])
+    main_scores = {key: expected["mean"][key] for key in ("auc", "accuracy")}
+    assert scores["digits"]["means"] == pytest.approx(main_scores)
+    assert "data/experiments/scores.json" not in metrics
+    assert "forgetting" in (project / "data/experiments/scores.json").read_text()
     plot = json.loads(
         run(project, "dvc", "plots", "show", "--show-vega", "data/experiments/curves.csv")
     )

@@ -49,7 +49,10 @@ def mine(**recipe):
         ({"datasets": {"imdb": {"use": "hub"}}}, "imdb has no hub copy"),
         (mine(features="mnist-pixels", concepts="clpi"), "unknown concept table 'clpi'.*clip"),
         (mine(features="mnist-pixels", concepts="clip"), "concepts.clip.features: .*mnist-pixels"),
-        (mine(features="x-vit") | {"datasets": {"x": {"path": "lost"}}}, "no file or folder lost"),
+        (
+            mine(features="x-vit") | {"datasets": {"x": {"path": "lost"}}},
+            "datasets.x.path: there is no file or folder lost. Correct the path",
+        ),
         (mine(), "recipes.mine.features: this parameter is required"),
     ],
 )

@@ -21,15 +21,22 @@ def on_disk(location: str) -> Path | None:
     return next((each for each in path.parents if is_archive(each.name) and each.is_file()), None)
 
 
+def is_hub_id(location: str) -> bool:
+    """Returns whether a location that is not on disk has the form of a Hugging Face dataset."""
+    if _HUB_PREFIX.match(location):
+        return True
+    repository = location.partition("@")[0]
+    like_a_path = Path(repository).parent.exists() or re.search(r"\.[A-Za-z]\w*$", repository)
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository)) and not like_a_path
+
+
 def hub_id(location: str) -> str | None:
     """Returns the Hugging Face dataset that a location names, or None if it is on disk."""
     if on_disk(location):
         return None
     if prefix := _HUB_PREFIX.match(location):
         return location[prefix.end() :].removesuffix("/")
-    repository = location.partition("@")[0]
-    like_a_path = Path(repository).parent.exists() or re.search(r"\.[A-Za-z]\w*$", repository)
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository) and not like_a_path:
+    if is_hub_id(location):
         return location
     raise StreamStoreError(
         f"there is no file or folder {location}. For a Hugging Face dataset, write hf:OWNER/NAME."

@@ -119,8 +119,10 @@ def hash_code(root: Path, name: str) -> None:
 
 def train(root: Path, name: str) -> None:
     """Trains the network behind the feature set `name`, in the store at `root`."""
+    from stream_store.project.preflight import check_before_extraction
+
     if settings := _stage_settings("train", name):
-        _check_before_extraction(root, name)
+        check_before_extraction(root, name, read_plan(), Params.read(PARAMS).execution())
         extraction.train_network(name, *stage_inputs(root, settings))
     else:
         write_bytes(network_path(root, name), b"")
@@ -128,16 +130,18 @@ def train(root: Path, name: str) -> None:
 
 def extract(root: Path, name: str) -> None:
     """Builds the feature set `name` in the store at `root`."""
+    from stream_store.project.preflight import check_before_extraction
+
     metrics = {}
     if settings := _stage_settings("extract", name):
-        _check_before_extraction(root, name)
+        execution = Params.read(PARAMS).execution()
+        check_before_extraction(root, name, read_plan(), execution)
         started = time.perf_counter()
-        params = Params.read(PARAMS)
         with cached_output(feature_set_path(root, name)) as previous:
             request, encoder = stage_inputs(root, settings)
             # The shards are kept, because DVC deletes the set if it is killed while hashing it.
             features = extraction.extract(
-                name, request, encoder, params.execution(), keep_shards=True, replaces=previous
+                name, request, encoder, execution, keep_shards=True, replaces=previous
             )
         seconds = round(time.perf_counter() - started, 2)
         metrics = {"rows": len(features.train) + len(features.test), "seconds": seconds}
@@ -237,12 +241,6 @@ def _load_streams(root: Path, seeds: list[int]) -> dict[str, list[Stream]]:
         for name in read_plan()["sequences"]["recipes"]
         if seeds
     }
-
-
-def _check_before_extraction(root: Path, name: str) -> None:
-    from stream_store.project.preflight import check_before_extraction
-
-    check_before_extraction(root, name, read_plan(), Params.read(PARAMS).execution())
 
 
 def _lock_path(root: Path, name: str, seed: int) -> Path:

@@ -6,12 +6,10 @@ therefore the ones that the later stages make, and are not written a second time
 """
 
 import json
-import multiprocessing
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +18,7 @@ from stream_store import detectors, learners
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.files import write_text
 from stream_store._util.messages import logger, redirect_warnings
+from stream_store._util.processes import start_process_pool
 from stream_store._util.seeding import digest
 from stream_store.experiments.planning import MethodError, plan_entries
 from stream_store.prepare.concepts import ConceptSettings, build_concepts
@@ -60,11 +59,13 @@ def check_before_extraction(
         return
     if _names_user_code(plan):
         # Importing that code may change torch's settings, and with them this stage's features.
-        context = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(1, context, _set_log_level, (logger.level,)) as process:
-            process.submit(_check_plan, root, plan, execution).result()
+        process = start_process_pool(1, threads=1)
+        try:
+            process.submit(_check_plan, root, plan, execution, logger.level).result()
+        finally:
+            process.shutdown(kill_workers=True)
     else:
-        _check_plan(root, plan, execution)
+        _check_plan(root, plan, execution, logger.level)
     write_text(marker, plan_hash)
 
 
@@ -77,11 +78,8 @@ def _names_user_code(plan: dict[str, Any]) -> bool:
     return bool(plan["each"]["hash-code"] or others or in_options)
 
 
-def _set_log_level(level: int) -> None:
-    logger.setLevel(level)
-
-
-def _check_plan(root: Path, plan: dict[str, Any], execution: Execution) -> None:
+def _check_plan(root: Path, plan: dict[str, Any], execution: Execution, log_level: int) -> None:
+    logger.setLevel(log_level)  # Another process does not inherit it.
     with redirect_warnings(lambda warning: None):  # The later stages give the same warnings.
         outlines = _outlines(root, plan, execution)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

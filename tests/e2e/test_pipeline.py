@@ -210,7 +210,7 @@ def test_experiments_give_metrics_plots_and_a_report(project):
     scores = metrics["data/experiments/summary.json"]["data"]
     expected = evaluate(Store(project / "data").stream("digits"), "ncm")
     assert set(scores["digits"]) == {"means", "lda"}
-    main_scores = {key: expected["mean"][key] for key in ("auc", "accuracy")}
+    main_scores = {k: expected["mean"][k] for k in ("auc", "accuracy", "incremental_accuracy")}
     assert scores["digits"]["means"] == pytest.approx(main_scores)
     assert "data/experiments/scores.json" not in metrics
     assert "forgetting" in (project / "data/experiments/scores.json").read_text()

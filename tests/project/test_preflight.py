@@ -1,12 +1,11 @@
 """Mistakes in params.yaml stop the first extraction, even if they concern another feature set."""
 
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, blobs, edit_params
+from helpers import blobs, edit_params
 
 from stream_store import Store, StreamStoreError, stages
 
@@ -16,7 +15,7 @@ ROOT = Path("data")
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """Has `first` and `second`, with 4 classes in 16 columns, and `wide`, with 20 columns."""
-    shutil.copy(REPOSITORY / "params.yaml", tmp_path)
+    (tmp_path / "params.yaml").write_text("{}")
     monkeypatch.chdir(tmp_path)
     widths = {"first": 16, "second": 16, "wide": 20}
     for seed, (name, width) in enumerate(widths.items()):

@@ -20,8 +20,8 @@ TABLE, RECEIPT = Path("texts/all/rows.csv"), ROOT / "raw/mine.json"
 @pytest.fixture(autouse=True)
 def scanned(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("params.yaml", "dvc.yaml"):
-        shutil.copy(REPOSITORY / name, tmp_path)
+    shutil.copy(REPOSITORY / "dvc.yaml", tmp_path)
+    Path("params.yaml").write_text("{}")
     TABLE.parent.mkdir(parents=True)
     TABLE.write_text("text,label\nyes,a\n")
     recipes, datasets = {"own": {"features": "mine-gpt2"}}, {"mine": {"path": "texts/all"}}

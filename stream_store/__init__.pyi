@@ -9,6 +9,8 @@ from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
 from .analysis.gaps import measure_gaps as measure_gaps
 from .analysis.report import write_report as write_report
+from .analysis.sharing.reproducing import reproduce as reproduce
+from .analysis.sharing.writing import share as share
 from .api import Store as Store
 from .classifier.estimator import Classifier as Classifier
 from .evaluation.recordings import record as record

@@ -54,8 +54,9 @@ def require_pipeline(*modules: str) -> None:
 
 
 def require_baselines(*modules: str) -> None:
-    """Checks for modules of the `baselines` extra, which learners and reports need."""
-    require_extra("baselines", *modules)
+    """Checks for modules that learners and reports need, and names the smallest extra with them."""
+    needs_torch = any(module.startswith("torch") for module in modules)
+    require_extra("baselines" if needs_torch else "light", *modules)
 
 
 def require_torch() -> None:

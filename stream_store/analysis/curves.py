@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from stream_store.analysis import drawing
 from stream_store.evaluation.scores import Value
@@ -67,6 +67,9 @@ def plot_curves(
         lines |= _plot_blind_baselines(axes, curves)
     axes.set(xlabel="Rows" if is_online else "Tasks learnt", ylabel=AXIS_LABELS[key])
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    if is_online:  # Labels such as "20k" stay apart where "20000" would touch its neighbours.
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return lines
 
 

@@ -30,3 +30,10 @@ def format_layers(blocks: Sequence[int]) -> str:
 def capitalise_first(text: str) -> str:
     """Capitalises the first letter. Unlike `str.capitalize`, it leaves "AUC" as it is."""
     return text[:1].upper() + text[1:]
+
+
+def join_words(names: Iterable[str]) -> str:
+    """Joins distinct names as in "a, b and c". Semicolons are used if a name contains a comma."""
+    *others, last = listed = list(dict.fromkeys(names))
+    separator = "; " if any("," in name for name in listed) else ", "
+    return f"{separator.join(others)} and {last}" if others else last

@@ -1,30 +1,9 @@
 """Writes tables as Markdown and LaTeX, for comparisons and reports. Users' text stays text."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from stream_store._util.text import printable
-
-# pdfLaTeX has these letters only as symbols. The other Greek capitals look like Latin letters.
-_GREEK = {
-    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
-    for letter in "αβγδεζηθικλμνξπρστυφχψω"
-}
-_GREEK |= {"ς": "varsigma"} | {letter: _GREEK[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
-_LATEX_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[*"}  # `\\` would take these as arguments.
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-    | {"†": r"$\dagger$", "‡": r"$\ddagger$", "↓": r"$\downarrow$", '"': r"\texttt{\char34}"}
-    | {letter: rf"$\{name}$" for letter, name in _GREEK.items()}
-)
-
-
-def escape_latex(text: object) -> str:
-    """Returns text that LaTeX prints literally."""
-    return printable(text).translate(_LATEX_ESCAPES).replace("--", "-{}-")
 
 
 def escape_markdown(text: object) -> str:

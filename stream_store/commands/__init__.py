@@ -16,6 +16,7 @@ from stream_store.commands import (
     examining,
     inspecting,
     running,
+    sharing,
     streaming,
 )
 from stream_store.commands.flags import Quiet, with_shared_flags
@@ -77,6 +78,7 @@ COMMANDS: dict[str, Any] = {
     "update": classifying.update,
     "compare": comparing.compare,
     "cite": comparing.cite,
+    "share": sharing.share,
     "record": detecting.record,
     "train-detector": detecting.train_detector,
     "protocols": detecting.protocols,

@@ -1,9 +1,10 @@
 """The commands that make a paper's table and its references."""
 
+import os
 import sys
 import textwrap
-from contextlib import redirect_stdout
-from dataclasses import asdict
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,13 +14,20 @@ import stream_store
 from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.files import check_writable
 from stream_store._util.messages import logger
-from stream_store._util.text import printable
-from stream_store.commands import flags
+from stream_store._util.text import format_options, printable
+from stream_store.commands import flags, sharing
+from stream_store.commands.command_line import command_line, typed_flags
 from stream_store.commands.method_flags import parse_methods
 from stream_store.commands.printing import Bold, print_json, print_table
-from stream_store.evaluation.options import RunOptions
+from stream_store.evaluation.options import DEFAULTS, RunOptions
 
-_FORMS = ("terminal", "markdown", "csv", "latex")
+_FORMS = ("terminal", "markdown", "csv", "latex", "tabular")
+_FORM_ALIASES = {"md": "markdown", "tex": "latex"}
+_TERMINAL_COLUMNS = 4  # This many scores fit a terminal beside the rows' titles.
+# A shared comparison fixes what these parameters would set.
+_FIXED_BY_SHARING = ("names", "seeds", "dummy", "validation_seeds")
+# These parameters change no score, and they may hold a local path.
+_NOT_RECORDED = ("root", "folder", "output", "fresh", "jobs", "as_json", "quiet")
 _LEARNER = (
     "Once for each method: a name as for `run`, perhaps with a title and options, as in "
     "'Replay=er(memory=200, learning_rate=0.03,0.1, detector=z)'. Several values are a grid."
@@ -32,11 +40,23 @@ def _option(metavar: str, description: str, *names: str) -> Any:
 
 def compare(
     names: Annotated[
-        list[str],
-        typer.Argument(metavar="STREAM...", help="Recipes, lock files or feature sets."),
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="STREAM...",
+            help="Recipes, lock files or feature sets, perhaps with titles, as in 'DBpedia=dbp'.",
+        ),
+    ] = None,
     *,
-    learners: Annotated[list[str], _option("L", _LEARNER, "--learner")],
+    context: typer.Context,
+    learners: Annotated[list[str] | None, _option("L", _LEARNER, "--learner")] = None,
+    source: Annotated[
+        str | None,
+        _option("DIR_OR_URL", "Runs a shared comparison again; --learner adds rows.", "--from"),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        _option("POINTS", "With --from, how far a matching score may differ. [default: 0.05]"),
+    ] = None,
     seeds: Annotated[list[str] | None, _option("0-4", "As for `run`.", "--seeds", "--seed")] = None,
     learner_options: Annotated[
         list[str] | None,
@@ -56,6 +76,14 @@ def compare(
         list[str] | None, _option("SCORE", "A column for each stream; repeat it.", "--score")
     ] = None,
     spread: Annotated[str, _option("S", "What follows ±: interval (95%) or sd.")] = "interval",
+    rank: Annotated[
+        str, _option("R", "The rows: methods, or streams to rank encoders.")
+    ] = "methods",
+    label: Annotated[str | None, _option("TEXT", "The LaTeX label.", "--label")] = None,
+    plot: Annotated[
+        list[str] | None,
+        _option("OPTION", "Plots a score against bytes, or an option whose values each get a row."),
+    ] = None,
     form: Annotated[str, _option("F", f"Prints {', '.join(_FORMS)}.", "--format")] = "terminal",
     output: Annotated[
         Path | None, _option("DIR", "Saves the table in each format, the runs and the curves.")
@@ -67,60 +95,170 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Tune methods on validation rows, test them under each seed, and print the table."""
-    from stream_store.analysis.comparison.method_results import method_results
-    from stream_store.analysis.comparison.table import PaperTable, checked_spread
+    from stream_store.analysis.comparison import table
     from stream_store.evaluation.scores import score_key
-    from stream_store.experiments.comparison import describe_failure
 
     # These are checked now, so that a typing error is not reported only after all jobs.
-    keys = [score_key(name) for given in scores or () for name in given.split(",")]
-    spread = checked_spread(spread)
-    form = {"md": "markdown", "tex": "latex"}.get(form.lower(), form.lower())
-    if form not in _FORMS:
-        raise StreamStoreError(unknown_choice("format", form, _FORMS))
+    typed = typed_flags(context)
+    plotted = [n.strip().replace("-", "_") for given in plot or () for n in given.split(",")]
+    layout: dict[str, Any] = {
+        "scores": [score_key(name) for given in scores or () for name in given.split(",")],
+        "spread": table.checked_choice("spread", spread, table.SPREADS),
+        "rank": table.checked_choice("rank", rank, table.RANKS),
+        "label": label and table.checked_label(label),
+        "plot": plotted,
+    }
+    form = table.checked_choice("format", _FORM_ALIASES.get(form.lower(), form), _FORMS)
+    _check_flags(typed, source, output)
+
+    given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
+    settings = {} if source else _project_settings(stream_flags)
+    settings |= {key: value for key, value in given.items() if value is not None}
+    if settings.get("engine") != "ray" and settings.get("jobs") is None:
+        settings["jobs"] = 1  # A separate process lets us report a job that runs out of memory.
+    with ExitStack() as stack:
+        # Output of Ray or a learner must not mix with the table.
+        stack.enter_context(redirect_stdout(sys.stderr))
+        if source:
+            stack.enter_context(sharing.without_imports_from_working_folder())
+        methods = parse_methods(
+            learners or (), learner_options, detector, detector_options, plotted
+        )
+        if source:
+            changes = asdict(options) | {"choose_by": choose_by}
+            changes = {key: value for key, value in changes.items() if key in typed}
+            found = stream_store.reproduce(
+                source,
+                [changes | method for method in methods],
+                device=options.device,
+                folder=folder and stream_flags.work_folder(folder),
+                fresh=fresh,
+                **settings | ({} if tolerance is None else {"tolerance": tolerance}),
+            )
+            layout = found["table"] | {key: layout[key] for key in layout if key in typed}
+        else:
+            _check_plotted(plotted, methods)
+            found = stream_store.compare(
+                _open_streams(names or [], ",".join(seeds) if seeds else None, stream_flags),
+                methods,
+                choose_by=choose_by,
+                validation_seeds=flags.parse_seeds(validation_seeds),
+                dummy=stream_flags.dummies(dummy),
+                folder=stream_flags.work_folder(folder),
+                fresh=fresh,
+                **settings,
+                **asdict(options),
+            )
+    found["command"] = command_line(context, _NOT_RECORDED)
+    _print_and_save(found, "json" if as_json else form, layout, output)
+
+
+def _check_flags(typed: dict[str, str], source: str | None, output: Path | None) -> None:
+    """Refuses a combination of flags of which one would have no effect."""
     if output and output.is_file():
         raise StreamStoreError(f"--output takes a folder, and {output} is a file.")
     if output:
         check_writable(output, "Choose another --output.")
+    elif "plot" in typed:
+        raise StreamStoreError("--plot writes a file, so it needs --output DIR.")
+    if source:
+        _check_flags_with_source(typed, source, output)
+    elif "names" not in typed or "learners" not in typed:
+        raise StreamStoreError("name a stream and a --learner, or give --from DIR_OR_URL.")
+    elif "tolerance" in typed:
+        raise StreamStoreError("--tolerance needs --from.")
 
-    given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
-    settings = _project_settings(stream_flags) | {
-        key: value for key, value in given.items() if value is not None
-    }
-    if settings.get("engine") != "ray" and settings.get("jobs") is None:
-        settings["jobs"] = 1  # A separate process lets us report a job that runs out of memory.
-    with redirect_stdout(sys.stderr):  # Output of Ray or a learner must not mix with the table.
-        found = stream_store.compare(
-            _open_streams(names, ",".join(seeds) if seeds else None, stream_flags),
-            parse_methods(learners, learner_options, detector, detector_options),
-            choose_by=choose_by,
-            validation_seeds=flags.parse_seeds(validation_seeds),
-            dummy=stream_flags.dummies(dummy),
-            folder=stream_flags.work_folder(folder),
-            fresh=fresh,
-            **settings,
-            **asdict(options),
-        )
-    if as_json:
+
+def _check_flags_with_source(typed: dict[str, str], source: str, output: Path | None) -> None:
+    for name in (*_FIXED_BY_SHARING, *(field.name for field in fields(flags.StreamFlags))):
+        if name in typed:
+            raise StreamStoreError(
+                f"a shared comparison has its own streams and seeds, so omit {typed[name]}. To "
+                "change them, leave out --from and give the shared folder as --root."
+            )
+    for name in ("detector", "choose_by", *DEFAULTS):
+        if name in typed and name != "device" and "learners" not in typed:
+            raise StreamStoreError(f"with --from, {typed[name]} applies only to a new --learner.")
+    if output and output.resolve() == Path(source, "paper").expanduser().resolve():
+        raise StreamStoreError(f"{output} holds the published results. Choose another --output.")
+
+
+def _check_plotted(plotted: list[str], methods: list[dict[str, Any]]) -> None:
+    """Refuses to plot against a name that is not an option of any learner, run or stream."""
+    from stream_store._util.methods import signature_of
+    from stream_store.experiments.method_spec import learner_spec
+    from stream_store.streams.recipe import Recipe
+
+    known = ["bytes"]
+    for method in methods if plotted else ():
+        known += [*signature_of(learner_spec(method["learner"]).factory).parameters]
+        known += [
+            *method["learner_options"],
+            *(f"detector.{k}" for k in method["detector_options"]),
+        ]
+    for name in plotted:
+        if (
+            name not in (*known, *DEFAULTS)
+            and name.removeprefix("stream.") not in Recipe.model_fields
+        ):
+            raise StreamStoreError(unknown_choice("option to plot", name, dict.fromkeys(known)))
+
+
+def _print_and_save(found: Any, form: str, layout: dict[str, Any], output: Path | None) -> None:
+    """Prints and saves a `Comparison`, and then raises an error if it has a failure or a mismatch.
+
+    `layout` holds the arguments of `Comparison.save`.
+    """
+    from stream_store.analysis.comparison.formats import WRITERS
+    from stream_store.analysis.comparison.method_results import method_results
+    from stream_store.analysis.comparison.table import PaperTable
+    from stream_store.experiments.comparison import describe_failure
+
+    table = PaperTable(method_results(found), **{k: v for k, v in layout.items() if k != "plot"})
+    if form == "json":
         print_json(found)
     elif form == "terminal":
-        _print_comparison(PaperTable(method_results(found), keys, None, spread))
+        _print_comparison(table)
     else:
-        typer.echo(found.table(form, keys, spread=spread), nl=False)
+        typer.echo(WRITERS[form](table), nl=False)
+    if checks := found.get("checks"):
+        with redirect_stdout(sys.stdout if form == "terminal" else sys.stderr):
+            sharing.print_checks(checks, table)
     if output:
-        saved = found.save(output, keys, spread=spread)
+        saved = found.save(output, **layout)
         logger.info(f"{', '.join(path.name for path in saved)} are in {output}")
     if failures := found["failures"]:
         first = printable(describe_failure(failures[0]))
         raise StreamStoreError(f"jobs that failed: {len(failures)}. The first is {first}")
+    if any(each["status"] == "differs" for each in checks or ()):
+        raise StreamStoreError("some scores differ from the published ones.")
 
 
 def _open_streams(names: list[str], seeds: str | None, stream_flags: flags.StreamFlags) -> Any:
-    """Opens the streams. If flags change them, their titles say how."""
-    found = [stream_flags.streams(name, seeds) for name in dict.fromkeys(names)]
-    if changes := ", ".join(f"{key}={value}" for key, value in stream_flags.overrides().items()):
-        return {f"{each[0].name} [{changes}]": each for each in found}
-    return [stream for each in found for stream in each]
+    """Opens the streams. If flags change one that has no title, its title says how."""
+    from stream_store.experiments.experiment import differ_only_in_seed
+
+    changes = format_options(stream_flags.overrides())
+    titled = [_split_title(name) for name in dict.fromkeys(names)]
+    found = [(title, stream_flags.streams(name, seeds)) for title, name in titled]
+    untitled = [stream for title, each in found if not title for stream in each]
+    if not changes and not any(title for title, _ in found):
+        return untitled
+    by_title: dict[str, list[Any]] = {}
+    for given, streams in found:
+        title = given or streams[0].name + (f" [{changes}]" if changes else "")
+        if title in by_title and not differ_only_in_seed(by_title[title][0], streams[0]):
+            raise StreamStoreError(f"two streams have the title {title!r}. Give each its own.")
+        by_title.setdefault(title, []).extend(streams)  # Lock files may give one seed each.
+    return by_title
+
+
+def _split_title(given: str) -> tuple[str, str]:
+    """Splits `Title=stream`. An = within a URL or in the name of an existing file is kept."""
+    title, equals, _ = given.partition("://")[0].rpartition("=")
+    if not equals or os.path.isfile(given):  # noqa: PTH113 (it never raises)
+        return "", given
+    return title.strip(), given[len(title) + 1 :].strip()
 
 
 def _project_settings(stream_flags: flags.StreamFlags) -> dict[str, Any]:
@@ -137,18 +275,18 @@ def _print_comparison(table: Any) -> None:
     """Prints a `PaperTable` for a terminal."""
     from stream_store.analysis.comparison.table import CHOICE_HEADERS
 
-    for columns in table.pages():
-        streams = [column.stream for column in columns]
-        stream_headers = [name if name not in streams[:n] else "" for n, name in enumerate(streams)]
-        rows = [["", *stream_headers], ["Method", *(column.label for column in columns)]]
-        for method in (*table.methods, *table.upper_bounds):
-            cells = [table.cell(method, column) for column in columns]
+    for columns in table.pages(lambda columns: len(columns) <= _TERMINAL_COLUMNS):
+        groups = [table.group_title(column.group) for column in columns]
+        group_headers = [name if name not in groups[:n] else "" for n, name in enumerate(groups)]
+        rows = [["", *group_headers], [table.row_header, *(column.label for column in columns)]]
+        for row in (row for section in table.sections for row in section):
+            cells = [table.cell(row, column) for column in columns]
             shown = [Bold(f"{c.text} {c.lead.mark}") if c.lead else c.text for c in cells]
-            rows.append([method, *shown])
+            rows.append([table.row_title(row), *shown])
         print_table([""] * len(rows[0]), rows)
         typer.echo()
     for sentence in table.caption(table.columns):
-        typer.echo(textwrap.fill(printable(sentence), 100))
+        typer.echo(textwrap.fill(printable(sentence), 100, break_on_hyphens=False))
     if choices := table.choices():
         typer.echo()
         print_table(CHOICE_HEADERS, choices)

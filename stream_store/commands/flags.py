@@ -137,13 +137,12 @@ class StreamFlags:
 
     def streams(self, name: str, seeds: str | None) -> list["Stream"]:
         """Opens a recipe, a lock file or some feature sets, once for each seed."""
-        first, *others = [None] if seeds is None else parse_seeds(seeds)
-        if _is_lock_file(name) and others:
-            raise StreamStoreError(
-                "a lock file fixes its seed. For several seeds, name the recipe."
-            )
-        stream = self.stream(name, first)
-        return [stream, *(stream.with_seed(seed) for seed in others if seed is not None)]
+        if seeds is None:
+            return [self.stream(name)]
+        wanted = parse_seeds(seeds)
+        # A lock file gives its recipe, features and concepts to the other seeds.
+        stream = self.stream(name, None if _is_lock_file(name) else wanted[0])
+        return [stream if seed == stream.seed else stream.with_seed(seed) for seed in wanted]
 
     def dummies(self, name: str | None) -> list["Stream"] | None:
         """Opens the `--dummy` stream under the dummy seeds. The other flags do not apply to it."""

@@ -1,11 +1,13 @@
 """Reads the methods of `compare` from its flags, such as `Ours=er(memory=200,500, detector=z)`."""
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError
 from stream_store._util.messages import warn
+from stream_store._util.text import format_options
 from stream_store.commands.flags import parse_value
 from stream_store.evaluation.options import DEFAULTS
 from stream_store.learners.tags import get_tags
@@ -22,8 +24,12 @@ def parse_methods(
     learner_options: Iterable[str] | None,
     detector: str | None,
     detector_options: Iterable[str] | None,
+    plotted: Collection[str] = (),
 ) -> list[dict[str, Any]]:
-    """Returns the `methods` of `compare`. Each learner gets those shared options that it takes."""
+    """Returns the `methods` of `compare`. Each learner gets those shared options that it takes.
+
+    Each value of a `plotted` option gives a method of its own, instead of a point of a grid.
+    """
     from stream_store._util.methods import takes
     from stream_store.experiments.method_spec import learner_spec
 
@@ -43,12 +49,9 @@ def parse_methods(
         method: dict[str, Any] = {"title": title, "learner": name}
         if not get_tags(factory).restarts_each_task:
             method["detector"] = detector
-        # `batch_size` is the run's here, as it is for the flag of that name.
-        for key in [key for key in own_options if key in ("detector", "choose_by", *DEFAULTS)]:
-            method[key] = _single_value(key, own_options.pop(key))
-        if method.get("detector"):
+        if own_options.get("detector", [method.get("detector")])[0]:
             applicable |= {f"detector.{key}": values for key, values in for_detectors.items()}
-        methods.append(method | _sort_options(applicable | own_options))
+        methods += _one_for_each_value(method, applicable | own_options, own_options, plotted)
     if unused:
         raise StreamStoreError(
             f"none of these learners has the option {min(unused)!r}, or each sets its own."
@@ -61,6 +64,25 @@ def parse_methods(
             f"{key} is not an option of {', '.join(names)}, so it is set only for the others.",
         )
     return methods
+
+
+def _one_for_each_value(
+    method: dict[str, Any], options: Grid, own_options: Grid, plotted: Collection[str]
+) -> Iterator[dict[str, Any]]:
+    """Yields the method with its options, once for each combination of the plotted values."""
+    varied = [key for key in options if key in plotted and len(options[key]) > 1]
+    for values in itertools.product(*(options[key] for key in varied)):
+        point, title = dict(zip(varied, values, strict=True)), method["title"]
+        if point and title:
+            title = f"{title} ({format_options(point)})"
+        elif point:
+            fixed = {key: listed[0] for key, listed in own_options.items() if len(listed) == 1}
+            title = f"{method['learner']}({format_options(fixed | point)})"
+        remaining = options | {key: [value] for key, value in point.items()}
+        # `batch_size` is the run's here, as it is for the flag of that name.
+        of_run = [key for key in own_options if key in ("detector", "choose_by", *DEFAULTS)]
+        keys = {key: _single_value(key, remaining.pop(key)) for key in of_run}
+        yield method | {"title": title} | keys | _sort_options(remaining)
 
 
 def _split_learners(text: str) -> list[str]:

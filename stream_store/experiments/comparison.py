@@ -9,11 +9,13 @@ from stream_store._util.messages import warn
 from stream_store._util.text import format_options
 from stream_store.evaluation.recordings import same_tasks
 from stream_store.evaluation.scores import DETECTION
+from stream_store.experiments.entry_facts import describe_entry
 from stream_store.experiments.executors import ComparisonExecutor, ExecutorSettings
 from stream_store.experiments.failure import Failure
 from stream_store.experiments.method_config import DETECTOR_PREFIX
 from stream_store.experiments.planning import ComparisonEntry
 from stream_store.experiments.running import SeedOutcomes, run_seeds, warn_about_stream
+from stream_store.experiments.titles import save_titles
 from stream_store.experiments.tuning import ScoresBySeed, best_point, mean_score, tune
 
 
@@ -49,10 +51,12 @@ def run_comparison(
                 "upper_bound": experiment.learner.tags.upper_bound
                 and not experiment.streams[0].ordered,
                 "choice": choice,
+                **describe_entry(entry, chosen.get(entry, experiment)),
             }
         )
         if outcome.runs:
             comparison["results"].append(outcome.results(chosen[entry]))
+            save_titles(chosen[entry], entry.stream_title, entry.method_title)
         for index, by_seed in enumerate(grid_scores):
             options = _point_as_json(entry, index)
             comparison["failures"] += _list_failures(entry, "validation", options, by_seed)

@@ -36,7 +36,7 @@ class Connection:
     ) -> None:
         self._url, self._options = url, dict(options)
         self.timeout, self.retry_seconds = timeout, retry_seconds
-        self.display_url = _QUERY.sub("", _USER_INFO.sub("", url))
+        self.display_url = without_credentials(url)
         self.refused = False
         self._has_answered = False
         self._lock = Lock()
@@ -57,9 +57,11 @@ class Connection:
 
     def display_path(self, path: str) -> str:
         """Returns the URL of a path without credentials, for use in messages."""
-        first, separator, rest = self.display_url.partition("::")  # fsspec chains URLs with "::".
-        url = _join_url(first, path) if path else first.rstrip("/")
-        return url + separator + rest
+        return _path_in(self.display_url, path)
+
+    def url_of(self, path: str) -> str:
+        """Returns the URL of a path with any credentials, so it must not appear in a message."""
+        return _path_in(self._url, path)
 
     def read(self, path: str) -> bytes:
         """Returns the content of a file."""
@@ -185,6 +187,16 @@ class Connection:
 
 class AccessRefused(StreamStoreError):
     """The server answered 403, or does not list folders."""
+
+
+def without_credentials(url: str) -> str:
+    """Returns a URL without its user, password and query."""
+    return _QUERY.sub("", _USER_INFO.sub("", url))
+
+
+def _path_in(url: str, path: str) -> str:
+    first, separator, rest = url.partition("::")  # fsspec chains URLs with "::".
+    return (_join_url(first, path) if path else first.rstrip("/")) + separator + rest
 
 
 def _join_url(root: str, path: str) -> str:

@@ -1,25 +1,33 @@
 """`compare`: methods by streams by seeds, tuned on validation rows, as a table for a paper."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, require_baselines, unknown_choice
-from stream_store._util.files import csv_text, write_bytes, write_json, write_text
+from stream_store._util.files import csv_text, file_name, parse_json, write_bytes, write_text
 from stream_store._util.signatures import keyword_options
-from stream_store._util.text import format_options
 from stream_store.analysis.comparison import formats
-from stream_store.analysis.comparison.method_results import MethodResult, method_results
-from stream_store.analysis.comparison.table import PaperTable
+from stream_store.analysis.comparison.method_results import method_results
+from stream_store.analysis.comparison.run_rows import run_rows
+from stream_store.analysis.comparison.table import PaperTable, as_list
 from stream_store.evaluation.options import DEFAULTS, DESCRIPTIONS, RunOptions
-from stream_store.evaluation.scores import SCORES
 from stream_store.experiments.comparison import run_comparison
 from stream_store.experiments.executors import ExecutorSettings
+from stream_store.experiments.experiment import as_streams
 from stream_store.experiments.planning import plan_entries, streams_by_title
 from stream_store.streams.stream import Stream
 
-FILES = ("table.md", "table.csv", "table.tex", "runs.csv", "comparison.json", "curves.pdf")
+TABLE_FILES = {
+    "table.md": "markdown",
+    "table.csv": "csv",
+    "table.tex": "latex",
+    "tabular.tex": "tabular",
+}
+COMPARISON_FILE = "comparison.json"
 
 
 class Comparison(dict[str, Any]):
@@ -30,8 +38,14 @@ class Comparison(dict[str, Any]):
     - `results`: the results of each method on each stream, as `evaluate` returns them.
     - `entries`: for each stream and method, their titles, the index of its `result` in that list
       (None if it has none), its `seeds`, whether it is an `upper_bound`, and its `choice`: the
-      options that were tried, their validation scores, and the one that was taken.
+      options that were tried, their validation scores, and the one that was taken. An entry also
+      has the `defaults` of its options, whether it was run `from_object` instead of from a name or
+      a class, the number of `test_rows`, and a `tasks_hash` that is equal for streams that differ
+      only in their features.
     - `failures`: each job that failed, with its `error`.
+    - `dummy`: the name, seed and recipe of each dummy stream, if any was given.
+    - `command`: the command line, if the `compare` command made the comparison.
+    - `table`: the arguments of `save`, in a saved comparison.
     """
 
     def __init__(self, content: Mapping[str, Any] | None = None, **keys: Any) -> None:
@@ -43,24 +57,32 @@ class Comparison(dict[str, Any]):
         scores: Sequence[str] | None = None,
         methods: Sequence[str] | None = None,
         spread: str = "interval",
+        rank: str = "methods",
+        label: str | None = None,
     ) -> str:
         """Returns the table of scores, its caption, and the options that were chosen.
 
         Args:
-            form: markdown, latex (which needs the booktabs package) or csv.
+            form: markdown, csv, latex, or tabular for LaTeX without a float and a caption. LaTeX
+                needs the booktabs package.
             scores: The scores to show, by key. By default the two that suit each stream.
-            methods: The titles of the rows to show. By default, all.
+            methods: The titles of the methods to show. By default, all.
             spread: What follows ±: the mean's 95% `interval`, or `sd`, the standard deviation.
+            rank: What the rows are: `methods`, or `streams` to rank encoders against each other.
+            label: The LaTeX label. By default it is made from the titles above the columns.
         """
         if form not in formats.WRITERS:
             raise StreamStoreError(unknown_choice("format", form, formats.WRITERS))
-        return formats.WRITERS[form](PaperTable(method_results(self), scores, methods, spread))
+        table = PaperTable(method_results(self), scores, methods, spread, rank, label)
+        return formats.WRITERS[form](table)
 
     def rows(self) -> list[dict[str, Any]]:
-        """Returns a flat dict of unrounded scores for each run, ready for `pandas.DataFrame`."""
-        results = method_results(self)
-        keys = [key for key in SCORES if any(each.scores(key) for each in results)]
-        return [_flat_row(each, run, keys) for each in results for run in each.runs]
+        """Returns a flat dict of unrounded scores for each run, ready for `pandas.DataFrame`.
+
+        Each option that any method sets is a key, such as `memory`, `detector.threshold` or
+        `stream.increments`. Its value is None for a method that does not have the option.
+        """
+        return run_rows(method_results(self))
 
     def save(
         self,
@@ -68,35 +90,51 @@ class Comparison(dict[str, Any]):
         scores: Sequence[str] | None = None,
         methods: Sequence[str] | None = None,
         spread: str = "interval",
+        rank: str = "methods",
+        label: str | None = None,
+        plot: Sequence[str] | None = None,
     ) -> list[Path]:
-        """Writes table.md, table.csv, table.tex, runs.csv, comparison.json and curves.pdf.
+        """Writes the table in each format, runs.csv, comparison.json and curves.pdf.
 
         Args:
             folder: The folder for the files.
             scores: As for `table`.
             methods: As for `table`. Only these methods get a curve.
             spread: As for `table`. It also sets the band around each curve.
+            rank: As for `table`.
+            label: As for `table`.
+            plot: Options, or `bytes`. For each, the table's first score is plotted against it in
+                a file such as by-memory.pdf.
 
         Returns:
-            The files' paths. There is no PDF if no run has a curve.
+            The files' paths. There is no curves.pdf if no run has a curve.
         """
         require_baselines("matplotlib")
         from stream_store.analysis.comparison.figure import curves_pdf
+        from stream_store.analysis.comparison.option_figure import option_pdf
 
-        table, rows = PaperTable(method_results(self), scores, methods, spread), self.rows()
-        markdown, csv, latex, runs, everything, curves = paths = [
-            Path(folder, name) for name in FILES
-        ]
-        write_text(markdown, formats.as_markdown(table))
-        write_text(csv, formats.as_csv(table))
-        write_text(latex, formats.as_latex(table))
-        write_text(runs, csv_text([*rows[:1], *(row.values() for row in rows)]))
-        write_json(everything, self)
-        if pdf := curves_pdf(table):
-            write_bytes(curves, pdf)
-        else:
-            curves.unlink(missing_ok=True)  # An older figure would be mistaken for this table's.
-        return [path for path in paths if path.exists()]
+        table, rows = (
+            PaperTable(method_results(self), scores, methods, spread, rank, label),
+            self.rows(),
+        )
+        plotted = as_list(plot)
+        arguments = {"scores": as_list(scores), "methods": as_list(methods), "spread": spread}
+        saved = self | {"table": arguments | {"rank": rank, "label": label, "plot": plotted}}
+        texts = {name: formats.WRITERS[form](table) for name, form in TABLE_FILES.items()}
+        texts["runs.csv"] = csv_text([*rows[:1], *(row.values() for row in rows)])
+        texts[COMPARISON_FILE] = json.dumps(saved, indent=2) + "\n"
+        outdated = ["curves.pdf", *map(_plot_file, _earlier_plots(Path(folder)))]
+        for name, text in texts.items():  # These come first, so a mistyped plot loses no result.
+            write_text(Path(folder, name), text)
+        for name in outdated:  # An older figure would be mistaken for this table's.
+            Path(folder, name).unlink(missing_ok=True)
+        figures = {"curves.pdf": curves_pdf(table)}
+        if any(each.is_complete for each in table.results):
+            figures |= {_plot_file(name): option_pdf(table, name, plotted) for name in plotted}
+        for name, pdf in figures.items():
+            if pdf:
+                write_bytes(Path(folder, name), pdf)
+        return [Path(folder, name) for name, content in (texts | figures).items() if content]
 
 
 @keyword_options(DESCRIPTIONS, DEFAULTS)
@@ -154,18 +192,21 @@ def compare(
     shared = options | {"choose_by": choose_by}
     titled_streams = streams_by_title(streams, seeds)
     entries = plan_entries(titled_streams, methods, shared, validation_seeds, dummy, folder)
-    return Comparison(run_comparison(entries, settings, fresh))
+    found = Comparison(run_comparison(entries, settings, fresh))
+    if dummy is not None:
+        found["dummy"] = [
+            {"name": each.name, "seed": each.seed, "recipe": each.recipe.as_json()}
+            for each in as_streams(dummy, "dummy")
+        ]
+    return found
 
 
-def _flat_row(result: MethodResult, run: Any, keys: list[str]) -> dict[str, Any]:
-    return {
-        "stream": result.stream,
-        "method": result.method,
-        "chosen": format_options(result.choice["options"]) if result.choice else "",
-        "split": result.split,
-        "seed": run["seed"],
-        "same_as_seed": run.get("same_as_seed"),
-        **{key: run.get(key) for key in keys},
-        **{f"seconds_{part}": seconds for part, seconds in run["seconds"].items()},
-        "fingerprint": run["fingerprint"],
-    }
+def _plot_file(option: str) -> str:
+    return f"by-{file_name(option)}.pdf"
+
+
+def _earlier_plots(folder: Path) -> list[str]:
+    """Returns the options that were plotted when a comparison was last saved in a folder."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return list(map(str, parse_json((folder / COMPARISON_FILE).read_bytes())["table"]["plot"]))
+    return []

@@ -1,130 +1,151 @@
 """Sentences for a table's caption, about the conditions under which each method ran."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from stream_store._util.text import format_options
 from stream_store.analysis.comparison.method_results import MethodResult
+from stream_store.analysis.comparison.shown_titles import ShownTitles
+from stream_store.analysis.formatting import join_words
 from stream_store.evaluation.metrics import mean
 from stream_store.evaluation.options import DEFAULTS
 from stream_store.experiments.results import Results
-from stream_store.experiments.summaries import other_dummy_name, result_notices
-from stream_store.streams.recipe import Recipe
+from stream_store.experiments.summaries import format_passes, other_dummy_name, result_notices
 
 
-def describe_conditions(results: list[MethodResult]) -> list[str]:
-    """Returns a sentence for each unusual condition, which names the methods that it applies to."""
-    by_condition, by_notice = defaultdict(list), defaultdict(list)
+def describe_conditions(
+    results: list[MethodResult], titles: ShownTitles, ranks_methods: bool
+) -> list[str]:
+    """Returns a sentence for each unusual condition, which names the methods that it applies to.
+
+    Args:
+        results: The results in the table.
+        titles: How the table shows their titles. A condition that a title states is left out.
+        ranks_methods: Whether the table ranks methods, as opposed to streams.
+    """
+    by_action, by_notice = defaultdict(list), defaultdict(list)
     for each in results:
-        for condition in _conditions(each):
-            by_condition[condition].append(each)
-        if each.results:
-            for notice in result_notices(each.results):
-                by_notice[each.stream, notice.summary].append(each)
-
-    def who(affected: list[MethodResult], everyone: str) -> str:
-        several = len({each.method for each in affected}) > 1
-        return everyone if several and _titles(affected) == _titles(results) else _titles(affected)
-
+        for action in _actions(each, titles.methods[each.method]):
+            by_action[action].append(each)
+        for notice in result_notices(each.results) if each.results else ():
+            if notice.code != "partial-passes":  # `_actions` says this in fewer words.
+                by_notice[notice.summary].append(each)
     sentences = []
-    for text, affected in by_condition.items():
-        methods = {each.method for each in affected}
-        if len(affected) == sum(each.method in methods for each in results):
-            sentences.append(f"{text}: {who(affected, 'all methods')}.")
-            continue
-        # For some method, the condition holds on only some of its streams.
-        for stream in dict.fromkeys(each.stream for each in affected):
-            on_stream = [each for each in affected if each.stream == stream]
-            sentences.append(f"{text}, on {stream}: {who(on_stream, 'all methods')}.")
-    sentences += [_describe_stream(each.stream, each.results) for each in results if each.results]
-    for (stream, summary), affected in by_notice.items():
-        sentences.append(f"{who(affected, 'All methods')}, on {stream}: {summary}")
-    sentences += _unequal_batches(results)
-    sentences += _exceeded_bounds(results)
-    return list(dict.fromkeys(sentences))
+    if bounds := list(dict.fromkeys(titles.methods[r.method] for r in results if r.upper_bound)):
+        verb, noun = ("is", "an upper bound") if len(bounds) == 1 else ("are", "upper bounds")
+        ending = f" and {verb} not ranked." if ranks_methods else "."
+        sentences.append(f"{join_words(bounds)} {verb} {noun}{ending}")
+    for action, affected in by_action.items():
+        sentences.append(f"{_subject(affected, results, titles)} {action}.")
+    for summary, affected in by_notice.items():
+        if len(affected) < len(results):
+            summary = f"For {_subject(affected, results, titles, 'all')}, {_uncapitalise(summary)}"
+        sentences.append(summary)
+    return [*sentences, *_unequal_batches(results, titles), *_exceeded_bounds(results, titles)]
 
 
-def _conditions(result: MethodResult) -> Iterator[str]:
-    """Yields the ways in which the runs differ from the usual ones, which a title may hide."""
-    if result.upper_bound:
-        yield "Upper bounds, which are not ranked"
+def _subject(
+    affected: list[MethodResult],
+    results: list[MethodResult],
+    titles: ShownTitles,
+    all_word: str = "All",
+) -> str:
+    """Names some methods, and also their streams unless they are affected on every stream."""
+    methods = {each.method for each in affected}
+    on_all_streams = len(affected) == sum(each.method in methods for each in results)
+    by_stream: dict[str | None, list[MethodResult]] = defaultdict(list)
+    for each in affected:
+        by_stream[None if on_all_streams else each.stream].append(each)
+    streams_by_names = defaultdict(list)
+    for stream, group in by_stream.items():
+        everyone = {each.method for each in results if stream in (None, each.stream)}
+        is_everyone = len(everyone) > 1 and everyone == {each.method for each in group}
+        names = f"{all_word} methods" if is_everyone else _methods(group, titles)
+        streams_by_names[names] += [titles.streams[stream]] if stream else []
+    return join_words(
+        f"{names} on {join_words(streams)}" if streams else names
+        for names, streams in streams_by_names.items()
+    )
+
+
+def _actions(result: MethodResult, title: str) -> Iterator[str]:
+    """Yields what a method did differently from usual, as phrases that can follow its name."""
+    if result.copied:
+        yield "did not run here, so the published scores are shown"
     if result.runs and not result.is_complete:
-        yield "Not ranked, since some seeds failed"
+        yield "failed on some seeds and cannot be ranked"
     if result.results:
-        yield from _training_conditions(result, result.results)
+        yield from _training_actions(result, result.results, title)
     if result.choice and result.choice.get("on_same_tasks"):
-        yield "Options chosen by alarms on the same tasks that are scored, which may inflate scores"
+        yield "had options chosen by alarms on the same tasks that are scored, which may help"
     networks = {run.get("chosen", {}).get("network") for run in result.runs}
     for network in sorted(filter(None, networks)):
-        yield f"With the network {network}"
+        if f"network={network}" not in title:
+            yield f"used the {network} network"
     if any("same_as_seed" in run for run in result.runs):
-        yield "Run once for seeds that must agree"
+        yield "ran once for all seeds that give the same tasks"
 
 
-def _training_conditions(result: MethodResult, results: Results) -> Iterator[str]:
+def _training_actions(result: MethodResult, results: Results, title: str) -> Iterator[str]:
     protocol, detector = results["protocol"], results["detector"]
-    if protocol["whole_tasks"]:
-        yield "Given whole tasks, and so their boundaries"
+    if protocol["whole_tasks"] and ", whole tasks" not in title:
+        yield "received whole tasks, which reveals the task boundaries"
+    if protocol.get("whole_batches") and ", whole batches" not in title:
+        yield "received batches that may span two tasks"
     if any(run.get("end_task") for run in result.runs):
-        yield "Told when each task ends"
-    # A default title names the detector and its dummy already. A user's own title may not.
-    if detector and f"+ {detector['name']}" not in result.method:
-        yield f"With the detector {detector['name']}"
-    if (dummy := other_dummy_name(results)) and f"from {dummy}" not in result.method:
-        yield f"With a detector tuned on {dummy}"
-    size_matters = protocol["batch_size"] != DEFAULTS["batch_size"] or result.scores(
-        "online_accuracy"
-    )
-    if size_matters and not protocol["whole_tasks"]:
-        yield f"In batches of {protocol['batch_size']}"
+        yield "knew when each task ended"
+    if detector and f"+ {detector['name']}" not in title:
+        yield f"used the detector {detector['name']}"
+    if (dummy := other_dummy_name(results)) and f"from {dummy}" not in title:
+        yield f"used a detector that was tuned on {dummy}"
+    batches = f"batches of {protocol['batch_size']}"
+    is_usual = protocol["batch_size"] == DEFAULTS["batch_size"]
+    size_matters = not is_usual or result.scores("online_accuracy")
+    is_in_title = title.endswith(batches) or f"batch_size={protocol['batch_size']}" in title
+    if size_matters and not protocol["whole_tasks"] and not is_in_title:
+        yield f"used {batches}"
+    if any(passes != int(passes) for run in result.runs for passes in run.get("passes", ())):
+        yield f"made {format_passes(results)} passes over each task"
 
 
-def _unequal_batches(results: list[MethodResult]) -> Iterator[str]:
+def _unequal_batches(results: list[MethodResult], titles: ShownTitles) -> Iterator[str]:
     """Without this sentence, an effect of the batches would be mistaken for one of a detector."""
     groups = defaultdict(list)
     for each in results:
         if each.results and not each.results["protocol"]["whole_tasks"]:
             groups[each.stream, each.results["protocol"]["batch_size"]].append(each)
-    for (stream, _), group in groups.items():
+    exceptions = []
+    for group in groups.values():
         unsplit = [each for each in group if any(each.scores("late_rows").values())]
-        if 0 < len(unsplit) < len(group):
-            yield (
-                f"On {stream}, batches were split at task boundaries for some methods, but not for "
-                f"{_titles(unsplit)}. That can change every score. With whole_batches, no batch is "
-                "split for any method."
-            )
+        exceptions += unsplit if len(unsplit) < len(group) else []
+    if exceptions:
+        yield (
+            "Batches were split at task boundaries for some methods, but not for "
+            f"{_subject(exceptions, results, titles, 'all')}, which can change the scores."
+        )
 
 
-def _exceeded_bounds(results: list[MethodResult]) -> Iterator[str]:
-    """Yields a sentence for each upper bound whose mean accuracy is below another method's."""
+def _exceeded_bounds(results: list[MethodResult], titles: ShownTitles) -> Iterator[str]:
+    """Yields one sentence if the mean accuracy of an upper bound is below another method's."""
     scored = [(each, mean(each.scores("accuracy").values())) for each in results]
-    for bound, limit in scored:
-        if not bound.upper_bound or limit is None:
-            continue
-        higher = [
-            each
-            for each, accuracy in scored
-            if (each.stream, each.split) == (bound.stream, bound.split)
-            and not each.upper_bound
-            and (accuracy or 0) > limit
-        ]
-        if higher:
-            yield (
-                f"On {bound.stream}, {bound.method} is less accurate than {_titles(higher)}. It "
-                "forgets nothing, but another kind of classifier can fit the data better."
-            )
+    exceeded = [
+        bound
+        for bound, limit in scored
+        if bound.upper_bound and limit is not None
+        for each, accuracy in scored
+        if (each.stream, each.split) == (bound.stream, bound.split)
+        and not each.upper_bound
+        and (accuracy or 0) > limit
+    ]
+    if distinct := [each for each in results if any(each is bound for bound in exceeded)]:
+        yield (
+            f"Other methods can beat {_subject(distinct, results, titles, 'all')}, because they "
+            "use another kind of classifier."
+        )
 
 
-def _describe_stream(title: str, results: Results) -> str:
-    """Names the features and options, since a title may hide a changed option or a sample."""
-    options = Recipe.parse(results["recipe"], title).stated()
-    caveats = {name: f" ({', '.join(codes)})" for name, codes in results["caveats"].items()}
-    sets = ", ".join(name + caveats.get(name, "") for name in options.pop("features"))
-    for key, value in options.items():
-        if isinstance(value, list | tuple):
-            options[key] = f"[{', '.join(map(str, value))}]"
-    return f"{title}: features {sets}{f' with {format_options(options)}' if options else ''}."
+def _methods(results: list[MethodResult], titles: ShownTitles) -> str:
+    return join_words(titles.methods[each.method] for each in results)
 
 
-def _titles(results: Iterable[MethodResult]) -> str:
-    return "; ".join(dict.fromkeys(each.method for each in results))
+def _uncapitalise(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]

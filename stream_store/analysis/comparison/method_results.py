@@ -18,6 +18,10 @@ class MethodResult:
         seeds: All seeds that were attempted.
         upper_bound: Whether it is an upper bound, which is not ranked.
         choice: The options that were tried and chosen, or None if it had no grid.
+        defaults: The default values of its options.
+        test_rows: The number of test rows of the stream's feature sets, if it was recorded.
+        tasks_hash: It is equal for streams that differ only in their features, if it was recorded.
+        copied: Whether the runs were copied from a shared comparison, instead of being run.
     """
 
     stream: str
@@ -26,6 +30,10 @@ class MethodResult:
     seeds: list[int]
     upper_bound: bool
     choice: dict[str, Any] | None
+    defaults: dict[str, Any]
+    test_rows: int | None
+    tasks_hash: str | None
+    copied: bool
 
     @property
     def runs(self) -> list[Run]:
@@ -58,6 +66,11 @@ def method_results(comparison: Mapping[str, Any]) -> list[MethodResult]:
             entry["seeds"],
             entry["upper_bound"],
             entry["choice"],
+            # A comparison that an earlier release saved has none of these keys.
+            entry.get("defaults", {}),
+            entry.get("test_rows"),
+            entry.get("tasks_hash"),
+            entry.get("copied", False),
         )
         for entry in comparison["entries"]
     ]

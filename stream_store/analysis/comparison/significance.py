@@ -12,10 +12,10 @@ TOLERANCE = 1e-12  # Smaller differences are rounding errors.
 class Lead(Enum):
     """The status of the best method: its mark in the table, and what that means."""
 
-    CLEAR = "*", f"it beats every other ranked method (paired t-test over seeds, p < {ALPHA})"
-    NOISE = "†", f"its lead is within noise (paired t-test over seeds, p of {ALPHA} or more)"
-    UNTESTED = "‡", "its lead is untested, since it does not vary with the seed or has only one"
-    TIE = "=", "it ties with another"
+    CLEAR = "*", "a significant lead"
+    NOISE = "†", "a lead that is not significant"
+    UNTESTED = "‡", "a lead that cannot be tested over seeds"
+    TIE = "=", "a tie"
 
     def __init__(self, mark: str, meaning: str) -> None:
         self.mark, self.meaning = mark, meaning

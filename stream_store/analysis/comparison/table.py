@@ -1,6 +1,8 @@
-"""The content of a comparison's table: a row for each method, a column for each stream's score."""
+"""The content of a comparison's table, which ranks either methods or streams."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,21 +11,23 @@ from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store._util.text import format_options
 from stream_store.analysis.comparison.conditions import describe_conditions
 from stream_store.analysis.comparison.method_results import MethodResult
-from stream_store.analysis.comparison.significance import Lead, find_best
-from stream_store.analysis.formatting import capitalise_first, format_bytes, format_ranges
+from stream_store.analysis.comparison.shown_titles import ShownTitles
+from stream_store.analysis.comparison.significance import ALPHA, Lead, find_best
+from stream_store.analysis.comparison.stream_phrases import describe_streams
+from stream_store.analysis.formatting import capitalise_first, format_bytes, join_words
 from stream_store.evaluation import metrics
 from stream_store.evaluation.scores import ONLINE, SCORES, Value, score_key
 from stream_store.experiments.results import is_class_incremental
 
-SPREADS = {"interval": "its 95% interval", "sd": "standard deviation"}
-MAX_COLUMNS_PER_PAGE = 4  # This many scores fit a portrait page beside the methods' titles.
+SPREADS = {"interval": "95% confidence interval", "sd": "standard deviation"}
+RANKS = ("methods", "streams")
 CHOICE_HEADERS = ("Stream", "Method", "Chosen", "On validation rows")
 
 
 class ScoreColumn(NamedTuple):
-    """The column for the score `key` on one stream."""
+    """The column for the score `key`. Its `group` is a stream, or a method if streams are rows."""
 
-    stream: str
+    group: str
     key: str
 
     @property
@@ -58,36 +62,43 @@ class ScoreCell(NamedTuple):
         return f"{self.value} ({self.remark})" if self.remark else self.value
 
 
-def checked_spread(name: str) -> str:
-    """Returns the key of `SPREADS` that the user typed, or raises an error."""
-    if name.lower() not in SPREADS:
-        raise StreamStoreError(unknown_choice("spread", name, SPREADS))
+def checked_choice(kind: str, name: str, choices: Collection[str]) -> str:
+    """Returns the choice that the user typed in any case, or raises an error."""
+    if str(name).lower() not in choices:
+        raise StreamStoreError(unknown_choice(kind, name, choices))
     return name.lower()
 
 
 class PaperTable:
     """A table of mean scores, independent of the output format.
 
-    `Comparison.table` documents the arguments `scores`, `methods` and `spread`.
+    `Comparison.table` documents the arguments other than `results`.
 
     Attributes:
         results: The results of the chosen methods.
         streams: The titles of the streams.
-        methods: The titles of the ranked methods.
-        upper_bounds: The titles of the methods that are listed apart and never ranked.
-        columns: The columns, grouped by stream.
+        methods: The titles of the methods that are not upper bounds.
+        upper_bounds: The titles of the methods that are never ranked against other methods.
+        titles: How those titles are shown.
+        row_header: "Method" or "Stream", whichever the rows are.
+        sections: The titles of the rows, in groups. A row is ranked only within its group.
+        columns: The columns. Those of one stream, or of one method, are adjacent.
+        label: The table's LaTeX label.
     """
 
     def __init__(
         self,
         results: list[MethodResult],
-        scores: Sequence[str] | None,
-        methods: Sequence[str] | None,
-        spread: str,
+        scores: Sequence[str] | None = None,
+        methods: Sequence[str] | None = None,
+        spread: str = "interval",
+        rank: str = "methods",
+        label: str | None = None,
     ) -> None:
-        self.spread = checked_spread(spread)
+        self.spread = checked_choice("spread", spread, SPREADS)
+        self._ranks_streams = checked_choice("rank", rank, RANKS) == "streams"
         titles = list(dict.fromkeys(each.method for each in results))
-        wanted = _as_list(methods) or titles
+        wanted = as_list(methods) or titles
         for name in wanted:
             if name not in titles:
                 raise StreamStoreError(unknown_choice("method", name, titles))
@@ -96,19 +107,42 @@ class PaperTable:
         upper_bounds = {each.method for each in self.results if each.upper_bound}
         self.methods = [name for name in wanted if name not in upper_bounds]
         self.upper_bounds = [name for name in wanted if name in upper_bounds]
-        keys = list(dict.fromkeys(map(score_key, _as_list(scores))))
+        self.titles = ShownTitles.of(self.results)
+        if self._ranks_streams:
+            self.row_header, self.sections = "Stream", _streams_with_equal_tasks(self.results)
+            groups = self.methods + self.upper_bounds
+        else:
+            self.row_header = "Method"
+            self.sections = [rows for rows in (self.methods, self.upper_bounds) if rows]
+            groups = self.streams
+        keys = list(dict.fromkeys(map(score_key, as_list(scores))))
         if "online_accuracy" in keys and "blind_accuracy" not in keys:  # It needs its baseline.
             keys.insert(keys.index("online_accuracy") + 1, "blind_accuracy")
         self.columns = [
-            ScoreColumn(stream, key)
-            for stream in self.streams
-            for key in keys or _default_scores(self._results_on(stream))
+            ScoreColumn(group, key)
+            for group in groups
+            for key in keys or _default_scores(self._results_in(group))
         ]
         self._cells = {column: self._make_cells(column) for column in self.columns}
+        words = re.findall(r"[a-z0-9]+", " ".join(map(self.group_title, groups)).lower())
+        self.label = checked_label(label or f"tab:{'-'.join(words)[:60] or 'comparison'}")
 
-    def cell(self, method: str, column: ScoreColumn) -> ScoreCell:
+    def row_title(self, row: str) -> str:
+        """Returns a row's title as it is shown."""
+        return (self.titles.streams if self._ranks_streams else self.titles.methods)[row]
+
+    def group_title(self, group: str) -> str:
+        """Returns the title above a group of columns as it is shown."""
+        return (self.titles.methods if self._ranks_streams else self.titles.streams)[group]
+
+    def cell(self, row: str, column: ScoreColumn) -> ScoreCell:
         """Returns a cell. It holds a dash if the method did not run or the score is undefined."""
-        return self._cells[column].get(method, ScoreCell("-"))
+        return self._cells[column].get(row, ScoreCell("-"))
+
+    def cells_of(self, result: MethodResult) -> dict[str, ScoreCell]:
+        """Returns the cells of one method on one stream, by the keys of their scores."""
+        row, group = self._row_and_group(result)
+        return {each.key: self.cell(row, each) for each in self.columns if each.group == group}
 
     def spread_of(self, values: Sequence[float]) -> Value:
         """Returns the number that follows the ± sign, given the scores of the seeds."""
@@ -116,47 +150,68 @@ class PaperTable:
             return metrics.interval(values)
         return float(np.std(values, ddof=1)) if len(values) > 1 else None
 
-    def pages(self) -> list[list[ScoreColumn]]:
-        """Divides the columns into groups that fit a page, keeping streams together if possible."""
-        pages: list[list[ScoreColumn]] = [[]]
-        for stream in self.streams:
-            columns = [column for column in self.columns if column.stream == stream]
-            for start in range(0, len(columns), MAX_COLUMNS_PER_PAGE):
-                group = columns[start : start + MAX_COLUMNS_PER_PAGE]
-                if len(pages[-1]) + len(group) > MAX_COLUMNS_PER_PAGE:
-                    pages.append([])
-                pages[-1] += group
+    def pages(self, fits: Callable[[list[ScoreColumn]], bool]) -> list[list[ScoreColumn]]:
+        """Divides the columns into lists that `fits` accepts. Groups stay together if they can."""
+        pages: list[list[ScoreColumn]] = []
+        for _, in_group in groupby(self.columns, lambda column: column.group):
+            group = list(in_group)
+            for part in [group] if fits(group) else [[column] for column in group]:
+                if pages and fits(pages[-1] + part):
+                    pages[-1] += part
+                else:
+                    pages.append(part)
         return pages
 
     def caption(self, columns: Sequence[ScoreColumn]) -> list[str]:
         """Returns the sentences that a reader needs in order to understand those columns."""
-        streams = {column.stream for column in columns}
-        results = [each for each in self.results if each.stream in streams]
+        groups = dict.fromkeys(column.group for column in columns)
+        results = [each for group in groups for each in self._results_in(group)]
         sentences = [self._describe_values(results, columns)]
         leads = {cell.lead for column in columns for cell in self._cells[column].values()}
         if marks := [f"{lead.mark} {lead.meaning}" for lead in Lead if lead in leads]:
-            sentences.append(f"The best of each column is in bold, and marked: {'; '.join(marks)}.")
-        return sentences + describe_conditions(results)
+            marks[0] = marks[0].replace(" ", " marks ", 1)
+            test = f" (paired t-test, p < {ALPHA})" if leads & {Lead.CLEAR, Lead.NOISE} else ""
+            sentences.append(f"The best score is in bold; {join_words(marks)}{test}.")
+        if self._ranks_streams and len(self.sections) > 1:
+            sentences.append("Only streams with the same rows and tasks are ranked together.")
+        sentences += describe_streams(results, self.titles)
+        return sentences + describe_conditions(results, self.titles, not self._ranks_streams)
 
     def choices(self) -> list[list[str]]:
         """Returns a row under `CHOICE_HEADERS` for each grid."""
-        return [[r.stream, r.method, *_describe_choice(r.choice)] for r in self.results if r.choice]
+        return [
+            [
+                self.titles.streams[r.stream],
+                self.titles.methods[r.method],
+                *_describe_choice(choice),
+            ]
+            for r in self.results
+            if (choice := r.choice)
+        ]
 
-    def _results_on(self, stream: str) -> list[MethodResult]:
-        return [each for each in self.results if each.stream == stream]
+    def _row_and_group(self, result: MethodResult) -> tuple[str, str]:
+        if self._ranks_streams:
+            return result.stream, result.method
+        return result.method, result.stream
+
+    def _results_in(self, group: str) -> list[MethodResult]:
+        return [each for each in self.results if self._row_and_group(each)[1] == group]
 
     def _make_cells(self, column: ScoreColumn) -> dict[str, ScoreCell]:
-        results, info = self._results_on(column.stream), SCORES[column.key]
-        mixes_splits = {"test", "validation"} <= {each.split for each in results}
+        results = {self._row_and_group(each)[0]: each for each in self._results_in(column.group)}
+        info = SCORES[column.key]
+        mixes_splits = {"test", "validation"} <= {each.split for each in results.values()}
         ranked = {}
-        for each in results:
+        for row, each in results.items():
             # A mean without its failed seeds may be too good, so it is shown but not ranked.
-            is_ranked = each.is_complete and not each.upper_bound and column.key != "blind_accuracy"
+            is_ranked = each.is_complete and column.key != "blind_accuracy"
             if is_ranked and each.scores(column.key) and (each.split == "test" or not mixes_splits):
-                ranked[each.method] = each.scores(column.key)
-        leads = find_best(ranked, info.lower_is_better)
-        cells = {each.method: ScoreCell("failed") for each in results if not each.runs}
-        for each in results:
+                ranked[row] = each.scores(column.key)
+        leads: dict[str, Lead] = {}
+        for rows in self.sections if self._ranks_streams else [self.methods]:
+            leads |= find_best({r: ranked[r] for r in rows if r in ranked}, info.lower_is_better)
+        cells = {row: ScoreCell("failed") for row, each in results.items() if not each.runs}
+        for row, each in results.items():
             values = [
                 v * (100 if info.is_fraction else 1) for v in each.scores(column.key).values()
             ]
@@ -168,27 +223,51 @@ class PaperTable:
             elif mixes_splits and each.split == "validation":
                 remark = "validation"
             mean, spread = float(np.mean(values)), self.spread_of(values)
-            value, lead = _format_score(column.key, mean, spread), leads.get(each.method)
-            cells[each.method] = ScoreCell(value, remark, mean, spread, len(values), lead)
+            value = format_score(column.key, mean, spread)
+            cells[row] = ScoreCell(value, remark, mean, spread, len(values), leads.get(row))
         return cells
 
     def _describe_values(self, results: list[MethodResult], columns: Sequence[ScoreColumn]) -> str:
-        """Returns a sentence that says which rows were scored, in which unit, over which seeds."""
+        """Returns a text that says which rows were scored, in which unit, over which seeds."""
         splits = sorted({each.split for each in results if each.split})
-        text = f"Scores on {' or '.join(splits) or 'test'} rows"
-        online_rows = "on rows that were predicted before they were learnt"
         is_online = [column.key in ONLINE for column in columns]
-        if all(is_online):
-            text = f"Scores {online_rows}"
-        elif any(is_online):
-            text += f", or if online, {online_rows}"
-        is_fraction = [SCORES[column.key].is_fraction for column in columns]
-        if any(is_fraction):
-            text += ", in percent" if all(is_fraction) else ", with shares in percent"
-        if all(len(each.seeds) == 1 for each in results):
-            return f"{text}, under seed {format_ranges(each.seeds[0] for each in results)}."
-        seeds = " or ".join(dict.fromkeys(format_ranges(each.seeds) for each in results))
-        return f"{text}: mean ± {SPREADS[self.spread]} over seeds {seeds}."
+        kind = "online" if all(is_online) else " or ".join(splits) or "test"
+        text = f"{kind.capitalize()} scores"
+        if any(SCORES[column.key].is_fraction for column in columns):
+            text += " (%)"
+        counts = sorted({len(each.seeds) for each in results})
+        if counts == [1]:
+            text += " with one seed."
+        else:
+            text += (
+                f", as mean ± {SPREADS[self.spread]} over {' or '.join(map(str, counts))} seeds."
+            )
+        if any(is_online):
+            text += " For online scores, each" if not all(is_online) else " Each"
+            text += " row is predicted before it is learnt."
+        return text
+
+
+def checked_label(label: str) -> str:
+    """Returns a LaTeX label, or raises an error if it has a character that LaTeX would run."""
+    if not re.fullmatch(r"[A-Za-z0-9:._-]+", label):
+        raise StreamStoreError(
+            f"a label may contain letters, digits and the signs : . _ - only; got {label!r}."
+        )
+    return label
+
+
+def _streams_with_equal_tasks(results: list[MethodResult]) -> list[list[str]]:
+    """Groups the streams whose scores can be compared, because only their features differ."""
+    groups: dict[object, dict[str, None]] = {}
+    for each in results:
+        if each.tasks_hash is None:
+            raise StreamStoreError(
+                "an earlier release saved this comparison, without what is needed to rank its "
+                "streams. Run `compare` again."
+            )
+        groups.setdefault((each.tasks_hash, *sorted(each.seeds)), {})[each.stream] = None
+    return [list(streams) for streams in groups.values()]
 
 
 def _default_scores(results: list[MethodResult]) -> list[str]:
@@ -209,7 +288,8 @@ def _default_scores(results: list[MethodResult]) -> list[str]:
     return list(filter(is_defined, keys)) or ["accuracy"]
 
 
-def _format_score(key: str, mean: float, spread: Value) -> str:
+def format_score(key: str, mean: float, spread: Value) -> str:
+    """Returns a mean and its spread as a table shows them. Fractions must be in percent."""
     if key == "bytes":
         return format_bytes(mean)
     return f"{mean:z.1f}" if spread is None else f"{mean:z.1f} ± {spread:.1f}"
@@ -220,7 +300,7 @@ def _describe_choice(choice: dict[str, Any]) -> list[str]:
     if choice["options"] is None:
         return ["nothing", "every point failed"]
     scores, info = [each["score"] for each in choice["tried"]], SCORES[choice["by"]]
-    best = _format_score(choice["by"], choice["score"] * (100 if info.is_fraction else 1), None)
+    best = format_score(choice["by"], choice["score"] * (100 if info.is_fraction else 1), None)
     text = f"{info.label} {best}, the best of {len(scores)}"
     if None in scores:
         text += f"; {scores.count(None)} failed"
@@ -231,5 +311,6 @@ def _describe_choice(choice: dict[str, Any]) -> list[str]:
     return [format_options(choice["options"]), text]
 
 
-def _as_list(names: Sequence[str] | None) -> list[str]:
+def as_list(names: Sequence[str] | None) -> list[str]:
+    """Returns one name, several names or None as a list without repeats."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))

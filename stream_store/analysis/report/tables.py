@@ -11,7 +11,8 @@ import numpy as np
 from stream_store._util.files import csv_text
 from stream_store._util.text import printable
 from stream_store.analysis.formatting import capitalise_first, format_bytes, format_layers
-from stream_store.analysis.table_writer import escape_latex, latex_row, latex_tabular
+from stream_store.analysis.latex_text import escape_latex
+from stream_store.analysis.table_writer import latex_row, latex_tabular
 from stream_store.evaluation import metrics
 from stream_store.evaluation.scores import scores_in_table_order
 from stream_store.experiments.results import Results, is_class_incremental

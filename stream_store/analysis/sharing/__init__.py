@@ -1,0 +1,1 @@
+"""Writes everything behind a table as a static folder, and runs its comparison again."""

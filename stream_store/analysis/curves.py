@@ -49,9 +49,10 @@ def plot_curves(
     Returns:
         The drawn lines by title, for a legend.
     """
-    lines = {}
+    lines, points_drawn = {}, 1
     for curve in curves:
         points = _scores_by_position(curve.results, key)
+        points_drawn = max(points_drawn, len(points))
         means = np.array([np.mean(scores) for scores in points.values()])
         spreads = np.array([spread(scores) or 0 for scores in points.values()])
         colour = drawing.colour(curve.style_index)
@@ -66,7 +67,9 @@ def plot_curves(
     if is_online:
         lines |= _plot_blind_baselines(axes, curves)
     axes.set(xlabel="Rows" if is_online else "Tasks learnt", ylabel=AXIS_LABELS[key])
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(
+        MaxNLocator("auto", integer=True, min_n_ticks=min(points_drawn, 2))
+    )
     if is_online:  # Labels such as "20k" stay apart where "20000" would touch its neighbours.
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -39,7 +39,7 @@ class _Font(NamedTuple):
         return rf"{size}\setlength{{\tabcolsep}}{{{self.padding:g}pt}}"
 
 
-_NORMAL, _SMALL, _SMALLEST = _Font(9, 9.25, 4), _Font(8, 8.5, 3), _Font(7, 7.98, 1.5)
+_NORMAL, _SMALL, _SMALLEST = _Font(9, 9.25, 4), _Font(8, 8.5, 3.5), _Font(7, 7.98, 1.5)
 
 
 class _Tabular(NamedTuple):
@@ -149,7 +149,9 @@ def _choices(texts: Sequence[Sequence[str]], limit: float) -> _Tabular:
         [latex_row(_stack(lines, "t", "l") for lines in row) for row in section]
         for section in ([header], rows)
     ]
-    return _Tabular(latex_tabular("@{}" + "l" * len(widths) + "@{}", sections, booktabs=True), widths)
+    return _Tabular(
+        latex_tabular("@{}" + "l" * len(widths) + "@{}", sections, booktabs=True), widths
+    )
 
 
 def _cell(cell: ScoreCell) -> str:

@@ -39,10 +39,11 @@ def find_best(scores: Mapping[str, Mapping[int, float]], lower_is_better: bool) 
 
 
 def _paired_test(best: Mapping[int, float], other: Mapping[int, float]) -> Lead:
-    from scipy.stats import ttest_1samp
+    from scipy.special import stdtr  # Importing scipy.stats would take a second.
 
     differences = [best[seed] - other[seed] for seed in best if seed in other]
     if len(differences) < 2 or np.ptp(differences) < TOLERANCE:
         return Lead.UNTESTED
-    test = ttest_1samp(differences, 0)
-    return Lead.CLEAR if test.pvalue < ALPHA and test.statistic > 0 else Lead.NOISE
+    t = np.mean(differences) / np.std(differences, ddof=1) * np.sqrt(len(differences))
+    p_value = 2 * stdtr(len(differences) - 1, -abs(t))
+    return Lead.CLEAR if p_value < ALPHA and t > 0 else Lead.NOISE

@@ -26,7 +26,7 @@ _PHRASES: dict[str, Callable[[Any], str]] = {
         f"class order {order}" if isinstance(order, int) else "a given class order"
     ),
     "domain_order": lambda order: f"the domains {', '.join(map(str, order))} in turn",
-    "shuffle": lambda on: "an order drawn by the seed" if on else "a fixed order",
+    "shuffle": lambda on: "a random order for each seed" if on else "a fixed order",
     "shots": lambda count: f"{count} training rows per new class",
     "experiences": lambda count: format_count(count, "task", "tasks"),
     "tasks": lambda count: f"a length of {format_count(count, 'task', 'tasks')}",

@@ -170,8 +170,9 @@ class PaperTable:
         leads = {cell.lead for column in columns for cell in self._cells[column].values()}
         if marks := [f"{lead.mark} {lead.meaning}" for lead in Lead if lead in leads]:
             marks[0] = marks[0].replace(" ", " marks ", 1)
-            test = f" (paired t-test, p < {ALPHA})" if leads & {Lead.CLEAR, Lead.NOISE} else ""
-            sentences.append(f"The best score is in bold; {join_words(marks)}{test}.")
+            if leads & {Lead.CLEAR, Lead.NOISE}:  # One of these is the first mark.
+                marks[0] += f" (paired t-test at the {ALPHA:.0%} level)"
+            sentences.append(f"The best score is in bold; {join_words(marks)}.")
         if self._ranks_streams and len(self.sections) > 1:
             sentences.append("Only streams with the same rows and tasks are ranked together.")
         sentences += describe_streams(results, self.titles)

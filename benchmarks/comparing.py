@@ -49,29 +49,37 @@ def jobs(bench):
     command = ["compare", "rows", "--root", store.root, "--set", "increments=4"]
     command += [f"--learner={name}" for name in names]
     command += ["--seeds", bench.pick("0-9", tiny="0-1"), "--fresh", "--json"]
-    seconds, scores = {}, {}
-    for count in (1, 2):
-        seconds[count], printed = timed(run_command, bench, *command, f"--jobs={count}")
-        results = json.loads(printed)["results"]
-        bench.record(jobs=count, seconds=seconds[count], methods=[*map(describe_runs, results)])
-        runs = [run for each in results for run in each["runs"]]
-        scores[count] = [run | {"seconds": None} for run in runs]
-    ratio = seconds[1] / seconds[2]
-    busy = sum(sum(run["seconds"].values()) for run in runs) / 2
-    print(f"with two at once, each process is learning or predicting for {busy:.0f} s")
-    text = f"{ratio:.2f} ({seconds[1]:.0f} s and {seconds[2]:.0f} s)"
-    bench.target(f"{len(runs)} jobs, two at once over one, 1.7 times", ratio, ">=", 1.7, text)
-    equal = scores[1] == scores[2]
+    shares, scores = [], []
+    for _ in range(bench.arguments.rounds):
+        seconds, gains = {}, [gain_of_plain_loops(bench)]
+        for count in (1, 2):
+            seconds[count], printed = timed(run_command, bench, *command, f"--jobs={count}")
+            results = json.loads(printed)["results"]
+            runs = [run for each in results for run in each["runs"]]
+            busy = sum(sum(run["seconds"].values()) for run in runs)
+            methods = [*map(describe_runs, results)]
+            bench.record(jobs=count, seconds=seconds[count], busy_seconds=busy, methods=methods)
+            print(f"--jobs {count}: {seconds[count]:.1f} s; the runs add up to {busy:.1f} s")
+            scores.append([run | {"seconds": None} for run in runs])
+            gains.append(gain_of_plain_loops(bench))
+        ratio, gain = seconds[1] / seconds[2], np.median(gains)
+        bench.record(ratio=ratio, gains_of_plain_loops=gains)
+        print(f"two jobs at once over one: {ratio:.2f}; two plain loops over one: {gain:.2f}")
+        shares.append(ratio / gain)
+    share = np.median(shares)
+    name = f"{len(runs)} jobs, the gain of --jobs 2 as a share of that of two plain loops, 0.9"
+    bench.target(name, share, ">=", 0.9, f"{share:.2f}")
+    equal = all(each == scores[0] for each in scores)
     bench.target("equal scores", equal, "==", True, str(equal))
 
-    # Two cores of a shared machine may be less than twice as fast as one.
+
+def gain_of_plain_loops(bench):
+    """Returns the speed of two Python loops at once over one. A shared machine gives under 2."""
     steps = str(bench.pick(40_000_000, tiny=10_000))
     loop = [sys.executable, "-c", BUSY, steps]
     pair = [subprocess.Popen(loop, stdout=subprocess.PIPE) for _ in range(2)]
     together = [float(process.communicate()[0]) for process in pair]
-    alone = in_new_process(BUSY, steps)
-    bench.record(loop_alone_seconds=alone, loops_together_seconds=together)
-    print(f"two plain Python loops at once over one: {2 * alone / np.mean(together):.2f}")
+    return 2 * in_new_process(BUSY, steps) / np.mean(together)
 
 
 def grid(bench):
@@ -150,7 +158,9 @@ def one_class(bench):
 
 def main(argv=None):
     with one_blas_thread():
-        Parser(__file__, __doc__, [jobs, grid, scoring, memory, one_class]).run(argv)
+        parser = Parser(__file__, __doc__, [jobs, grid, scoring, memory, one_class])
+        parser.add_sized("--rounds", 3, tiny=1)
+        parser.run(argv)
 
 
 if __name__ == "__main__":

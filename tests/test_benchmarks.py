@@ -22,7 +22,7 @@ SHARED_MODULES = {
     *("internals", "learner_runs", "projects", "random_models"),
 }
 SCRIPTS = sorted(p for p in REPOSITORY.glob("benchmarks/*.py") if p.stem not in SHARED_MODULES)
-LINUX_ONLY = {"comparing", "network", "scale"}
+LINUX_ONLY = {"comparing", "light_reader", "network", "scale"}
 
 
 def numbers_in(value):

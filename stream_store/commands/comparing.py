@@ -3,7 +3,7 @@
 import os
 import sys
 import textwrap
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +11,13 @@ from typing import Annotated, Any
 import typer
 
 import stream_store
-from stream_store._util.errors import StreamStoreError, unknown_choice
+from stream_store._util.errors import StreamStoreError, require_baselines, unknown_choice
 from stream_store._util.files import check_writable
 from stream_store._util.messages import logger
 from stream_store._util.text import format_options, printable
 from stream_store.commands import flags, sharing
 from stream_store.commands.command_line import command_line, typed_flags
-from stream_store.commands.method_flags import parse_methods
+from stream_store.commands.method_flags import built_in_modules, parse_methods
 from stream_store.commands.printing import Bold, print_json, print_table
 from stream_store.evaluation.options import DEFAULTS, RunOptions
 
@@ -95,11 +95,17 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Tune methods on validation rows, test them under each seed, and print the table."""
+    typed = typed_flags(context)
+    _check_flags(typed, source, output)
+    if source:
+        context.with_resource(sharing.without_imports_from_working_folder())
+    if jobs and jobs > 1 and (engine or "local").lower() == "local":
+        _start_workers(context, jobs, max(threads or 1, 1), learners or [])
+
     from stream_store.analysis.comparison import table
     from stream_store.evaluation.scores import score_key
 
     # These are checked now, so that a typing error is not reported only after all jobs.
-    typed = typed_flags(context)
     plotted = [n.strip().replace("-", "_") for given in plot or () for n in given.split(",")]
     layout: dict[str, Any] = {
         "scores": [score_key(name) for given in scores or () for name in given.split(",")],
@@ -109,18 +115,13 @@ def compare(
         "plot": plotted,
     }
     form = table.checked_choice("format", _FORM_ALIASES.get(form.lower(), form), _FORMS)
-    _check_flags(typed, source, output)
 
     given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
     settings = {} if source else _project_settings(stream_flags)
     settings |= {key: value for key, value in given.items() if value is not None}
     if settings.get("engine") != "ray" and settings.get("jobs") is None:
         settings["jobs"] = 1  # A separate process lets us report a job that runs out of memory.
-    with ExitStack() as stack:
-        # Output of Ray or a learner must not mix with the table.
-        stack.enter_context(redirect_stdout(sys.stderr))
-        if source:
-            stack.enter_context(sharing.without_imports_from_working_folder())
+    with redirect_stdout(sys.stderr):  # Output of Ray or a learner must not mix with the table.
         methods = parse_methods(
             learners or (), learner_options, detector, detector_options, plotted
         )
@@ -151,6 +152,15 @@ def compare(
             )
     found["command"] = command_line(context, _NOT_RECORDED)
     _print_and_save(found, "json" if as_json else form, layout, output)
+
+
+def _start_workers(context: typer.Context, jobs: int, threads: int, learners: list[str]) -> None:
+    """Starts the worker processes now, so that their imports overlap those of this process."""
+    from stream_store.experiments.worker_pools import processes_started_early
+
+    require_baselines("loky", "psutil")
+    modules = ["stream_store.experiments.tuning", "scipy.linalg", *built_in_modules(learners)]
+    context.with_resource(processes_started_early(jobs, threads, modules))
 
 
 def _check_flags(typed: dict[str, str], source: str | None, output: Path | None) -> None:

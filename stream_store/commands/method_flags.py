@@ -66,6 +66,14 @@ def parse_methods(
     return methods
 
 
+def built_in_modules(learners: Iterable[str]) -> list[str]:
+    """Returns the modules of the built-in learners that some `--learner` flags name."""
+    from stream_store.learners import BUILT_IN
+
+    names = [_parse_method(text)[1] for given in learners for text in _split_learners(given)]
+    return [BUILT_IN[name].partition(":")[0] for name in names if name in BUILT_IN]
+
+
 def _one_for_each_value(
     method: dict[str, Any], options: Grid, own_options: Grid, plotted: Collection[str]
 ) -> Iterator[dict[str, Any]]:

@@ -3,9 +3,11 @@
 Both pools have a `size`, which is the number of threads that may be inside `call` at once.
 """
 
+import importlib
 import os
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from stream_store._util.devices import usable_cores
@@ -18,15 +20,44 @@ from stream_store.experiments.failure import Failure
 MAX_RAY_RETRIES = 5  # Ray runs a job again this often if its worker dies.
 DEFAULT_RAY_JOBS = 500  # The number of jobs that are sent to a cluster at once.
 
+_early_processes: list[tuple[int, Any]] = []  # Each is a number of threads and a loky executor.
+
+
+@contextmanager
+def processes_started_early(jobs: int, threads: int, modules: list[str]) -> Iterator[None]:
+    """Starts the processes of a later `LocalPool`, which import `modules` in the meantime.
+
+    Importing torch takes seconds. Without this, the workers would begin only after their parent.
+    Processes that no pool has taken by the end, because no job was needed, are killed.
+    """
+    try:
+        for _ in range(_pool_size(jobs, threads)):
+            process = start_process_pool(1, threads)
+            _early_processes.append((threads, process))
+            process.submit(_import_modules, modules)
+        yield
+    finally:
+        while _early_processes:
+            _early_processes.pop()[1].shutdown(kill_workers=True)
+
+
+def _import_modules(modules: list[str]) -> None:
+    for name in modules:
+        with suppress(ImportError):  # The parent reports which extra is missing.
+            importlib.import_module(name)
+
+
+def _pool_size(jobs: int, threads: int) -> int:
+    return min(jobs, max(usable_cores() // threads, 1))
+
 
 class LocalPool:
     """Local processes. Each has its own loky executor, because a dead process breaks one."""
 
     def __init__(self, function: Callable[..., Any], jobs: int, threads: int) -> None:
-        cores = usable_cores()
-        self.size = min(jobs, max(cores // threads, 1))
+        self.size = _pool_size(jobs, threads)
         if self.size < jobs:
-            logger.info(f"There are {cores} cores, so jobs run {self.size} at a time.")
+            logger.info(f"There are {usable_cores()} cores, so jobs run {self.size} at a time.")
         self._function, self._threads = function, threads
         self._all: list[Any] = []
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
@@ -53,7 +84,10 @@ class LocalPool:
             process.shutdown(wait=busy, kill_workers=busy)
 
     def _start_process(self) -> Any:
-        process = start_process_pool(1, self._threads)
+        if _early_processes and _early_processes[-1][0] == self._threads:
+            process = _early_processes.pop()[1]
+        else:
+            process = start_process_pool(1, self._threads)
         self._all.append(process)
         return process
 

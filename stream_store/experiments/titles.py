@@ -1,11 +1,13 @@
 """Keeps the titles that were given to `compare` beside the stored runs, for the report."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any, Literal, cast
 
 from stream_store._util.files import parse_json, write_json
 from stream_store.experiments.experiment import Experiment
-from stream_store.experiments.results import ExperimentMetadata
+from stream_store.experiments.results import ExperimentMetadata, Results
 from stream_store.experiments.run_store import RunStore
 
 FORMAT = 1
@@ -31,13 +33,25 @@ def save_titles(experiment: Experiment, stream_title: str, method_title: str) ->
         titles["method"] = method_title
     if not (store := experiment.store):
         return
-    earlier = read_titles(store, metadata)
+    earlier = _read_titles(store, metadata)
     if earlier | titles != earlier:
         with suppress(OSError):  # Finished runs may be reused from a folder that is read-only.
             write_json(store.folder(metadata) / FILE, {"format": FORMAT} | earlier | titles)
 
 
-def read_titles(store: RunStore, metadata: ExperimentMetadata) -> dict[str, str]:
+def results_with_titles(store: RunStore) -> list[Results]:
+    """Returns every stored experiment, with its titles where `given_title` finds them."""
+    return [
+        cast(Results, {**each, "titles": _read_titles(store, each)}) for each in store.results()
+    ]
+
+
+def given_title(results: Mapping[str, Any], kind: Literal["stream", "method"]) -> str | None:
+    """Returns the title that the user gave to an experiment's stream or method, if any."""
+    return results.get("titles", {}).get(kind)
+
+
+def _read_titles(store: RunStore, metadata: ExperimentMetadata) -> dict[str, str]:
     """Returns the stored titles of an experiment, under the keys `stream` and `method`.
 
     A key is absent if no such title was given, or if the file cannot be read.

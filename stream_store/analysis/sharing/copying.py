@@ -38,6 +38,7 @@ def copy_feature_set(features: FeatureSet, root: Path) -> None:
         provenance=public_provenance(original.provenance),
         splits=original.splits,
         inputs=original.inputs,
+        sources={},  # These are the names of the user's files.
     )
     paths = [f"{split}/{METADATA}" for split in _SPLITS]
     for array, record in _arrays(manifest).items():

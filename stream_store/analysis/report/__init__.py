@@ -11,6 +11,7 @@ from stream_store._util.messages import warn
 from stream_store.api import Store
 from stream_store.experiments.results import Results
 from stream_store.experiments.run_store import RunStore
+from stream_store.experiments.titles import results_with_titles
 from stream_store.store.remote import children
 from stream_store.streams.stream import Stream
 
@@ -39,7 +40,7 @@ def write_report(
     path = Path(output)
     check_writable(path.parent, "Choose another --output.")
     run_folder = Path(folder) if folder else store.root
-    summaries = RunStore(run_folder).results() if isinstance(run_folder, Path) else []
+    summaries = results_with_titles(RunStore(run_folder)) if isinstance(run_folder, Path) else []
     chosen = (
         [streams] if isinstance(streams, Stream) else streams or _default_streams(store, summaries)
     )

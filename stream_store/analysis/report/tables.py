@@ -17,6 +17,7 @@ from stream_store.evaluation import metrics
 from stream_store.evaluation.scores import scores_in_table_order
 from stream_store.experiments.results import Results, is_class_incremental
 from stream_store.experiments.summaries import format_passes, method_title
+from stream_store.experiments.titles import given_title
 from stream_store.store.caveats import caveats
 from stream_store.store.concepts import ConceptTable, class_key
 from stream_store.store.views import chosen_blocks
@@ -91,7 +92,9 @@ def results_table(summaries: list[Results], streams: Sequence[Stream]) -> Report
     for each, mean in zip(summaries, means, strict=True):
         interval: Any = each["interval"]
         title = title_with_stream_changes(each, streams_by_name.get(each["stream"]))
-        row = [each["stream"], title, len(each["runs"])]
+        stream_title = given_title(each, "stream")
+        name = f"{stream_title}: {each['stream']}" if stream_title else each["stream"]
+        row = [name, title, len(each["runs"])]
         row += [MeanWithInterval(mean.get(key), interval.get(key)) for key in labels]
         row += [format_passes(each)] if with_passes else []
         row += [ByteCount(round(mean["bytes"])), round(mean["seconds"]["learning"], 2)]
@@ -128,7 +131,8 @@ def title_with_stream_changes(summary: Results, stream: Stream | None) -> str:
     is_version_1 = "scoring" not in summary["runs"][0]
     if is_version_1 and batches_mix_tasks and not summary["protocol"]["whole_tasks"]:
         remarks.append("tested after rows of the next task: run it again")
-    return method_title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
+    start = f"{title}: " if (title := given_title(summary, "method")) else ""
+    return start + method_title(summary) + (f" [{', '.join(remarks)}]" if remarks else "")
 
 
 def concepts_table(stream: Stream, table: ConceptTable | None) -> ReportTable:

@@ -26,8 +26,8 @@ _FORM_ALIASES = {"md": "markdown", "tex": "latex"}
 _TERMINAL_COLUMNS = 4  # This many scores fit a terminal beside the rows' titles.
 # A shared comparison fixes what these parameters would set.
 _FIXED_BY_SHARING = ("names", "seeds", "dummy", "validation_seeds")
-# These parameters change no score, and they may hold a local path.
-_NOT_RECORDED = ("root", "folder", "output", "fresh", "jobs", "as_json", "quiet")
+# These parameters change no result, and are left out of the command that a comparison records.
+_NOT_RECORDED = ("root", "folder", "fresh", "jobs", "as_json", "quiet")
 _LEARNER = (
     "Once for each method: a name as for `run`, perhaps with a title and options, as in "
     "'Replay=er(memory=200, learning_rate=0.03,0.1, detector=z)'. Several values are a grid."

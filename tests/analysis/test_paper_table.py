@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -17,9 +18,7 @@ from stream_store.analysis.comparison.significance import Lead, find_best
 from stream_store.analysis.formatting import format_bytes, format_ranges
 
 HOSTILE = r"=a_b & 50% #1 {x} \input{y} $z$ ~^ αΩ <b> | *c*"
-DOCUMENT = (
-    r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
-)
+UNICODE = "≥ \N{MINUS SIGN}1 ✓ Ę ǖ ð ș 数据 Ж 🙂 !` ---"
 
 
 @pytest.fixture
@@ -104,15 +103,51 @@ def test_saved_files_load_and_names_stay_text(made_up, tmp_path):
     assert b"/Type3" not in pdf
 
 
+def compile_latex(folder, body, options="twocolumn"):
+    """Compiles an article, and returns its log."""
+    preamble = rf"\documentclass[{options}]{{article}}\usepackage{{booktabs}}"
+    (folder / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    run(folder, "pdflatex", "-interaction=batchmode", "-draftmode", "paper.tex")
+    return (folder / "paper.log").read_text("latin-1")
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
-def test_the_latex_fits_a_portrait_page(made_up, tmp_path):
+@pytest.mark.parametrize("options", ["twocolumn", "onecolumn", "twocolumn,12pt"])
+def test_the_latex_fits_the_page_with_any_title(made_up, tmp_path, options):
     long = "my_package.learners:VeryLongLearner(memory=200, learning_rate=0.01) + metasup"
     scores = {HOSTILE: [0.5, 0.6, 0.99], long: [1, 0.1, 0.9], "c": [0.3], "d": [], "joint": [1] * 3}
-    found = made_up(scores, ["cifar100-b0-inc10", "digits-vit,mnist5k-vit [blur=0.2]", HOSTILE])
-    for shown in (None, ["accuracy"], ["accuracy", "auc", "forward_transfer", "bytes", "f1"]):
-        found.save(tmp_path, shown)
-        (tmp_path / "paper.tex").write_text(DOCUMENT)
-        assert "Overfull" not in run(tmp_path, "pdflatex", "-halt-on-error", "paper.tex")
+    scores |= {UNICODE: [0.1] * 3, "W" * 60: [0.2] * 3}
+    streams = ["cifar100-b0-inc10", "digits-vit,mnist5k-vit [blur=0.2]", HOSTILE, UNICODE]
+    tables = [
+        made_up(scores, streams[:count]).table("latex", shown, rank=rank, label=f"t{count}")
+        for count in (1, 2, 4)
+        for rank in ("methods", "streams")
+        for shown in (None, ["accuracy"], ["accuracy", "auc", "forward_transfer", "bytes", "f1"])
+    ]
+    assert "Overfull \\hbox" not in compile_latex(tmp_path, "\\clearpage\n".join(tables), options)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_a_table_spans_two_columns_only_if_it_is_too_wide_for_one(made_up, tmp_path):
+    tables = [
+        made_up({"Replay": [0.5, 0.6, 0.7], "b": [0.1] * 3}, "abcdef"[:count])
+        for count in (1, 3, 5)
+    ]
+    measure = r"\sbox0{\fontsize{8}{10}\selectfont\tabcolsep=3.5pt %s}\typeout{WIDTH \the\wd0}"
+    bodies = [measure % each.table("tabular", ["accuracy"]) for each in tables]
+    widths = re.findall(r"WIDTH ([\d.]+)", compile_latex(tmp_path, "\n".join(bodies)))
+    spans = [r"\begin{table*}" in each.table("latex", ["accuracy"]) for each in tables]
+    assert spans == [float(width) > 219 for width in widths] == [False, False, True]
+
+
+def test_every_float_has_its_own_label(made_up):
+    found = made_up({"a": [0.5] * 3}, [f"Set {n}" for n in range(7)])
+    latex = found.table("latex", label="tab:main")
+    labels = re.findall(r"\\label\{(.*)\}", latex)
+    assert labels[:2] == ["tab:main", "tab:main-2"]
+    assert len(set(labels)) == latex.count(r"\caption")
+    assert r"\label{tab:dbpedia-14}" in made_up({"a": [0.5] * 3}, ["DBpedia {14}"]).table("latex")
+    assert not re.search(r"\\caption|\{table", found.table("tabular"))
 
 
 def test_bytes_and_seeds_read_well():
@@ -124,5 +159,5 @@ def test_bytes_and_seeds_read_well():
 def test_an_upper_bound_that_is_exceeded_is_explained(made_up):
     scores = {"a": [0.7, 0.8, 0.9], "b": [0.1, 0.2, 0.9]}
     table = made_up(scores | {"joint": [0.6, 0.6, 0.6]}).table()
-    assert "On s, joint is less accurate than a. " in table
-    assert "less accurate" not in made_up(scores | {"joint": [0.9, 0.9, 0.9]}).table()
+    assert "Other methods can beat joint, " in table
+    assert "can beat" not in made_up(scores | {"joint": [0.9, 0.9, 0.9]}).table()

@@ -294,8 +294,8 @@ def test_a_title_hides_no_condition(store, stream):
     methods["V"] = {"learner": "slda", "split": "validation", "batch_size": 8}
     changed = store.stream("rows", increments=2, validation=0.2, imbalance=5)
     table = compare(changed, methods, seeds=[0, 1]).table()
-    assert "and so their boundaries: Ours." in table
-    assert "In batches of 8: V." in table
+    assert "Ours received whole tasks" in table
+    assert "V used batches of 8." in table
     assert "imbalance=5" in table
     (row,) = [line for line in table.splitlines() if line.startswith("| V ")]
     assert "(validation)" in row

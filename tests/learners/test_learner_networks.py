@@ -219,8 +219,8 @@ def test_a_table_names_the_streams_if_their_networks_differ(wide):
     wide.add("narrow", blobs(200, 8), blobs(80, 8, seed=1))
     streams = [wide.stream(name, increments=2) for name in ("wide", "narrow")]
     table = compare(streams, ["er", "ncm"], seeds=[0]).table()
-    assert "With the network cosine, on wide: er." in table
-    assert "With the network mlp, on narrow: er." in table
+    assert "er on wide used the cosine network." in table
+    assert "er on narrow used the mlp network." in table
 
 
 def test_a_learner_object_is_described_by_the_name_of_its_network(wide):
@@ -231,4 +231,4 @@ def test_a_learner_object_is_described_by_the_name_of_its_network(wide):
 
 def test_a_table_says_which_network_ran(wide):
     table = compare(wide.stream("wide", increments=2), ["er", "ncm"], seeds=[0]).table()
-    assert "With the network cosine: er." in table
+    assert "er used the cosine network." in table

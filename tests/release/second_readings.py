@@ -206,6 +206,7 @@ def tables(folder):
     for name in ("table.md", "table.tex"):
         text = (folder / name).read_text(encoding="utf-8")
         found[name] = re.findall(r"(\d+\.\d) (?:±|\S*pm\S*) ?(\d+\.\d)", text)
+    found["table.tex"].sort()  # Their order depends on how many columns fit into one float.
     return as_json(found)
 
 

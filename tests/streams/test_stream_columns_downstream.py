@@ -60,8 +60,9 @@ def test_a_comparison_tunes_each_choice_and_names_it(store, expected):
     assert titles == ["vit", "vit [layers=[0]]", "vit [layers=[11]]", "vit,dino", "expected"]
     assert found["entries"][3]["choice"] == found["entries"][4]["choice"]
     caption = found.table().replace("\\", "")
-    assert "features vit with layers=[11]" in caption
-    assert "features vit, dino (substitute model) with layers=[11], concat=True" in caption
+    assert "vit [layers=[11]]: Accuracy" in caption
+    assert "vit + dino (substitute model) for vit,dino" in caption
+    assert "vit,dino has layer 11 and its features joined side by side." in caption
 
 
 def test_cite_credits_the_dataset_once_and_every_encoder(store, expected):

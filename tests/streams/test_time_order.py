@@ -284,8 +284,8 @@ def test_a_comparison_shows_the_blind_guess_and_tunes_on_no_scored_row(untested,
     stream = untested.stream("rows", ordered=True, experiences=2)
     found = compare(stream, ["ncm", "slda"])
     assert "Blind accuracy" in found.table(scores=["online_accuracy"])
-    assert "test rows" not in found.table()
-    assert "In batches of 64" in found.table()
+    assert "Test scores" not in found.table()
+    assert "All methods used batches of 64." in found.table()
     assert tmp_path / "curves.pdf" in found.save(tmp_path)
     with pytest.raises(StreamStoreError, match="a grid would choose by those"):
         compare(stream, {"learner": "slda", "grid": {"shrinkage": [0.1, 0.2]}})

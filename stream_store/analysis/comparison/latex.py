@@ -105,12 +105,18 @@ def _environment(name: str, caption: str, label: str, font: str, tabular: _Tabul
     lines = [
         rf"\begin{{{name}}}[tbp]",
         r"\centering",
-        rf"\caption{{{escape_latex(caption)}}}",
+        rf"\caption{{{_breakable(caption)}}}",
         rf"\label{{{label}}}",
         rf"\smallskip{font}",
         rf"{tabular.source}\end{{{name}}}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _breakable(caption: str) -> str:
+    """Escapes a caption, and allows line breaks within its long words, where TeX makes none."""
+    words = (_lines(word, TITLE_WIDTHS[-1]) for word in caption.split(" "))
+    return " ".join(r"\allowbreak{}".join(map(escape_latex, pieces)) for pieces in words)
 
 
 def _scores(table: PaperTable, columns: Sequence[ScoreColumn], title_width: float) -> _Tabular:

@@ -45,13 +45,16 @@ def public_model(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def public_comparison(comparison: Comparison) -> Comparison:
-    """Returns a copy without the command line, and without private values among the options.
+    """Returns a copy without the command line, the names of files, and private options.
 
     A text option is private if it has a slash, or if its name suggests a credential.
     """
     public = Comparison(copy.deepcopy(dict(comparison)))
     public.pop("command", None)
     public.pop("checks", None)
+    for results in public["results"]:
+        for run in results["runs"]:
+            run.pop("mistakes", None)  # It names the files of single rows.
     new_titles: dict[str, str] = {}
     for entry in public["entries"]:
         results, removed = public["results"][entry["result"]], list[str]()

@@ -67,6 +67,8 @@ def reproduce(
     store = source if isinstance(source, Store) else Store(source)
     index = ShareIndex.read(store.root)
     published = read_comparison(store.root / PAPER_FOLDER / COMPARISON_FILE)
+    if {entry["stream"] for entry in published["entries"]} != index.streams.keys():
+        raise StreamStoreError(f"{store.root}: the list of streams does not match the results.")
     arguments = {key: value for key, value in published["table"].items() if key != "plot"}
     PaperTable(method_results(published), **arguments)  # This checks them before any job starts.
     repeated, reasons = _repeatable_methods(published)

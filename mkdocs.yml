@@ -39,7 +39,7 @@ nav:
   - Start: [index.md, tutorial.md, glossary.md]
   - Data: [datasets.md, own-data.md, plugins.md, extraction.md, pipeline.md]
   - Streams: [streams.md, class-incremental.md, time.md, gaps.md, training.md]
-  - Experiments: [baselines.md, compare.md, scores.md, report.md]
+  - Experiments: [baselines.md, compare.md, sharing.md, scores.md, report.md]
   - Findings: [results.md, shortcut.md, benchmarks.md]
   - Reference:
       - reference/commands.md

@@ -67,7 +67,7 @@ def is_unprintable(character: str) -> bool:
 def _for_pdflatex(character: str) -> str | None:
     if character in _ESCAPES or character.isascii():
         return _ESCAPES.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if not (letter.isascii() and letter.isalpha() and set(marks) <= _ACCENTS.keys()):
         return None
     for mark in marks:

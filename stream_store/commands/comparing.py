@@ -117,6 +117,7 @@ def compare(
     form = table.checked_choice("format", _FORM_ALIASES.get(form.lower(), form), _FORMS)
 
     given: dict[str, Any] = {"jobs": jobs, "threads": threads, "engine": engine and engine.lower()}
+    given["tolerance"] = tolerance
     settings = {} if source else _project_settings(stream_flags)
     settings |= {key: value for key, value in given.items() if value is not None}
     if settings.get("engine") != "ray" and settings.get("jobs") is None:
@@ -134,7 +135,7 @@ def compare(
                 device=options.device,
                 folder=folder and stream_flags.work_folder(folder),
                 fresh=fresh,
-                **settings | ({} if tolerance is None else {"tolerance": tolerance}),
+                **settings,
             )
             layout = found["table"] | {key: layout[key] for key in layout if key in typed}
         else:

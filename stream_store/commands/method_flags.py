@@ -37,7 +37,7 @@ def parse_methods(
         _parse_options(learner_options or ()),
         _parse_options(detector_options or ()),
     )
-    methods, unused = [], set(shared)
+    methods, unused = list[dict[str, Any]](), set(shared)
     without: dict[str, list[str]] = {}  # The learners that lack each shared option.
     for text in (part for given in learners for part in _split_learners(given)):
         title, name, own_options = _parse_method(text)

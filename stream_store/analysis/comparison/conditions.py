@@ -55,7 +55,7 @@ def _subject(
     by_stream: dict[str | None, list[MethodResult]] = defaultdict(list)
     for each in affected:
         by_stream[None if on_all_streams else each.stream].append(each)
-    streams_by_names = defaultdict(list)
+    streams_by_names: dict[str, list[str]] = defaultdict(list)
     for stream, group in by_stream.items():
         everyone = {each.method for each in results if stream in (None, each.stream)}
         is_everyone = len(everyone) > 1 and everyone == {each.method for each in group}

@@ -70,7 +70,7 @@ def _series(
         assert each.results
         detector = each.results["detector"]
         by_kind[each.results["learner"]["name"], detector and detector["name"]].append(each)
-    found = []
+    found: list[Series] = []
     for of_kind in by_kind.values():
         varying = [name] if name != BYTES else _varying_with_bytes(of_kind, plotted)
         lines = defaultdict(list)

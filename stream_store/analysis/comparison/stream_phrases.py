@@ -51,7 +51,7 @@ def describe_streams(results: list[MethodResult], titles: ShownTitles) -> list[s
     for each in results:
         if each.results:
             by_stream[titles.streams[each.stream]].append(each)
-    streams_by_phrase, features, unscored = defaultdict(list), [], []
+    streams_by_phrase, features, unscored = defaultdict(list), [], list[str]()
     for title, on_stream in by_stream.items():
         first = on_stream[0].results
         assert first

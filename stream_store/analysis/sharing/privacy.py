@@ -59,7 +59,7 @@ def public_comparison(comparison: Comparison) -> Comparison:
     for entry in public["entries"]:
         results, removed = public["results"][entry["result"]], list[str]()
         choice = entry["choice"]
-        holders = [entry, *methods_of(results), *results["runs"]]
+        holders: list[Any] = [entry, *methods_of(results), *results["runs"]]
         for holder in holders + ([choice, *choice["tried"]] if choice else []):
             for key in holder.keys() & {"options", "changed", "defaults", "chosen"}:
                 holder[key] = _without_private(holder[key], False, removed)

@@ -139,11 +139,11 @@ def why_not_repeatable(entry: dict[str, Any], results: Results) -> str | None:
     described = methods_of(results)
     for method, registry in zip(described, (learners.REGISTRY, detectors.REGISTRY), strict=False):
         if method["name"] not in list(registry):
-            return f"{method['name']} is the author's own code, which is not installed"
+            return f"{method['name']} is code that is neither built in nor installed"
     tried = [point["options"] for point in entry["choice"]["tried"]] if entry["choice"] else []
     for text in texts_in([*(method["options"] for method in described), *tried]):
         if ":" in text:
-            return f"its option {text} may name the author's own code"
+            return f"its option {text} may name code that is not built in"
     if entry.get("from_object") or any("object" in method for method in described):
         return "it was given as a Python object, which is not shared"
     if results["detector"] and "hash" in results["detector"]["options"]:

@@ -194,6 +194,8 @@ def test_no_code_that_the_folder_names_is_imported(shared, own_module, warned, c
     assert statuses(found) == {"Means": {"matches"}, "LDA": {"not run"}}
     assert "not-run-again" in warned
     assert "LDA did not run here" in found.table()
+    assert found.table(scores=["accuracy"]).count("(published)") == 1
+    assert [row["copied"] for row in found.rows()] == [False, False, True, True]
 
 
 def test_no_path_credential_or_raw_data_is_shared(store, tmp_path, own_module, warned):

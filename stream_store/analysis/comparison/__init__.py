@@ -41,7 +41,7 @@ class Comparison(dict[str, Any]):
       options that were tried, their validation scores, and the one that was taken. An entry also
       has the `defaults` of its options, whether it was run `from_object` instead of from a name or
       a class, the number of `test_rows`, and a `tasks_hash` that is equal for streams that differ
-      only in their features.
+      only in their features. It is marked `copied` if `reproduce` could not run it.
     - `failures`: each job that failed, with its `error`.
     - `dummy`: the name, seed and recipe of each dummy stream, if any was given.
     - `command`: the command line, if the `compare` command made the comparison.

@@ -34,6 +34,8 @@ def as_csv(table: PaperTable) -> str:
     rows: list[list[object]] = [
         ["stream", "method", "score", "mean", table.spread, "seeds", "lead", "chosen", "split"]
     ]
+    has_copies = any(result.copied for result in table.results)
+    rows[0] += ["copied"] if has_copies else []
     for result in table.results:
         chosen = format_options(result.choice["options"] or {}) if result.choice else ""
         for key, cell in table.cells_of(result).items():
@@ -41,6 +43,7 @@ def as_csv(table: PaperTable) -> str:
             numbers = [x if x is None else round(x, 4) for x in (cell.mean, cell.spread)]
             lead = cell.lead.name.lower() if cell.lead else ""
             rows.append([*names, *numbers, cell.seeds, lead, chosen, result.split])
+            rows[-1] += [result.copied] if has_copies else []
     return csv_text(rows)
 
 

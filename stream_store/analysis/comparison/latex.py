@@ -67,7 +67,7 @@ def as_latex(table: PaperTable) -> str:
     header, *choices = (row[first:] for row in (CHOICE_HEADERS, *table.choices()))
     for number, start in enumerate(range(0, len(choices), CHOICES_PER_FLOAT), 1):
         rows = [header, *choices[start : start + CHOICES_PER_FLOAT]]
-        caption = "The options that were chosen on validation rows."
+        caption = "The options that were chosen, and their validation scores."
         label = f"{table.label}-options" + (f"-{number}" if number > 1 else "")
         floats.append(_float([_choices(rows, width) for width in TITLE_WIDTHS], caption, label))
     return _with_comments("\n".join(floats))

@@ -18,11 +18,13 @@ def run_rows(results: list[MethodResult]) -> list[dict[str, Any]]:
     """Returns the rows that `Comparison.rows` documents. All have the same keys."""
     keys = [key for key in SCORES if any(each.scores(key) for each in results)]
     names = dict.fromkeys(n for each in results if each.results for n in set_options(each.results))
-    rows = []
+    rows, has_copies = [], any(each.copied for each in results)
     for each in results:
         options = all_options(each)
         for run in each.runs:
             row = _scores_row(each, run, keys)
+            if has_copies:
+                row["copied"] = each.copied
             for name in names:
                 # The learner itself chooses some options if the user leaves them unset.
                 value = (

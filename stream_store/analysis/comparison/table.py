@@ -223,6 +223,8 @@ class PaperTable:
                 remark = f"{len(values)} of {len(each.seeds)} seeds"
             elif mixes_splits and each.split == "validation":
                 remark = "validation"
+            elif each.copied:
+                remark = "published"
             mean, spread = float(np.mean(values)), self.spread_of(values)
             value = format_score(column.key, mean, spread)
             cells[row] = ScoreCell(value, remark, mean, spread, len(values), leads.get(row))

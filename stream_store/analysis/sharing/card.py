@@ -65,7 +65,8 @@ def card(
     blocks = [
         "\n".join(["---", *header, "---"]),
         f"# {escape_markdown(title)}",
-        f"These are the features and the results behind one table. It was shared with {versions}.",
+        "These are the features and the results behind one table. "
+        f"The folder was written by {versions}.",
         comparison.table("markdown", **arguments).strip(),
         _INSTRUCTIONS,
         "## Sources and terms",

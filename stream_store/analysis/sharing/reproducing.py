@@ -9,7 +9,7 @@ from stream_store._util.messages import warn
 from stream_store._util.validation import NotNegative, checked
 from stream_store.analysis.comparison import COMPARISON_FILE, Comparison, compare
 from stream_store.analysis.comparison.method_results import method_results
-from stream_store.analysis.comparison.table import PaperTable
+from stream_store.analysis.comparison.table import PaperTable, as_list
 from stream_store.analysis.sharing.checks import DEFAULT_TOLERANCE, check_scores
 from stream_store.analysis.sharing.index import PAPER_FOLDER, ShareIndex
 from stream_store.analysis.sharing.published import (
@@ -144,20 +144,31 @@ def _why_not_loadable(method: dict[str, Any]) -> str | None:
 
 
 def _with_published_options(methods: Any, published: Comparison) -> list[dict[str, Any]]:
-    """Returns the reader's methods as dicts, with the run options that most published rows have."""
-    protocols = [run_options_of(results) for results in published["results"]]
-    usual = max(protocols, key=protocols.count)
-    scores = {entry["choice"]["by"] for entry in published["entries"] if entry["choice"]}
-    if len(scores) == 1 and not scores & set(DETECTION):
-        usual["choose_by"] = scores.pop()
-
-    def as_dict(method: Any) -> dict[str, Any]:
-        return usual | (dict(method) if isinstance(method, Mapping) else {"learner": method})
-
+    """Returns each of the reader's methods once for each stream, with its usual options."""
     if isinstance(methods, Mapping) and "learner" not in methods:
-        return [as_dict(method) | {"title": str(title)} for title, method in methods.items()]
-    listed = methods if isinstance(methods, list | tuple) else [methods]
-    return [as_dict(method) for method in listed if method is not None]
+        given = [_as_dict(method) | {"title": str(title)} for title, method in methods.items()]
+    else:
+        listed = methods if isinstance(methods, list | tuple) else [methods]
+        given = [_as_dict(method) for method in listed if method is not None]
+    streams = dict.fromkeys(entry["stream"] for entry in published["entries"])
+    return [
+        _usual_options(published, stream) | method | {"streams": [stream]}
+        for method in given
+        for stream in as_list(method.get("streams")) or streams
+    ]
+
+
+def _as_dict(method: Any) -> dict[str, Any]:
+    return dict(method) if isinstance(method, Mapping) else {"learner": method}
+
+
+def _usual_options(published: Comparison, stream: str) -> dict[str, Any]:
+    """Returns how most published methods were fed, tested and tuned on one stream."""
+    entries = [entry for entry in published["entries"] if entry["stream"] == stream]
+    protocols = [run_options_of(published["results"][entry["result"]]) for entry in entries]
+    usual = max(protocols, key=protocols.count, default={})
+    scores = {entry["choice"]["by"] for entry in entries if entry["choice"]} - set(DETECTION)
+    return usual | ({"choose_by": scores.pop()} if len(scores) == 1 else {})
 
 
 def _add_published_rows(

@@ -3,6 +3,7 @@
 Both pools have a `size`, which is the number of threads that may be inside `call` at once.
 """
 
+import gc
 import importlib
 import os
 import queue
@@ -42,9 +43,15 @@ def processes_started_early(jobs: int, threads: int, modules: list[str]) -> Iter
 
 
 def _import_modules(modules: list[str]) -> None:
-    for name in modules:
+    # Modules are never garbage. Not scanning them shortens both the imports and the worker's exit.
+    gc.disable()
+    try:
         with suppress(ImportError):  # The parent reports which extra is missing.
-            importlib.import_module(name)
+            for name in modules:
+                importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _pool_size(jobs: int, threads: int) -> int:

@@ -249,7 +249,7 @@ def test_a_dummy_with_the_scored_tasks_is_named(learnable, warned, options, same
     assert ("tuned-on-same-tasks" in warned) == same
     table = compare(stream, {"Mine": {"learner": "ncm", "detector": "z"}}, batch_size=16).table()
     assert (said in table) == same
-    assert "With the detector z: Mine." in table
+    assert "Mine used the detector z." in table
 
 
 @pytest.mark.parametrize(("batch_size", "short"), [(64, True), (8, False)])
@@ -316,7 +316,7 @@ def test_what_a_comparisons_flags_do_not_reach_is_named(learnable):
     result = command("compare", *flags, *methods, "--format=markdown")
     assert "The dummy other keeps its own recipe" in result.stderr
     assert "memory is not an option of Mine" in result.stderr
-    assert "With a detector tuned on other: Mine." in result.stdout
+    assert "Mine used a detector that was tuned on other." in result.stdout
 
 
 def test_a_sample_past_the_short_term_memory_is_named(warned):

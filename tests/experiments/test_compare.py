@@ -1,6 +1,8 @@
 """`compare`: how it chooses, what it saves itself, and what it survives."""
 
+import contextlib
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ from helpers import blobs, command, command_error, command_json, run
 
 from stream_store import StreamStoreError, compare, evaluate, learners
 from stream_store.commands.method_flags import parse_methods
+from stream_store.experiments.worker_pools import LocalPool, processes_started_early
 
 SHRINKAGES = [1e-6, 0.01, 0.9]
 OWN = """
@@ -166,6 +169,23 @@ def test_a_failed_job_spoils_no_other(project, trouble, cause):
     assert "(2 of 3 seeds)" in printed
     saved = json.loads((project / "paper/comparison.json").read_text())
     assert [[r["seed"] for r in each["runs"]] for each in saved["results"]] == [[0, 2], [0, 1, 2]]
+
+
+@pytest.mark.slow
+def test_workers_that_start_early_get_the_jobs_and_unused_ones_are_stopped():
+    def is_prepared():
+        return "colorsys" in sys.modules
+
+    before = set(multiprocessing.active_children())
+    with processes_started_early(2, 1, ["colorsys"]):
+        early = set(multiprocessing.active_children()) - before
+        with contextlib.closing(LocalPool(is_prepared, 1, 1)) as pool:
+            assert pool.call(False) is True
+            assert set(multiprocessing.active_children()) - before == early
+    for process in early:
+        process.join(20)
+    assert early
+    assert not any(process.is_alive() for process in early)
 
 
 def test_a_failed_point_is_never_chosen(stream):

@@ -55,6 +55,7 @@ COMMAND_GROUPS: dict[str, dict[str, CommandHelp]] = {
     },
     "Publish results": {
         "cite": CommandHelp("List the datasets, models and methods to cite.", "paper"),
+        "share": CommandHelp("Write a folder from which others can rerun a table.", "paper shared"),
         "report": CommandHelp(
             "Write a web page about streams and their results.", "demo --tasks 4 --output demo.html"
         ),

@@ -1,6 +1,8 @@
 """`compare`: how it chooses, what it saves itself, and what it survives."""
 
+import contextlib
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ from helpers import blobs, command, command_error, command_json, run
 
 from stream_store import StreamStoreError, compare, evaluate, learners
 from stream_store.commands.method_flags import parse_methods
+from stream_store.experiments.worker_pools import LocalPool, processes_started_early
 
 SHRINKAGES = [1e-6, 0.01, 0.9]
 OWN = """
@@ -168,6 +171,23 @@ def test_a_failed_job_spoils_no_other(project, trouble, cause):
     assert [[r["seed"] for r in each["runs"]] for each in saved["results"]] == [[0, 2], [0, 1, 2]]
 
 
+@pytest.mark.slow
+def test_workers_that_start_early_get_the_jobs_and_unused_ones_are_stopped():
+    def is_prepared():
+        return "colorsys" in sys.modules
+
+    before = set(multiprocessing.active_children())
+    with processes_started_early(2, 1, ["colorsys"]):
+        early = set(multiprocessing.active_children()) - before
+        with contextlib.closing(LocalPool(is_prepared, 1, 1)) as pool:
+            assert pool.call(False) is True
+            assert set(multiprocessing.active_children()) - before == early
+    for process in early:
+        process.join(20)
+    assert early
+    assert not any(process.is_alive() for process in early)
+
+
 def test_a_failed_point_is_never_chosen(stream):
     found = compare(stream, {"learner": "fecam", "grid": {"off_diagonal": [5, 0.5]}})
     assert found["entries"][0]["choice"]["options"] == {"off_diagonal": 0.5}
@@ -294,8 +314,8 @@ def test_a_title_hides_no_condition(store, stream):
     methods["V"] = {"learner": "slda", "split": "validation", "batch_size": 8}
     changed = store.stream("rows", increments=2, validation=0.2, imbalance=5)
     table = compare(changed, methods, seeds=[0, 1]).table()
-    assert "and so their boundaries: Ours." in table
-    assert "In batches of 8: V." in table
+    assert "Ours received whole tasks" in table
+    assert "V used batches of 8." in table
     assert "imbalance=5" in table
     (row,) = [line for line in table.splitlines() if line.startswith("| V ")]
     assert "(validation)" in row

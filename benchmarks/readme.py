@@ -48,7 +48,7 @@ def table_and_picture(bench):
         bench.skip("the picture", "pdftoppm is not installed.")
         return
     picture = bench.pick(REPOSITORY / "docs/pictures", tiny=folder) / "banking77"
-    convert = ["pdftoppm", "-png", "-singlefile", "-r", "110", "paper/curves.pdf", picture]
+    convert = ["pdftoppm", "-png", "-singlefile", "-r", "200", "paper/curves.pdf", picture]
     subprocess.run(convert, cwd=folder, check=True)
 
 

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,17 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
         for row in rows
     )
     return text.getvalue()
+
+
+def check_same_kind_of_table(path: Path, columns: Sequence[str]) -> None:
+    """Raises an error if writing a CSV file with these columns would replace something else."""
+    if path.is_dir():
+        raise StreamStoreError(f"{path} is a folder. Name a CSV file.")
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(len(header := ",".join(columns).encode()))
+        if start not in (b"", header):
+            raise StreamStoreError(f"{path} exists and holds something else. Choose another file.")
 
 
 def file_name(text: str) -> str:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from stream_store._util.errors import StreamStoreError, check_integer
+from stream_store._util.messages import warn
 from stream_store._util.validation import checked
 from stream_store.classifier import from_stream, inputs, saving
 from stream_store.classifier.class_means import Distance
@@ -24,6 +25,8 @@ from stream_store.project.building import importable_name
 from stream_store.store.reader import Features
 from stream_store.streams.stream import Stream
 from stream_store.streams.transforms.standardising import MAX_WHITEN_COLUMNS
+
+MIN_ROWS_TO_STANDARDISE = 30
 
 
 class _NotFitted(StreamStoreError, NotFittedError):  # type: ignore[misc]
@@ -285,6 +288,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise StreamStoreError(
                 f"the columns are {names}, but this classifier was trained on {expected}."
             )
+        if names and len(X) and any("categories" in column for column in model.columns):
+            X = inputs.encode_frame(X, model.columns, model.reading)
         items = inputs.as_items(inputs.as_rows(X), model.extractor.content)
         return model.extractor(items) if len(items) else np.zeros((0, 0), np.float32)
 
@@ -307,6 +312,13 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if method == "whiten" and x.shape[1] > MAX_WHITEN_COLUMNS:
             raise StreamStoreError(f"`whiten` takes up to {MAX_WHITEN_COLUMNS:,} columns.")
         if method:
+            if len(x) < MIN_ROWS_TO_STANDARDISE or len(set(labels)) == 1:
+                warn(
+                    "standardised-on-few-rows",
+                    f"`standardise` is fitted on only the first call's {len(x):,} inputs, from "
+                    f"{len(set(labels)):,} of the classes, and it never changes afterwards.",
+                    "Start with more inputs of several classes, or leave it out.",
+                )
             extractor.standardiser = saving.STANDARDISERS[method](lambda: [x.copy()])
             x = extractor.standardiser.apply(x)
         outputs = len({*labels, *declared})

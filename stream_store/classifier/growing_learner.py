@@ -113,8 +113,8 @@ class GrowingLearner:
         elif self.recipe.has_fixed_outputs:
             raise StreamStoreError(
                 f"{self.recipe.name} was made for {self.outputs:,} classes, and now there are "
-                f"{num_classes:,}. Give it a method `add_classes(count)`, or start again with a "
-                "larger max_classes."
+                f"{num_classes:,}. Give it a method `add_classes(count)`, or train a new "
+                "`Classifier` with a larger max_classes."
             )
         self.outputs = num_classes
 

@@ -15,6 +15,8 @@ from stream_store.prepare.sources.base import Content
 from stream_store.prepare.sources.file_references import DiskFile
 from stream_store.prepare.sources.images import IMAGE_NAME, ImageFile, as_rgb
 from stream_store.prepare.sources.items import MediaFile
+from stream_store.prepare.user_data.labels import label_text
+from stream_store.prepare.user_data.table_features import encode_like
 from stream_store.store.reader import Features
 
 Label = str | int | float | bool
@@ -62,6 +64,10 @@ def as_items(rows: Sequence[Any], content: Content) -> Sequence[Any]:
     """Converts each input to the item that an encoder takes."""
     if content == "features":
         return _as_features(rows)
+    if content == "images" and isinstance(rows, np.ndarray) and rows.shape[2:] in ((3,), (4,)):
+        raise StreamStoreError(
+            f"an array of shape {rows.shape} is one image. Give a list of inputs, even for only one."
+        )
     items = [_as_item(row, content) for row in rows]
     for index, item in enumerate(items):
         if item is None:
@@ -87,6 +93,19 @@ def as_labels(given: Any) -> list[Label]:
                 f"label {index} (counting from 0) is {label!r}. Labels are texts or whole numbers."
             )
     return labels
+
+
+def encode_frame(
+    frame: Any, columns: Sequence[Mapping[str, Any]], reading: Mapping[str, Any]
+) -> Features:
+    """Returns a data frame's features, with its words made one-hot as in the training table."""
+    cells, is_numeric = np.asarray(frame, object), np.array(["mean" in each for each in columns])
+    numbers = _as_features(cells[:, is_numeric]) if is_numeric.any() else cells[:, :0].astype(float)
+    if np.isnan(numbers).any() and not reading.get("missing"):
+        raise StreamStoreError("a number is missing, and the training data had no `missing`.")
+    words = (tuple(map(label_text, row)) for row in cells[:, ~is_numeric])
+    items = list(zip(numbers, words, strict=True))
+    return encode_like(columns, items, bool(reading.get("keep_case")))
 
 
 def _as_features(rows: Sequence[Any]) -> Any:

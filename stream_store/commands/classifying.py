@@ -1,5 +1,6 @@
 """The commands that use a saved classifier."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from stream_store.prepare.user_data.new_data import NewData
 
 UNKNOWN = "unknown"
+_COLUMNS = ("source", "prediction", "confidence", "novelty")
 # These flags say how to find the inputs. The others of `add` are about labels and splits.
 _INPUT_OPTIONS = {
     *("exclude", "text_column", "drop_column", "missing", "header"),
@@ -83,12 +85,16 @@ def predict(
     device: EncoderDevice = "auto",
 ) -> None:
     """Classify new data with a saved classifier. The data needs no labels."""
-    from stream_store._util.files import check_writable, csv_text, write_text
+    from stream_store._util.files import (
+        check_same_kind_of_table,
+        check_writable,
+        csv_text,
+        write_text,
+    )
     from stream_store.classifier.saving import load_model
 
     if output:
-        if output.is_dir() or (output.exists() and Path(path).exists() and output.samefile(path)):
-            raise StreamStoreError(f"{output} is a folder or the input. Choose another --output.")
+        check_same_kind_of_table(output, _COLUMNS)
         check_writable(output.parent, "Choose another --output.")
     loaded = load_model(folder, learner, encoder, model, device)
     threshold = loaded.check_unknown_label(UNKNOWN) if unknown else float("inf")
@@ -109,7 +115,7 @@ def predict(
         for best, value in zip(probabilities.argmax(1), novelty, strict=True)
     ]
     rows = zip(data.sources, answers, probabilities.max(1).tolist(), novelty, strict=True)
-    table = csv_text([("source", "prediction", "confidence", "novelty"), *rows])
+    table = csv_text([_COLUMNS, *rows])
     if output:
         write_text(output, table)
         logger.info(f"Wrote {format_count(len(x), 'prediction', 'predictions')} to {output}.")
@@ -151,6 +157,8 @@ def update(
         loaded = load_model(folder, learner, encoder, model, device)
         labelled = label is None and set_threshold is None
         data = _read(loaded, path, data_flags, skip_unreadable, labelled)
+        if not labelled:
+            _refuse_mixed_splits(path, data.sources)
         x, old_classes = loaded.extractor(data.items), set(loaded.classes)
         if set_threshold is not None:
             loaded.set_threshold(x, set_threshold)
@@ -183,6 +191,21 @@ def _read(
     settings = DatasetSettings.parse(model.reading | options, "options")
     inherited = model.reading.keys() - given.keys()
     return read_new_data(settings, model.extractor.content, model.columns, labelled, inherited)
+
+
+def _refuse_mixed_splits(path: str, sources: list[str]) -> None:
+    """A threshold must not be set on training rows, and test rows must not be learnt."""
+    from stream_store._util.split_names import split_of_name, words_of
+
+    places = {re.sub(r"\d+", "", source.partition("/")[0]) for source in sources}
+    splits = {
+        split for place in places for word in words_of(place) if (split := split_of_name(word))
+    }
+    if {"train"} < splits:
+        raise StreamStoreError(
+            f"{path} has both training and held-out inputs. With --set-threshold or --label, give "
+            "the folder or file of only one split."
+        )
 
 
 def _as_known_labels(names: list[str], classes: set[Any], keep_case: bool) -> list[Any]:

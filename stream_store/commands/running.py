@@ -71,7 +71,7 @@ def run(
         folder=runs.root,
         fresh=fresh,
         predictions=predictions,
-        on_trained=_saver(save, streams, learner, parsed_options, encoder) if save else None,
+        on_trained=_saver(save, streams, learner, parsed_options, encoder, fresh) if save else None,
         **asdict(options),
     )
     if as_json:
@@ -87,7 +87,12 @@ def run(
 
 
 def _saver(
-    folder: Path, streams: list[Any], learner: str, options: dict[str, Any], encoder: Any
+    folder: Path,
+    streams: list[Any],
+    learner: str,
+    options: dict[str, Any],
+    encoder: Any,
+    fresh: bool,
 ) -> Callable[[Any, Any], None]:
     """Checks before training that the result can be saved, and returns the saving function."""
     from stream_store.classifier import from_stream, saving, state_files
@@ -96,6 +101,11 @@ def _saver(
     if len(streams) > 1:
         raise StreamStoreError("--save keeps one classifier, so it takes one seed.")
     state_files.check_folder(folder)
+    if (folder / state_files.DESCRIPTION).exists() and not fresh:
+        raise StreamStoreError(
+            f"{folder} holds a classifier, which may have learnt more since it was saved. Choose "
+            "another folder, or pass --fresh to replace it."
+        )
     recipe = LearnerRecipe.of(learner, options)
     if isinstance(recipe.factory, type):
         recipe.require_state_methods(recipe.factory)

@@ -155,6 +155,11 @@ def score_first_part(
         feed, online = _make_feed(stream, options, monitor), OnlineScorer(stream, stopwatch)
         trackers = [each for each in (online, monitor) if each is not None]
         rows_left = tuning_rows = _tuning_rows(feed, options)
+        if tuning_rows <= (feed.task_rows[0] if options.whole_tasks else options.batch_size):
+            raise StreamStoreError(
+                f"tune_on gives only {tuning_rows:,} rows, and the first batch is never scored. "
+                "Raise tune_on, or lower the batch size."
+            )
         for task in stream:
             for batch in feed.batches(task.index):
                 _learn_batch(learner, task, batch, trackers, stopwatch)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_store._util.errors import StreamStoreError, require_baselines
-from stream_store._util.files import check_writable, csv_text, write_text
+from stream_store._util.files import check_same_kind_of_table, check_writable, csv_text, write_text
 from stream_store._util.messages import logger, warn
 from stream_store._util.signatures import keyword_options
 from stream_store.evaluation.final_predictions import FinalPredictions
@@ -23,6 +23,8 @@ from stream_store.experiments.results import Results, Run, summarise
 from stream_store.experiments.summaries import result_notices
 from stream_store.streams.stream import Stream, emit_stream_warnings, require_test_rows
 from stream_store.streams.training_rows import training_rows
+
+PREDICTION_COLUMNS = ("source", "label", "prediction", "confidence", "task", "seed")
 
 
 @dataclass
@@ -106,7 +108,7 @@ def evaluate(
     warn_about_stream(experiment)
     if predictions is not None:
         _check_predictions_file(Path(predictions), experiment)
-    table = [csv_text([["source", "label", "prediction", "confidence", "task", "seed"]])]
+    table = [csv_text([PREDICTION_COLUMNS])]
 
     def on_finish(stream: Stream, learner: Any, final: FinalPredictions) -> None:
         if predictions is not None:
@@ -189,8 +191,7 @@ def warn_about_stream(experiment: Experiment) -> None:
 
 
 def _check_predictions_file(path: Path, experiment: Experiment) -> None:
-    if path.is_dir():
-        raise StreamStoreError(f"{path} is a folder. Name a CSV file for the predictions.")
+    check_same_kind_of_table(path, PREDICTION_COLUMNS)
     check_writable(path.parent, "Choose another file for the predictions.")
     if experiment.options.split == "test":
         require_test_rows(experiment.streams[0], "writing predictions")

@@ -107,4 +107,9 @@ class RiverLearner:
 
 
 def _as_dicts(x: Floats) -> list[dict[int, float]]:
-    return [dict(enumerate(row)) for row in x.reshape(len(x), -1).tolist()]
+    """Passes each number as its shortest decimal, which is what river would read from a file.
+
+    Otherwise 0.1 would arrive as 0.10000000149, and a tree could choose other splits.
+    """
+    decimals = x.reshape(len(x), -1).astype(str).astype(np.float64)
+    return [dict(enumerate(row)) for row in decimals.tolist()]

@@ -166,3 +166,10 @@ def test_a_data_frame_with_its_columns_in_another_order_is_refused():
     assert model.predict(frame).tolist() == model.predict(X[:, :3]).tolist()
     with pytest.raises(StreamStoreError, match="was trained on"):
         model.predict(frame[["b", "a", "c"]])
+
+
+def test_standardising_on_one_class_gives_a_warning(warned):
+    Classifier(standardise="columns").partial_fit(X, Y)
+    assert warned == []
+    Classifier(standardise="columns").partial_fit(X[Y == 0], Y[Y == 0])
+    assert warned == ["standardised-on-few-rows"]

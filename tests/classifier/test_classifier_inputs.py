@@ -92,6 +92,8 @@ def test_an_image_is_the_same_as_a_path_a_pil_image_or_an_array(store, tmp_path)
     for inputs in (pixels, paths, list(map(str, paths)), list(map(Image.open, paths))):
         assert model.predict(inputs).tolist() == ["c0", "c1", "c2"]
         np.testing.assert_allclose(model.novelty(inputs), 0, atol=1e-6)
+    with pytest.raises(StreamStoreError, match="is one image"):
+        model.predict(pixels[0])
 
 
 def test_a_clip_is_the_same_as_a_path_or_as_samples_with_their_rate(tmp_path):

@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from helpers import blobs, command, command_error
 from PIL import Image
@@ -82,7 +83,7 @@ def test_texts_in_a_workbook_and_in_a_folder(letters, tmp_path):
         ("new.csv", "text\n", [], "no readable rows"),
         ("new.png", "", [], "has no texts"),
         ("new.txt", "aa", ["--unknown"], "no threshold"),
-        ("new.txt", "aa", ["--output", "new.txt"], "the input"),
+        ("new.txt", "aa", ["--output", "new.txt"], "holds something else"),
     ],
 )
 def test_unclear_input_is_refused(letters, tmp_path, name, content, flags, message):
@@ -138,6 +139,15 @@ def test_a_saved_run_predicts_a_raw_table_as_the_run_did(tmp_path):
     confidences = np.array(predicted(new, column="confidence"), float)
     np.testing.assert_allclose(confidences, [float(row["confidence"]) for row in of_run], 1e-5)
 
+    loaded, frame = Classifier.load("model"), pd.read_csv("t/test.csv")[["size", "colour"]]
+    assert loaded.predict(frame).tolist() == [row["prediction"] for row in of_run]
+    bare = write(tmp_path / "bare.csv", frame.to_csv(header=False))  # It has an index column.
+    assert "--drop-column" in command_error("predict", "model", bare, "--no-header")
+    assert predicted(bare, "--no-header", "--drop-column", 1) == predicted(new)
+
+    assert "one split" in command_error("update", "model", "t", "--set-threshold", 0.2)
+    assert "--fresh" in command_error("run", "t", *flags, "--save", "model")
+    assert "something else" in command_error("run", "t", *flags, "--predictions", "t/test.csv")
     assert "'size'" in command_error("predict", "model", write(tmp_path / "a.csv", "colour\nred"))
     more = write(tmp_path / "more.csv", "label,colour,size\nhuge,pink,9\nhuge,red,10\n")
     assert "unknown-categories" in succeed("update", "model", more).stderr

@@ -46,14 +46,14 @@ def test_an_unsuitable_estimator_is_refused(learnable, learner, message):
 
 def test_a_river_tree_scores_as_in_rivers_own_evaluation(store):
     x, y = blobs(400, width=4, classes=3, spread=1.5)
+    x = x.astype(float).round(1)
     store.add("rows", (x, y), holdout=0)
     rows = zip((dict(enumerate(row)) for row in x.tolist()), y.tolist(), strict=True)
-    own = river_evaluate.progressive_val_score(
-        rows, tree.HoeffdingTreeClassifier(grace_period=50), metrics.Accuracy()
-    )
-    learner = tree.HoeffdingTreeClassifier(grace_period=50)
+    plain, learner = (tree.HoeffdingTreeClassifier(grace_period=50) for _ in range(2))
+    own = river_evaluate.progressive_val_score(rows, plain, metrics.Accuracy())
     ours = evaluate(store.stream("rows", ordered=True), learner, batch_size=1)
     assert ours["mean"]["online_accuracy"] == pytest.approx(own.get(), abs=1e-12)
+    assert learner.predict_proba_one({0: 0.1}) == plain.predict_proba_one({0: 0.1})
 
 
 class Constant:
@@ -76,12 +76,14 @@ def test_a_grid_is_chosen_on_the_first_part_and_scored_on_the_rest(store):
     methods = {"tuned": {"learner": Constant, "grid": {"label": [0, 1]}}}
     with pytest.raises(StreamStoreError, match="--tune-on"):
         compare(stream, methods)
-    comparison = compare(stream, methods, tune_on=0.25, batch_size=10, jobs=1)
+    comparison = compare(stream, methods, tune_on=0.25, batch_size=10, jobs=None)
     # Label 1 wins the first quarter, although label 0 would have scored 60 of the last 75 rows.
     (result,) = comparison["results"]
     assert result["learner"]["options"] == {"label": 1}
     assert result["mean"]["online_accuracy"] == 15 / 75
     assert "first 25% of the rows" in comparison.table()
+    too_short = compare(stream, methods, tune_on=0.1, batch_size=10, jobs=None)
+    assert "only 10 rows" in too_short["failures"][0]["error"]
 
 
 def test_tune_on_needs_an_ordered_stream(learnable):

@@ -227,18 +227,35 @@ def _looks_numeric(table: Table, column: int) -> bool:
 
 def plan_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:
     """Returns the feature columns. `used` holds the columns that have another role."""
-    if draft.is_addition and draft.feature_columns:
+    if not (draft.is_addition and draft.feature_columns):
+        return _find_features(table, used, draft)
+    names = [column.name for column in draft.feature_columns]
+    if table.first_row or table.header != table.without_header().header:
         draft.read_as.append("the columns that the classifier was trained on")
-        return find_named_columns(table, [column.name for column in draft.feature_columns])
-    return _find_features(table, used, draft)
+        return find_named_columns(table, names)
+    # Without a header, a further column could be anywhere, and would shift all the others.
+    others = [*used, *_dropped_columns(table, draft)]
+    columns = [index for index in range(len(table.header)) if index not in others]
+    if len(columns) != len(names):
+        raise StreamStoreError(
+            f"{table.where}: it has {len(columns)} columns of features, but the classifier takes "
+            f"{len(names)}. Leave any others out with --drop-column and their positions, from 1."
+        )
+    draft.read_as.append("columns in the order that the classifier was trained on")
+    return columns
 
 
-def _find_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:
-    """Returns the feature columns in the order that the first table has them."""
+def _dropped_columns(table: Table, draft: PlanDraft) -> list[int]:
     dropped = []
     for given in draft.settings.columns("drop"):
         names = [given] if matching_columns(table.header, "drop", given) else given.split(",")
         dropped += [find_column(table, "drop", name.strip()) for name in names]
+    return dropped
+
+
+def _find_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:
+    """Returns the feature columns in the order that the first table has them."""
+    dropped = _dropped_columns(table, draft)
     if needed := [table.header[index] for index in dropped if index in used]:
         raise StreamStoreError(
             f"{table.where}: {needed[0]!r} is the label or has another role, so it is not a "

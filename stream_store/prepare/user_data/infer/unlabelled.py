@@ -44,7 +44,10 @@ def plan_unlabelled(draft: PlanDraft) -> ReadPlan:
             _list_files(path, draft), path.is_file() and not listing.is_archive(path.name), draft
         )
     if not parts:
-        raise StreamStoreError(f"{location} has no {content}, which this classifier takes.")
+        formats = " They are read from tables, .npz and HDF5 files." if draft.numeric else ""
+        raise StreamStoreError(
+            f"{location} has no {content}, which this classifier takes.{formats}"
+        )
     draft.sources.append((location, tuple(parts)))
     draft.needs_labels = False
     return draft.freeze()

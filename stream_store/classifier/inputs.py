@@ -66,7 +66,7 @@ def as_items(rows: Sequence[Any], content: Content) -> Sequence[Any]:
         return _as_features(rows)
     if content == "images" and isinstance(rows, np.ndarray) and rows.shape[2:] in ((3,), (4,)):
         raise StreamStoreError(
-            f"an array of shape {rows.shape} is one image. Give a list of inputs, even for only one."
+            f"an array of shape {rows.shape} is one image. Give a list, even of only one input."
         )
     items = [_as_item(row, content) for row in rows]
     for index, item in enumerate(items):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from stream_store._util import seeding
+from stream_store._util.errors import StreamStoreError
 from stream_store._util.footprint import bytes_held
 from stream_store._util.messages import warn
 from stream_store._util.progress import progress

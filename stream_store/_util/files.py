@@ -91,8 +91,11 @@ def check_same_kind_of_table(path: Path, columns: Sequence[str]) -> None:
         raise StreamStoreError(f"{path} is a folder. Name a CSV file.")
     if path.is_file():
         with path.open("rb") as file:
-            start = file.read(len(header := ",".join(columns).encode()))
-        if start not in (b"", header):
+            header = ",".join(columns).encode()
+            start = (
+                file.readline(len(header) + 2).rstrip(b"\r\n") if path.stat().st_size else header
+            )
+        if start != header:
             raise StreamStoreError(f"{path} exists and holds something else. Choose another file.")
 
 

@@ -64,7 +64,11 @@ def as_items(rows: Sequence[Any], content: Content) -> Sequence[Any]:
     """Converts each input to the item that an encoder takes."""
     if content == "features":
         return _as_features(rows)
-    if content == "images" and isinstance(rows, np.ndarray) and rows.shape[2:] in ((3,), (4,)):
+    if (
+        content == "images"
+        and isinstance(rows, np.ndarray)
+        and rows.shape[2:] in ((1,), (3,), (4,))
+    ):
         raise StreamStoreError(
             f"an array of shape {rows.shape} is one image. Give a list, even of only one input."
         )

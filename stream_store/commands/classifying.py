@@ -156,9 +156,7 @@ def update(
     with state_files.writer_lock(folder):  # Otherwise one of two updates would be lost.
         loaded = load_model(folder, learner, encoder, model, device)
         labelled = label is None and set_threshold is None
-        data = _read(loaded, path, data_flags, skip_unreadable, labelled)
-        if not labelled:
-            _refuse_mixed_splits(path, data.sources)
+        data = _read(loaded, path, data_flags, skip_unreadable, labelled, one_split=not labelled)
         x, old_classes = loaded.extractor(data.items), set(loaded.classes)
         if set_threshold is not None:
             loaded.set_threshold(x, set_threshold)
@@ -177,35 +175,68 @@ def update(
 
 
 def _read(
-    model: "Model", path: str, flags: DataFlags, skip_unreadable: bool, labelled: bool
+    model: "Model",
+    path: str,
+    flags: DataFlags,
+    skip_unreadable: bool,
+    labelled: bool,
+    one_split: bool = False,
 ) -> "NewData":
-    """Reads data with the user's flags, and otherwise as the classifier's training data was."""
+    """Reads data with the user's flags, and otherwise as the classifier's training data was.
+
+    With `one_split`, data with several splits is refused: a threshold must not be set on training
+    rows, and test rows must not be learnt.
+    """
     from stream_store.prepare.settings import DatasetSettings
-    from stream_store.prepare.user_data.new_data import read_new_data
+    from stream_store.prepare.user_data.new_data import has_several_splits, read_new_data
 
     given = flags.options()
     for name in given:
         if name in _UNUSED_OPTIONS or not (labelled or name in _INPUT_OPTIONS):
             raise StreamStoreError(f"--{name.replace('_', '-')} has no effect here. Leave it out.")
     options = given | {"path": path, "skip_unreadable": skip_unreadable or None}
-    settings = DatasetSettings.parse(model.reading | options, "options")
-    inherited = model.reading.keys() - given.keys()
-    return read_new_data(settings, model.extractor.content, model.columns, labelled, inherited)
+    reading = dict(model.reading)
+    split_columns = reading.pop("split_column", ())  # New data often has no splits.
+    settings = DatasetSettings.parse(reading | options, "options")
+    arguments = settings, model.extractor.content, model.columns
+    data = read_new_data(*arguments, labelled, reading.keys() - given.keys())
+    if one_split and (
+        _names_several_splits(data.sources) or has_several_splits(*arguments, reading)
+    ):
+        raise StreamStoreError(
+            f"{path} has both training and held-out inputs. With --set-threshold or --label, give "
+            "a folder or file of only one split."
+        )
+    unread = [name for name in split_columns if name in data.unused_columns]
+    if labelled and unread and not flags.split_column:
+        raise StreamStoreError(
+            f"the column {unread[0]!r} gave the splits of the training data. Pass --split-column "
+            "and --split-names as for `add`, or --split-column none to learn every row."
+        )
+    if labelled and flags.unlabelled != "":
+        _refuse_placeholders(set(data.labels) - set(map(str, model.classes)))
+    return data
 
 
-def _refuse_mixed_splits(path: str, sources: list[str]) -> None:
-    """A threshold must not be set on training rows, and test rows must not be learnt."""
+def _refuse_placeholders(new_labels: set[str]) -> None:
+    from stream_store.prepare.user_data.labels import HIDDEN
+
+    if found := sorted(label for label in new_labels if label.casefold() in HIDDEN):
+        raise StreamStoreError(
+            f"the label {found[0]!r} usually marks a row without a label. Leave those rows out "
+            f"with --unlabelled={found[0]}, or pass --unlabelled '' if it is a class."
+        )
+
+
+def _names_several_splits(sources: list[str]) -> bool:
+    """Returns whether the top folders, files or arrays are named as training and other splits."""
     from stream_store._util.split_names import split_of_name, words_of
 
     places = {re.sub(r"\d+", "", source.partition("/")[0]) for source in sources}
     splits = {
         split for place in places for word in words_of(place) if (split := split_of_name(word))
     }
-    if {"train"} < splits:
-        raise StreamStoreError(
-            f"{path} has both training and held-out inputs. With --set-threshold or --label, give "
-            "the folder or file of only one split."
-        )
+    return {"train"} < splits
 
 
 def _as_known_labels(names: list[str], classes: set[Any], keep_case: bool) -> list[Any]:

@@ -129,8 +129,10 @@ def _settings_for_new_data(
 ) -> dict[str, Any]:
     """Returns the settings with which a classifier can read and encode more data of this kind."""
     given = request.settings.as_json()
-    reading: dict[str, Any] = {key: given[key] for key in ("missing", "keep_case") if key in given}
-    for role in ("text", "label"):
+    reading: dict[str, Any] = {
+        key: given[key] for key in ("missing", "keep_case", "unlabelled") if key in given
+    }
+    for role in ("text", "label", "split"):
         names = request.settings.columns(role)
         if names and not any(name.isdecimal() for name in names):  # Positions depend on the file.
             reading[f"{role}_column"] = list(names)

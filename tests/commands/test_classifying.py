@@ -154,6 +154,30 @@ def test_a_saved_run_predicts_a_raw_table_as_the_run_did(tmp_path):
     assert predicted(more) == ["huge", "huge"]
 
 
+def test_update_keeps_the_splits_and_the_unlabelled_rows_of_a_table_apart(tmp_path):
+    rows = [f"{n % 2 + n / 99},{n % 2 if n < 36 else 9},{n // 20}" for n in range(40)]
+    folds = write(tmp_path / "folds.csv", "\n".join(["size,label,part", *rows]))
+    splits = ["--split-column", "part", "--split-names", "test=0"]
+    succeed("add", "t", folds, "--encoder", "raw", "--unlabelled", 9, *splits)
+    succeed("run", "t", "--set=increments=1", "--learner", "ncm", "--save", "model")
+    assert "gave the splits" in command_error("update", "model", folds)
+    assert "16 examples. New classes: none" in succeed("update", "model", folds, *splits).stdout
+    named = write(tmp_path / "named.csv", "size,label,split\n0,0,train\n1,1,train\n1,1,test")
+    assert "one split" in command_error("update", "model", named, "--set-threshold", 0.5)
+    hidden = write(tmp_path / "hidden.csv", "size,label\n0,?\n1,?")
+    assert "without a label" in command_error("update", "model", hidden)
+
+
+def test_columns_without_real_names_are_never_shifted(tmp_path):
+    bare = write(tmp_path / "bare.csv", "\n".join(f"{n % 2},{n / 99},{n % 2}" for n in range(20)))
+    succeed("add", "t", bare, "--encoder", "raw", "--no-header", "--label-column", 3)
+    succeed("run", "t", "--set=increments=1", "--learner", "ncm", "--save", "model")
+    from_pandas = write(tmp_path / "pandas.csv", "0,1,2\n1,0.1,7\n0,0.1,7")
+    assert "--header or --no-header" in command_error("predict", "model", from_pandas)
+    assert "--drop-column" in command_error("predict", "model", from_pandas, "--header")
+    assert predicted(from_pandas, "--header", "--drop-column", 2) == ["1", "0"]
+
+
 def test_arrays_and_whole_number_labels():
     x, y = blobs(80, spread=0.1)
     Classifier().fit(x[y < 3], y[y < 3]).save("model")

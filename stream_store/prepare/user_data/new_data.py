@@ -1,12 +1,13 @@
 """Reads more of the user's data for a trained classifier, with or without labels."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_store._util.errors import StreamStoreError
-from stream_store._util.messages import logger, warn
+from stream_store._util.messages import StreamStoreWarning, logger, warn
 from stream_store._util.text import printable
 from stream_store.prepare.file_scan import FileScanner
 from stream_store.prepare.parallel.pool import WorkerPool
@@ -30,6 +31,7 @@ class NewData(NamedTuple):
     items: Sequence[Any]
     sources: list[str]
     labels: list[str]
+    unused_columns: Sequence[str]
 
 
 def read_new_data(
@@ -49,9 +51,7 @@ def read_new_data(
         inherited: The options that come from the training data. This data may have no use for them.
     """
     title = str(settings.path)
-    draft = PlanDraft(settings, title, content == "features", lambda: (content,), is_addition=True)
-    draft.applied.update(inherited)
-    draft.feature_columns = [FeatureColumn(c["name"], len(c.get("mean", ()))) for c in columns]
+    draft = _make_draft(settings, content, columns, inherited)
     with long_csv_fields(), WorkerPool(0) as pool:
         plan = infer_plan(draft, list_folder(settings))[0] if labelled else plan_unlabelled(draft)
         examples = follow_plan(plan, settings, FileScanner(pool, True))
@@ -72,7 +72,37 @@ def read_new_data(
             encode_like(columns, items, bool(settings.keep_case)) if is_table else np.stack(items)
         )
     sources = list(map(source_namer(settings.path), (row.where for row in rows)))
-    return NewData(items, sources, [row.label for row in rows])
+    return NewData(items, sources, [row.label for row in rows], plan.unused_columns)
+
+
+def has_several_splits(
+    settings: DatasetSettings,
+    content: Content,
+    columns: Sequence[Mapping[str, Any]],
+    inherited: Collection[str],
+) -> bool:
+    """Returns whether `add` would find both training rows and others. See `read_new_data`."""
+    draft = _make_draft(settings, content, columns, inherited)
+    try:
+        with long_csv_fields(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", StreamStoreWarning)
+            examples = follow_plan(infer_plan(draft, list_folder(settings))[0], settings, None)
+    except StreamStoreError:  # The data need not have labels.
+        return False
+    return {"train"} < {each.split for each in examples}
+
+
+def _make_draft(
+    settings: DatasetSettings,
+    content: Content,
+    columns: Sequence[Mapping[str, Any]],
+    inherited: Collection[str],
+) -> PlanDraft:
+    numeric = content == "features"
+    draft = PlanDraft(settings, str(settings.path), numeric, lambda: (content,), is_addition=True)
+    draft.applied.update(inherited)
+    draft.feature_columns = [FeatureColumn(c["name"], len(c.get("mean", ()))) for c in columns]
+    return draft
 
 
 def _keep_training_rows(examples: Examples) -> None:

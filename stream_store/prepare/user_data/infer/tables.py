@@ -230,17 +230,20 @@ def plan_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:
     if not (draft.is_addition and draft.feature_columns):
         return _find_features(table, used, draft)
     names = [column.name for column in draft.feature_columns]
-    if table.first_row or table.header != table.without_header().header:
+    is_headerless = not table.first_row and table.header == table.without_header().header
+    if not is_headerless and not all(map(str.isdecimal, names)):
         draft.read_as.append("the columns that the classifier was trained on")
         return find_named_columns(table, names)
-    # Without a header, a further column could be anywhere, and would shift all the others.
+    # Without real names, a further column could be anywhere, and would shift all the others.
     others = [*used, *_dropped_columns(table, draft)]
     columns = [index for index in range(len(table.header)) if index not in others]
     if len(columns) != len(names):
         raise StreamStoreError(
             f"{table.where}: it has {len(columns)} columns of features, but the classifier takes "
-            f"{len(names)}. Leave any others out with --drop-column and their positions, from 1."
+            f"{len(names)}. Leave any others out with --drop-column."
         )
+    if not is_headerless and {table.header[index] for index in columns} == set(names):
+        columns = find_named_columns(table, names)
     draft.read_as.append("columns in the order that the classifier was trained on")
     return columns
 

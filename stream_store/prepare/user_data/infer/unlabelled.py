@@ -117,9 +117,9 @@ def _has_columns(file: File, draft: PlanDraft) -> bool:
 
 
 def _is_header(cells: Sequence[str], draft: PlanDraft) -> bool:
-    """Returns whether a row names the column of the texts, or the first column of features."""
+    """Returns whether a row names the texts or a feature. A name that is a number could be data."""
     if draft.numeric:
-        names = [column.name for column in draft.feature_columns[:1]]
+        names = [column.name for column in draft.feature_columns if not column.name.isdecimal()]
         return bool(names and matching_columns(cells, "feature", names[0]))
     names = [name for name in draft.settings.columns("text") if not name.isdecimal()]
     return bool(matching_columns(cells, "text", names[0] if names else None))
@@ -131,7 +131,7 @@ def _plan_table(table: Table, draft: PlanDraft) -> TablePlan:
     if settings.header is False:
         table = table.without_header()
     elif table.first_row and not settings.header and not _is_header(table.header, draft):
-        if draft.feature_columns:
+        if not all(column.name.isdecimal() for column in draft.feature_columns):
             find_named_columns(table, [column.name for column in draft.feature_columns])
         elif not draft.numeric and not all(map(str.isdecimal, settings.columns("text") or "x")):
             find_column(table, "text", next(iter(settings.columns("text")), None))

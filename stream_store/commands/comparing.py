@@ -290,7 +290,10 @@ def _print_comparison(table: Any) -> None:
         groups = [table.group_title(column.group) for column in columns]
         group_headers = [name if name not in groups[:n] else "" for n, name in enumerate(groups)]
         rows = [["", *group_headers], [table.row_header, *(column.label for column in columns)]]
-        for row in (row for section in table.sections for row in section):
+        for row in table.rows_with_gaps():
+            if row is None:
+                rows.append([""] * len(rows[0]))
+                continue
             cells = [table.cell(row, column) for column in columns]
             shown = [Bold(f"{c.text} {c.lead.mark}") if c.lead else c.text for c in cells]
             rows.append([table.row_title(row), *shown])

@@ -57,4 +57,9 @@ def _tasks_hash(stream: Stream) -> str:
         for features in task_feature_sets(stream)
         for split in (features.train, features.test)
     ]
-    return digest([recipe, labels])[:16]
+    # Two datasets may have the same labels, for example if both have 30 rows in each of 10 classes.
+    contents = [
+        [features.class_names, features.train.inputs and features.train.inputs.content_hash]
+        for features in task_feature_sets(stream)
+    ]
+    return digest([recipe, labels, contents])[:16]

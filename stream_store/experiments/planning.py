@@ -116,8 +116,8 @@ def plan_entries(
                 key = (stream, title or _default_title(config, experiment))
                 if key in entries:
                     raise StreamStoreError(
-                        f"{key[1]} is listed twice; an option at its default makes no other "
-                        "method. Give each its own title."
+                        f"{key[1]} is listed twice. Give each method its own title."
+                        + ("" if title else " An option at its default makes no other method.")
                     )
                 entries[key] = ComparisonEntry(*key, config, experiment, search)
         except StreamStoreError as error:

@@ -112,9 +112,26 @@ def test_encoders_are_ranked_only_against_those_of_the_same_rows(encoders):
     found = compare(streams, ["ncm", "slda"], test_every=0)
     lines = found.table(scores=["accuracy"], rank="streams").splitlines()
     assert lines[0] == "| Stream | ncm: Accuracy | slda: Accuracy |"
-    bold = [(line.split()[1], line.count("**") // 2) for line in lines[2:5]]
-    assert bold == [("blunt", 0), ("sharp", 2), ("other", 0)]
+    bold = [(line.split()[1], line.count("**") // 2) for line in lines[2:6]]
+    assert bold == [("blunt", 0), ("sharp", 2), ("|", 0), ("other", 0)]
     assert f"**{100 * evaluate(streams['sharp'], 'ncm')['mean']['accuracy']:.1f}**" in lines[3]
+
+
+def test_two_datasets_with_equal_labels_are_not_ranked_together(store):
+    for name in ("birds", "cars"):
+        store.add(name, blobs(40), blobs(40, seed=1), class_names=[f"{name} {n}" for n in range(4)])
+    found = compare([store.stream(name, increments=2) for name in store], "ncm", test_every=0)
+    assert "**" not in found.table(rank="streams")
+
+
+def test_methods_with_different_titles_are_not_joined_by_a_line(encoders, tmp_path, figures):
+    values = {"Ours": 0.01, "Ours v2": 0.1, "LDA 0.5": 0.5, "LDA 0.9": 0.9}
+    methods = {
+        t: {"learner": "slda", "learner_options": {"shrinkage": v}} for t, v in values.items()
+    }
+    found = compare(encoders.stream("sharp", increments=3), methods, test_every=0)
+    found.save(tmp_path, plot="shrinkage")
+    assert [text.get_text() for text in figures[-1].legends[0].texts] == ["Ours", "Ours v2", "LDA"]
 
 
 def test_a_caption_says_each_condition_once(encoders):

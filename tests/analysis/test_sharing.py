@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 import sys
 from http.server import SimpleHTTPRequestHandler
@@ -144,6 +145,14 @@ def test_the_folder_has_the_rows_the_recipes_and_a_card_that_the_hub_reads(autho
     assert card.data.pretty_name == "Continual learning on Blobs"
     for expected in ("| CC0 |", "Hayes and Kanan", "standard deviation", "compare --from"):
         assert expected in card.text
+
+
+@pytest.mark.parametrize("name", ["README.md", "paper/table.tex", "paper/table.csv"])
+def test_a_table_that_shows_other_scores_than_its_runs_is_refused(shared, name):
+    path = shared / name
+    path.write_text(re.sub(r"\b\d\d(\.\d+)", r"11\1", path.read_text()))
+    with pytest.raises(StreamStoreError, match=f"{path.name} does not show the score"):
+        reproduce(shared)
 
 
 @pytest.mark.slow

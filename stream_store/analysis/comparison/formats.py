@@ -19,8 +19,9 @@ def as_markdown(table: PaperTable) -> str:
             escape_markdown(table.row_title(row)),
             *(cell_text(table.cell(row, column)) for column in table.columns),
         ]
-        for section in table.sections
-        for row in section
+        if row is not None
+        else [""] * (1 + len(headers))
+        for row in table.rows_with_gaps()
     ]
     blocks = [markdown_table([table.row_header, *headers], rows, right_aligned=len(headers))]
     blocks.append(" ".join(map(escape_markdown, table.caption(table.columns))))

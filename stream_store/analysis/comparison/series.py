@@ -1,6 +1,5 @@
 """Arranges a comparison's results as lines of a score against an option, or against bytes."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from stream_store._util.errors import StreamStoreError, unknown_choice
 from stream_store.analysis.comparison.method_results import MethodResult
 from stream_store.analysis.comparison.run_rows import STREAM_PREFIX, all_options
 from stream_store.analysis.comparison.table import PaperTable
+from stream_store.analysis.formatting import join_words
 
 BYTES = "bytes"
 
@@ -49,7 +49,10 @@ def series_by_panel(
     found: dict[str, list[Series]] = {}
     for in_panel in panels.values():
         streams = [table.titles.streams[each.stream] for each in in_panel]
-        title = _common_title(streams, [name.removeprefix(STREAM_PREFIX)]) or streams[0]
+        stems = {_stem(*pair, [name]) for pair in zip(streams, in_panel, strict=True)}
+        title = stems.pop() if len(stems) == 1 else ""
+        if len(set(streams)) == 1 or len(title) < 2:
+            title = join_words(dict.fromkeys(streams))
         found[streams[0] if title in found else title] = _series(table, in_panel, name, plotted)
     return found
 
@@ -75,11 +78,14 @@ def _series(
         varying = [name] if name != BYTES else _varying_with_bytes(of_kind, plotted)
         lines = defaultdict(list)
         for each in of_kind:
-            lines[repr(sorted(_fixed_options(each, varying).items())), each.split].append(each)
-        for line in lines.values():
+            # Methods to which the user gave different titles are never joined by a line.
+            stem = _stem(table.titles.methods[each.method], each, varying)
+            lines[stem, repr(sorted(_fixed_options(each, varying).items())), each.split].append(
+                each
+            )
+        for (title, *_), line in lines.items():
             titles = [table.titles.methods[each.method] for each in line]
-            title = _common_title(titles, varying)
-            if not title or title in (series.title for series in found):
+            if len(set(titles)) == 1 or not title or title in (each.title for each in found):
                 title = titles[0]
             found.append(Series(title, [(_x_value(each, name), each) for each in line]))
     return found
@@ -111,18 +117,11 @@ def _x_value(result: MethodResult, name: str) -> Any:
     return all_options(result).get(name)
 
 
-def _common_title(titles: list[str], options: Sequence[str]) -> str:
-    """Returns what some titles have in common, apart from the values of those options."""
-    if len(set(titles)) == 1:
-        return titles[0]
-    shortened = set()
-    for title in titles:
-        for option in options:
-            name = re.escape(option.rpartition(".")[2])
-            title = re.sub(rf"\b{name}=(\[[^\]]*\]|[^,)\]]*)(, )?", "", title)
-        title = re.sub(r", batches of \d+" if "batch_size" in options else "^$", "", title)
-        shortened.add(re.sub(r" ?(\(\)|\[\])|, (?=[)\]])", "", title))
-    if len(shortened) == 1:
-        return shortened.pop()
-    start = os.path.commonprefix(titles)  # noqa: RUF071 (these are not paths)
-    return start.rstrip("0123456789.").rstrip(" -_=([,")
+def _stem(title: str, result: MethodResult, options: Sequence[str]) -> str:
+    """Returns a title without the values of those options, as in "er(memory=200)" or "ER 200"."""
+    for option in options:
+        name, value = re.escape(option.rpartition(".")[2]), str(all_options(result).get(option))
+        title = re.sub(rf"\b{name}=(\[[^\]]*\]|[^,)\]]*)(, )?", "", title)
+        title = re.sub(r", batches of \d+" if option == "batch_size" else "^$", "", title)
+        title = re.sub(rf"[ _-]*(?<![\d.]){re.escape(value)}$", "", title)
+    return re.sub(r" ?(\(\)|\[\])|, (?=[)\]])", "", title)

@@ -27,7 +27,7 @@ _PHRASES: dict[str, Callable[[Any], str]] = {
     ),
     "domain_order": lambda order: f"the domains {', '.join(map(str, order))} in turn",
     "shuffle": lambda on: "a random order for each seed" if on else "a fixed order",
-    "shots": lambda count: f"{count} training rows per new class",
+    "shots": lambda count: f"{format_count(count, 'training row', 'training rows')} per new class",
     "experiences": lambda count: format_count(count, "task", "tasks"),
     "tasks": lambda count: f"a length of {format_count(count, 'task', 'tasks')}",
     "group_by": lambda kind: f"tasks divided by {kind}",
@@ -60,6 +60,9 @@ def describe_streams(results: list[MethodResult], titles: ShownTitles) -> list[s
         if (names := _feature_names(first)) != first["stream"] or not title.startswith(names):
             features.append(f"{names} for {title}" if len(by_stream) > 1 else names)
         unscored += _unscored_rows(title, on_stream)
+    all_names = {_feature_names(each.results) for each in results if each.results}
+    if features and len(all_names) == 1:
+        features = list(all_names)
     phrases_by_streams = defaultdict(list)
     for phrase, streams in streams_by_phrase.items():
         phrases_by_streams[tuple(streams)].append(phrase)

@@ -124,8 +124,16 @@ class PaperTable:
             for key in keys or _default_scores(self._results_in(group))
         ]
         self._cells = {column: self._make_cells(column) for column in self.columns}
-        words = re.findall(r"[a-z0-9]+", " ".join(map(self.group_title, groups)).lower())
+        words = re.findall(
+            r"[a-z0-9]+", " ".join(map(self.titles.streams.__getitem__, self.streams)).lower()
+        )
+        words = ["ranked", *words] if self._ranks_streams else words
         self.label = checked_label(label or f"tab:{'-'.join(words)[:60] or 'comparison'}")
+
+    def rows_with_gaps(self) -> list[str | None]:
+        """Returns the rows, with None between two groups of streams that are ranked separately."""
+        gap = [None] if self._ranks_streams else []
+        return [row for section in self.sections for row in (*gap, *section)][len(gap) :]
 
     def row_title(self, row: str) -> str:
         """Returns a row's title as it is shown."""

@@ -1,13 +1,19 @@
 """Compares the scores of a repeated comparison with the published ones, seed by seed."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from stream_store._util.errors import StreamStoreError
+from stream_store.analysis.comparison import TABLE_FILES
 from stream_store.analysis.comparison.method_results import MethodResult, method_results
+from stream_store.analysis.comparison.table import PaperTable
+from stream_store.analysis.sharing.index import PAPER_FOLDER
 from stream_store.evaluation.metrics import mean
 from stream_store.evaluation.scores import SCORES, Value
+from stream_store.store.remote import Location
 
 # In percentage points. This is half of the last digit that a table shows.
 DEFAULT_TOLERANCE = 0.05
@@ -23,6 +29,32 @@ class ScoreCheck(TypedDict):
     found: Value
     difference: Value  # The largest difference under any one seed.
     status: Literal["matches", "differs", "not run"]
+
+
+def check_shown_scores(root: Location, table: PaperTable) -> None:
+    """Raises an error if the card or a table's file does not show the scores of the stored runs.
+
+    Only the numbers are compared, so the author may edit the text, or remove a table altogether.
+    """
+    means = [
+        cell.mean
+        for result in table.results
+        for key, cell in table.cells_of(result).items()
+        if key != "bytes" and cell.mean is not None
+    ]
+    for path in [root / "README.md", *(root / PAPER_FOLDER / name for name in TABLE_FILES)]:
+        text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+        if not text or (path.name == "README.md" and f"| {table.row_header} |" not in text):
+            continue
+        shown = [float(each) for each in re.findall(r"\d+\.\d+", text)]
+        for score in map(abs, means):
+            rounded = round(score, 4 if path.name.endswith(".csv") else 1)
+            if rounded not in shown:
+                raise StreamStoreError(
+                    f"{path} does not show the score {score:.1f} of the published runs. That file "
+                    "or the results were edited after they were shared."
+                )
+            shown.remove(rounded)
 
 
 def check_scores(

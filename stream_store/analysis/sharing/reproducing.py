@@ -10,7 +10,7 @@ from stream_store._util.validation import NotNegative, checked
 from stream_store.analysis.comparison import COMPARISON_FILE, Comparison, compare
 from stream_store.analysis.comparison.method_results import method_results
 from stream_store.analysis.comparison.table import PaperTable, as_list
-from stream_store.analysis.sharing.checks import DEFAULT_TOLERANCE, check_scores
+from stream_store.analysis.sharing.checks import DEFAULT_TOLERANCE, check_scores, check_shown_scores
 from stream_store.analysis.sharing.index import PAPER_FOLDER, ShareIndex
 from stream_store.analysis.sharing.published import (
     method_of,
@@ -70,7 +70,7 @@ def reproduce(
     if {entry["stream"] for entry in published["entries"]} != index.streams.keys():
         raise StreamStoreError(f"{store.root}: the list of streams does not match the results.")
     arguments = {key: value for key, value in published["table"].items() if key != "plot"}
-    PaperTable(method_results(published), **arguments)  # This checks them before any job starts.
+    check_shown_scores(store.root, PaperTable(method_results(published), **arguments))
     repeated, reasons = _repeatable_methods(published)
     added = _with_published_options(methods, published)
     if not repeated and not added:
@@ -102,7 +102,7 @@ def reproduce(
             "scores-differ",
             f"Scores that differ from the published ones: {len(differing)}. The first is "
             f"{first['score']} of {first['method']} on {first['stream']}.",
-            "Neural networks give slightly different scores on other hardware.",
+            "For a neural network, other hardware can cause a small difference.",
         )
     return found
 

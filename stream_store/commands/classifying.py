@@ -207,8 +207,13 @@ def _read(
             f"{path} has both training and held-out inputs. With --set-threshold or --label, give "
             "a folder or file of only one split."
         )
-    unread = [name for name in split_columns if name in data.unused_columns]
-    if labelled and unread and not flags.split_column:
+    unread = [name for name in data.unused_columns if name in (*split_columns, "split")]
+    if one_split and unread:
+        raise StreamStoreError(
+            f"the column {unread[0]!r} may mark both training and held-out rows. Give a table of "
+            f"only one split, and confirm that with --drop-column {unread[0]}."
+        )
+    if labelled and set(unread) & set(split_columns) and not flags.split_column:
         raise StreamStoreError(
             f"the column {unread[0]!r} gave the splits of the training data. Pass --split-column "
             "and --split-names as for `add`, or --split-column none to learn every row."

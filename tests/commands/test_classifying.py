@@ -162,6 +162,7 @@ def test_update_keeps_the_splits_and_the_unlabelled_rows_of_a_table_apart(tmp_pa
     succeed("run", "t", "--set=increments=1", "--learner", "ncm", "--save", "model")
     assert "gave the splits" in command_error("update", "model", folds)
     assert "16 examples. New classes: none" in succeed("update", "model", folds, *splits).stdout
+    assert "only one split" in command_error("update", "model", folds, "--set-threshold", 0.5)
     named = write(tmp_path / "named.csv", "size,label,split\n0,0,train\n1,1,train\n1,1,test")
     assert "one split" in command_error("update", "model", named, "--set-threshold", 0.5)
     hidden = write(tmp_path / "hidden.csv", "size,label\n0,?\n1,?")
@@ -176,6 +177,8 @@ def test_columns_without_real_names_are_never_shifted(tmp_path):
     assert "--header or --no-header" in command_error("predict", "model", from_pandas)
     assert "--drop-column" in command_error("predict", "model", from_pandas, "--header")
     assert predicted(from_pandas, "--header", "--drop-column", 2) == ["1", "0"]
+    indexed = [write(tmp_path / "indexed.csv", ",0,1\n0,1,0.1"), "--header", "--drop-column", 1]
+    assert "index column" in command_error("predict", "model", *indexed)
 
 
 def test_arrays_and_whole_number_labels():

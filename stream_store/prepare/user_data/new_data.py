@@ -26,7 +26,10 @@ from stream_store.prepare.user_data.table_features import encode_like
 
 
 class NewData(NamedTuple):
-    """Items for an encoder, with the source of each and its label, which may be empty."""
+    """Items for an encoder, with the source of each and its label, which may be empty.
+
+    `unused_columns` names a table's other columns. Without labels, it has all undropped ones.
+    """
 
     items: Sequence[Any]
     sources: list[str]

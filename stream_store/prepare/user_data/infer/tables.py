@@ -242,8 +242,15 @@ def plan_features(table: Table, used: list[int], draft: PlanDraft) -> list[int]:
             f"{table.where}: it has {len(columns)} columns of features, but the classifier takes "
             f"{len(names)}. Leave any others out with --drop-column."
         )
-    if not is_headerless and {table.header[index] for index in columns} == set(names):
+    found = [table.header[index].strip() for index in columns]
+    numbers = [int(name) for name in found if name.isdecimal()]
+    if not is_headerless and set(found) == set(names):
         columns = find_named_columns(table, names)
+    elif "" in found or numbers != sorted(numbers):
+        raise StreamStoreError(
+            f"{table.where}: its columns are {format_names(list(map(repr, found)))}, so it seems "
+            "to have an index column or another order. Save only the features, in their order."
+        )
     draft.read_as.append("columns in the order that the classifier was trained on")
     return columns
 

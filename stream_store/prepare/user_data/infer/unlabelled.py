@@ -139,6 +139,7 @@ def _plan_table(table: Table, draft: PlanDraft) -> TablePlan:
             f"{table.where}: is this line a header, or the first input? Pass --header or "
             "--no-header."
         )
+    draft.unused_columns += [name for name in table.header if name not in settings.columns("drop")]
     if draft.numeric:
         return TablePlan(table, "features", tuple(plan_features(table, [], draft)), {}, None)
     if content == "texts":

@@ -74,6 +74,8 @@ def contained(monkeypatch, tmp_path):
     random.setstate(python_state)
     np.random.set_state(numpy_state)  # noqa: NPY002
     assert global_state() == before
+    for process in set(multiprocessing.active_children()) - processes:
+        process.join(10)  # The idle workers of `compare` exit by themselves, after it has returned.
     assert set(multiprocessing.active_children()) <= processes
     # The loader and tqdm start daemon threads once for the whole process, and Zarr starts a pool.
     for thread in set(threading.enumerate()) - threads:

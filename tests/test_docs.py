@@ -95,6 +95,7 @@ def test_examples_run(workspace, website, page):
     names = {}
     for language, file, text in BLOCKS[page]:
         text = text.replace("https://example.org", website)
+        text = text.replace("hf://datasets/OWNER/NAME", f"{website}/banking77-table")
         if file:
             (workspace / file).write_text(text)
         elif language == "python" and not any(trainer in text for trainer in TRAINERS):

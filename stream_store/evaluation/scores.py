@@ -86,7 +86,6 @@ _CLASS_INCREMENTAL = (
     "accuracy_forgetting",
     "task_aware_accuracy",
     "anytime_accuracy",
-    "novelty_auc",
 )
 DETECTION = ("f1", "precision", "recall", "delay", "false_alarms", "false_alarm_rate")
 ONLINE = ("online_accuracy", "blind_accuracy", "next_period_accuracy")

@@ -24,7 +24,8 @@ from stream_store.store.reader import FeatureSet
 def record_origin(path: Path, request: DatasetRequest) -> None:
     """Notes where the data of the set at `path` is.
 
-    The note lies beside the set and not in it, so a set that is shared holds no local path.
+    The note lies outside `features/`, so that folder holds no local path, and DVC sees the same
+    content in it on every machine.
     """
     request = request.with_absolute_paths()
     origin = {
@@ -59,7 +60,7 @@ def find_inputs(features: FeatureSet, split: str, row_ids: Sequence[int]) -> dic
 
 
 def _origin_path(path: Path) -> Path:
-    return path.parent / ".origins" / f"{path.stem}.json"
+    return path.parents[1] / ".origins" / f"{path.stem}.json"
 
 
 def _open_rows(features: FeatureSet, split: str) -> Rows | None:

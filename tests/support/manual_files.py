@@ -16,6 +16,7 @@ FEATURE_SETS = {
     "generated-numbers-gpt2": 10,
     "mnist-pixels": 10,
     "banking77-minilm": 22,
+    "banking77-gpt2": 22,
     "clinc150-minilm": 20,
     "cifar100-vit-in21k": 20,
 }

@@ -112,7 +112,7 @@ def encode_frame(
     return encode_like(columns, items, bool(reading.get("keep_case")))
 
 
-def _as_features(rows: Sequence[Any]) -> Any:
+def _as_features(rows: Any) -> Any:
     try:
         with np.errstate(over="ignore"):
             x: Features = np.asarray(rows, np.float32)

@@ -11,7 +11,6 @@ import itertools
 from collections import Counter
 
 import numpy as np
-from harness import header, row
 from learner_runs import TUNING_SEED, cell, evaluated, run_on_store, save_picture, seeded
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
@@ -19,6 +18,14 @@ from matplotlib.patches import Ellipse
 from stream_store import learners
 
 STREAMS = ("moons", "omniglot-alphabets", "cifar100-superclasses")
+TITLES = dict(zip(STREAMS, ("Moons", "Omniglot", "CIFAR-100"), strict=True))
+# These are the final accuracies in the paper's Table 1, in the order of `STREAMS`.
+PUBLISHED = {
+    "slda": ("88.31", "41.74", "41.52"),
+    "class-vae": ("82.54", "14.70", "23.22"),
+    "cn-dpm": ("86.79", "26.60", "18.53"),
+    "cd-imm": ("100.00", "77.48", "41.60"),
+}
 PAPER_LEARNERS = {
     "slda": learners.SLDA,
     "class-vae": learners.ClassVAE,
@@ -81,15 +88,17 @@ def chosen(summary):
 
 def table_1(bench):
     """Scores every learner on every stream."""
-    header("Stream", "Learner", "Final accuracy", "Average", "Domain accuracy", "Options")
+    bench.header("Data", "Learner", "Final", "Paper", "Average", "Domain", "Options")
     final = {}
-    for name in STREAMS:
+    for index, name in enumerate(STREAMS):
         for learner in bench.pick(GRIDS, tiny=["slda", "cd-imm"]):
             summary = reported(bench, name, learner)
             keys = ("accuracy", "average_accuracy", "domain_accuracy")
             cells = [cell(summary, k, 100, 2) if k in summary["mean"] else "" for k in keys]
-            row(name, learner, *cells, chosen(summary))
+            cells.insert(1, PUBLISHED[learner][index] if learner in PUBLISHED else "")
+            bench.row(TITLES[name], f"`{learner}`", *cells, chosen(summary))
             final[name.partition("-")[0], learner] = 100 * summary["mean"]["accuracy"]
+    bench.name_values(omniglot=final["omniglot", "cd-imm"])
     for name, learner, lowest, highest in [
         ("moons", "slda", 87.8, 88.8),
         ("moons", "cd-imm", 99.9, 100),
@@ -102,11 +111,14 @@ def table_1(bench):
 
 def online(bench):
     """Scores CD-IMM in batches of 64, with no task boundaries and the default options."""
-    header("Stream", "Final accuracy", "Domain accuracy")
+    bench.header("Data", "Final accuracy", "Domain accuracy")
     found = {}
     for name in STREAMS:
         found[name] = evaluated(bench, seeded(bench, name, 5, online=True), "cd-imm", checkpoints=1)
-        row(name, *(cell(found[name], key, 100, 2) for key in ("accuracy", "domain_accuracy")))
+        bench.row(
+            TITLES[name],
+            *(cell(found[name], key, 100, 2) for key in ("accuracy", "domain_accuracy")),
+        )
     omniglot = 100 * found["omniglot-alphabets"]["mean"]["accuracy"]
     bench.target("cd-imm online on Omniglot", omniglot, ">=", 80, f"{omniglot:.2f}")
 
@@ -166,10 +178,11 @@ def figure_6(bench):
     for learner in grids(bench):
         runs = reported(bench, STREAMS[2], learner, folder=None, checkpoints=1)["runs"]
         seconds[learner] = [[r["seconds"][k] for k in ("learning", "predicting")] for r in runs]
-    header("Learner", "Training, s", "Testing, s", "Both, over slda's")
+    bench.header("Learner", "Training, s", "Testing, s", "Both, over slda's")
     for learner, own in seconds.items():
         ratio = np.sum(own) / np.sum(seconds["slda"])
-        row(learner, *(f"{each:.2f}" for each in np.mean(own, 0)), f"{ratio:.1f}")
+        bench.row(learner, *(f"{each:.2f}" for each in np.mean(own, 0)), f"{ratio:.1f}")
+    bench.name_values(over_slda=np.sum(seconds["cd-imm"]) / np.sum(seconds["slda"]))
     by_phase = np.transpose(list(seconds.values()))
     for axes, title, own in zip(
         figure.subplots(1, 2), ("Training", "Testing"), by_phase, strict=True

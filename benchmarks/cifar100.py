@@ -8,7 +8,6 @@ reported run has. It exits with 1 if a target is missed.
 
 import numpy as np
 from generated_features import declare_layers
-from harness import header, row
 from learner_runs import TUNING_SEED, cell, evaluated, run_on_store, seeded
 
 from stream_store import learners
@@ -77,7 +76,7 @@ def published(bench):
 
 def search(bench):
     """Scores each head on validation rows, with its best ridge for each number of layers."""
-    header("Head", "Layers", "Best ridge", "Validation accuracy")
+    bench.header("Head", "Layers", "Best ridge", "Validation accuracy")
     for head, (options, depths, ridges) in HEADS.items():
         for depth in bench.pick(depths, tiny=depths[-1:]):
             stream = bench.store.stream(FINE, TUNING_SEED, validation=0.2, **protocol(bench, depth))
@@ -87,7 +86,7 @@ def search(bench):
                 scores[ridge] = accuracy_on(learner, (task.validation for task in stream))
             ridge = max(scores, key=scores.get)
             bench.record(head=head, layers=depth, validation_accuracy_by_ridge=scores)
-            row(head, depth, ridge, f"{scores[ridge]:.2f}")
+            bench.row(head, depth, ridge, f"{scores[ridge]:.2f}")
 
 
 def best(bench):
@@ -110,7 +109,7 @@ def best(bench):
 
 def domains(bench):
     """Tests whether CD-IMM finds the fine classes when it is taught only their superclasses."""
-    header("Block", "`scale`", "`slda`", "`cd-imm`", "Domain accuracy", "With fine labels")
+    bench.header("Block", "`scale`", "`slda`", "`cd-imm`", "Domain accuracy", "With fine labels")
     settings = {"whole_tasks": True, "checkpoints": 1}
     for block in bench.pick(DOMAIN_BLOCKS, tiny=DOMAIN_BLOCKS[-1:]):
         recipe = {"group_by": "domain", "experiences": bench.pick(10, tiny=2), "layers": [block]}
@@ -127,7 +126,7 @@ def domains(bench):
         single = evaluated(bench, streams[0], "slda", **settings)
         fine = bench.store.stream(FINE, increments=bench.pick(100, tiny=4), layers=[block])
         bound = evaluated(bench, fine, "slda", **settings)
-        row(
+        bench.row(
             block,
             scale,
             f"{100 * single['mean']['accuracy']:.1f}",

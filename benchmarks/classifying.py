@@ -10,7 +10,7 @@ import functools
 import json
 
 import numpy as np
-from harness import Parser, header, one_blas_thread, one_torch_thread, row, timed
+from harness import Parser, one_blas_thread, one_torch_thread, timed
 from random_models import model_options
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -62,6 +62,8 @@ def out_of_scope(bench):
     accuracy = model.score(texts, labels)
     false_alarms, found = (np.mean(each > model.threshold_) for each in (known, novel))
     bench.record(roc_area=area, accuracy=accuracy, false_alarms=false_alarms, found=found)
+    bench.name_values(roc_area=area, accuracy=100 * accuracy)
+    bench.name_values(false_alarms=100 * false_alarms, found=100 * found)
     print(
         f"Accuracy {accuracy:.1%}. Unknown: {found:.1%} out of scope, {false_alarms:.1%} in scope."
     )
@@ -70,7 +72,7 @@ def out_of_scope(bench):
 def few_shot(bench):
     """Adds ten intents from five examples each. Each seed draws the intents and the examples."""
     (x, y), (test_x, test_y) = features(bench, "train"), features(bench, "test")
-    header("Learner", "New intents", "Old intents before", "Change on the old")
+    bench.header("Learner", "New intents", "Old intents, before", "Change on the old intents")
     for learner in bench.pick(("slda", "ncm", "ranpac"), tiny=["slda"]):
         scores = []
         for seed in range(bench.pick(5, tiny=1)):
@@ -87,7 +89,8 @@ def few_shot(bench):
             )
         bench.record(learner=learner, new_old_and_change_by_seed=scores)
         means, deviations = 100 * np.mean(scores, 0), 100 * np.std(scores, 0)
-        row(learner, *(f"{m:.1f} (sd {d:.1f})" for m, d in zip(means, deviations, strict=True)))
+        cells = (f"{m:z.1f} ± {d:.1f}" for m, d in zip(means, deviations, strict=True))
+        bench.row(f"`{learner}`", *cells)
 
 
 def adding_a_class(bench):
@@ -104,29 +107,29 @@ def adding_a_class(bench):
         model.partial_fit(x[is_new], y[is_new]).predict(queries)
         return model
 
-    def measure(title, make_arguments, function, repeats):
+    def measure(title, make_arguments, function, repeats, baseline=None, target=""):
         runs = [timed(function, make_arguments()) for _ in range(bench.pick(repeats, tiny=1))]
         seconds, model = float(np.median([each for each, _ in runs])), runs[0][1]
         all_seconds, accuracy = timed(model.score, test_x, test_y)
         bench.record(method=title, seconds=seconds, test_seconds=all_seconds, accuracy=accuracy)
-        row(title, f"{1000 * seconds:,.1f}", f"{1000 * all_seconds:,.1f}", f"{accuracy:.1%}")
+        if baseline:
+            bench.target(f"{title} over a new fit", baseline / seconds, ">=", target)
+        speed_up = f"{baseline / seconds:,.0f}" if baseline else ""
+        times = f"{1000 * seconds:,.1f} ms", speed_up, target, f"{1000 * all_seconds:,.0f} ms"
+        bench.row(title, *times, f"{accuracy:.1%}")
         return seconds
 
-    header("Method", "ms to add a class and predict", "ms to predict all test rows", "Accuracy")
+    columns = "Add and predict", "Speed-up", "Target", "Predict all test rows", "Accuracy"
+    bench.header("Method", *columns)
     with one_blas_thread():
-        baseline = measure("LogisticRegression", lambda: 1, refit, 3)
-        measure("LogisticRegression, C=100", lambda: 0.01, refit, 3)
-        times = {}
-        for learner in SPEED_TARGETS:
+        baseline = measure("`LogisticRegression()`, fitted again", lambda: 1, refit, 3)
+        measure("`LogisticRegression(C=100)`, fitted again", lambda: 0.01, refit, 3)
+        for learner, target in SPEED_TARGETS.items():
             options = {"projections": 16} if bench.tiny and learner == "ranpac" else {}
             earlier = Classifier(learner=learner, learner_options=options)
             earlier.fit(x[~is_new], y[~is_new]).predict(queries)
-            times[learner] = measure(learner, functools.partial(copy.deepcopy, earlier), add, 15)
-    for learner, target in SPEED_TARGETS.items():
-        ratio = baseline / times[learner]
-        bench.target(
-            f"{learner} over a new fit", ratio, ">=", target, f"{ratio:,.0f} times as fast"
-        )
+            copies = functools.partial(copy.deepcopy, earlier)
+            measure(f"`{learner}`", copies, add, 15, baseline, target)
 
 
 def one_text(bench):
@@ -141,6 +144,7 @@ def one_text(bench):
         ]
     ours, alone = np.median(times, 0)
     bench.record(seconds=ours, encoder_seconds=alone)
+    bench.name_values(one_text=ours / alone)
     text = f"{ours / alone:.2f} ({1000 * ours:.1f} ms against {1000 * alone:.1f} ms)"
     bench.target("one text over the encoder alone", ours / alone, "<=", 1.2, text)
 
@@ -163,6 +167,7 @@ def electricity(bench):
     learner = "river.tree:HoeffdingTreeClassifier"
     ours = evaluate(store.stream("elec", ordered=True), learner, batch_size=1)["mean"]
     bench.record(river=own, online_accuracy=ours["online_accuracy"])
+    bench.name_values(river=100 * own, through_evaluate=100 * ours["online_accuracy"])
     text = f"{ours['online_accuracy']:.6f} here, {own:.6f} in river"
     bench.target("difference from river", abs(ours["online_accuracy"] - own), "<", 1e-9, text)
 

@@ -49,7 +49,7 @@ def jobs(bench):
     command = ["compare", "rows", "--root", store.root, "--set", "increments=4"]
     command += [f"--learner={name}" for name in names]
     command += ["--seeds", bench.pick("0-9", tiny="0-1"), "--fresh", "--json"]
-    shares, scores = [], []
+    ratios, shares, scores = [], [], []
     for _ in range(bench.arguments.rounds):
         seconds, gains = {}, [gain_of_plain_loops(bench)]
         for count in (1, 2):
@@ -65,8 +65,10 @@ def jobs(bench):
         ratio, gain = seconds[1] / seconds[2], np.median(gains)
         bench.record(ratio=ratio, gains_of_plain_loops=gains)
         print(f"two jobs at once over one: {ratio:.2f}; two plain loops over one: {gain:.2f}")
+        ratios.append(ratio)
         shares.append(ratio / gain)
     share = np.median(shares)
+    bench.name_values(jobs_speed_up=np.median(ratios), jobs_share=share)
     name = f"{len(runs)} jobs, the gain of --jobs 2 as a share of that of two plain loops, 0.9"
     bench.target(name, share, ">=", 0.9, f"{share:.2f}")
     equal = all(each == scores[0] for each in scores)
@@ -98,6 +100,7 @@ def grid(bench):
         one, many = np.transpose(rounds)
         bench.record(learner=name, one_value_seconds=one, ten_values_seconds=many)
         one, many = np.median(one), np.median(many)
+        bench.name_values(**{f"{name}_grid": many / one})
         text = f"{many / one:.2f} ({many:.1f} s and {one:.1f} s)"
         bench.target(f"{name}, 10 values of {option} over one, 2 times", many / one, "<=", 2, text)
 
@@ -113,6 +116,7 @@ def scoring(bench):
         seconds = results["mean"]["seconds"]
         bench.record(total_seconds=total, seconds=seconds)
         ratios.append((total - sum(seconds.values())) / seconds["predicting"])
+    bench.name_values(scoring=np.median(ratios))
     name = f"scoring {len(store['imagenet'].test):,} by {classes:,}, over predicting, 1"
     text = f"{np.median(ratios):.2f} (predicting takes {seconds['predicting']:.1f} s)"
     bench.target(name, np.median(ratios), "<=", 1, text)
@@ -125,6 +129,7 @@ def memory(bench):
     for increments in bench.pick((10_000, 1000), tiny=(5,)):
         peak = in_new_process(PEAK, store.root, increments)
         bench.record(classes=classes, increments=increments, peak_megabytes=peak)
+        bench.name_values(**{f"peak_{increments}": peak})
         name = f"peak memory at {classes:,} classes, {increments:,} a task, 1,000 MB"
         bench.target(name, peak, "<", 1000, f"{peak:.0f} MB")
 
@@ -152,6 +157,7 @@ def one_class(bench):
         print(
             f"{classes} classes: {total:.1f} s, of which predicting {seconds['predicting']:.1f} s"
         )
+        bench.name_values(**{f"seconds_{classes}": total})
         name = f"{classes} classes, rows predicted of those needed"
         bench.target(name, Counted.rows, "<=", needed, f"{Counted.rows:,} of {needed:,}")
 

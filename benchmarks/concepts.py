@@ -6,7 +6,7 @@ python benchmarks/concepts.py [--model sentence-transformers/all-MiniLM-L6-v2]
 import csv
 
 import numpy as np
-from harness import Parser, header, row
+from harness import Parser
 from projects import create_project, reproduce, write_params
 from sklearn.metrics import adjusted_rand_score
 
@@ -44,13 +44,13 @@ def agreement(bench):
     write_params(project, params)
     reproduce(bench, project)
 
-    header("Mapping", "Adjusted Rand index, seed 0", f"Seeds 0-{seeds[-1]}")
+    bench.header("Mapping", "Adjusted Rand index, seed 0", f"Seeds 0-{seeds[-1]}")
     for method in methods:
         labels = [store.stream(f"{method}-{seed}")[0].train.labels() for seed in seeds]
         scores = [adjusted_rand_score(list(published.values()), each) for each in labels]
-        title = f"k-means on {model}" if method == "kmeans" else method
+        title = f"k-means on `{model}`" if method == "kmeans" else "Random"
         bench.record(mapping=title, adjusted_rand_index=scores)
-        row(title, f"{scores[0]:.3f}", f"{min(scores):.3f} to {max(scores):.3f}")
+        bench.row(title, f"{scores[0]:.3f}", f"{min(scores):.3f} to {max(scores):.3f}")
 
 
 def main(argv=None):

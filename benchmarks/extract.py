@@ -1,6 +1,6 @@
 """Times extraction beside plain loops on the CPU, from the archive to a finished store.
 
-    python benchmarks/extract.py --mirror DIR [--only vit] [--conv1-model ID]
+    python benchmarks/extract.py --mirror DIR [--only ENCODER] [--conv1-model ID]
 
 Times include loading the model. It exits with 1 if a target is missed or the features differ.
 """
@@ -17,7 +17,7 @@ import numpy as np
 import timm
 import torch
 from archives import IMDB, PACS, read_cifar10, write_tiny_mirror
-from harness import Parser, header, row, timed
+from harness import Parser, timed
 from PIL import Image
 from random_models import model_options
 from torchvision import transforms
@@ -125,20 +125,16 @@ def compare(bench, store, options, plain_loop):
 def table(bench):
     arguments = bench.arguments
     photos = {"dataset": "domainnet-real", "folder": PACS, "limit": arguments.images}
+    small_images = {"dataset": "cifar10", "model": arguments.conv1_model}
     # Each case has a title, the options of its build, a plain loop and a number of runs.
     cases = {
-        "gpt2": ("imdb", {"dataset": "imdb", "limit": arguments.reviews}, plain_gpt2, 1),
-        "vit": ("pacs-photo", photos, plain_vit, 3),
-        "conv1": (
-            "cifar10",
-            {"dataset": "cifar10", "model": arguments.conv1_model},
-            plain_conv1,
-            5,
-        ),
+        "gpt2": ("IMDb reviews", {"dataset": "imdb", "limit": arguments.reviews}, plain_gpt2, 1),
+        "vit": ("PACS photographs", photos, plain_vit, 3),
+        "conv1": ("CIFAR-10 images", small_images, plain_conv1, 5),
     }
     if not bench.tiny:  # Otherwise the first build would pay for the imports.
         AutoModel.from_pretrained("google/vit-base-patch16-224")
-    header("Encoder", "Data", "Rows", "Seconds", "Plain loop", "Gain", "Lowest cosine")
+    bench.header("Encoder", "Data", "Runs", "Ours", "Plain loop", "Speed-up", "Target", "Cosine")
     for kind in [arguments.only] if arguments.only else cases:
         title, options, plain_loop, count = cases[kind]
         options |= {"encoder": kind, **model_options(bench, kind)}
@@ -149,14 +145,15 @@ def table(bench):
         bench.record(encoder=kind, data=title, runs=runs)
         rows, seconds, plain_seconds, cosine, peak = np.median([[*r.values()] for r in runs], 0)
         gain = plain_seconds / seconds
-        times = (f"{value:.2f}" for value in (seconds, plain_seconds, gain))
-        row(kind, title, f"{rows:.0f}", *times, f"{cosine:.6f}")
+        times = f"{seconds:.1f} s", f"{plain_seconds:.1f} s", f"{gain:.2f}", TARGETS[kind]
+        bench.row(f"`{kind}`", f"{rows:,.0f} {title}", len(runs), *times, f"{cosine:.6f}")
         bench.target(f"{kind}, the gain over a plain loop", gain, ">=", TARGETS[kind])
         bench.target(f"{kind}, the lowest cosine", cosine, ">=", 0.9999)
         if kind == "vit":
             flops = rows * VIT_FLOPS / seconds
             text = f"{flops / 1e9:.0f} GFLOP/s, {flops / peak:.0%} of {peak / 1e9:.0f} for matmul"
             print(f"ViT: {text}", file=sys.stderr)
+            bench.name_values(vit_gflops=flops / 1e9, vit_share=100 * flops / peak)
             bench.target("ViT's share of the matmul rate", flops / peak, ">=", MATMUL_SHARE)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from archives import write_tiny_mirror
-from harness import Parser, header, one_blas_thread, one_torch_thread, row, timed
+from harness import Parser, one_blas_thread, one_torch_thread, timed
 from learner_runs import describe_runs
 from projects import create_project, merge_params, read_yaml, reproduce, run_command, write_params
 from sklearn.exceptions import ConvergenceWarning
@@ -22,8 +22,12 @@ from sklearn.linear_model import LogisticRegression
 
 from stream_store import Store, learners
 
-# Each stream has the published accuracies of cosine `ncm` and of `klda`.
-PUBLISHED = {"klda-banking": (71.10, 92.60), "klda-hwu": (73.33, 88.29)}
+# Each stream has its title, and the accuracies of cosine `ncm`, `klda` and five `klda` members. The
+# second accuracy is from the authors' code, and the others are from their paper.
+PUBLISHED = {
+    "klda-banking": ("Banking77", 71.10, 92.60, 93.03),
+    "klda-hwu": ("HWU64", 73.33, 88.29, 89.78),
+}
 # Each set has the rows of each class, the number of draws and the accuracy of MTEB's probe.
 PROBES = {"banking77-minilm": (8, 10, 80.04), "cifar100-dino": (16, 5, 77.02)}
 STREAMS = ["banking77-inc11", "clinc150-inc10", "cifar100-b0-inc10", "cifar100-si-blurry"]
@@ -93,16 +97,20 @@ def published(bench):
     klda = ["--learner", "klda", "-L", "sigma=0.0001", *once]
     if bench.tiny:
         klda += ["-L", "projections=16"]
-    for stream, (cosine, kernel) in PUBLISHED.items():
-        found = 100 * run(bench, stream, *METHODS["ncm, cosine"], *once)["mean"]["accuracy"]
-        ends = cosine - 0.3, cosine + 0.3
-        bench.target(f"{stream}, cosine ncm, {cosine}", found, "between", ends, f"{found:.2f}")
-        seeds = [100 * r["accuracy"] for r in run(bench, stream, *klda, "--seeds", "0-2")["runs"]]
-        text = f"{np.mean(seeds):.2f}, from {np.round(seeds, 2)}"
-        ends = kernel - 0.7, kernel + 0.7
-        bench.target(f"{stream}, klda, {kernel}", np.mean(seeds), "between", ends, text)
-        found = 100 * run(bench, stream, *klda, "-L", "members=5")["mean"]["accuracy"]
-        print(f"{stream}, klda, five members: {found:.2f}", flush=True)
+    bench.header("Data", "Method", "Ours", "Reference")
+    for stream, (title, cosine, kernel, ensemble) in PUBLISHED.items():
+        cases = [
+            ("Cosine `ncm`", [*METHODS["ncm, cosine"], *once], cosine, 0.3),
+            ("`klda`, the mean of three seeds", [*klda, "--seeds", "0-2"], kernel, 0.7),
+            ("`klda` with five members, one seed", [*klda, "-L", "members=5"], ensemble, None),
+        ]
+        found = [100 * run(bench, stream, *flags)["mean"]["accuracy"] for _, flags, _, _ in cases]
+        for accuracy, (method, _, wanted, margin) in zip(found, cases, strict=True):
+            bench.row(title, method, f"{accuracy:.2f}", f"{wanted:.2f}")
+            if margin:
+                ends = wanted - margin, wanted + margin
+                bench.target(f"{stream}, {method}, {wanted}", accuracy, "between", ends)
+        bench.name_values(**{stream: found[1]})
 
 
 def speed(bench):
@@ -142,6 +150,7 @@ def speed(bench):
         bench.skip("the authors' KLDA", "It needs a clone of their repository.")
         return
     ratio = np.mean(seconds[theirs]) / np.mean(seconds[ours])
+    bench.name_values(our_seconds=np.mean(seconds[ours]), their_seconds=np.mean(seconds[theirs]))
     bench.target("klda over the authors' code, 10 times", ratio, ">=", 10, f"{ratio:.1f}")
 
 
@@ -159,6 +168,7 @@ def probes(bench):
             probe = LogisticRegression(max_iter=100).fit(x[np.ravel(rows)], y[np.ravel(rows)])
             scores.append(100 * probe.score(*store[name].test.arrays()))
         bench.record(features=name, shots=shots, accuracy=scores)
+        bench.name_values(**{name: np.mean(scores)})
         text = f"{np.mean(scores):.2f}, from {min(scores):.2f} to {max(scores):.2f}"
         ends = wanted - 1.5, wanted + 1.5
         bench.target(f"{name}, {shots} shots, {wanted}", np.mean(scores), "between", ends, text)
@@ -175,15 +185,18 @@ def scores_of(bench, stream, method):
 def table(bench):
     """Scores every learner on every stream."""
     streams, last = bench.arguments.streams, {}
-    header("Learner", *streams)
+    bench.header("Learner", *(f"`{name}`" for name in streams))
     for method in bench.pick(METHODS, tiny=("ncm", "joint", "isolated")):
         scores = [scores_of(bench, stream, method) for stream in streams]
         last[method] = np.array([100 * final for final, _ in scores])
         cells = [f"{100 * a:.1f}" + (f" ({100 * b:.1f})" if b else "") for a, b in scores]
-        row(f"`{method}`", *cells)
+        learner, comma, variant = method.partition(",")
+        bench.row(f"`{learner}`{comma}{variant}", *cells)
     joint = last.pop("joint")
     del last["isolated"]  # This learner is given each test row's task.
-    row("The best, less `joint`", *(f"{gap:+.1f}" for gap in np.max([*last.values()], 0) - joint))
+    bench.row(
+        "The best minus `joint`", *(f"{gap:+.1f}" for gap in np.max([*last.values()], 0) - joint)
+    )
 
 
 def main(argv=None):

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from harness import header, row
 from internals import replayed_f1_scores
 from learner_runs import (
     DETECTORS,
@@ -34,6 +33,13 @@ from stream_store.streams.transforms.rotation import Rotation
 
 SETS = ("mnist-pixels", "pacs-photo-vit", "pacs-sketch-vit", "imdb-gpt2", "amazon-gpt2")
 ANGLES = range(0, 35, 5)
+# This is the Stream paper's Table 7. Each kind of change has an AUC for each angle, or None.
+PUBLISHED = {
+    "Permutation": (0.50, *[None] * 6),
+    "Cross-modal": (0.51, 0.49, 0.49, 0.49, 0.49, 0.50, 0.50),
+    "In-modal": (0.76, 0.56, 0.52, 0.50, 0.50, 0.49, 0.52),
+    "Distribution": (None, 0.57, 0.51, 0.50, 0.48, 0.47, 0.48),
+}
 LEVELS = (0.98, 0.97, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
 TINY_SETS = {name: {} for name in SETS[::2]} | {"mnist3k-pixels": {"rows": 384}}
 TINY_RECIPES = {"s-modal": {"features": [SETS[0]], "permutations": 1}}
@@ -56,10 +62,11 @@ def table_7(bench):
                     found[angle, kind].append(tester(rotated(other, angle)))
     for (angle, kind), scores in found.items():
         bench.record(degrees=angle, kind=kind, auc=scores)
-    kinds = ("Permutation", "Cross-modal", "In-modal", "Distribution")
-    header("Degrees", *kinds)
-    for angle in ANGLES:
-        row(angle, *(f"{np.mean(v):.2f}" if (v := found[angle, k]) else "" for k in kinds))
+    bench.header("Degrees", *PUBLISHED)
+    for index, angle in enumerate(ANGLES):
+        pairs = ((found[angle, kind], published[index]) for kind, published in PUBLISHED.items())
+        cells = (f"{np.mean(ours):.2f} ({paper:.2f})" if ours else "" for ours, paper in pairs)
+        bench.row(angle, *cells)
 
 
 def rotated(task, angle):
@@ -108,7 +115,9 @@ def reachable(store, name, seed):
 
 def control(bench):
     """Compares the transfer that was asked for with what two independent probes find."""
-    header("Features", "Reachable", "Mean error", "Worst", "Own AUC moves", "ResMLP's mean error")
+    bench.header(
+        "Features", "Reachable", "Mean error", "Worst error", "Change in own AUC", "ResMLP's error"
+    )
     for name in bench.pick(SETS, tiny=SETS[:1]):
         errors, others, moves, ends = [], [], [], []
         for seed in range(bench.pick(3, tiny=1)):
@@ -125,8 +134,8 @@ def control(bench):
         )
         mean, worst, moved = np.mean(np.abs(errors)), np.max(np.abs(errors)), max(moves)
         span = "{:.2f} to {:.3f}".format(*np.mean(ends, 0))
-        row(
-            name,
+        bench.row(
+            f"`{name}`",
             span,
             f"{mean:.3f}",
             f"{worst:.3f}",
@@ -173,14 +182,14 @@ def detection(bench):
         tests.append(recordings(bench, streams, *names))
     figure = Figure((8, 3.2), layout="constrained")
     axes = figure.subplots()
-    header("Detector", *levels)
+    bench.header("Detector", *levels)
     for name, detector in detectors.items():
         if not detector.ready:
             detector.fit(dummies)
         by_seed = [replayed_f1_scores(detector, each) for each in tests]
         bench.record(detector=name, transfer=levels, f1=by_seed)
         scores = np.mean(by_seed, axis=1)
-        row(name, *(f"{score:.2f}" for score in scores))
+        bench.row(f"`{name}`", *(f"{score:.2f}" for score in scores))
         axes.plot(levels, scores, ".-", label=name)
     axes.set(xlabel="Forward transfer asked for (the gap grows to the right)", ylabel="F1")
     axes.invert_xaxis()

@@ -12,7 +12,7 @@ import sys
 
 import torch
 from generated_inputs import WORDS, write_jpegs, write_reviews
-from harness import Parser, header, row, timed
+from harness import Parser, timed
 from internals import load_encoder
 from projects import write_params
 from random_models import save_gpt2, save_tiny_model, save_vit
@@ -81,11 +81,11 @@ def rates(bench):
         sys.exit("There is no CUDA device.")
     card = "CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     results = {"images": measure_images(bench), "tokens": measure_texts(bench)}
-    header(card, "Precision", "A whole build", "The model alone")
+    bench.header(card, "Precision", "A whole build", "The model alone")
     for unit, (precision, whole, alone) in results.items():
         per_second = {"whole_build": whole, "model_alone": alone}
         bench.record(device=card, unit=unit, precision=precision, per_second=per_second)
-        row(f"{unit.capitalize()} a second", precision, f"{whole:,.1f}", f"{alone:,.1f}")
+        bench.row(f"{unit.capitalize()} a second", precision, f"{whole:,.1f}", f"{alone:,.1f}")
     if "H100" in card:
         for unit, wanted in H100_TARGETS.items():
             whole = results[unit][1]

@@ -12,7 +12,7 @@ import shutil
 import numpy as np
 import torch
 from archives import read_cifar10, write_tiny_mirror
-from harness import Parser, header, row, timed
+from harness import Parser, timed
 from internals import load_encoder
 from learner_runs import describe_runs
 from PIL import Image
@@ -52,6 +52,7 @@ def check_second_build(bench, name, seconds, loading_seconds):
     """Checks the second build's share of the first one's time, without loading the model."""
     bench.record(build_seconds=seconds, loading_seconds=loading_seconds)
     first, second = np.subtract(seconds, loading_seconds)
+    bench.name_values(**{f"{bench.part}_first": first, f"{bench.part}_again": second})
     text = f"{second / first:.3f} ({second:.1f} s and {first:.1f} s)"
     bench.target(f"{name}, over the first build, 0.1", second / first, "<", 0.1, text)
 
@@ -113,7 +114,7 @@ def electricity(bench):
     store = Store(bench.folder / "data")
     store.build("elec", bench.arguments.mirror / "electricity/elec.csv", encoder="raw", holdout=0)
     stream = store.stream("elec", ordered=True, experiences=bench.pick(10, tiny=2))
-    header("Learner", "Online, batches of 1", "Online, batches of 64", "Next period")
+    bench.header("Learner", "Online, batches of 1", "Online, batches of 64", "Next period")
     for name in ("ncm", "slda", "sgd"):
         means = []
         for batch_size in (1, 64):
@@ -122,9 +123,9 @@ def electricity(bench):
             means.append(summary["mean"])
         one, many = means
         scores = one["online_accuracy"], many["online_accuracy"], many["next_period_accuracy"]
-        row(f"`{name}`", *(f"{100 * score:.1f}" for score in scores))
+        bench.row(f"`{name}`", *(f"{100 * score:.1f}" for score in scores))
     blind = [100 * mean["blind_accuracy"] for mean in means]
-    row("The last label", *(f"{score:.1f}" for score in blind), "")
+    bench.row("The last label", *(f"{score:.1f}" for score in blind), "")
     name = "Electricity's blind accuracy, 85.3"
     bench.target(name, blind[0], "between", (85.25, 85.35), f"{blind[0]:.2f}")
 
@@ -152,6 +153,7 @@ def audio(bench):
             plain = model(**inputs).last_hidden_state[0].mean(0)
         cosines.append(torch.cosine_similarity(ours.double(), plain.double(), 0).item())
     bench.record(clips=count, seconds=seconds, probe_accuracy=accuracy, cosines=cosines)
+    bench.name_values(probe_accuracy=accuracy, lowest_cosine=np.min(cosines))
     title = f"the lowest cosine with one clip at a time, of {len(cosines)}, 0.9999"
     bench.target(title, np.min(cosines), ">=", 0.9999, f"{np.min(cosines):.8f}")
 

@@ -11,9 +11,12 @@ these keys, and is written after each part:
 
 - `results`: a list for each part, with each round's timings or each seed's scores, unrounded.
 - `targets`: each target's `name`, `value`, `comparison` and `limit`, and whether it was `met`.
+- `tables` and `values`: the printed tables and the named values that the manual shows.
 - `skipped`: what was left out, such as a library that is not installed, and why.
 - `tiny` and `complete`: whether the run was tiny, and whether all its parts finished.
 - `benchmark`, `started`, `arguments`, `machine` and `versions`: what ran, when and where.
+
+`publish.py` keeps a run's results in the repository, and copies them into the manual.
 
 `--tiny` checks in seconds that a script works, on generated data and tiny random models. It needs
 no network, mirror or store, runs the pipeline's stages without DVC, and writes nothing into
@@ -88,6 +91,7 @@ class Parser(argparse.ArgumentParser):
             self.add_input(name, text)
         if len(parts) > 1:
             self.add_argument("parts", nargs="*", metavar="PART", help=", ".join(self._parts))
+            self.add_argument("--only", dest="part", help="Another way to name one part.")
 
     def add_input(self, name, text, needed_by=None):
         """Adds a path that a full-size run needs, for all parts or for those in `needed_by`."""
@@ -128,7 +132,8 @@ class Parser(argparse.ArgumentParser):
 
     def _parse(self, argv):
         arguments = self.parse_intermixed_args(argv)
-        chosen = [name.replace("_", "-") for name in getattr(arguments, "parts", [])]
+        named = [*getattr(arguments, "parts", []), vars(arguments).pop("part", None)]
+        chosen = [name.replace("_", "-") for name in named if name]
         for key, (name, _) in self._inputs.items():
             if not arguments.tiny or (given := getattr(arguments, key)) is None:
                 continue
@@ -165,6 +170,7 @@ class Benchmark:
         self.arguments, self.tiny, self.folder = arguments, arguments.tiny, folder
         self.part = None
         self.results, self.targets, self.skipped = {}, [], []
+        self.tables, self.values, self._open_table = {}, {}, None
         self._metadata = {
             "benchmark": name,
             "tiny": self.tiny,
@@ -181,6 +187,23 @@ class Benchmark:
     def record(self, **values):
         """Adds one entry of unrounded values to the results of the current part."""
         self.results.setdefault(self.part, []).append(values)
+
+    def header(self, *columns, name=None):
+        """Starts a Markdown table. The manual refers to it by `name`, or by the part's name."""
+        self._open_table = self.tables.setdefault(self.part, {})[name or self.part] = []
+        print()
+        self.row(*columns)
+        self.row(*["---"] * len(columns))
+
+    def row(self, *cells):
+        """Prints and records the next row of the table that was started last."""
+        line = "|" + "".join(f" {cell} |" if cell != "" else " |" for cell in cells)
+        self._open_table.append(line)
+        print(line, flush=True)
+
+    def name_values(self, **values):
+        """Records single numbers that the manual's text quotes, in the units that it uses."""
+        self.values.setdefault(self.part, {}).update(values)
 
     def target(self, name, value, comparison, limit, text=None):
         """Records whether a value meets its target.
@@ -213,6 +236,7 @@ class Benchmark:
     def save(self, complete):
         """Writes the results so far. `complete` says whether all the chosen parts have run."""
         found = {"results": self.results, "targets": self.targets, "skipped": self.skipped}
+        found |= {"tables": self.tables, "values": self.values}
         text = json.dumps(self._metadata | {"complete": complete} | found, indent=1, default=_plain)
         self.arguments.json.write_text(text + "\n", "utf-8")
 
@@ -243,18 +267,6 @@ def _library_versions():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     return versions
-
-
-def row(*cells):
-    """Prints one row of a Markdown table."""
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*cells):
-    """Starts a Markdown table with these column names."""
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def timed(function, *arguments, **options):

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from archives import write_tiny_mirror
 from generated_inputs import WORDS, write_jpegs, write_reviews
-from harness import REPOSITORY, Parser, header, one_torch_thread, row
+from harness import REPOSITORY, Parser, one_torch_thread
 from random_models import save_gpt2, save_vit
 from transformers import AutoTokenizer
 
@@ -104,14 +104,17 @@ def images(bench):
         bench.record(one_plain_loop_seconds=one, two_plain_loops_seconds=two)
         print(f"Two workers gained {ours:.2f}, and two plain loops gained {one / two:.2f}.")
         shares.append(ours / (one / two))
-    header("Workers", "Images a second", "CPU time of the driving process for each image")
+    bench.header("Workers", "Images per second", "CPU time of the main process per image")
     milliseconds = {}
     for workers, times in builds.items():
         wall, cpu = zip(*times, strict=True)
         bench.record(workers=workers, images=count, wall_seconds=wall, cpu_seconds=cpu)
         milliseconds[workers] = 1000 * statistics.median(cpu) / count
-        row(workers, f"{count / statistics.median(wall):.0f}", f"{milliseconds[workers]:.3f} ms")
+        bench.row(
+            workers, f"{count / statistics.median(wall):.0f}", f"{milliseconds[workers]:.3f} ms"
+        )
     each, share = milliseconds[2], statistics.median(shares)
+    bench.name_values(second_worker=share)
     bench.target("The driving process for each image, 0.1 ms", each, "<=", 0.1, f"{each:.3f} ms")
     name = "The gain of two workers over that of two loops, 0.9"
     bench.target(name, share, ">=", 0.9, f"{share:.2f}")
@@ -137,6 +140,7 @@ def padding(bench):
             Store(bench.folder / "padding").build(f"{dataset}-gpt2", model=model, **options)
         padded, real = sum(mask.size for mask in masks), sum(mask.sum() for mask in masks)
         bench.record(dataset=dataset, padded_tokens=padded, real_tokens=real)
+        bench.name_values(**{f"{dataset}_padding": padded / real})
         name = f"Padded over real tokens on {dataset}, 1.25"
         bench.target(name, padded / real, "<=", 1.25, f"{padded / real:.2f}")
 
@@ -164,6 +168,7 @@ def waits(bench):
         batches.append(len(inputs))
         return run_batch(encoder, inputs)
 
+    bench.header("Model", "Batches", "Shards", "Waits for the device")
     for name, (model, data) in cases.items():
         with (
             SimulatedCuda() as cuda,
@@ -174,10 +179,10 @@ def waits(bench):
                 "set", data, model=model, holdout=0, workers=workers
             )
         shards = len(list(built.path.glob("train/x/c.*")))
-        counts = f"{len(cuda.waits)}, for {shards} shards and {len(batches)} batches"
+        bench.row(name, len(batches), shards, len(cuda.waits))
         bench.record(model=name, waits=len(cuda.waits), shards=shards, batches=len(batches))
         title = f"Waits for the device, {name}, one a shard"
-        bench.target(title, len(cuda.waits), "<=", shards, counts)
+        bench.target(title, len(cuda.waits), "<=", shards)
 
 
 def main(argv=None):

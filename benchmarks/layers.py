@@ -35,12 +35,10 @@ def compare(bench, kind, content, items):
     ratios = np.divide(seconds[layered], seconds[plain])
     ratio, width = statistics.median(ratios), expected.shape[1]
     name = f"{kind}, {found.shape[1] // width} layers over none, {MAX_SLOWDOWN}"
-    text = f"{ratio:.3f}, from {min(ratios):.2f} to {max(ratios):.2f}"
-    bench.target(name, ratio, "<=", MAX_SLOWDOWN, text)
+    bench.target(name, ratio, "<=", MAX_SLOWDOWN)
     error = np.abs(found[:, -width:] - expected).max()
-    bench.target(
-        f"{kind}, the largest difference in the last layer, 0", error, "==", 0, f"{error:g}"
-    )
+    bench.target(f"{kind}, the largest difference in the last layer, 0", error, "==", 0)
+    bench.row(f"`{kind}`", f"{ratio:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}", f"{error:g}")
 
 
 def encoders(bench):
@@ -48,6 +46,7 @@ def encoders(bench):
     images = list(generator.integers(256, size=(8, 224, 224, 3), dtype=np.uint8))
     texts = [" ".join(map(str, generator.integers(99, size=10 + row))) for row in range(96)]
     clips = [AudioFile.of("noise", noise_wav(generator, 32_000)) for _ in range(4)]
+    bench.header("Encoder", "Median ratio", "Range", "Largest change in the last layer")
     compare(bench, "vit", "images", images)
     compare(bench, "vit-in21k", "images", images)
     compare(bench, "gpt2", "texts", texts[::4])

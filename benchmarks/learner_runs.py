@@ -86,7 +86,7 @@ def describe_runs(summary):
     described = {key: summary.get(key) for key in ("stream", "recipe", "learner", "detector")}
     runs = [
         {key: value for key, value in run.items() if isinstance(value, int | float)}
-        | {key: run[key] for key in ("seconds", "tasks", "chosen") if key in run}
+        | {key: run[key] for key in ("seconds", "chosen") if key in run}
         for run in summary["runs"]
     ]
     return described | {"runs": runs}

@@ -76,6 +76,7 @@ def as_new_reader(bench, url):
     megabytes = sum(path.stat().st_size for path in files) / 1e6
     seconds, cpu = creating + installing + comparing, child_cpu_seconds() - cpu_before
     bench.record(install_seconds=creating + installing, compare_seconds=comparing, cpu_seconds=cpu)
+    bench.name_values(seconds=seconds, megabytes=megabytes)
     bench.target("installed, 600 MB", megabytes, "<", 600, f"{megabytes:.0f} MB")
     text = f"{seconds:.0f} s, of which comparing {comparing:.0f} s; {cpu:.0f} s of CPU time"
     bench.target("from nothing to the table, 180 s", seconds, "<", 180, text)
@@ -97,6 +98,7 @@ def reader(bench):
     matching = sum(each["status"] == "matches" for each in checks)
     largest = max(each["difference"] or 0 for each in checks)
     bench.record(author_seconds=author_seconds, reader_seconds=seconds, largest_difference=largest)
+    bench.name_values(matching=matching, scores=len(checks))
     text = f"{matching} of {len(checks)}; the largest difference is {largest:.2g}"
     bench.target("scores that match", matching, "==", len(checks), text)
 

@@ -1,27 +1,24 @@
 """Times the loader beside its peers and the two-`take` floor, on the same random features.
 
     pip install continuum==1.2.7
-    python benchmarks/loader.py [--rows 100000] [--only vectors]
-    python benchmarks/loader.py --only columns --rows 30000
+    python benchmarks/loader.py [--rows 100000] [PART ...]
 
 It exits with 1 if a target is missed. The maps need 14 GB of memory and 7 GB of disk.
-`columns` times `layers` and `concat` beside plain sets of the same widths. At full size, it runs
-only if it is named. Above 40,000 rows, its two streams no longer fit in the loader's memory bound
-together. Opening, resuming and large stores are timed by scale.py.
+Opening, resuming and large stores are timed by scale.py.
 """
 
 import functools
 import itertools
 import math
+import shutil
 import statistics
-import tempfile
 import time
 from collections import Counter
 
 import numpy as np
 import torch
 from generated_features import declare_layers
-from harness import Parser, header, row
+from harness import Parser
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision.transforms.functional import rotate
 
@@ -29,13 +26,16 @@ from stream_store import Store
 
 BATCH = 64
 BATCHES_PER_TURN = 100
-SHAPES = {"vectors": (768,), "maps": (64, 16, 16)}
+WIDTH, MAP_SHAPE = 768, (64, 16, 16)
 SLOW_BATCHES = 300  # The slow loaders are timed on part of an epoch.
-SLOW = "per-sample DataLoader"
-FLOOR = "two-take floor"
+SLOW, FLOOR = "Per-sample `DataLoader`", "Floor: two `numpy.take` calls"
+AVALANCHE, CONTINUUM = "Avalanche", "Continuum, with no transform"
+TENSORS = "`TensorDataset`, with no transform"
+TASK_WISE, TASK_FREE = "**Ours, task-wise**", "**Ours, task-free**"
+STOCK = "**Ours, through a stock `DataLoader`**"
 # On vectors, our own batches must be this many times as fast as each other loader.
 TARGETS = {
-    "permutation": {SLOW: 20, FLOOR: 0.9, "Avalanche": 10, "Continuum, no transform": 5},
+    "permutation": {SLOW: 20, FLOOR: 0.9, AVALANCHE: 10, CONTINUUM: 5},
     "rotation": {SLOW: 150, FLOOR: 0.9},
 }
 
@@ -85,15 +85,15 @@ def peer_datasets(bench, x, y):
 
         order = torch.randperm(x.shape[1])
         groups = TransformGroups({"train": lambda sample: sample[order], "eval": None})
-        datasets["Avalanche"] = as_classification_dataset(tensors, groups)
+        datasets[AVALANCHE] = as_classification_dataset(tensors, groups)
     if not bench.skips_peer("continuum"):
         from continuum import ClassIncremental
         from continuum.datasets import InMemoryDataset
         from continuum.tasks import TaskType
 
         in_memory = InMemoryDataset(x, y, data_type=TaskType.TENSOR)
-        datasets["Continuum, no transform"] = ClassIncremental(in_memory, nb_tasks=1)[0]
-    return datasets | {"TensorDataset, no transform": tensors}
+        datasets[CONTINUUM] = ClassIncremental(in_memory, nb_tasks=1)[0]
+    return datasets | {TENSORS: tensors}
 
 
 def floor(x, y, kind):
@@ -140,24 +140,56 @@ def make_loaders(bench, store, x, y, kind):
     stream = store.stream(["random"], epochs=1, **counts)
     task = stream[0]
     datasets = peer_datasets(bench, x, y) if kind == "permutation" and x.ndim == 2 else {}
-    datasets["ours, stock DataLoader"] = task.train
+    datasets[STOCK] = task.train
     return {
         SLOW: lambda: per_sample(x, y, task.transform),
         **{name: functools.partial(stock, dataset) for name, dataset in datasets.items()},
-        "ours, task-wise": lambda: task.train.batches(BATCH),
+        TASK_WISE: lambda: task.train.batches(BATCH),
         FLOOR: lambda: floor(x, y, kind),
-        "ours, task-free": lambda: stream.batches(BATCH),
+        TASK_FREE: lambda: stream.batches(BATCH),
     }
 
 
-def ratios_with_targets(rates, kind):
-    """Yields the name, the value and the target of each ratio of two rates."""
-    pairs = [(ours, *each) for ours in ("task-wise", "task-free") for each in TARGETS[kind].items()]
-    if kind == "permutation":
-        pairs.append(("stock DataLoader", "TensorDataset, no transform", 1))
-    for ours, other, target in pairs:
-        if other in rates:  # A tiny run leaves out the peers that are not installed.
-            yield f"{kind}, {ours} over {other}", rates[f"ours, {ours}"] / rates[other], target
+def measure_loaders(bench, shape):
+    """Prints each loader's rows a second, and returns them by transform and loader."""
+    generator, rows = np.random.default_rng(0), bench.arguments.rows
+    x, y = generator.random((rows, *shape), np.float32), generator.integers(10, size=rows)
+    store = Store(bench.folder / bench.part)
+    store.add("random", train=(x, y), test=(x[:1], y[:1]))
+    rates = {
+        kind: median_rates(bench, make_loaders(bench, store, x, y, kind), transform=kind)
+        for kind in TARGETS
+    }
+    shutil.rmtree(store.root)
+    bench.header("Loader", "Permutation", "Rotation")
+    for name in sorted(rates["permutation"], key=lambda name: name == FLOOR):
+        bench.row(name, *(f"{each[name]:,.0f}" if name in each else "" for each in rates.values()))
+    return rates
+
+
+def vectors(bench):
+    """Times every loader on vectors, and checks the ratios of their speeds."""
+    rates = measure_loaders(bench, (WIDTH,))
+    checks = [
+        (kind, ours, other, target)
+        for kind, targets in TARGETS.items()
+        for ours in (TASK_WISE, TASK_FREE)
+        for other, target in targets.items()
+    ]
+    for kind, ours, other, target in [*checks, ("permutation", STOCK, TENSORS, 1)]:
+        if other in rates[kind]:  # A tiny run leaves out the peers that are not installed.
+            ratio = rates[kind][ours] / rates[kind][other]
+            name = f"{kind}, {ours.strip('*')} ÷ {other}, {target}"
+            bench.target(name, ratio, ">=", target, f"{ratio:.2f}")
+    permuted, rotated = rates.values()
+    bench.name_values(over_per_sample_rotation=rotated[TASK_WISE] / rotated[SLOW])
+    if AVALANCHE in permuted:
+        bench.name_values(over_avalanche=permuted[TASK_WISE] / permuted[AVALANCHE])
+
+
+def maps(bench):
+    """Times the loaders that can transform feature maps."""
+    measure_loaders(bench, MAP_SHAPE)
 
 
 def add_random(store, name, rows, width, layers=None):
@@ -168,19 +200,17 @@ def add_random(store, name, rows, width, layers=None):
         declare_layers(features, layers)
 
 
-def measure_columns(bench):
-    """Times each choice of columns in turns with a plain set of the same width."""
-    rows, (width,) = bench.arguments.rows, SHAPES["vectors"]
+def column_ratios(bench, rows):
+    """Returns the speed of each choice of columns, divided by that of a plain set as wide."""
     choices = {
         "1 of 12 layers": (["layered"], {"layers": [-1]}, "single"),
         "2 of 12 layers": (["layered"], {"layers": [5, -1]}, "double"),
         "2 sets joined": (["single", "other"], {"concat": True}, "double"),
     }
-    header("Columns", "Rows/s", "Plain set, rows/s", "Ratio")
-    store = Store(bench.folder / "data")
-    add_random(store, "layered", rows, 12 * width, layers=12)
-    for name, own_width in {"single": width, "other": width, "double": 2 * width}.items():
-        add_random(store, name, rows, own_width)
+    store, ratios = Store(bench.folder / f"columns-{rows}"), {}
+    add_random(store, "layered", rows, 12 * WIDTH, layers=12)
+    for name, width in {"single": WIDTH, "other": WIDTH, "double": 2 * WIDTH}.items():
+        add_random(store, name, rows, width)
 
     def batches(names, **options):
         task = store.stream(names, permutations=1, rotations=0, **options)[0]
@@ -188,48 +218,24 @@ def measure_columns(bench):
 
     for title, (names, options, plain) in choices.items():
         loaders = {"chosen": batches(names, **options), "plain": batches(plain)}
-        ours, theirs = median_rates(bench, loaders, columns=title).values()
-        row(title, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}")
+        ours, theirs = median_rates(bench, loaders, columns=title, rows=rows).values()
+        ratios[title] = ours / theirs
+    return ratios
 
 
-def measure_shapes(bench, names):
-    ratios, rows = [], bench.arguments.rows
-    header("Features", "Transform", "Path", "Rows/s", "x per-sample", "x floor")
-    for name in names:
-        generator = np.random.default_rng(0)
-        x = generator.random((rows, *SHAPES[name]), np.float32)
-        y = generator.integers(10, size=rows)
-        with tempfile.TemporaryDirectory() as root:
-            store = Store(root)
-            store.add("random", train=(x, y), test=(x[:1], y[:1]))
-            for kind in ("permutation", "rotation"):
-                loaders = make_loaders(bench, store, x, y, kind)
-                rates = median_rates(bench, loaders, features=name, transform=kind)
-                for path, rate in rates.items():
-                    gain, share = rate / rates[SLOW], rate / rates[FLOOR]
-                    row(name, kind, path, f"{rate:,.0f}", f"{gain:.1f}", f"{share:.2f}")
-                if name == "vectors":
-                    ratios += ratios_with_targets(rates, kind)
-    if ratios:
-        header("Vectors", "Ratio", "Target")
-    for name, ratio, target in ratios:
-        row(name, f"{ratio:.2f}", target)
-        bench.target(name, ratio, ">=", target)
-
-
-def tables(bench):
-    only = bench.arguments.only
-    if only != "columns":
-        measure_shapes(bench, [only] if only else SHAPES)
-    if only == "columns" or (bench.tiny and not only):
-        measure_columns(bench)
+def columns(bench):
+    """Times `layers` and `concat`. Above 40,000 rows, two streams exceed the memory budget."""
+    sizes = [bench.arguments.rows * tenths // 10 for tenths in bench.pick((1, 3, 10), tiny=(10,))]
+    ratios = [column_ratios(bench, rows) for rows in sizes]
+    bench.header("Columns", *(f"{rows:,} rows" for rows in sizes))
+    for title in ratios[0]:
+        bench.row(title, *(f"{each[title]:.2f}" for each in ratios))
 
 
 def main(argv=None):
-    parser = Parser(__file__, __doc__, [tables])
+    parser = Parser(__file__, __doc__, [vectors, maps, columns])
     parser.add_sized("--rows", 100_000, tiny=80)
-    parser.add_sized("--rounds", 5, tiny=1)
-    parser.add_argument("--only", choices=[*SHAPES, "columns"])
+    parser.add_sized("--rounds", 9, tiny=1)
     parser.run(argv)
 
 

@@ -18,7 +18,7 @@ import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from generated_features import add_noise
-from harness import Parser, header, in_new_process, row
+from harness import Parser, in_new_process
 
 from stream_store import Store
 
@@ -27,7 +27,7 @@ from stream_store.store.row_buffer import LOADER_THREADS
 
 DELAY = 0.03  # The server adds this many seconds to each request.
 # Each link has a rate in bytes a second, where 0 means no limit, and a number of rounds.
-LINKS = {"1 Gbit/s": (125e6, 1), "unlimited": (0, 5)}
+LINKS = {"1 Gbit/s": (125e6, 1), "No limit": (0, 5)}
 
 # Each timed program takes a URL, a folder to fetch into and a count. Imports are not timed.
 OURS = """
@@ -124,7 +124,8 @@ def serving(folder):
 
 
 def measure_traffic(bench, server, store, scratch):
-    header("One pass over 192-D rows, with a cache of half the set", "Bytes over the set's")
+    title = "One pass over 192-D rows, with a cache of half the set"
+    bench.header(title, "Bytes fetched ÷ the set's size", name="traffic")
     rows = bench.arguments.rows
     size = rows * 192 * 4
     add_noise(store, "mixed", rows, 192)
@@ -133,9 +134,9 @@ def measure_traffic(bench, server, store, scratch):
     ratios = []
     for title, name, options in (
         ("Shuffled", "mixed", whole),
-        ("Shuffled, less a fifth for validation", "mixed", whole | {"validation": 0.2}),
-        ("Ten tasks of a class, stored class by class", "sorted", classes),
-        ("Ten tasks of a class, with classes mixed in every shard", "mixed", classes),
+        ("Shuffled, without a fifth for `validation`", "mixed", whole | {"validation": 0.2}),
+        ("Ten tasks of one class, stored class by class", "sorted", classes),
+        ("Ten tasks of one class, with every class in every shard", "mixed", classes),
     ):
         remote = Store(f"{server.url}/data", cache=scratch, cache_bytes=size // 2)
         server.sent.value = 0
@@ -143,7 +144,7 @@ def measure_traffic(bench, server, store, scratch):
             pass
         ratios.append(server.sent.value / size)
         bench.record(case=title, bytes_fetched=server.sent.value, bytes_stored=size)
-        row(title, f"{ratios[-1]:.2f}")
+        bench.row(title, f"{ratios[-1]:.2f}")
         shutil.rmtree(scratch)
     bench.target("bytes fetched, shuffled", ratios[0], "<=", 1.2, f"{ratios[0]:.2f}")
 
@@ -158,7 +159,9 @@ def measure_cold_pass(bench, server, store, scratch):
         shutil.rmtree(scratch)
         return seconds
 
-    header(f"A cold pass over {rows * 3072 / 1e9:.1f} GB", "Download, s", "Ours, s", "Ratio")
+    title = f"A cold pass over {rows * 3072 / 1e9:.1f} GB"
+    sides = f"A download on {LOADER_THREADS} threads", "Ours, in shuffled batches"
+    bench.header(title, *sides, "Ratio", name="cold-pass")
     ratios = {}
     for link, (rate, rounds) in bench.pick(LINKS, tiny={"1 Gbit/s": LINKS["1 Gbit/s"]}).items():
         server.rate.value = rate
@@ -169,7 +172,7 @@ def measure_cold_pass(bench, server, store, scratch):
         bench.record(link=link, download_seconds=download_seconds, our_seconds=our_seconds)
         download, ours = statistics.median(download_seconds), statistics.median(our_seconds)
         ratios[link] = ours / download
-        row(link, f"{download:.1f}", f"{ours:.1f}", f"{ratios[link]:.2f}")
+        bench.row(link, f"{download:.1f} s", f"{ours:.1f} s", f"{ratios[link]:.2f}")
     for link, ratio in ratios.items():
         bench.target(f"ours over the download, {link}", ratio, "<=", 1.3, f"{ratio:.2f}")
     write = [peer, "-c", MOSAIC_WRITE, bench.folder / "mds", str(rows)]

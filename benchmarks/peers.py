@@ -100,6 +100,7 @@ def side_by_side(bench, name, make_strategy, rows_per_class, wanted, rounds):
         bench.record(side=side, seconds=found[:, number, 0], accuracy=found[:, number, 1])
         print("{}: {:.2f} s, accuracy {:.3f}".format(side, *medians[number]))
     ratio = medians[1, 0] / medians[0, 0]
+    bench.name_values(**{name: ratio})
     bench.target(f"{name} over Avalanche, {wanted} times", ratio, ">=", wanted, f"{ratio:.1f}")
 
 

@@ -9,7 +9,7 @@ It exits with 1 if its AUC on a set of `pmnist` or `s-modal` is not clearly abov
 from pathlib import Path
 
 import numpy as np
-from harness import Parser, header, row
+from harness import Parser
 from projects import create_project, merge_params, read_yaml, reproduce, write_params
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -60,15 +60,17 @@ def tables(bench):
     project = bench.arguments.project or bench.folder / "project"
     streams, store = build(bench, project), Store(project / "data")
 
-    header("Stream", "Tasks", "Classes", "Task-free batches of 64")
+    bench.header("Stream", "Tasks", "Classes", "Task-free batches of 64", name="streams")
     for stream in map(store.stream, streams):
         batches = sum(1 for _ in stream.batches(64))
         bench.record(
             stream=stream.name, tasks=len(stream), classes=stream.num_classes, batches=batches
         )
-        row(stream.name, len(stream), stream.num_classes, f"{batches:,}")
+        bench.row(stream.name, len(stream), stream.num_classes, f"{batches:,}")
 
-    header("Feature set", "Train", "Test", "Accuracy", "Commonest class", "AUC")
+    bench.header(
+        "Feature set", "Train", "Test", "Accuracy", "Commonest class", "AUC", name="probes"
+    )
     checked = [store.stream(name) for name in ("pmnist", "s-modal") if name in streams]
     required = {task.dataset for stream in checked for task in stream}
     for name in store:
@@ -76,8 +78,8 @@ def tables(bench):
         accuracy, commonest, auc = probe(features)
         sizes = {"train": len(features.train), "test": len(features.test)}
         bench.record(features=name, **sizes, accuracy=accuracy, commonest_class=commonest, auc=auc)
-        scores = (f"{score:.3f}" for score in (accuracy, commonest, auc))
-        row(name, *(f"{size:,}" for size in sizes.values()), *scores)
+        scores = (f"{score:.2f}" for score in (accuracy, commonest, auc))
+        bench.row(f"`{name}`", *(f"{size:,}" for size in sizes.values()), *scores)
         if name in required:
             bench.target(f"AUC clearly above chance on {name}", auc, ">=", CLEARLY_ABOVE_CHANCE)
 

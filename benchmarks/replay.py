@@ -1,6 +1,6 @@
 """Checks that the replay learners are fair opponents with their default options.
 
-    python benchmarks/replay.py PROJECT/data
+    python benchmarks/replay.py PROJECT/data [PART ...]
 
 field.py builds the store. The reference is a plain linear network with replay and Adam, whose
 learning rate is chosen on validation rows.
@@ -8,12 +8,13 @@ learning rate is chosen on validation rows.
 
 import numpy as np
 import torch
-from harness import header, row
 from learner_runs import TUNING_SEED, cell, evaluated, run_on_store, seeded
 from torch.nn.functional import cross_entropy
 
-# Each set has the stream options that choose its columns.
-SETS = {"banking77-minilm": {}, "clinc150-minilm": {}, "cifar100-vit-in21k": {"layers": [-1]}}
+# Each set has its title, and the stream options that choose its columns.
+TEXTS = {"banking77-minilm": ("Banking77", {}), "clinc150-minilm": ("CLINC150", {})}
+IMAGES = {"cifar100-vit-in21k": ("CIFAR-100", {"layers": [-1]})}
+REFERENCE = "Reference: a linear network with replay and Adam"
 ACE_TARGETS = {"banking77-minilm": 80, "clinc150-minilm": 90}  # `er-ace` must reach these.
 PROTOCOL = {"class_order": 1993, "increments": 10}
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
@@ -74,28 +75,39 @@ def tuned_reference(bench, name, protocol):
     return scored(bench, seeded(bench, name, **protocol), LinearReplay, {"learning_rate": rate})
 
 
-def defaults(bench):
+def measure(bench, sets):
     protocols = {
         name: PROTOCOL | bench.pick(columns, tiny={"increments": 2})
-        for name, columns in SETS.items()
+        for name, (_, columns) in sets.items()
     }
-    found = {"reference": [tuned_reference(bench, *each) for each in protocols.items()]}
+    found = {REFERENCE: [tuned_reference(bench, *each) for each in protocols.items()]}
     for title in bench.pick(METHODS, tiny=("`er`", "`er-ace`")):
         streams = (seeded(bench, name, **protocol) for name, protocol in protocols.items())
         found[title] = [scored(bench, each, *METHODS[title]) for each in streams]
-    header("Learner", *SETS)
+    bench.header("Learner", *(title for title, _ in sets.values()))
     for title, summaries in found.items():
-        row(title, *(cell(each, "accuracy", 100, 1) for each in summaries))
-    for index, name in enumerate(SETS):
+        bench.row(title, *(cell(each, "accuracy", 100, 1) for each in summaries))
+    for index, name in enumerate(sets):
         accuracy = {title: 100 * each[index]["mean"]["accuracy"] for title, each in found.items()}
-        lead, ace = accuracy["`er`"] - accuracy["reference"], accuracy["`er-ace`"]
+        lead, ace = accuracy["`er`"] - accuracy[REFERENCE], accuracy["`er-ace`"]
         bench.target(f"{name}, er less the reference, -2", lead, ">=", -2, f"{lead:+.1f}")
         if wanted := ACE_TARGETS.get(name):
             bench.target(f"{name}, er-ace, {wanted}", ace, ">=", wanted, f"{ace:.1f}")
 
 
+def texts(bench):
+    """Scores the learners on Banking77 and CLINC150."""
+    measure(bench, TEXTS)
+
+
+def images(bench):
+    """Scores the learners on CIFAR-100, which was not used to choose their defaults."""
+    measure(bench, IMAGES)
+
+
 def main(argv=None):
-    run_on_store(__file__, __doc__, [defaults], argv, {name: {} for name in SETS}, {})
+    tiny_sets = {name: {} for name in TEXTS | IMAGES}
+    run_on_store(__file__, __doc__, [texts, images], argv, tiny_sets, {})
 
 
 if __name__ == "__main__":

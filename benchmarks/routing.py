@@ -2,13 +2,13 @@
 
     python benchmarks/routing.py PROJECT/data [PART ...]
 
-`classes` also needs `cifar100-dino.zarr` and `banking77-minilm.zarr`, copied in from field.py's
-store. A head's shrinkage is chosen on validation rows, under a seed that no reported run has.
+A head's shrinkage is chosen on validation rows, under a seed that no reported run has.
 Finished runs are kept in the store, so a second call only prints.
 """
 
+from collections import defaultdict
+
 import numpy as np
-from harness import header, row
 from internals import replayed_f1_scores
 from learner_runs import (
     TUNING_SEED,
@@ -28,7 +28,7 @@ STREAMS = ("s-modal", "digits-three-ways", "s-modal-hard")
 SHRINKAGES = (0.01, 0.1, 0.3, 0.9)
 ONCE = {"checkpoints": 1, "test_every": 0}
 FOUR_TASKS_A_SET = {"permutations": 2, "rotations": 2}
-TINY_SETS = {"mnist3k-pixels": {"rows": 384}, "cifar100-dino": {"rows": 64}}
+TINY_SETS = {"mnist3k-pixels": {"rows": 384}, "banking77-minilm": {"rows": 64}}
 TINY_RECIPE = {"permutations": 2, "rotations": 0, "epochs": 1, "switch_probability": 1}
 TINY_RECIPES = {"s-modal": TINY_RECIPE | {"features": ["mnist3k-pixels"]}}
 
@@ -69,9 +69,9 @@ def contexts(summary):
 
 def learners(bench):
     """Scores `routed` beside other learners. An isolated learner's size covers all its models."""
-    header("Stream", "Learner", "AUC", "Accuracy", "MB", "Shrinkage", "Contexts")
-    names = ("sgd", "er", "slda", "routed", "isolated-head", "isolated")
-    for name in bench.pick(STREAMS, tiny=STREAMS[:1]):
+    names, cells = ("sgd", "er", "slda", "routed", "isolated-head", "isolated"), defaultdict(list)
+    streams = bench.pick(STREAMS, tiny=STREAMS[:1])
+    for name in streams:
         found = {}
         for learner in bench.pick(names, tiny=names[2:]):
             tuned = learner in ("slda", "routed", "isolated-head")
@@ -80,41 +80,43 @@ def learners(bench):
             summary = found[learner] = scored(bench, name, learner, detector, value=value)
             models = len(bench.store.stream(name)) if learner.startswith("isolated") else 1
             size = f"{summary['mean']['bytes'] * models / 1e6:.1f}"
-            scores = cell(summary, "auc"), cell(summary, "accuracy")
-            row(name, learner, *scores, size, value or "", contexts(summary) if detector else "")
+            cells[learner] += [cell(summary, "auc"), size]
+        print(f"Contexts of routed on {name}: {contexts(found['routed'])}")
         if name != "s-modal-hard":
             ours, bound = found["routed"]["mean"], found["isolated"]["mean"]
             bench.target(f"routed on {name}", ours["auc"], ">=", bound["auc"], f"{ours['auc']:.3f}")
             bench.target(
                 f"mean-shift on {name}", ours["f1"], ">=", 0.95, cell(found["routed"], "f1")
             )
+    bench.header("Learner", *(title for name in streams for title in (f"`{name}`: AUC", "MB")))
+    for learner, own in cells.items():
+        bench.row(f"`{learner}`", *own)
 
 
 def cues(bench):
     """Measures how well a row or a batch identifies its task, under each standardisation."""
-    header("s-modal", "Row, by columns", "Batch", "Row, with correlations", "Batch", "routed's AUC")
+    bench.header("`standardise`", "Means and variances", "With correlations", "AUC of `routed`")
     permuted = {"permutations": bench.pick(10, tiny=2), "rotations": 0}
     cases = [
-        ("as it is", {}),
-        ("columns", {"standardise": "columns"}),
-        ("columns, no rotations", {"standardise": "columns"} | permuted),
-        ("whiten, no rotations", {"standardise": "whiten"} | permuted),
+        ("Unset", {}),
+        ("`columns`", {"standardise": "columns"}),
+        ("`columns`, with no rotations", {"standardise": "columns"} | permuted),
+        ("`whiten`, with no rotations", {"standardise": "whiten"} | permuted),
     ]
     for title, options in bench.pick(cases, tiny=cases[-1:]):
         cue = audit(bench.store.stream("s-modal", **options))["task_cue"]
         bench.record(condition=title, task_cue=cue)
-        keys = [(by, of) for by in ("by_columns", "by_correlations") for of in ("row", "batch")]
-        shares = (f"{cue[by][of]:.0%}" for by, of in keys)
+        shares = (f"{cue[by]['row']:.0%}" for by in ("by_columns", "by_correlations"))
         value = shrinkage(bench, "s-modal", "routed", **options)
         summary = scored(bench, "s-modal", "routed", value=value, online=True, **options)
-        row(title, *shares, cell(summary, "auc"))
+        bench.row(title, *shares, cell(summary, "auc"))
 
 
 def detection(bench):
     """Scores detectors on the statistics of `sgd`. All but mean-shift are tuned on dummies."""
     names = ("z", "peak", "ewma", "one-shot", "energy", "metasup", "mean-shift")
     wanted = [statistic for name in names for statistic in make_detector(bench, name).statistics]
-    header("Stream", *names)
+    bench.header("Stream", *(f"`{name}`" for name in names))
     for stream in bench.pick(("s-modal", "s-modal-hard"), tiny=("s-modal",)):
         dummies = recordings(bench, dummy_streams(bench, bench.store.stream(stream)), *wanted)
         tests = recordings(bench, seeded(bench, stream, SEEDS), *wanted)
@@ -125,22 +127,32 @@ def detection(bench):
                 detector if detector.ready else detector.fit(dummies), tests
             )
         bench.record(stream=stream, f1=scores)
-        row(stream, *(f"{np.mean(each):.2f}" for each in scores.values()))
+        bench.row(f"`{stream}`", *(f"{np.mean(each):.2f}" for each in scores.values()))
 
 
 def conditions(bench):
     """Scores `routed` with small batches, returning tasks and gradual changes."""
-    header("Condition", "Tasks", "Contexts", "routed", "isolated-head", "F1 of mean-shift")
+    bench.header(
+        "Condition", "Tasks", "Contexts", "`routed`", "`isolated-head`", "F1 of `mean-shift`"
+    )
     once = FOUR_TASKS_A_SET | {"online": True}
     cases = (
         ("Each row once", "s-modal", once),
         ("Every task comes three times", "s-modal", once | {"repeats": 3}),
         ("Batches of 10", "s-modal", once | {"batch_size": 10}),
         ("Batches of 1", "s-modal", once | {"batch_size": 1}),
-        ("blur=0.5", "s-modal", FOUR_TASKS_A_SET | {"blur": 0.5}),
-        ("blur=1, each row once", "s-modal", once | {"blur": 1}),
-        ("drift=0.5, turns of 60°", "mnist3k-pixels", {"angles": [60] * 4, "drift": 0.5}),
-        ("Maps, each row once", "s-vis", {"permutations": 2, "rotations": 1, "online": True}),
+        ("`blur=0.5`", "s-modal", FOUR_TASKS_A_SET | {"blur": 0.5}),
+        ("`blur=1`, each row once", "s-modal", once | {"blur": 1}),
+        (
+            "`drift=0.5` on 3,000 MNIST rows, with turns of 60°",
+            "mnist3k-pixels",
+            {"angles": [60] * 4, "drift": 0.5},
+        ),
+        (
+            "Feature maps of `s-vis`, each row once",
+            "s-vis",
+            {"permutations": 2, "rotations": 1, "online": True},
+        ),
     )
     for title, name, options in bench.pick(cases, tiny=cases[4:5]):
         ours = scored(bench, name, "routed", "mean-shift", **options)
@@ -148,24 +160,25 @@ def conditions(bench):
         bound = scored(bench, name, "isolated-head", **abrupt | {"online": True})
         tasks = len({task["name"] for task in ours["runs"][0]["tasks"]})
         f1 = f"{ours['mean']['f1']:.2f}"
-        row(title, tasks, contexts(ours), cell(ours, "auc"), cell(bound, "auc"), f1)
+        bench.row(title, tasks, contexts(ours), cell(ours, "auc"), cell(bound, "auc"), f1)
 
 
 def classes(bench):
     """Scores `routed` beside `slda` on class-incremental streams."""
-    header("Class-incremental", "Tasks", "Contexts", "routed", "slda", "MB of each")
-    increments = bench.pick(
-        {"cifar100-dino": 10, "banking77-minilm": 11}, tiny={"cifar100-dino": 2}
-    )
+    bench.header("Features", "Tasks", "Contexts", "`routed`", "`slda`")
+    increments = {"banking77-minilm": 11, "clinc150-minilm": 10}
+    increments = bench.pick(increments, tiny={"banking77-minilm": 2})
     for name, size in increments.items():
         options = {"group_by": "class", "increments": size}
         pair = []
         for learner in ("routed", "slda"):
             value = shrinkage(bench, name, learner, class_order=1993, **options)
             pair.append(scored(bench, name, learner, value=value, **options))
-        sizes = ", ".join(f"{each['mean']['bytes'] / 1e6:.1f}" for each in pair)
-        scores = (cell(each, "accuracy", 100, 1) for each in pair)
-        row(name, len(pair[0]["runs"][0]["tasks"]), contexts(pair[0]), *scores, sizes)
+        scores = (
+            f"{cell(each, 'accuracy', 100, 1)}, in {each['mean']['bytes'] / 1e6:.1f} MB"
+            for each in pair
+        )
+        bench.row(f"`{name}`", len(pair[0]["runs"][0]["tasks"]), contexts(pair[0]), *scores)
 
 
 def main(argv=None):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from generated_features import add_noise
-from harness import Parser, header, in_new_process, row
+from harness import Parser, in_new_process
 
 from stream_store import Store
 
@@ -67,27 +67,32 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
-def report(bench, name, value, limit=None, **raw_values):
-    """Prints and records one row of the table, and checks its limit if it has one."""
-    row(name, f"{value:,.2f}", limit or "")
+def report(bench, name, value, text, limit=None, **raw_values):
+    """Prints and records one row of the table. `text` is the format of the value and its limit."""
+    bench.row(name, text.format(value), text.format(limit) if limit else "")
     bench.record(measure=name, value=value, **raw_values)
     if limit:
         bench.target(name, value, "<=", limit)
+
+
+def report_pass(bench, name, rate, peak):
+    report(bench, f"{name}: memory", peak, "{:,.0f} MB", 1000)
+    report(bench, f"{name}: rows per second", rate, "{:,.0f}")
 
 
 def first_batch(bench, store):
     def measure(name, limit, *arguments):
         rounds = range(bench.pick(5, tiny=1))
         seconds = [in_new_process(FIRST_BATCH, store.root, *arguments) for _ in rounds]
-        report(bench, name, np.median(seconds), limit, seconds=seconds)
+        report(bench, name, np.median(seconds), "{:.2f} s", limit, seconds=seconds)
 
     sizes = bench.pick({"usual": 100_000, "tenfold": 1_000_000}, tiny={"usual": 640})
     for name, rows in sizes.items():
         add_noise(store, name, rows, WIDTH, sorted_by_class=True)
     for name, rows in sizes.items():
-        measure(f"Import, open and first batch, {rows:,} rows (s)", 0.5, name)
+        measure(f"Import, open and read the first batch of {rows:,} rows", 0.5, name)
     state = store.stream(["usual"], endless=True).batches(BATCH).state_dict(1_000_000)
-    measure("The same, resuming at batch 1,000,000 (s)", 1, "usual", json.dumps(state))
+    measure("Import, open and resume at batch 1,000,000", 1, "usual", json.dumps(state))
 
 
 def long_stream(bench, store):
@@ -101,11 +106,11 @@ def long_stream(bench, store):
         count = sum(1 for _ in itertools.islice(batches, tenth))
         microseconds.append(1e6 * (time.perf_counter() - started) / count)
         megabytes.append(resident_megabytes())
-    name = f"Time a batch, last over first {3 * tasks // 10:,} of {tasks:,} tasks"
+    name = f"Time per batch in the last 30% of {tasks:,} tasks ÷ that in the first 30%"
     ratio = sum(microseconds[-3:]) / sum(microseconds[:3])
-    report(bench, name, ratio, 1.3, microseconds=microseconds)
-    name = f"Memory grown from task {tasks // 10:,} to {tasks:,} (MB)"
-    report(bench, name, megabytes[-1] - megabytes[0], 5, megabytes=megabytes)
+    report(bench, name, ratio, "{:.2f}", 1.3, microseconds=microseconds)
+    name = f"Growth of memory from task {tasks // 10:,} to task {tasks:,}"
+    report(bench, name, megabytes[-1] - megabytes[0], "{:z.1f} MB", 5, megabytes=megabytes)
 
 
 def class_by_class(bench, store):
@@ -113,9 +118,7 @@ def class_by_class(bench, store):
     add_noise(store, "mixed", rows, WIDTH)
     for way in bench.pick(("task-wise", "task-free"), tiny=("task-free",)):
         rate, peak = in_new_process(BY_CLASS, store.root, way)
-        name = f"{4 * WIDTH * rows / 1e9:.1g} GB class by class, {way}: peak resident memory (MB)"
-        report(bench, name, peak, 1000)
-        report(bench, "The same: rows/s", rate)
+        report_pass(bench, f"{4 * WIDTH * rows / 1e9:.1g} GB class by class, {way}", rate, peak)
 
 
 def cold_pass(bench, store):
@@ -123,13 +126,13 @@ def cold_pass(bench, store):
     add_noise(store, "large", int(gigabytes * 1e9 / (4 * WIDTH)), WIDTH, sorted_by_class=True)
     drop_from_page_cache(store["large"].path)
     rate, peak, classes = in_new_process(ONE_PASS, store.root)
-    report(bench, f"One pass over {gigabytes} GB, cold: peak resident memory (MB)", peak, 1000)
-    report(bench, "The same: rows/s", rate)
-    report(bench, "The same: classes in a batch, of 10 (uniform: 9.99)", classes)
+    name = f"{gigabytes} GB from a cold cache"
+    report_pass(bench, name, rate, peak)
+    report(bench, f"{name}: classes in a batch", classes, "{:.2f}")
 
 
 def table(bench):
-    header("Measure", "Value", "Limit")
+    bench.header("Measure", "Value", "Upper limit")
     store = Store(bench.folder / "data")
     for measure in (first_batch, long_stream, class_by_class, cold_pass):
         measure(bench, store)

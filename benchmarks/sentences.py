@@ -62,10 +62,11 @@ def side_by_side(bench):
     for side in (ours, library):
         bench.record(side=side.__name__, cpu_seconds=cpu[side], wall_seconds=wall[side])
     ratios = {}
-    for clock, times in {"CPU": cpu, "wall": wall}.items():
+    bench.header("Clock", "Ours", "sentence-transformers", "Speed-up")
+    for clock, times in {"CPU": cpu, "Wall": wall}.items():
         mine, theirs = statistics.median(times[ours]), statistics.median(times[library])
         ratios[clock] = theirs / mine
-        print(f"{clock}: ours {mine:.1f} s, library {theirs:.1f} s, ratio {ratios[clock]:.2f}")
+        bench.row(clock, f"{mine:.1f} s", f"{theirs:.1f} s", f"{ratios[clock]:.2f}")
     error = np.abs(features[ours] - features[library]).max()
     rows, threads = len(features[ours]), torch.get_num_threads()
     print(f"{rows} rows, {threads} threads, differing by {error:.1e}")

@@ -6,7 +6,7 @@ It exits with 1 if a target is missed.
 """
 
 import numpy as np
-from harness import Parser, header, row
+from harness import Parser
 from sklearn.datasets import make_circles
 
 from stream_store.learners import CDIMM
@@ -45,7 +45,7 @@ def accuracy(shape, rows, seed, whole=False, **options):
 
 def table(bench):
     sizes, seeds = bench.pick(ROWS, tiny=(128,)), range(bench.pick(5, tiny=1))
-    header("Shape", "Rows", "Online", "Its lowest seed", "All rows at once")
+    bench.header("Shape", "Rows", "Online", "Online, the worst seed", "All rows at once")
     means = {}
     for shape in (rings, spirals, checkerboard):
         for rows in sizes:
@@ -54,7 +54,9 @@ def table(bench):
             bench.record(shape=shape.__name__, rows=rows, online=online, all_rows_at_once=whole)
             means[shape.__name__] = np.mean(online)
             values = np.mean(online), min(online), np.mean(whole)
-            row(shape.__name__, f"{rows:,}", *(f"{value:.1f}" for value in values))
+            bench.row(
+                shape.__name__.capitalize(), f"{rows:,}", *(f"{value:.1f}" for value in values)
+            )
     for name, mean in means.items():
         bench.target(f"{name}, {sizes[-1]:,} rows", mean, ">=", 99, f"{mean:.1f}")
 

@@ -8,7 +8,6 @@ Finished runs and recorded statistics are kept in the store, so a second call on
 """
 
 import numpy as np
-from harness import header, row
 from internals import replayed_f1_scores
 from learner_runs import (
     dummy_streams,
@@ -30,6 +29,17 @@ TABLE_5 = {
     "`er`": ("er", {"memory": 25 * TABLE_5_TASKS}),
     "`meta-sampling` with `metasup`": ("meta-sampling", {"sample": 25}),
 }
+# These are the paper's results on S-Num and S-Vis: F1 in its Table 9, and AUC in its Table 5.
+PUBLISHED = {
+    "`z`, loss": ("0.960", "0.694"),
+    "`z`, gradient-norm": ("0.929", "0.726"),
+    "`metasup`, lstm": ("0.991", "0.768"),
+    "`metasup`, transformer": ("0.991", "0.908"),
+    "`sgd`": ("", ""),
+    "`er`": ("0.908", "0.724"),
+    "`meta-sampling` with `metasup`": ("0.923", "0.763"),
+}
+COLUMNS = f"`{S_NUM}`", f"`{S_VIS}`", "Paper: S-Num", "Paper: S-Vis"
 TINY_SETS = {"digits": {"rows": 448}, "maps": {"rows": 8, "shape": (4, 4, 4)}}
 TINY_RECIPE = {"permutations": 2, "rotations": 0, "epochs": 1, "switch_probability": 1}
 # Only `s-vis` has maps in a tiny run, because even one step of ResNet-18 is slow.
@@ -56,13 +66,13 @@ def table_9(bench):
         name: recordings(bench, short_streams(bench, name, count), *STATISTICS)
         for name, count in ((S_NUM, 1), (S_VIS, 2))
     }
-    detectors = {f"z, {name}": [make_detector(bench, "z", statistic=name)] for name in STATISTICS}
+    detectors = {f"`z`, {name}": [make_detector(bench, "z", statistic=name)] for name in STATISTICS}
     for network in ("lstm", "transformer"):
-        detectors[f"metasup, {network}"] = [
+        detectors[f"`metasup`, {network}"] = [
             make_detector(bench, "metasup", network=network, seed=seed)
             for seed in range(bench.pick(3, tiny=1))
         ]
-    header(f"Trained on {S_NUM}", *tests)
+    bench.header("Detector", *COLUMNS)
     for title, copies in detectors.items():
         fitted = [each.fit(dummies) for each in copies]
         scores = {
@@ -71,7 +81,7 @@ def table_9(bench):
         }
         bench.record(detector=title, f1_by_detector_seed_and_stream_seed=scores)
         cells = (f"{np.mean(f1):.3f} ({np.min(f1):.2f}-{np.max(f1):.2f})" for f1 in scores.values())
-        row(title, *cells)
+        bench.row(title, *cells, *PUBLISHED[title])
 
 
 def table_5(bench):
@@ -80,7 +90,7 @@ def table_5(bench):
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         make_detector(bench, "metasup").fit(dummy_recordings(bench)).save(path)
-    header("Learner", S_NUM, S_VIS)
+    bench.header("Learner", *COLUMNS)
     for title, (learner, options) in TABLE_5.items():
         detector, cells = path if learner == "meta-sampling" else None, []
         settings = {"learner_options": options, "checkpoints": 1, "whole_batches": True}
@@ -88,12 +98,15 @@ def table_5(bench):
             streams = short_streams(bench, name, 1, tasks=TABLE_5_TASKS)
             runs = evaluated(bench, streams, learner, detector, **settings)["runs"]
             cells.append(", ".join(f"{run['auc']:.3f}" for run in runs))
-        row(title, *cells)
+            if detector:
+                bench.name_values(**{f"f1_on_{name}": runs[0]["f1"]})
+        bench.row(title, *cells, *PUBLISHED[title])
 
 
 def split_cifar_bound(bench):
     """Scores the upper bound on Split-CIFAR100. The paper's figure is for the whole dataset."""
     auc = evaluated(bench, bench.store.stream("split-cifar100"), "isolated")["mean"]["auc"]
+    bench.name_values(isolated=auc)
     print(f"isolated AUC on split-cifar100: {auc:.3f} (the paper: 0.969)")
 
 
@@ -105,6 +118,7 @@ def split_cifar_detection(bench):
     detector = make_detector(bench, "z").fit(dummies)
     f1 = np.mean(replayed_f1_scores(detector, recordings(bench, [stream], "loss")))
     bench.record(detector="z, loss", f1=f1)
+    bench.name_values(z_on_split_cifar=f1)
     print(f"F1 of z on split-cifar100: {f1:.3f} (the paper: 0.947)")
 
 

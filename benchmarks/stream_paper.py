@@ -9,7 +9,6 @@ Finished runs and recorded statistics are kept in the store, so a second call on
 import json
 
 import numpy as np
-from harness import header, row
 from internals import replayed_f1_scores
 from learner_runs import (
     TINY_METASUP,
@@ -28,7 +27,17 @@ from projects import run_command
 STREAMS = ("pmnist-3k", "s-num-3k", "s-modal")
 DIGITS = STREAMS[:2]
 HEURISTICS = ("z", "similarity", "bayes", "peak", "ewma", "one-shot", "energy")
-TABLE_9 = ("loss", "gradient-norm", "fisher-norm", "energy", "uncertainty", "feature-mean-norm")
+# These are the F1 scores in the paper's Table 9, on vector S-Num and on S-Modal.
+PUBLISHED_Z = {
+    "loss": ("0.778", "0.932"),
+    "gradient-norm": ("0.663", "0.749"),
+    "fisher-norm": ("0.434", "0.102"),
+    "energy": ("0.636", "0.437"),
+    "uncertainty": ("0.321", "0.079"),
+    "feature-mean-norm": ("0.380", "0.838"),
+}
+PUBLISHED_METASUP = {"lstm": ("0.815", "0.862"), "transformer": ("0.822", "0.814")}
+PUBLISHED_TIMES = {"sgd": "100%", "er": "228%", "meta-sampling": "107%"}
 MEMORY_SIZES = (50, 100, 200, 500, 1000)
 SAMPLE_SIZES = (5, 10, 25, 50, 100)
 TINY_SETS = {"digits": {"rows": 448}}
@@ -61,12 +70,13 @@ def mnist(bench):
     bench.target("isolated AUC on pmnist", alone["mean"]["auc"], ">=", 0.997, text)
     found = evaluated(bench, seeded(bench, "pmnist", rotations=0), "sgd", "z", checkpoints=1)
     bench.target("F1 of z on permutations", found["mean"]["f1"], ">=", 0.95, cell(found, "f1"))
+    bench.name_values(isolated=alone["mean"]["auc"], z_on_permutations=found["mean"]["f1"])
 
 
 def table_5(bench):
     """Scores the rehearsal learners, and Meta-Sampling with each detector."""
     names = stream_names(bench, DIGITS)
-    header("Learner", *(f"{name} {score}" for name in names for score in ("AUC", "F1")))
+    bench.header("Learner", *(f"{name} {score}" for name in names for score in ("AUC", "F1")))
     methods = [(each, None, {}) for each in ("sgd", "er", "der++", "cls-er")]
     methods += [("meta-sampling", each, {}) for each in (*HEURISTICS, "metasup")]
     methods += [("meta-sampling", "metasup", {"network": "lstm"}), ("isolated", None, {})]
@@ -75,35 +85,40 @@ def table_5(bench):
         for name in names:
             summary = scored(bench, name, learner, detector, detector_options=options)
             cells += [cell(summary, "auc"), cell(summary, "f1", digits=2) if detector else ""]
-        row(" ".join([learner, detector or "", *options.values()]), *cells)
+        bench.row(" ".join([learner, detector or "", *options.values()]), *cells)
     raw = (scored(bench, name, "er", learner_options={"squash": False}) for name in names)
-    row("er, squash=false", *(text for each in raw for text in (cell(each, "auc"), "")))
+    bench.row("er, squash=false", *(text for each in raw for text in (cell(each, "auc"), "")))
 
 
 def table_9(bench):
     """Scores detectors that were trained on one stream on the other streams too."""
     dummies = dummy_recordings(bench, "s-num-3k")
     tests = {name: recordings(bench, seeded(bench, name)) for name in stream_names(bench, STREAMS)}
-    header("Trained on s-num-3k", *tests)
-    detectors = {f"z, {name}": [make_detector(bench, "z", statistic=name)] for name in TABLE_9}
-    for network in ("lstm", "transformer"):
-        detectors[f"metasup, {network}"] = [
-            make_detector(bench, "metasup", network=network, seed=seed)
-            for seed in range(bench.pick(3, tiny=1))
-        ]
-    for title, copies in detectors.items():
+    bench.header("Detector", *(f"`{name}`" for name in tests), "Paper: S-Num", "Paper: S-Modal")
+
+    def report(title, copies, published):
         fitted = [each.fit(dummies) for each in copies]
         scores = {
             name: [replayed_f1_scores(detector, test) for detector in fitted]
             for name, test in tests.items()
         }
         bench.record(detector=title, f1_by_detector_seed_and_stream_seed=scores)
-        row(title, *(f"{np.mean(each):.3f}" for each in scores.values()))
+        bench.row(title, *(f"{np.mean(each):.3f}" for each in scores.values()), *published)
+        return np.mean(list(scores.values()))
+
+    for statistic, published in PUBLISHED_Z.items():
+        report(f"`z`, {statistic}", [make_detector(bench, "z", statistic=statistic)], published)
+    for network, published in PUBLISHED_METASUP.items():
+        seeds = range(bench.pick(3, tiny=1))
+        copies = [make_detector(bench, "metasup", network=network, seed=seed) for seed in seeds]
+        bench.name_values(**{network: report(f"`metasup`, {network}", copies, published)})
 
 
 def table_16(bench):
     """Finds the best of the paper's 63 heuristic detectors on each stream's dummies."""
-    header("Stream", "Best of 63 on the dummy", "Its F1", "F1 of z on the loss", "Median F1")
+    bench.header(
+        "Stream", "Best on the dummy stream", "Its F1", "F1 of `z` on the loss", "Median F1"
+    )
     flags = ["--root", bench.store.root, "--seeds", bench.pick("0-2", tiny="0"), "--json"]
     for name in stream_names(bench, STREAMS):
         rows = json.loads(run_command(bench, "protocols", name, *flags))
@@ -112,7 +127,7 @@ def table_16(bench):
         z = next(each for each in rows if (each["detector"], each["statistic"]) == ("z", "loss"))
         title = ", ".join(filter(None, (best[k] for k in ("detector", "statistic", "aggregate"))))
         scores = best["f1"], z["f1"], np.median([each["f1"] for each in rows])
-        row(name, title, *(f"{score:.3f}" for score in scores))
+        bench.row(f"`{name}`", title, *(f"{score:.3f}" for score in scores))
 
 
 def figure_4(bench):
@@ -134,7 +149,7 @@ def figure_4(bench):
             options = {"sample": sample, "rehearsal_options": options}
         settings = {"learner_options": options, "checkpoints": 1, "whole_batches": True}
         summary = evaluated(bench, streams, *method, **settings)
-        row(method[0], memory, sample or "", cell(summary, "auc"))
+        bench.row(method[0], memory, sample or "", cell(summary, "auc"))
         return summary["mean"]["auc"], summary["interval"]["auc"]
 
     def draw(axes, sizes, scores, label, colour):
@@ -145,7 +160,7 @@ def figure_4(bench):
 
     memories = bench.pick(MEMORY_SIZES, tiny=(100,))
     samples = bench.pick(SAMPLE_SIZES, tiny=(5,))
-    header("Learner", "Memory", "Rows of each alarm", "AUC")
+    bench.header("Learner", "Memory", "Rows of each alarm", "AUC")
     figure = Figure((10, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     draw(left, memories, [auc(size) for size in memories], "er", "C1")
@@ -171,11 +186,13 @@ def speed(bench):
     def seconds(learner, phase="learning"):
         return sum(run["seconds"][phase] for run in runs[learner])
 
-    header("Learner", "ms a step", "Time over sgd's")
+    bench.header("Learner", "Time per step", "Relative to `sgd`", "Paper")
     for learner, own in runs.items():
         step = seconds(learner) / sum(run["batches"] for run in own)
-        row(learner, f"{1000 * step:.2f}", f"{seconds(learner) / seconds('sgd'):.0%}")
+        relative = f"{seconds(learner) / seconds('sgd'):.0%}"
+        bench.row(f"`{learner}`", f"{1000 * step:.2f} ms", relative, PUBLISHED_TIMES[learner])
     share = seconds("sgd", "loading") / (seconds("sgd", "loading") + seconds("sgd"))
+    bench.name_values(loader_share=100 * share)
     bench.target("the loader's share of an sgd step", share, "<", 0.1, f"{share:.1%}")
 
 

@@ -8,7 +8,6 @@ Finished runs are kept in the store, so a second call only prints.
 """
 
 import numpy as np
-from harness import header, row
 from learner_runs import (
     cell,
     dummy_streams,
@@ -99,7 +98,7 @@ def by_ratio(bench):
     methods = [(name, rows) for name in ("metasup", "z") for rows in (EQUAL_MEMORY, PAPERS_ROWS)]
     methods = bench.pick(methods, tiny=methods[-1:])
     titles = [f"{name}, {rows} rows" for name, rows in methods]
-    header("Large set", "Extra batches", "Ratio", "er", *titles)
+    bench.header("Large set", "Extra batches", "Ratio", "er", *titles)
     ratios, gains = np.array([size_ratio(bench, each) for each in settings]), []
     for setting, times in zip(settings, ratios, strict=True):
         er = scored(bench, setting, "er")
@@ -107,7 +106,7 @@ def by_ratio(bench):
         by_method = dict(zip(titles, gains[-1], strict=True))
         bench.record(rows=setting[0], switch_probability=setting[1], ratio=times, gains=by_method)
         cells = (f"{mean:+.1f} ± {half:.1f}" for mean, half in gains[-1])
-        row(
+        bench.row(
             f"{setting[0]:,}",
             "none" if setting[1] == 1 else 100,
             f"{times:.0f}",
@@ -136,7 +135,7 @@ def by_ratio(bench):
 
 def table_5(bench):
     """Scores every method on the most unequal setting."""
-    header("Method", "AUC", "Less er's, in points", "F1")
+    bench.header("Method", "AUC", "Less er's, in points", "F1")
     methods = [(each, None, None) for each in ("sgd", "er", "der++", "cls-er")]
     for name in ("peak", "ewma", "one-shot", "energy", "z", "metasup"):
         methods.append(("meta-sampling", name, PAPERS_ROWS))
@@ -149,7 +148,9 @@ def table_5(bench):
         summary = scored(bench, setting, learner, detector, sample)
         title = f"{detector}, {sample} rows" if detector else learner
         lead = "" if learner == "er" else "{:+.1f} ± {:.1f}".format(*gain(summary, er))
-        row(title, cell(summary, "auc"), lead, f"{summary['mean']['f1']:.2f}" if detector else "")
+        bench.row(
+            title, cell(summary, "auc"), lead, f"{summary['mean']['f1']:.2f}" if detector else ""
+        )
 
 
 def main(argv=None):

@@ -19,7 +19,7 @@ from harness import REPOSITORY, Parser
 # Every other module in the folder must be a benchmark.
 SHARED_MODULES = {
     *("archives", "generated_features", "generated_inputs", "harness"),
-    *("internals", "learner_runs", "projects", "random_models"),
+    *("internals", "learner_runs", "projects", "publish", "random_models"),
 }
 SCRIPTS = sorted(p for p in REPOSITORY.glob("benchmarks/*.py") if p.stem not in SHARED_MODULES)
 LINUX_ONLY = {"comparing", "light_reader", "network", "scale"}

@@ -22,17 +22,25 @@ _ENCODERS = (
 )
 EncoderOptions = Annotated[
     list[str] | None,
-    typer.Option("--encoder-option", "-E", metavar="KEY=VALUE", help="Such as epochs=5."),
+    typer.Option(
+        "--encoder-option",
+        "-E",
+        metavar="KEY=VALUE",
+        help="An option of the encoder, such as layers=all.",
+    ),
 ]
 SourceOptions = Annotated[
     list[str] | None,
-    typer.Option("--source-option", "-S", metavar="KEY=VALUE", help="For a source of your own."),
+    typer.Option(
+        "--source-option", "-S", metavar="KEY=VALUE", help="An option of your own data source."
+    ),
 ]
 SkipUnreadable = Annotated[
-    bool, typer.Option("--skip-unreadable", help="List unreadable rows and continue.")
+    bool, typer.Option("--skip-unreadable", help="Leave out unreadable rows, and list them.")
 ]
 Limit = Annotated[
-    int | None, typer.Option(metavar="N", help="A seeded, stratified sample of N rows a split.")
+    int | None,
+    typer.Option(metavar="N", help="Use a seeded, stratified sample of N rows of each split."),
 ]
 Model = Annotated[
     str | None, typer.Option(help="A substitute for the encoder's model: a Hub id or a folder.")
@@ -43,7 +51,9 @@ Precision = Annotated[
         help="auto (on CUDA, float16 if it agrees with float32), float32, float16, bfloat16."
     ),
 ]
-Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Device = Annotated[
+    str | None, typer.Option(help="The encoder's device: auto, cpu, cuda, cuda:N or mps.")
+]
 Workers = Annotated[
     int | None,
     typer.Option(
@@ -70,7 +80,8 @@ def init(
 
 def build(
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="For `dvc repro`.")
+        list[str] | None,
+        typer.Argument(metavar="[-- ARGUMENTS]", help="Arguments that are passed to `dvc repro`."),
     ] = None,
 ) -> None:
     """Plan the project in this folder from its params.yaml, then run `dvc repro`."""
@@ -80,10 +91,15 @@ def build(
 
 
 def extract(
-    dataset: Annotated[str, typer.Argument(help="Such as mnist or imdb, or module:Class.")],
+    dataset: Annotated[
+        str, typer.Argument(help="A built-in dataset such as mnist, or module:Class.")
+    ],
     encoder: Annotated[str, typer.Option(help=_ENCODERS)],
     mirror: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Look in DIR/<dataset>/ before any host.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Look for the files in DIR/<dataset>/ before downloading."
+        ),
     ] = None,
     unofficial: Annotated[
         bool, typer.Option("--unofficial", help="Accept files that fail the official checksums.")
@@ -97,7 +113,9 @@ def extract(
     precision: Precision = None,
     encoder_options: EncoderOptions = None,
     source_options: SourceOptions = None,
-    name: Annotated[str | None, typer.Option(help="[default: <dataset>-<encoder>]")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The new feature set's name. [default: <dataset>-<encoder>]")
+    ] = None,
     device: Device = None,
     workers: Workers = None,
     root: Root = None,
@@ -183,12 +201,16 @@ def add(
 
 
 def concepts(
-    name: Annotated[str, typer.Argument(help="The table: one in params.yaml, or a new one.")],
+    name: Annotated[
+        str, typer.Argument(help="The name of a concept table in params.yaml, or of a new one.")
+    ],
     features: Annotated[str | None, typer.Option(help="Feature sets, joined by commas.")] = None,
     method: Annotated[str | None, typer.Option(help="kmeans (default), random or paper.")] = None,
-    k: Annotated[int | None, typer.Option("--k", "-k", help="[default: 10]")] = None,
-    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
-    model: Annotated[str | None, typer.Option(help="A substitute for CLIP.")] = None,
+    k: Annotated[
+        int | None, typer.Option("--k", "-k", help="The number of concepts. [default: 10]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of the grouping. [default: 0]")] = None,
+    model: Annotated[str | None, typer.Option(help="A text model to use instead of CLIP.")] = None,
     device: Device = None,
     root: Root = None,
     as_json: Json = False,

@@ -51,29 +51,48 @@ def compare(
     learners: Annotated[list[str] | None, _option("L", _LEARNER, "--learner")] = None,
     source: Annotated[
         str | None,
-        _option("DIR_OR_URL", "Runs a shared comparison again; --learner adds rows.", "--from"),
+        _option("DIR_OR_URL", "Run a shared comparison again. --learner then adds rows.", "--from"),
     ] = None,
     tolerance: Annotated[
         float | None,
         _option("POINTS", "With --from, how far a matching score may differ. [default: 0.05]"),
     ] = None,
-    seeds: Annotated[list[str] | None, _option("0-4", "As for `run`.", "--seeds", "--seed")] = None,
+    seeds: Annotated[
+        list[str] | None,
+        _option("0-4", "One seed, a range, or several joined by commas.", "--seeds", "--seed"),
+    ] = None,
     learner_options: Annotated[
         list[str] | None,
-        _option("KEY=A,B", "For each learner that has it.", "--learner-option", "--grid", "-L"),
+        _option(
+            "KEY=A,B",
+            "An option or a grid, for every learner that has this option.",
+            "--learner-option",
+            "--grid",
+            "-L",
+        ),
     ] = None,
-    detector: Annotated[str | None, _option("D", "Watches every learner that it can.")] = None,
+    detector: Annotated[
+        str | None, _option("D", "A detector, for every learner that it can watch.")
+    ] = None,
     detector_options: flags.DetectorOptions = None,
     dummy: flags.Dummy = None,
     choose_by: Annotated[
-        str | None, _option("SCORE", "Picks a point of a grid. [default: accuracy]")
+        str | None,
+        _option(
+            "SCORE", "The validation score that chooses among a grid's values. [default: accuracy]"
+        ),
     ] = None,
-    validation_seeds: Annotated[str, _option("0-2", "Each point is tried under these.")] = "0",
+    validation_seeds: Annotated[
+        str, _option("0-2", "The seeds with which each grid value is tried.")
+    ] = "0",
     jobs: Annotated[int | None, _option("N", "How many jobs run at once. [default: 1]")] = None,
     threads: Annotated[int | None, _option("N", "The threads of each job. [default: 1]")] = None,
-    engine: Annotated[str | None, _option("E", "local or ray. [default: params.yaml's]")] = None,
+    engine: Annotated[
+        str | None, _option("E", "Where jobs run: local or ray. [default: as in params.yaml]")
+    ] = None,
     scores: Annotated[
-        list[str] | None, _option("SCORE", "A column for each stream; repeat it.", "--score")
+        list[str] | None,
+        _option("SCORE", "A score to show for each stream. It can be repeated.", "--score"),
     ] = None,
     spread: Annotated[str, _option("S", "What follows ±: interval (95%) or sd.")] = "interval",
     rank: Annotated[
@@ -82,11 +101,16 @@ def compare(
     label: Annotated[str | None, _option("TEXT", "The LaTeX label.", "--label")] = None,
     plot: Annotated[
         list[str] | None,
-        _option("OPTION", "Plots a score against bytes, or an option whose values each get a row."),
+        _option(
+            "OPTION", "Plot the first score against bytes, or against an option such as memory."
+        ),
     ] = None,
-    form: Annotated[str, _option("F", f"Prints {', '.join(_FORMS)}.", "--format")] = "terminal",
+    form: Annotated[
+        str, _option("F", f"The printed format: {', '.join(_FORMS)}.", "--format")
+    ] = "terminal",
     output: Annotated[
-        Path | None, _option("DIR", "Saves the table in each format, the runs and the curves.")
+        Path | None,
+        _option("DIR", "The folder for the table in every format, the runs and the curves."),
     ] = None,
     options: RunOptions,
     stream_flags: flags.StreamFlags,

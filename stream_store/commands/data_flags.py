@@ -14,7 +14,8 @@ def _option(metavar: str, description: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=description)
 
 
-_Column = Annotated[_Text, _option("C", "A column's name, or its position from 1.")]
+def _column(content: str) -> Any:
+    return _option("C", f"The column with each row's {content}, by name or by position from 1.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +43,12 @@ class DataFlags:
     label_column: Annotated[
         _Texts, _option("C", "The labels. Several columns are read as one-hot labels.")
     ] = None
-    domain_column: _Column = None
-    split_column: _Column = None
+    domain_column: Annotated[_Text, _column("domain")] = None
+    split_column: Annotated[_Text, _column("split")] = None
     group_column: Annotated[
         _Text, _option("C", "Rows with one value stay on one side of every holdout.")
     ] = None
-    time_column: _Column = None
+    time_column: Annotated[_Text, _column("time")] = None
     drop_column: Annotated[
         _Texts, _option("C", "With --encoder raw, a column that is not a feature.")
     ] = None

@@ -15,7 +15,11 @@ def record(
     *,
     seeds: flags.Seeds = None,
     statistics: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Such as loss,gradient-norm. [default: all]")
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="The statistics to store, such as loss,gradient-norm. [default: all]",
+        ),
     ] = None,
     batch_size: flags.BatchSize = RunOptions.batch_size,
     device: flags.Device = RunOptions.device,
@@ -46,7 +50,11 @@ def train_detector(
     detector: Annotated[str, typer.Option(metavar="D", help="A built-in detector.")],
     output: Annotated[Path, typer.Option(metavar="FILE.safetensors")],
     seeds: Annotated[
-        str | None, typer.Option(metavar="0-4", help="[default: the dummy seeds that `run` uses]")
+        str | None,
+        typer.Option(
+            metavar="0-4",
+            help="The seeds to train on. [default: those on which `run` tunes detectors]",
+        ),
     ] = None,
     detector_options: flags.DetectorOptions = None,
     batch_size: flags.BatchSize = RunOptions.batch_size,

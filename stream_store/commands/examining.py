@@ -16,7 +16,10 @@ def gaps(
     name: flags.StreamName,
     *,
     seeds: flags.Seeds = None,
-    probe: Annotated[str, typer.Option(metavar="NAME", help="linear or resmlp.")] = "linear",
+    probe: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="The model that measures transfer: linear or resmlp."),
+    ] = "linear",
     stream_flags: flags.StreamFlags,
     as_json: flags.Json = False,
 ) -> None:
@@ -78,13 +81,19 @@ def audit(
 def report(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[STREAM]...", help="[default: those that are built or have runs]"),
+        typer.Argument(
+            metavar="[STREAM]...",
+            help="The streams to show. [default: those that are built or have runs]",
+        ),
     ] = None,
     *,
     seed: flags.Seed = None,
     stream_flags: flags.StreamFlags,
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="[default: report.html in the store]")
+        Path | None,
+        typer.Option(
+            metavar="FILE.html", help="The page to write. [default: report.html in the store]"
+        ),
     ] = None,
     folder: flags.Folder = None,
     as_json: flags.Json = False,

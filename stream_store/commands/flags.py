@@ -45,7 +45,10 @@ StreamName = Annotated[
         metavar="STREAM", help="A recipe, a lock file, or feature sets joined by commas."
     ),
 ]
-Seed = Annotated[int | None, typer.Option(metavar="N", help="[default: 0, or the lock file's]")]
+Seed = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The stream's seed. [default: 0, or the lock file's]"),
+]
 Seeds = Annotated[
     str | None,
     typer.Option(
@@ -57,15 +60,25 @@ Seeds = Annotated[
 ]
 Folder = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Where runs/ and statistics/ go. [default: the store]"),
+    typer.Option(
+        metavar="DIR", help="The folder for stored runs and statistics. [default: the store]"
+    ),
 ]
 DetectorOptions = Annotated[
     list[str] | None,
-    typer.Option("--detector-option", "-D", metavar="KEY=VALUE", help="Such as statistic=energy."),
+    typer.Option(
+        "--detector-option",
+        "-D",
+        metavar="KEY=VALUE",
+        help="An option of the detector, such as statistic=energy.",
+    ),
 ]
 Dummy = Annotated[
     str | None,
-    typer.Option(metavar="STREAM", help="What to tune on. [default: this one, under other seeds]"),
+    typer.Option(
+        metavar="STREAM",
+        help="The stream on which detectors are tuned. [default: this one, with other seeds]",
+    ),
 ]
 BatchSize = Annotated[int, run_option("batch_size")]
 Device = Annotated[str, run_option("device")]

@@ -71,7 +71,9 @@ def _flatten(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, o
 
 
 def verify(
-    names: Annotated[list[str] | None, typer.Argument(help="[default: every set]")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(help="The feature sets to check. [default: all]")
+    ] = None,
     root: Root = None,
     as_json: Json = False,
 ) -> None:

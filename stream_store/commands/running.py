@@ -31,7 +31,12 @@ def run(
     seeds: flags.Seeds = None,
     learner_options: Annotated[
         list[str] | None,
-        typer.Option("--learner-option", "-L", metavar="KEY=VALUE", help="Such as memory=200."),
+        typer.Option(
+            "--learner-option",
+            "-L",
+            metavar="KEY=VALUE",
+            help="An option of the learner, such as memory=200.",
+        ),
     ] = None,
     detector_options: flags.DetectorOptions = None,
     dummy: flags.Dummy = None,

@@ -139,7 +139,7 @@ def why_not_repeatable(entry: dict[str, Any], results: Results) -> str | None:
     described = methods_of(results)
     for method, registry in zip(described, (learners.REGISTRY, detectors.REGISTRY), strict=False):
         if method["name"] not in list(registry):
-            return f"{method['name']} is code that is neither built in nor installed"
+            return f"{method['name']} is not built in, and a shared folder may not name code to run"
     tried = [point["options"] for point in entry["choice"]["tried"]] if entry["choice"] else []
     for text in texts_in([*(method["options"] for method in described), *tried]):
         if ":" in text:

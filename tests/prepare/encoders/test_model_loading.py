@@ -90,6 +90,15 @@ def test_a_gated_model_says_how_to_get_access(use_hub, kind):
     assert "connection" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("kind", ["hf", "st", "timm"])
+def test_a_model_that_is_missing_offline_says_how_to_bring_it(use_hub, monkeypatch, kind):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with serving(Hub) as server:
+        use_hub(server)
+        with pytest.raises(StreamStoreError, match=r"not in the Hugging Face cache.*HF_HOME"):
+            encoded("owner/model", TEXTS, kind)
+
+
 def test_a_bad_certificate_is_named(use_hub, tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)  # between the library's own tries
     with serving(Hub, certificate=tmp_path / "host.pem") as server:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, OfflineModeIsEnabled
 from xxhash import xxh3_128
 
 from stream_store._util.errors import StreamStoreError, causes, certificate_problem, describe_error
@@ -117,6 +117,11 @@ class Pretrained:
             return (
                 f"it is gated. Ask for access at https://huggingface.co/{self.model}, then log in "
                 "with `hf auth login` or set HF_TOKEN."
+            )
+        if any(isinstance(cause, OfflineModeIsEnabled) for cause in causes(error)):
+            return (
+                "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set. Use the model "
+                "once on a connected machine, and copy that machine's cache ($HF_HOME) here."
             )
         if fault := certificate_problem(error):
             return f"{fault}. Behind a proxy, set SSL_CERT_FILE to its certificate's file."

@@ -1,6 +1,6 @@
 """Runs the `concepts` stage on DomainNet's 345 class names, and compares with the published table.
 
-python benchmarks/concepts.py [--model sentence-transformers/all-MiniLM-L6-v2]
+python benchmarks/concepts.py [--model sentence-transformers/all-MiniLM-L6-v2 ...]
 """
 
 import csv
@@ -17,18 +17,19 @@ from stream_store.prepare.concepts import PUBLISHED
 
 
 def agreement(bench):
-    model, seeds = bench.arguments.model, range(bench.pick(5, tiny=1))
-    if model is None:
+    models, seeds = bench.arguments.model, range(bench.pick(5, tiny=1))
+    if models is None:
         from random_models import save_tiny_model
 
-        model = save_tiny_model("minilm", bench.folder)
+        models = [save_tiny_model("minilm", bench.folder)]
     with PUBLISHED.open() as file:
         published = {line["class"]: line["concept"] for line in csv.DictReader(file)}
 
-    methods = {"kmeans": {"model": model}, "random": {}}
+    methods = {f"k-means on `{model}`": {"method": "kmeans", "model": model} for model in models}
+    methods["Random"] = {"method": "random"}
     tables = {
-        f"{method}-{seed}": {"features": ["names"], "method": method, "seed": seed, **options}
-        for method, options in methods.items()
+        f"method{number}-{seed}": {"features": ["names"], "seed": seed, **options}
+        for number, options in enumerate(methods.values())
         for seed in seeds
     }
     plain = {"features": ["names"], "permutations": 0, "rotations": 0}
@@ -45,17 +46,16 @@ def agreement(bench):
     reproduce(bench, project)
 
     bench.header("Mapping", "Adjusted Rand index, seed 0", f"Seeds 0-{seeds[-1]}")
-    for method in methods:
-        labels = [store.stream(f"{method}-{seed}")[0].train.labels() for seed in seeds]
+    for number, title in enumerate(methods):
+        labels = [store.stream(f"method{number}-{seed}")[0].train.labels() for seed in seeds]
         scores = [adjusted_rand_score(list(published.values()), each) for each in labels]
-        title = f"k-means on `{model}`" if method == "kmeans" else "Random"
         bench.record(mapping=title, adjusted_rand_index=scores)
         bench.row(title, f"{scores[0]:.3f}", f"{min(scores):.3f} to {max(scores):.3f}")
 
 
 def main(argv=None):
     parser = Parser(__file__, __doc__, [agreement])
-    parser.add_sized("--model", "openai/clip-vit-base-patch32", tiny=None)
+    parser.add_sized("--model", ["openai/clip-vit-base-patch32"], tiny=None, type=str, nargs="+")
     parser.run(argv)
 
 

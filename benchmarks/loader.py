@@ -181,8 +181,7 @@ def vectors(bench):
             ratio = rates[kind][ours] / rates[kind][other]
             name = f"{kind}, {ours.strip('*')} ÷ {other}, {target}"
             bench.target(name, ratio, ">=", target, f"{ratio:.2f}")
-    permuted, rotated = rates.values()
-    bench.name_values(over_per_sample_rotation=rotated[TASK_WISE] / rotated[SLOW])
+    permuted = rates["permutation"]
     if AVALANCHE in permuted:
         bench.name_values(over_avalanche=permuted[TASK_WISE] / permuted[AVALANCHE])
 

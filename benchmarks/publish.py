@@ -26,7 +26,7 @@ from harness import REPOSITORY
 
 PUBLISHED = REPOSITORY / "benchmarks/published"
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-TABLE = re.compile(r"(?m)^<!-- table (?P<name>\S+) -->\n\n?(?:\|.*\n)*")
+TABLE = re.compile(r"(?m)^<!-- table (?P<name>\S+) -->\n(?:\n(?:\|.*\n)+)?")
 VALUE = re.compile(r"(?:(?<!\w)-)?\d[\d,]*(?:\.(?P<decimals>\d+))?<!-- (?P<name>\S+) -->")
 METADATA = ("benchmark", "started", "arguments", "machine", "versions")
 

@@ -38,7 +38,8 @@ def with_site_links(page, targets):
             raise SystemExit(f"{page.name} links to {link[0]}, which is not on the site.")
         return targets[path]
 
-    return re.sub(r"(?<=\]\()[\w./-]+(?=[#)])", replace, page.read_text("utf-8"))
+    text = re.sub(r"<!-- .*? -->", "", page.read_text("utf-8"))  # These are for publish.py.
+    return re.sub(r"(?<=\]\()[\w./-]+(?=[#)])", replace, text)
 
 
 if __name__ == "__main__":

@@ -29,9 +29,9 @@ plugins:
 
 nav:
   - Start: [Overview: index.md, tutorial.md, own-method.md]
-  - "How to: features": [own-data.md, encoders.md, plugins.md, extraction.md, Automate with DVC: pipeline.md]
-  - "How to: streams": [streams.md, time.md, gaps.md, training.md, remote.md]
-  - "How to: experiments": [baselines.md, detectors.md, Make a table for a paper: compare.md, sharing.md, report.md, classifier.md]
+  - "How to: features": [own-data.md, encoders.md, plugins.md, extraction.md, offline.md, pipeline.md]
+  - "How to: streams": [streams.md, time.md, gaps.md, training.md, other-tools.md, remote.md]
+  - "How to: experiments": [baselines.md, detectors.md, compare.md, sharing.md, report.md, classifier.md]
   - Explanations: [how-streams-work.md, scores.md]
   - Results: [class-incremental.md, The two papers: results.md, shortcut.md, benchmarks.md]
   - Reference:
@@ -43,6 +43,7 @@ nav:
       - reference/detectors.md
       - differences.md
       - datasets.md
+      - reference/dataset-files.md
       - input-files.md
       - reference/encoder-details.md
       - reference/extraction-details.md

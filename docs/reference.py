@@ -16,6 +16,7 @@ from stream_store.prepare.concepts import ConceptSettings
 from stream_store.prepare.encoders.options import ImageOptions, TextOptions
 from stream_store.prepare.encoders.registry import ENCODERS
 from stream_store.prepare.settings import DatasetSettings
+from stream_store.prepare.sources import BUILT_IN, built_in_source
 from stream_store.store.reader import Split
 from stream_store.streams.recipe import Recipe
 from stream_store.streams.task_free import TaskFreeBatches, Truth
@@ -100,6 +101,7 @@ DETAILS = {
         "One run": "evaluation/__init__.py",
         "Many runs": "experiments/__init__.py",
         "Benchmark scripts": "../benchmarks/harness.py",
+        "Published results": "../benchmarks/publish.py",
     },
 }
 
@@ -109,6 +111,7 @@ def pages():
     return {
         "commands.md": commands(),
         "options.md": options(),
+        "dataset-files.md": dataset_files(),
         "python.md": python(),
         "returned.md": "\n\n".join(["# Splits and batches", *map(entry, RETURNED)]),
         "learners.md": methods("Learners", learners),
@@ -121,6 +124,7 @@ def link_targets():
     targets = {
         "streams/options.py": "options.md#stream-options",
         "evaluation/options.py": "options.md#run-options",
+        "prepare/sources/__init__.py": "dataset-files.md",
         "learners/__init__.py": "learners.md",
         "detectors/__init__.py": "detectors.md",
     }
@@ -191,6 +195,26 @@ def options():
         f"```yaml\n{(ROOT / 'params.yaml').read_text('utf-8')}```",
     ]
     return "\n\n".join(sections)
+
+
+def dataset_files():
+    """Lists the official files of each built-in dataset, with their places in a mirror."""
+    lines = [
+        "# Dataset files",
+        "",
+        "A [mirror](../offline.md#datasets) holds these files. Each links to its first host. "
+        "[Amazon's files](extraction-details.md#amazon-reviews) depend on the categories.",
+        "",
+        "| Dataset | Folder in the mirror | Files |",
+        "| --- | --- | --- |",
+    ]
+    for name in BUILT_IN:
+        dataset = built_in_source(name)
+        copies = dataset.copies if dataset else ()
+        if files := [file for copy in copies if copy.name == "official" for file in copy.files]:
+            links = ", ".join(f"[`{file.name}`]({file.urls[0]})" for file in files)
+            lines.append(f"| `{name}` | `{dataset.folder or name}` | {links} |")
+    return "\n".join(lines)
 
 
 def table(key, value, entries):

@@ -116,6 +116,7 @@ def test_a_trainer_example_trains_and_then_resumes(workspace, monkeypatch, train
     if trainer == "init_process_group":  # This is what torchrun sets for a single process.
         for name, value in {"RANK": "0", "WORLD_SIZE": "1", "MASTER_PORT": "0"}.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setenv("LOCAL_RANK", "0")
         monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     trained, loss = [], torch.nn.functional.cross_entropy
     monkeypatch.setattr(

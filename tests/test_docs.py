@@ -148,7 +148,7 @@ def test_commands_and_params_are_valid(page):
         if language == "yaml":
             Params.parse({"recipes": defaults["recipes"]} | YAML(typ="safe").load(text), page)
         elif language == "sh":
-            for arguments in commands_in(text):
+            for arguments in commands_in(text.replace("HF_HUB_OFFLINE=1 ", "")):
                 check_parses(arguments)
 
 

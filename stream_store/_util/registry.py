@@ -130,10 +130,13 @@ def _module_name(target: str) -> str:
 
 def _import_target(target: str, title: str) -> Any:
     """Imports `module:Object`, also from the working folder. Errors begin with `title`."""
+    from stream_store._util.code_hash import refresh_bytecode
+
     module_name, attribute = _module_name(target), target.rpartition(":")[2]
     if not all(part.isidentifier() for part in module_name.split(".")):
         raise StreamStoreError(f"{title}: name a module that Python can import, as in mine:Mine.")
     add_import_folder(Path.cwd())
+    refresh_bytecode(module_name)
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:

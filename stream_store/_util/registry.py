@@ -130,7 +130,7 @@ def _module_name(target: str) -> str:
 
 def _import_target(target: str, title: str) -> Any:
     """Imports `module:Object`, also from the working folder. Errors begin with `title`."""
-    from stream_store._util.code_hash import refresh_bytecode
+    from stream_store._util.outdated_code import refresh_bytecode
 
     module_name, attribute = _module_name(target), target.rpartition(":")[2]
     if not all(part.isidentifier() for part in module_name.split(".")):

@@ -1,4 +1,4 @@
-"""An edit that keeps a file's size and time takes effect, although Python's cache misses it."""
+"""A result belongs to the code on disk, even if Python has older bytecode or an older module."""
 
 import importlib
 import os
@@ -44,6 +44,21 @@ LAYOUTS = {
         "lib/mine.py",
         {"lib/__init__.py": "from . import mine", "lib/mine.py": CONSTANT},
     ),
+    "package of an imported module": (
+        "mine",
+        "lib/__init__.py",
+        {"mine.py": "import lib.mine\nLABEL = lib.LABEL" + CONSTANT, "lib/mine.py": ""},
+    ),
+    "package that configures its module": (
+        "lib.mine",
+        "lib/__init__.py",
+        {"lib/mine.py": "import sys\nLABEL = sys.modules['lib'].LABEL" + CONSTANT},
+    ),
+    "another folder on the path": (
+        "mine",
+        "src/lib.py",
+        {"mine.py": "from lib import LABEL" + CONSTANT, "src/lib.py": ""},
+    ),
     "folder without __init__": ("lib.mine", "lib/mine.py", {"lib/mine.py": CONSTANT}),
 }
 
@@ -59,6 +74,7 @@ def edited(request, tmp_path, monkeypatch):
     """Returns a function that writes a layout whose source says 1, and whose bytecode says 0."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "src")
     monkeypatch.setattr(sys, "dont_write_bytecode", request.param)
 
     def write(layout, mode="TIMESTAMP"):
@@ -92,6 +108,15 @@ def predicted_label(store, learner):
 def test_a_named_learner_runs_its_source(learnable, edited, warned, layout):
     assert predicted_label(learnable, edited(layout)) == 1
     assert "module-edited" not in warned
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_edit_runs_a_finished_learner_again(learnable, edited, layout):
+    name, changed = edited(layout), Path(LAYOUTS[layout][1])
+    assert predicted_label(learnable, name) == 1
+    changed.write_text(changed.read_text() + " - 1")
+    forget_modules()
+    assert predicted_label(learnable, name) == 0
 
 
 def test_bytecode_that_python_never_checks_is_replaced_too(learnable, edited):
@@ -132,3 +157,33 @@ def test_current_bytecode_is_kept(learnable, edited):
     os.utime(cached, (2e9, 2e9))
     assert predicted_label(learnable, name) == 1
     assert cached.stat().st_mtime == 2e9
+
+
+def test_reloading_a_helper_does_not_update_the_module_that_imports_it(learnable, edited, warned):
+    name = edited("imported module")
+    assert predicted_label(learnable, name) == 1
+    Path("lib.py").write_text("LABEL = 0")
+    importlib.reload(sys.modules["lib"])
+    assert predicted_label(learnable, name) == 1
+    assert "module-edited" in warned
+    importlib.reload(sys.modules["mine"])
+    assert predicted_label(learnable, name) == 0
+
+
+def test_a_reload_or_a_new_time_gives_no_warning(learnable, edited, warned):
+    name = edited("imported module")
+    py_compile.compile("lib.py")
+    module = importlib.import_module("mine")
+    Path("lib.py").touch()
+    assert predicted_label(learnable, name) == 1
+    Path("mine.py").write_text("import lib\nLABEL = 0" + CONSTANT)
+    importlib.reload(module)
+    assert predicted_label(learnable, name) == 0
+    assert "module-edited" not in warned
+
+
+def test_a_syntax_error_in_a_file_that_is_never_imported_does_no_harm(learnable, edited):
+    name = edited("imported module")
+    Path("lib.py").write_text("LABEL = = 1")
+    Path("mine.py").write_text("if __name__ == '__main__': import lib\nLABEL = 1" + CONSTANT)
+    assert predicted_label(learnable, name) == 1

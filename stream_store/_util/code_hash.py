@@ -2,13 +2,18 @@
 
 The hash covers the module that the user named, the files of the class and of its parents, and the
 user's modules that these import. That includes other folders on Python's path, and packages that
-are installed as editable. It does not cover libraries, files that the code reads, or modules that
-it loads with `importlib`.
+are installed as editable. It does not cover libraries, files that the code reads, modules that it
+loads with `importlib`, or folders that it adds to the path inside a function. After a change to
+one of those, pass `--fresh`.
 
 If a module was edited after Python imported it, there is a warning, and its results are not stored
-as those of the edited file. Before this package first sees a module, the only evidence of such an
-edit is the bytecode in `__pycache__`. So that edit is missed if Python writes no bytecode, or if
-another process has imported the edited file in the meantime.
+as those of the edited file. In a long Python session, this check can miss two cases, so restarting
+Python after an edit is safest:
+
+- You reload an edited module, and do not afterwards reload the modules that import it. This is
+  noticed only if one of those was used in a run since it was last loaded, and before that reload.
+- You edit a module between its import and its first run, and `__pycache__` has no trace of the old
+  code, because Python writes no bytecode or another process has imported the new file.
 """
 
 import hashlib

@@ -38,8 +38,9 @@ def outdated_modules(files: set[Path]) -> list[str]:
     for file in files - modules.keys():
         _remove_outdated_bytecode(file)
     for file, module in modules.items():
-        # Reloading a module creates a new spec.
-        if file not in _first_seen or _first_seen[file][0] is not module.__spec__:
+        if file in _first_seen and _first_seen[file][0] is module.__spec__:
+            running[file] = _first_seen[file][1][file]
+        else:  # It is new or was reloaded, which creates a new spec.
             _first_seen[file] = module.__spec__, running
             if _remove_outdated_bytecode(file):
                 running[file] = None  # The source that was imported is unknown.

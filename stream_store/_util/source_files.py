@@ -64,7 +64,7 @@ def _user_folders(package: str) -> list[Path]:
         spec = importlib.util.find_spec(package)
     except ValueError:  # A module such as `__main__` has no spec.
         return []
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return [Path(place).parent for place in places if place and not is_installed(Path(place))]
 
 

@@ -187,3 +187,12 @@ def test_a_syntax_error_in_a_file_that_is_never_imported_does_no_harm(learnable,
     Path("lib.py").write_text("LABEL = = 1")
     Path("mine.py").write_text("if __name__ == '__main__': import lib\nLABEL = 1" + CONSTANT)
     assert predicted_label(learnable, name) == 1
+
+
+def test_a_module_that_is_reloaded_before_its_helper_stays_outdated(learnable, edited):
+    name = edited("imported module")
+    assert predicted_label(learnable, name) == 1
+    Path("lib.py").write_text("LABEL = 0")
+    for module, label in (("mine", 1), ("lib", 1), ("mine", 0)):
+        importlib.reload(sys.modules[module])
+        assert predicted_label(learnable, name) == label

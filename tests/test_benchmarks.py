@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import REPOSITORY, Parser
+from helpers import exits_within
 
 # Every other module in the folder must be a benchmark.
 SHARED_MODULES = {
@@ -74,9 +75,9 @@ def contained(monkeypatch, tmp_path):
     random.setstate(python_state)
     np.random.set_state(numpy_state)  # noqa: NPY002
     assert global_state() == before
+    # The idle workers of `compare` exit by themselves, after it has returned.
     for process in set(multiprocessing.active_children()) - processes:
-        process.join(10)  # The idle workers of `compare` exit by themselves, after it has returned.
-    assert set(multiprocessing.active_children()) <= processes
+        assert exits_within(process, 10), process
     # The loader and tqdm start daemon threads once for the whole process, and Zarr starts a pool.
     for thread in set(threading.enumerate()) - threads:
         if not (thread.daemon or thread.name.startswith(("zarr_", "asyncio_"))):

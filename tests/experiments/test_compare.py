@@ -10,7 +10,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from helpers import blobs, command, command_error, command_json, run
+from helpers import blobs, command, command_error, command_json, exits_within, run
 
 from stream_store import StreamStoreError, compare, evaluate, learners
 from stream_store.commands.method_flags import parse_methods
@@ -182,10 +182,9 @@ def test_workers_that_start_early_get_the_jobs_and_unused_ones_are_stopped():
         with contextlib.closing(LocalPool(is_prepared, 1, 1)) as pool:
             assert pool.call(False) is True
             assert set(multiprocessing.active_children()) - before == early
-    for process in early:
-        process.join(20)
+            assert not any(exits_within(process, 0) for process in early)
     assert early
-    assert not any(process.is_alive() for process in early)
+    assert all(exits_within(process, 20) for process in early)
 
 
 def test_a_failed_point_is_never_chosen(stream):

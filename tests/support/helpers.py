@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import multiprocessing.connection
 import os
 import struct
 import subprocess
@@ -108,3 +109,12 @@ def loaded(rows, row):
 
     item = rows.load(row)
     return as_image(item) if isinstance(item, ImageFile) else item
+
+
+def exits_within(process, seconds):
+    """Returns whether a child process has exited, after waiting at most `seconds` for that.
+
+    `join` and `is_alive` are unreliable for a loky worker. If loky's own thread collects the exit
+    status first, the worker appears to be alive until that thread has recorded the status.
+    """
+    return bool(multiprocessing.connection.wait([process.sentinel], seconds))
